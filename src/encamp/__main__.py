@@ -1,0 +1,3 @@
+from encamp.cli import main
+
+main()

@@ -1,0 +1,223 @@
+"""The commands that make, change and remove environments."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from encamp.cli import options
+
+if TYPE_CHECKING:
+    from encamp.environments.report import PlanReport, Status
+    from encamp.environments.service import Service, UpOptions
+
+
+def _wanted(variables: tuple[tuple[str, str], ...], **rest: Any) -> UpOptions:
+    from encamp.environments.service import UpOptions
+
+    return UpOptions(variables=dict(variables), **rest)
+
+
+def _plan(file: str | None, wanted: dict[str, Any]) -> PlanReport:
+    from encamp.cli.running import execute
+
+    report = execute(lambda service: service.plan(file, _wanted(**wanted)), live=False)
+    for warning in report.warnings:
+        click.echo(f"warning: {warning}", err=True)
+    return report
+
+
+@click.command()
+@options.environment
+@options.variables
+@options.as_json
+def check(file: str | None, as_json: bool, **wanted: Any) -> None:
+    """Check the file, against the cloud too. Changes nothing."""
+    from encamp.cli.printing import print_json
+
+    report = _plan(file, wanted)
+    if as_json:
+        print_json({"name": report.name, "ok": True, "warnings": report.warnings})
+    else:
+        click.echo(f"{report.name}: the file is sound, and its providers can make what it asks for")
+
+
+@click.command()
+@options.environment
+@options.wanted
+@options.as_json
+def plan(file: str | None, as_json: bool, **wanted: Any) -> None:
+    """Show what `up` would change. Changes nothing."""
+    from encamp.cli.printing import print_json, print_plan
+
+    (print_json if as_json else print_plan)(_plan(file, wanted))
+
+
+@click.command()
+@options.environment
+@options.wanted
+@options.lock_timeout
+@options.as_json
+def up(file: str | None, as_json: bool, lock_timeout: float | None, **wanted: Any) -> None:
+    """Make the world match the file. Safe to repeat, and to kill.
+
+    Prints the machines on a terminal, and the Ansible inventory anywhere else.
+    """
+    from encamp.cli.printing import print_json, print_status
+    from encamp.cli.running import execute
+
+    async def work(service: Service) -> tuple[Status, str | None]:
+        status = await service.up(file, _wanted(**wanted))
+        return status, None if as_json or sys.stdout.isatty() else service.render(status.name, "ansible")
+
+    flag = f" -e {wanted['name']}" if wanted["name"] else ""
+    hint = f"`encamp up{flag}` goes on from here, and `encamp down{flag}` removes what there is."
+    status, inventory = execute(work, lock_timeout=lock_timeout, hint=hint)
+    if as_json:
+        print_json(status)
+    elif inventory:
+        click.echo(inventory, nl=False)
+    else:
+        click.echo()
+        print_status(status, everything=False)
+        click.echo(f"\nInventory: {status.files['ansible']}")
+
+
+def _change(
+    operation: Callable[[Service, str], Awaitable[Status]],
+    file: str | None,
+    name: str | None,
+    as_json: bool,
+    lock_timeout: float | None,
+) -> None:
+    from encamp.cli.printing import print_json, print_status
+    from encamp.cli.running import execute
+
+    command = click.get_current_context().info_name
+    hint = f"run `encamp {'up' if command == 'extend' else command}` again to finish."
+    status = execute(
+        lambda service: operation(service, service.name_of(file, name)), lock_timeout=lock_timeout, hint=hint
+    )
+    if as_json:
+        print_json(status)
+    else:
+        print_status(status, everything=False)
+
+
+def _changes(function: Callable[..., None]) -> Callable[..., None]:
+    return options.environment(options.lock_timeout(options.as_json(function)))
+
+
+@click.command()
+@_changes
+@click.option("--id", "environment_id", metavar="ID", help="Remove all that carries this id. Needs no state.")
+@click.option("--provider", metavar="NAME", help="Where to look for --id.")
+@click.option("--purge", is_flag=True, help="Remove retained volumes too.")
+def down(environment_id: str | None, provider: str | None, purge: bool, **common: Any) -> None:
+    """Remove everything the environment owns."""
+    if environment_id is None:
+        if provider:
+            raise click.UsageError("--provider goes with --id")
+        _change(lambda service, name: service.down(name, purge=purge), **common)
+        return
+    if common["name"] or not environment_id:
+        raise click.UsageError("give either -e NAME, or --id with the id that `encamp up` printed")
+    _change(
+        lambda service, _: service.down_by_id(environment_id, provider, common["file"], purge=purge),
+        **{**common, "name": environment_id},
+    )
+
+
+def _count(text: str) -> tuple[str, int]:
+    name, value = options.assignment(text)
+    if not (value.isascii() and value.isdigit()):
+        raise ValueError(f"{text!r} is not NAME=COUNT, such as client=5")
+    return name, int(value)
+
+
+@click.command()
+@click.argument("counts", nargs=-1, required=True, type=_count, metavar="NAME=N...")
+@click.option(
+    "--remove", multiple=True, metavar="NODE", shell_complete=options.complete_machines, help="Remove this one first."
+)
+@_changes
+def scale(counts: tuple[tuple[str, int], ...], remove: tuple[str, ...], **common: Any) -> None:
+    """Resize a group of machines."""
+    _change(lambda service, name: service.scale(name, dict(counts), remove), **common)
+
+
+@click.command()
+@click.argument("patterns", nargs=-1, metavar="[PATTERN]...", shell_complete=options.complete_machines)
+@_changes
+def stop(patterns: tuple[str, ...], **common: Any) -> None:
+    """Power machines off, all by default. They stay off until `start`."""
+    _change(lambda service, name: service.stop(name, patterns), **common)
+
+
+@click.command()
+@click.argument("patterns", nargs=-1, metavar="[PATTERN]...", shell_complete=options.complete_machines)
+@_changes
+def start(patterns: tuple[str, ...], **common: Any) -> None:
+    """Power machines on, and wait for their logins."""
+    _change(lambda service, name: service.start(name, patterns), **common)
+
+
+@click.command()
+@click.argument("by", type=options.lifetime, metavar="DURATION")
+@_changes
+def extend(by: float, **common: Any) -> None:
+    """Move the end later, by a duration such as 2h."""
+    _change(lambda service, name: service.extend(name, by), **common)
+
+
+@click.command(context_settings={"allow_interspersed_args": False})
+@options.environment
+@options.variables
+@options.ttl
+@click.option("--keep-on-failure", is_flag=True, help="If anything fails, leave it up until it expires.")
+@click.argument("command", nargs=-1, required=True, metavar="-- COMMAND...")
+def run(file: str | None, command: tuple[str, ...], **wanted: Any) -> None:
+    """Go up, run a command here, and go down whatever happens.
+
+    The command finds the inventory in $ENCAMP_INVENTORY. Exits as it did, or with 125 if Encamp failed.
+    """
+    from encamp.cli.job import run_job
+
+    sys.exit(run_job(file, _wanted(**wanted), command))
+
+
+@click.command()
+@options.file
+@click.option("--provider", metavar="NAME", help="Look only here. Default: every provider this state or file knows.")
+@click.option("--yes", "-y", is_flag=True, help="Remove what is found.")
+@click.option(
+    "--grace",
+    type=options.duration,
+    default="1h",
+    metavar="D",
+    help="How long past its end another state's environment is left. Default: 1h.",
+)
+@options.as_json
+def gc(file: str | None, provider: str | None, yes: bool, grace: float, as_json: bool) -> None:
+    """List, or with --yes remove, what has expired or been orphaned."""
+    from encamp.cli.printing import print_collection, print_json
+    from encamp.cli.running import execute
+
+    found = execute(
+        lambda service: service.collect(file, provider, grace=grace, remove=yes),
+        live=False,
+        hint="run `encamp gc` again.",
+    )
+    if as_json:
+        print_json(found)
+    else:
+        print_collection(found, removing=yes)
+    problems = {**found.errors, **{each.name: each.error for each in found.garbage if each.error}}
+    for name, message in problems.items():
+        click.echo(f"error: {name}: {message}", err=True)
+    if problems:
+        click.echo("Some may be left. Mend the cause, then run `encamp gc --yes`.", err=True)
+        sys.exit(1)

@@ -1,0 +1,98 @@
+"""One command or copy on many machines at once."""
+
+from __future__ import annotations
+
+import asyncio
+import sys
+from collections.abc import Awaitable, Callable, Sequence
+from pathlib import Path
+from typing import BinaryIO
+
+import click
+
+from encamp.cli.printing import print_json
+from encamp.cli.running import execute
+from encamp.engine.pacing import together
+from encamp.environments.commands import route_of, shell_line
+from encamp.errors import OperationError
+from encamp.model import Host
+from encamp.ssh import remote
+from encamp.ssh.remote import Result
+from encamp.text import listed
+
+_AT_ONCE = 64
+
+
+class _Prefixed:
+    """Writes whole lines, each after its machine's name. With no prefix, bytes pass as they are."""
+
+    def __init__(self, stream: BinaryIO, prefix: str) -> None:
+        self._stream, self._prefix, self._rest = stream, prefix.encode(), b""
+
+    def __call__(self, data: bytes) -> None:
+        if self._prefix:
+            *lines, self._rest = (self._rest + data).split(b"\n")
+            data = b"".join(self._prefix + line + b"\n" for line in lines)
+        self._stream.write(data)
+        self._stream.flush()
+
+    def finish(self) -> None:
+        if self._rest:
+            self(b"\n")
+
+
+def _on_each(hosts: Sequence[Host], work: Callable[[Host], Awaitable[Result]]) -> dict[str, Result]:
+    async def on_all() -> list[Result]:
+        slots = asyncio.Semaphore(_AT_ONCE)
+
+        async def on_one(host: Host) -> Result:
+            async with slots:
+                try:
+                    return await work(host)
+                except OperationError as error:
+                    click.echo(f"error: {error}", err=True)
+                    return Result(remote.NO_CONNECTION, "", "")
+
+        return await together(map(on_one, hosts))
+
+    return dict(zip((host.name for host in hosts), execute(lambda _: on_all(), live=False), strict=True))
+
+
+def run_everywhere(hosts: Sequence[Host], command: Sequence[str], *, as_json: bool) -> int:
+    width = max(len(host.name) for host in hosts)
+
+    async def run(host: Host) -> Result:
+        prefix = f"{host.name:{width}} | " if len(hosts) > 1 else ""
+        out, err = _Prefixed(sys.stdout.buffer, prefix), _Prefixed(sys.stderr.buffer, prefix)
+        result = await remote.run(route_of(host), shell_line(command), sinks=None if as_json else (out, err))
+        out.finish()
+        err.finish()
+        return result
+
+    results = _on_each(hosts, run)
+    if as_json:
+        print_json([{"machine": name, **vars(result)} for name, result in results.items()])
+    if len(hosts) == 1:
+        return results[hosts[0].name].status
+    return _verdict(results)
+
+
+def copy_everywhere(hosts: Sequence[Host], sources: list[str], target: str, *, upload: bool) -> int:
+    async def copy(host: Host) -> Result:
+        destination = target
+        if not upload and len(hosts) > 1:
+            destination = str(Path(target, host.name))
+            Path(destination).mkdir(parents=True, exist_ok=True)
+        result = await remote.copy(route_of(host), sources, destination, upload=upload)
+        if not result.ok:
+            click.echo(f"{host.name}: {result.stderr.strip()}", err=True)
+        return result
+
+    return _verdict(_on_each(hosts, copy))
+
+
+def _verdict(results: dict[str, Result]) -> int:
+    failed = [f"{name} ({result.status})" for name, result in results.items() if not result.ok]
+    if failed:
+        click.echo(f"error: it failed on {len(failed)} of {len(results)}: {listed(failed, 10)}", err=True)
+    return 1 if failed else 0

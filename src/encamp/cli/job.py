@@ -1,0 +1,102 @@
+"""`encamp run`: up, a command, and down whatever happens."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+import signal
+from collections.abc import Sequence
+from contextlib import aclosing, closing, suppress
+
+import click
+
+from encamp.cli.failure import report
+from encamp.cli.progress import Progress, for_stderr
+from encamp.cli.running import Interruption
+from encamp.environments.report import Status
+from encamp.environments.service import Service, UpOptions
+from encamp.errors import NotFoundError
+from encamp.outputs import FORMATS
+
+OWN_FAILURE = 125
+_CANNOT_RUN, _NOT_FOUND = 126, 127
+_SECONDS_TO_END = 10.0
+
+
+def run_job(file: str | None, options: UpOptions, command: Sequence[str]) -> int:
+    try:
+        with closing(for_stderr()) as progress:
+            return asyncio.run(_Job(file, command, progress).run(options))
+    except Exception as error:
+        return report(error, OWN_FAILURE)
+
+
+class _Job:
+    def __init__(self, file: str | None, command: Sequence[str], progress: Progress) -> None:
+        self._file, self._command, self._progress = file, command, progress
+        self._interruption = Interruption()
+
+    async def run(self, options: UpOptions) -> int:
+        async with aclosing(Service(listener=self._progress)) as service:
+            options = service.tether(self._file, options)
+            work = asyncio.create_task(self._up_and_run(service, options))
+            self._interruption.cancel = work.cancel
+            self._interruption.listen(self._progress)
+            await asyncio.wait([work])
+            self._progress.close()
+            if work.cancelled():
+                status = 128 + (self._interruption.signal or signal.SIGINT)
+            elif error := work.exception():
+                status = report(error, OWN_FAILURE)
+            else:
+                status = work.result()
+            await self._finish(
+                service, options.name or "", keep=options.keep_on_failure and status != 0 and not work.cancelled()
+            )
+            return status
+
+    async def _finish(self, service: Service, name: str, *, keep: bool) -> None:
+        if not keep:
+            await service.down(name)
+            return
+        with suppress(NotFoundError):
+            await service.untether(name)
+            click.echo(f"Kept: see `encamp status -e {name}`, and remove it with `encamp down -e {name}`.", err=True)
+
+    async def _up_and_run(self, service: Service, options: UpOptions) -> int:
+        status = await service.up(self._file, options)
+        self._progress.close()
+        variables = {**os.environ, **_variables(status), "ENCAMP_FILE": service.stored(status.name).source}
+        try:
+            process = await asyncio.create_subprocess_exec(*self._command, env=variables)
+        except OSError as error:
+            click.echo(f"error: cannot run {self._command[0]}: {error.strerror}", err=True)
+            return _NOT_FOUND if isinstance(error, FileNotFoundError) else _CANNOT_RUN
+        try:
+            ended = await process.wait()
+        except asyncio.CancelledError:
+            await self._end(process)
+            raise
+        return ended if ended >= 0 else 128 - ended
+
+    async def _end(self, process: asyncio.subprocess.Process) -> None:
+        number = self._interruption.signal or signal.SIGTERM
+        with suppress(ProcessLookupError):
+            if not (number == signal.SIGINT and _in_foreground()):  # else the terminal has told it already
+                process.send_signal(number)
+            with suppress(TimeoutError):
+                await asyncio.wait_for(process.wait(), _SECONDS_TO_END)
+            process.kill()
+        await process.wait()
+
+
+def _in_foreground() -> bool:
+    try:
+        return os.tcgetpgrp(0) == os.getpgrp()
+    except OSError:
+        return False
+
+
+def _variables(status: Status) -> dict[str, str]:
+    paths = {output.variable: status.files[name] for name, output in FORMATS.items()}
+    return {**paths, "ENCAMP_JSON": status.files["json"], "ENCAMP_ENV": status.name, "ENCAMP_ID": status.id or ""}

@@ -1,0 +1,94 @@
+"""The commands that reach into machines."""
+
+from __future__ import annotations
+
+import os
+import sys
+from typing import TYPE_CHECKING
+
+import click
+
+from encamp.cli import options
+
+if TYPE_CHECKING:
+    from encamp.model import Host
+
+
+def _hosts(file: str | None, name: str | None, pattern: str) -> list[Host]:
+    from encamp.cli.running import reading
+    from encamp.errors import NotFoundError
+
+    with reading() as service:
+        hosts = service.hosts(service.name_of(file, name), [pattern])
+    if not hosts:
+        raise NotFoundError(f"{pattern!r} matches no machine; `encamp status` lists them")
+    return hosts
+
+
+@click.command()
+@options.environment
+@click.argument("machine", required=False, shell_complete=options.complete_machines)
+@click.argument("command", nargs=-1, metavar="[-- COMMAND...]")
+def ssh(file: str | None, name: str | None, machine: str | None, command: tuple[str, ...]) -> None:
+    """Open a shell on a machine, or run one command there."""
+    from encamp.environments.commands import route_of, shell_line
+    from encamp.errors import InputError
+    from encamp.ssh import openssh, remote
+    from encamp.text import listed
+
+    hosts = _hosts(file, name, machine or "all")
+    hosts = [host for host in hosts if host.name == machine] or hosts
+    if len(hosts) > 1:
+        raise InputError(f"name one machine: {listed((host.name for host in hosts), 10)}. `encamp exec` runs on many")
+    on_terminal = ["-t"] if command and sys.stdin.isatty() and sys.stdout.isatty() else []
+    words = [*openssh.command(route_of(hosts[0]), *on_terminal), *([shell_line(command)] if command else [])]
+    try:
+        os.execvp(words[0], words)
+    except FileNotFoundError:
+        raise remote.missing_client(words[0]) from None
+
+
+@click.command("exec")
+@options.environment
+@options.as_json
+@click.argument("pattern", shell_complete=options.complete_machines)
+@click.argument("command", nargs=-1, required=True, metavar="-- COMMAND...")
+def exec_(file: str | None, name: str | None, as_json: bool, pattern: str, command: tuple[str, ...]) -> None:
+    """Run a command on many machines at once.
+
+    PATTERN is `all`, a group or a name. One word is a line for the shell, and several are arguments. Exits as the command did on one machine,
+    and with 1 if it failed on any of several.
+    """
+    from encamp.cli.fanout import run_everywhere
+
+    sys.exit(run_everywhere(_hosts(file, name, pattern), command, as_json=as_json))
+
+
+@click.command()
+@options.environment
+@click.argument("sources", nargs=-1, required=True, type=click.Path(readable=False), metavar="SOURCE...")
+@click.argument("target", type=click.Path(readable=False))
+def cp(file: str | None, name: str | None, sources: tuple[str, ...], target: str) -> None:
+    """Copy files and folders. Write a remote path as MACHINE:PATH.
+
+    MACHINE may be a group. From several machines, each one's files go to TARGET/NAME/.
+    """
+    from encamp.cli.fanout import copy_everywhere
+
+    places = {_machine_of(source) for source in sources}
+    upload = _machine_of(target) is not None
+    if len(places) > 1 or upload != (places == {None}):
+        raise click.UsageError("copy from here to MACHINE:PATH, or from one MACHINE:PATH to here")
+    if upload:
+        for source in (source for source in sources if not os.path.lexists(source)):
+            raise click.UsageError(f"there is no {source} here")
+        pattern, _, target = target.partition(":")
+        paths = list(sources)
+    else:
+        pattern, paths = sources[0].partition(":")[0], [source.partition(":")[2] for source in sources]
+    sys.exit(copy_everywhere(_hosts(file, name, pattern), paths, target, upload=upload))
+
+
+def _machine_of(path: str) -> str | None:
+    before, colon, _ = path.partition(":")
+    return before if colon and before and "/" not in before else None

@@ -1,0 +1,113 @@
+"""The options that commands share."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, TypeVar
+
+import click
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_JSON = "encamp.json"
+
+
+def _together(*decorators: Callable[[Any], Any]) -> Callable[[F], F]:
+    def apply(function: F) -> F:
+        for decorator in reversed(decorators):
+            function = decorator(function)
+        return function
+
+    return apply
+
+
+def duration(text: str) -> float:
+    from encamp.values import parse_duration
+
+    return parse_duration(text)
+
+
+def lifetime(text: str) -> float:
+    if not (seconds := duration(text)):
+        raise ValueError("must be longer than 0s")
+    return seconds
+
+
+def assignment(text: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not (name and equals):
+        raise ValueError(f"{text!r} is not NAME=VALUE")
+    return name, value
+
+
+def _note_json(ctx: click.Context, _: click.Parameter, value: bool) -> bool:
+    ctx.meta[_JSON] = value
+    return value
+
+
+def wants_json() -> bool:
+    return bool(click.get_current_context().meta.get(_JSON))
+
+
+def _complete(names: Callable[[Any, click.Context], list[str]]) -> Callable[..., list[str]]:
+    def complete(ctx: click.Context, _: click.Parameter, start: str) -> list[str]:
+        from encamp.environments.service import Service
+        from encamp.errors import EncampError
+
+        with suppress(EncampError):
+            return [name for name in names(Service(), ctx) if name.startswith(start)]
+        return []
+
+    return complete
+
+
+@_complete
+def _environments(service: Any, ctx: click.Context) -> list[str]:
+    return [each.name for each in service.store.environments(owner=service.owner) if each.status != "down"]
+
+
+@_complete
+def complete_machines(service: Any, ctx: click.Context) -> list[str]:
+    hosts = service.hosts(service.name_of(ctx.params.get("file"), ctx.params.get("name")))
+    return sorted({name for host in hosts for name in (host.name, *host.groups)})
+
+
+file = click.option(
+    "-f",
+    "--file",
+    type=click.Path(readable=False),
+    metavar="FILE",
+    help="The file, or its folder. Default: ./encamp.yaml.",
+)
+environment = _together(
+    file,
+    click.option(
+        "-e",
+        "--env",
+        "name",
+        metavar="NAME",
+        shell_complete=_environments,
+        help="The environment. Default: the file's name.",
+    ),
+)
+as_json = click.option("--json", "as_json", is_flag=True, callback=_note_json, help="Print JSON.")
+variables = click.option(
+    "--var", "variables", type=assignment, multiple=True, metavar="K=V", help="Set ${vars.K}. It is remembered."
+)
+ttl = click.option("--ttl", type=lifetime, metavar="D", help="End this long from now, such as 4h.")
+wanted = _together(
+    variables,
+    ttl,
+    click.option(
+        "--replace",
+        multiple=True,
+        metavar="NAME",
+        shell_complete=complete_machines,
+        help="Make this machine, group or volume anew.",
+    ),
+    click.option("--reset", is_flag=True, help="Forget what --var, scale, stop, extend and fallbacks chose."),
+)
+lock_timeout = click.option(
+    "--lock-timeout", type=duration, metavar="D", help="How long to wait for another command on it. Default: 30m."
+)

@@ -1,0 +1,122 @@
+"""The commands that only look."""
+
+from __future__ import annotations
+
+import sys
+import time
+
+import click
+
+from encamp.cli import options
+
+FORMAT_NAMES = ("ansible", "ssh-config", "pytest-mh", "pytest-multihost", "hosts", "json")
+_SECONDS_BETWEEN_READS = 0.25
+
+
+@click.command("list")
+@options.as_json
+def list_(as_json: bool) -> None:
+    """List your environments, as their clouds have them."""
+    from encamp.cli.printing import print_json, table, time_left
+    from encamp.cli.running import execute
+
+    found = execute(lambda service: service.statuses(), live=False)
+    if as_json:
+        print_json(found)
+    elif not found:
+        click.echo("No environment is up.", err=True)
+    else:
+        rows = [
+            (
+                each.name,
+                each.status,
+                each.id,
+                f"{sum(machine.status == 'ready' for machine in each.machines)}/{len(each.machines)}",
+                ", ".join(sorted({resource.provider for resource in each.resources if resource.provider})),
+                "retains volumes" if each.status == "down" else time_left(each.expires),
+            )
+            for each in found
+        ]
+        table(("NAME", "STATUS", "ID", "MACHINES", "PROVIDERS", "TIME"), rows)
+
+
+@click.command()
+@options.environment
+@options.as_json
+def status(file: str | None, name: str | None, as_json: bool) -> None:
+    """Show one environment, as its clouds have it."""
+    from encamp.cli.printing import print_json, print_status
+    from encamp.cli.running import execute
+
+    found = execute(lambda service: service.status(service.name_of(file, name)), live=False)
+    (print_json if as_json else print_status)(found)
+    if found.status == "unknown":
+        click.echo(
+            f"error: {found.message}\nThis is what was last recorded. `encamp doctor` checks the providers.", err=True
+        )
+        sys.exit(1)
+
+
+@click.command()
+@options.environment
+@click.option("--follow", is_flag=True, help="Keep printing until it is down. With --json, one event a line.")
+@options.as_json
+def events(file: str | None, name: str | None, follow: bool, as_json: bool) -> None:
+    """Show the record of what happened."""
+    import dataclasses
+    import json
+
+    from encamp.cli.printing import print_json
+    from encamp.cli.running import reading
+    from encamp.text import timestamp
+
+    with reading() as service:
+        name, last = service.name_of(file, name), 0
+        while True:
+            is_over = service.stored(name, ended=True).status == "down"
+            found = service.events(name, last)
+            last = found[-1][0] if found else last
+            rows = [{**dataclasses.asdict(event), "time": timestamp(event.time)} for _, event in found]
+            if as_json and not follow:
+                print_json(rows)
+                return
+            for row in rows:
+                line = f"{row['time']}  {row['resource'] or name:24}  {row['status']:9}  {row['message']}"
+                click.echo(json.dumps(row) if as_json else line.rstrip())
+            if is_over or not follow:
+                return
+            time.sleep(_SECONDS_BETWEEN_READS)
+
+
+@click.command()
+@options.environment
+@click.argument("key", required=False)
+@click.option("--format", "output_format", type=click.Choice(FORMAT_NAMES), default="ansible", help="Default: ansible.")
+@click.option("--show-secrets", is_flag=True, help="Print secrets, not ***.")
+@options.as_json
+def output(
+    file: str | None, name: str | None, key: str | None, output_format: str, show_secrets: bool, as_json: bool
+) -> None:
+    """Print the inventory, another format, or one output by its KEY."""
+    import dataclasses
+
+    from encamp.cli.printing import print_json
+    from encamp.cli.running import reading
+    from encamp.errors import NotFoundError
+    from encamp.text import suggest
+
+    with reading() as service:
+        name = service.name_of(file, name)
+        if key is None and not as_json and output_format != "json":
+            click.echo(service.render(name, output_format, secrets=show_secrets), nl=False)
+            return
+        found = service.recorded(name)
+        values = service.outputs(name) if show_secrets else found.outputs
+    if key is None:
+        print_json(dataclasses.replace(found, outputs=values))
+    elif key not in values:
+        raise NotFoundError(f"{name} has no output {key!r}; {suggest(key, values)}")
+    elif isinstance(values[key], str) and not as_json:
+        click.echo(values[key])
+    else:
+        print_json(values[key])

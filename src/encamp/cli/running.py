@@ -1,0 +1,76 @@
+"""Runs one command's work: the event loop, signals, and progress on stderr."""
+
+from __future__ import annotations
+
+import asyncio
+import gc
+import os
+import signal
+import sys
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import aclosing, closing, contextmanager
+from typing import TypeVar
+
+import click
+
+from encamp.cli.progress import Progress, for_stderr
+from encamp.environments.service import Service
+
+T = TypeVar("T")
+
+_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+
+# What has been imported lives to the end, so the collector need not visit it again, least of all at exit.
+gc.freeze()
+
+
+class Interruption:
+    """The first signal cancels the work, which then puts things in order. A second ends the process at once."""
+
+    def __init__(self) -> None:
+        self.signal: int | None = None
+        self.cancel: Callable[[], object] = lambda: None
+
+    def listen(self, progress: Progress) -> None:
+        for number in _SIGNALS:
+            if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
+                asyncio.get_running_loop().add_signal_handler(number, self._on_signal, number, progress)
+
+    def _on_signal(self, number: int, progress: Progress) -> None:
+        if self.signal is not None:
+            progress.close()
+            os._exit(128 + number)  # as safe as `kill -9`
+        self.signal = number
+        self.cancel()
+
+
+def execute(
+    work: Callable[[Service], Awaitable[T]], *, lock_timeout: float | None = None, live: bool = True, hint: str = ""
+) -> T:
+    """`hint` is said after an interruption."""
+    interruption, progress = Interruption(), for_stderr(live=live)
+
+    async def main() -> T:
+        async with aclosing(Service(listener=progress)) as service:
+            if lock_timeout is not None:
+                service.lock_timeout = lock_timeout
+            task = asyncio.ensure_future(work(service))
+            interruption.cancel = task.cancel
+            interruption.listen(progress)
+            return await task
+
+    try:
+        with closing(progress):
+            return asyncio.run(main())
+    except asyncio.CancelledError:
+        if hint:
+            click.echo(f"Interrupted. The state is whole: {hint}", err=True)
+        sys.exit(128 + (interruption.signal or signal.SIGINT))
+
+
+@contextmanager
+def reading() -> Iterator[Service]:
+    """For commands that need the store alone."""
+    service = Service()
+    with closing(service.store):
+        yield service

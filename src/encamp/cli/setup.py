@@ -1,0 +1,99 @@
+"""The commands for getting started."""
+
+from __future__ import annotations
+
+import sys
+
+import click
+
+from encamp.cli import options
+
+_MACHINES = {
+    "local": "  provider: local   # needs no set-up, and is not isolated; `encamp doctor` lists the others\n",
+    "podman": "  provider: podman\n  image: {image}   # any image that starts sshd\n",
+}
+_STARTER = """\
+# `encamp up` makes this, and `encamp down` removes it. `encamp schema` helps your editor check it.
+ttl: 4h
+
+defaults:
+{defaults}
+machines:
+  server: {{}}
+  client:
+    count: 2
+
+# configure:
+#   - playbook: site.yml
+
+outputs:
+  server: "${{machines.server.address}}:${{machines.server.port}}"
+"""
+
+
+@click.command()
+@options.file
+@click.option("--image", metavar="IMAGE", help="Use Podman machines from this image, not local ones.")
+def init(file: str | None, image: str | None) -> None:
+    """Write a starter file."""
+    import json
+    from pathlib import Path
+
+    from encamp.errors import InputError
+    from encamp.spec.manifest import locate
+
+    path = locate(file)
+    if not path.exists() and path.suffix not in (".yaml", ".yml"):
+        path = Path(path, "encamp.yaml")
+    defaults = _MACHINES["podman" if image else "local"].format(image=json.dumps(image))
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("x") as starter:
+            starter.write(_STARTER.format(defaults=defaults))
+    except FileExistsError:
+        raise InputError(f"{path} exists already; edit it, or name another file with -f") from None
+    click.echo(f"Wrote {path}. Next: encamp up" + (f" -f {path}" if file else ""))
+
+
+@click.command()
+@options.file
+@options.as_json
+def doctor(file: str | None, as_json: bool) -> None:
+    """Say which providers work here, and how to mend the rest."""
+    from encamp.cli.printing import print_json, table
+    from encamp.cli.running import execute
+
+    findings = execute(lambda service: service.doctor(file), live=False)
+    if as_json:
+        print_json(findings)
+    else:
+        rows = [
+            (each.name, "ok" if each.ok else "failed" if each.required else "unavailable", each.message)
+            for each in findings
+        ]
+        table(("NAME", "STATUS", "NOTE"), rows)
+    sys.exit(1 if any(each.required and not each.ok for each in findings) else 0)
+
+
+@click.command()
+@click.option("--json", is_flag=True, hidden=True, expose_value=False)
+def schema() -> None:
+    """Print the file's JSON Schema, for editors."""
+    from encamp.cli.printing import print_json
+    from encamp.environments.state import default_home
+    from encamp.spec.catalog import Catalog
+    from encamp.spec.schema import json_schema
+
+    print_json(json_schema(Catalog(default_home())))
+
+
+@click.command()
+@click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
+def completion(shell: str) -> None:
+    """Print the script for tab completion.
+
+    For bash, put `eval "$(encamp completion bash)"` in ~/.bashrc.
+    """
+    from click.shell_completion import shell_complete
+
+    shell_complete(click.get_current_context().find_root().command, {}, "encamp", "_ENCAMP_COMPLETE", f"{shell}_source")

@@ -1,0 +1,221 @@
+"""What a file can declare, as providers receive it: defaults applied and values checked."""
+
+from __future__ import annotations
+
+import re
+import shlex
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field, field_validator, model_validator
+
+from encamp.values import (
+    Cidr,
+    Count,
+    Data,
+    Duration,
+    IpAddress,
+    Line,
+    Lines,
+    LocalPath,
+    Name,
+    Names,
+    PortNumber,
+    Settings,
+    Size,
+    Text,
+    Word,
+    as_list,
+)
+
+
+def _short_for(key: str) -> BeforeValidator:
+    """Lets a plain value stand for `{key: value}`."""
+
+    def widen(value: object) -> object:
+        return value if isinstance(value, dict | Settings) else {key: value}
+
+    return BeforeValidator(widen)
+
+
+def _exactly_one(model: Settings, *names: str) -> None:
+    if sum(getattr(model, name) not in (None, ()) for name in names) != 1:
+        raise ValueError(f"give exactly one of {', '.join(names)}")
+
+
+class Declaration(Settings):
+    """What every kind of resource takes."""
+
+    provider: Name | None = Field(None, description="A name under `providers`, or a provider type.")
+    external: Literal[True, False, "if-exists"] = Field(
+        False, description="It exists already: checked and used, never changed or deleted."
+    )
+    name: Line | None = Field(None, description="The name or id of an external resource. Default: its key.")
+    timeout: Duration | None = Field(None, description="How long it may take to become ready.")
+
+    @field_validator("external", mode="before")
+    @classmethod
+    def _read_flag(cls, value: object) -> object:
+        flags = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+        return flags.get(value.lower(), value) if isinstance(value, str) else value
+
+
+class Network(Declaration):
+    """A private network."""
+
+    cidr: Cidr | None = Field(None, description="Its addresses, such as 10.10.0.0/24.")
+
+
+class Volume(Declaration):
+    """A disk."""
+
+    size: Size | None = Field(None, description="Such as 10GiB.")
+    retain: bool = Field(False, description="It outlives `down`, and the next `up` finds it again.")
+
+
+class Rule(Settings):
+    """Traffic that a security group lets in."""
+
+    port: PortNumber | None = None
+    to: PortNumber | None = Field(None, description="The last port of a range.")
+    protocol: Literal["tcp", "udp", "icmp"] = "tcp"
+    source: Cidr = Field("0.0.0.0/0", alias="from")
+
+
+class SecurityGroup(Declaration):
+    """A firewall."""
+
+    allow: Annotated[tuple[Annotated[Rule, _short_for("port")], ...], BeforeValidator(as_list)] = ()
+
+
+class Interface(Settings):
+    """A machine's place on a network."""
+
+    network: Line | None = None
+    address: IpAddress | None = Field(None, description="A fixed address on that network.")
+    port: Line | None = Field(None, description="The id of a port that exists already.")
+    one_of: Lines = Field((), description="Networks to choose one from.")
+
+    @model_validator(mode="after")
+    def _names_one(self) -> Interface:
+        _exactly_one(self, "network", "port", "one_of")
+        return self
+
+
+class Disk(Settings):
+    """A declared volume on a machine, or with `size` one of the machine's own."""
+
+    volume: Line | None = None
+    size: Size | None = None
+    mount: Line | None = Field(None, description="Where it appears in the machine.")
+    boot: bool = False
+    device: Line | None = None
+
+    @model_validator(mode="after")
+    def _names_one(self) -> Disk:
+        _exactly_one(self, "volume", "size")
+        return self
+
+
+class Port(Settings):
+    """A published port: `80`, `8080:80`, `0.0.0.0:8080:80` or `53/udp`."""
+
+    port: PortNumber
+    published: PortNumber | None = Field(None, description="The port outside. Default: a free one.")
+    address: IpAddress | None = Field(None, description="The address it is published on.")
+    protocol: Literal["tcp", "udp"] = "tcp"
+
+    @model_validator(mode="before")
+    @classmethod
+    def _read_short_form(cls, value: object) -> object:
+        if isinstance(value, dict):
+            return value
+        pattern = r"(?:(?:\[?(?P<address>.+?)\]?:)?(?P<published>\d*):)?(?P<port>\d+)(?:/(?P<protocol>\w+))?"
+        if not (match := re.fullmatch(pattern, str(value))):
+            raise ValueError(f"{value!r} is not a port; write 80, 8080:80, 0.0.0.0:8080:80 or 53/udp")
+        return {key: part for key, part in match.groupdict().items() if part}
+
+
+class Content(Settings):
+    """Text given in place, or read from a file. Providers always receive `text`."""
+
+    text: Text | None = None
+    file: Line | None = None
+
+    @model_validator(mode="after")
+    def _names_one(self) -> Content:
+        _exactly_one(self, "text", "file")
+        return self
+
+
+class Ready(Settings):
+    """A command that must succeed on the machine before it counts as ready."""
+
+    command: Text
+
+
+class Ssh(Settings):
+    """How to log in."""
+
+    key: LocalPath | None = Field(None, description="A private key file. Default: the environment's own key.")
+    port: PortNumber | None = None
+    jump: Word | None = Field(None, description="A machine's name, or `user@host:port`.")
+    options: dict[Annotated[str, Field(pattern=r"^[A-Za-z0-9]+$")], Line] = Field(
+        default_factory=dict, description="OpenSSH options."
+    )
+
+
+class Machine(Declaration):
+    """A machine, or with `count` a numbered group of them."""
+
+    count: Count | None = Field(None, description="Makes NAME-1 to NAME-N, with ${index} set in each.")
+    image: Line | None = None
+    size: Line | None = Field(None, description="The flavor or instance type.")
+    cpus: Annotated[float, Field(gt=0)] | None = None
+    memory: Size | None = None
+    user: Word | None = Field(None, description="Who to log in as.")
+    address: Word | None = Field(None, description="Where a static machine is.")
+    hostname: Word | None = None
+    domain: Word | None = None
+    groups: Names = Field((), description="Inventory groups, beside the machine's own key.")
+    role: Line | None = None
+    os: Line | None = None
+    vars: Data = Field(default_factory=dict, description="Inventory variables.")
+    networks: Annotated[tuple[Annotated[Interface, _short_for("network")], ...], BeforeValidator(as_list)] = ()
+    volumes: Annotated[tuple[Annotated[Disk, _short_for("volume")], ...], BeforeValidator(as_list)] = ()
+    security_groups: Lines = ()
+    public_ip: bool | IpAddress = Field(False, union_mode="left_to_right")
+    ports: Annotated[tuple[Port, ...], BeforeValidator(as_list)] = ()
+    command: tuple[Text, ...] | None = Field(None, description="Replaces the image's command.")
+    environment: dict[str, Text] = Field(default_factory=dict)
+    user_data: Annotated[Content, _short_for("text")] | None = None
+    connection: Literal["ssh", "winrm", "exec"] = "ssh"
+    password: Text | None = Field(None, description="For `winrm`: a password, or `generated`.")
+    ssh: Ssh = Field(default_factory=Ssh)
+    ready: Literal["login", "cloud-init", "none"] | Ready = "login"
+    fallback: tuple[dict[str, Any], ...] = Field((), description="Settings to try when out of capacity.")
+
+    @field_validator("command", mode="before")
+    @classmethod
+    def _split_command(cls, value: object) -> object:
+        return shlex.split(value) if isinstance(value, str) else value
+
+
+class Step(Settings):
+    """A playbook to run once its machines are ready."""
+
+    name: Name | None = Field(None, description="Default: the playbook's name.")
+    playbook: Line
+    hosts: Lines = Field(("all",), description="Machines, groups or patterns.")
+    vars: Data = Field(default_factory=dict)
+    after: Names = Field((), description="Steps or machines to wait for.")
+    files: Lines = Field((), description="More files, as globs, whose change runs it again.")
+    timeout: Duration = 3600.0
+
+
+SECTIONS: dict[str, tuple[str, type[Declaration]]] = {
+    "networks": ("network", Network),
+    "volumes": ("volume", Volume),
+    "security_groups": ("security_group", SecurityGroup),
+    "machines": ("machine", Machine),
+}
+"""Each section of the file, with the provider kind that makes its entries and the model that reads them."""

@@ -1,0 +1,197 @@
+"""Everything that happens before the first create: survey, plan, names and room (rule 1)."""
+
+from __future__ import annotations
+
+import asyncio
+import dataclasses
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from encamp.engine.lookups import SiteLookups
+from encamp.engine.pacing import Deadline, together
+from encamp.engine.plan import Action, Decision, Plan, is_precious, make_plan, survey
+from encamp.engine.run import Run, Sighting, fill_known
+from encamp.errors import InputError, NoCapacityError, Problem, SettingError
+from encamp.model import Label, Phase
+from encamp.provider import Observed, Request
+from encamp.records import Node, State, name_of
+from encamp.spec.blueprint import Blueprint
+from encamp.text import span
+
+_CHECK_SECONDS = 3600.0  # a check may download an image; its single calls have their own deadlines
+_CAPACITY_PACE = (2.0, 30.0)
+
+
+class Admission:
+    """Holds what it learns, for the reconciler to act on."""
+
+    def __init__(
+        self,
+        run: Run,
+        blueprint: Blueprint,
+        choices: Mapping[str, int],
+        replace: Collection[str] = (),
+        *,
+        dry_run: bool = False,
+    ) -> None:
+        self.blueprint = blueprint
+        self.choices = dict(choices)  # which fallback each entry is on
+        self.replace = set(replace)
+        self.seen: dict[str, Sighting] = {}
+        self.plan = Plan({})
+        self.externals: dict[str, Observed] = {}
+        self._run, self._dry_run = run, dry_run
+        self._checked: dict[str, Request] = {}
+        self._placed: dict[str, Mapping[str, Any]] = {}
+        self._lookups: dict[str | None, SiteLookups] = {}
+
+    async def admit(self) -> None:
+        """Raises InputError for what cannot work, and NoCapacityError for what does not fit."""
+        await self._find_retained()
+        self.seen = await survey(self._run, self._run.records.values(), patient=not self._dry_run)
+        first_choices = dict(self.choices)
+        deadline = Deadline(self.blueprint.header.capacity_wait, _CAPACITY_PACE)
+        could_fit: NoCapacityError | None = None
+        while True:
+            try:
+                await self._check_all()
+                return
+            except NoCapacityError as error:
+                could_fit = could_fit if error.never else error
+                if self._fall_back_for(error):
+                    continue
+                if could_fit is None or self._dry_run or deadline.left <= 0:
+                    raise could_fit or error from None
+            self._run.journal.say("", "waiting", f"for room, up to {span(deadline.left)}: {could_fit}", "info")
+            await asyncio.sleep(deadline.pause("") if deadline.left > 0 else 0)
+            await self.aclose()
+            self.choices, could_fit = dict(first_choices), None
+
+    async def aclose(self) -> None:
+        while self._lookups:
+            await self._lookups.popitem()[1].close()
+
+    def fall_back(self, key: str, why: object) -> bool:
+        """Moves an entry to its next fallback, if it has one."""
+        choice = self.choices.get(key, 0) + 1
+        if choice >= len(self.blueprint.options.get(key, ())):
+            return False
+        self.choices[key] = choice
+        self._run.journal.say(key, "waiting", f"taking fallback {choice}: {why}", "warning")
+        return True
+
+    async def resolved(self, node: Node, spec: Mapping[str, Any]) -> dict[str, Any]:
+        """What a create needs beside its spec. It is checked again if references have been filled in since."""
+        checked = self._checked.get(node.key)
+        if checked is None or checked.spec != spec:
+            checked = await self._check(node, spec)
+        return {**checked.resolved, **self._placed.get(node.key, {})}
+
+    async def find_external(self, node: Node, spec: Mapping[str, Any]) -> Observed | None:
+        request = self._request(node, spec)
+        found = await self._run.cloud(node.site).call(lambda: self._run.kind(node).find(request))
+        if found is None and node.external is True:
+            message = f"there is no {node.kind} {spec.get('name')!r} to use; check its name, or drop `external`"
+            raise SettingError("external", message)
+        return found
+
+    def _request(self, node: Node, spec: Mapping[str, Any]) -> Request:
+        return Request(node.key, node.kind, "", "", {}, spec, running=node.running)
+
+    def _lookups_for(self, site: str | None) -> SiteLookups:
+        if site not in self._lookups:
+            self._lookups[site] = SiteLookups(self._run, site or "", dry_run=self._dry_run)
+        return self._lookups[site]
+
+    async def _check(self, node: Node, spec: Mapping[str, Any]) -> Request:
+        request, lookups = self._request(node, spec), self._lookups_for(node.site)
+        kind = self._run.kind(node)
+        resolved = await self._run.cloud(node.site).call(lambda: kind.check(request, lookups), timeout=_CHECK_SECONDS)
+        self._checked[node.key] = dataclasses.replace(request, resolved=resolved)
+        return self._checked[node.key]
+
+    async def _find_retained(self) -> None:
+        """A retained volume that this store has never heard of is found by its labels."""
+        run = self._run
+
+        async def adopt(node: Node) -> None:
+            record = run.new_record(node, fill_known(node.spec, run.records)[0])
+            labels = {name: record.labels[name] for name in (Label.OWNER, Label.ENV, Label.RESOURCE, Label.RETAIN)}
+            listing = await run.cloud(node.site).watchers[node.kind].look(labels)
+            for found in [each for each in listing.matching(labels) if each.phase != Phase.DELETING][:1]:
+                record.id, record.labels, record.token = (found.id, dict(found.labels), found.labels[Label.TOKEN])
+                record.state, record.proven, record.adopted = State.RETAINED, True, True
+                run.journal.save(record)
+
+        nodes = (node for options in self.blueprint.options.values() for node in options[0])
+        await together(adopt(n) for n in nodes if n.retain and not n.external and n.key not in run.records)
+
+    async def _check_all(self) -> None:
+        self.plan = plan = make_plan(self._run, self.blueprint.graph(self.choices), self.seen, self.replace)
+        problems = [] if self._dry_run else self.refusals()
+        if not problems:
+            wanted = [node for node in plan.graph.values() if node.site and (node.external or self._is_new(node))]
+            problems = [problem for problem in await together(map(self._check_node, wanted)) if problem]
+        if problems:
+            # A group shares its lines, so its first member speaks for all.
+            distinct = {(p.file, p.line, p.message.partition(": ")[2]): p for p in reversed(problems)}
+            raise InputError(
+                dataclasses.replace(p, message=self._run.journal.hide(p.message)) for p in distinct.values()
+            )
+        by_site: dict[str | None, list[Request]] = {}
+        for node in plan.graph.values():
+            if self._is_new(node) and node.key in self._checked:
+                by_site.setdefault(node.site, []).append(self._checked[node.key])
+        self._placed = {}
+        await together(self._make_room(site, requests) for site, requests in by_site.items())
+
+    def _is_new(self, node: Node) -> bool:
+        return self.plan.decisions[node.key].action in (Action.CREATE, Action.REPLACE)
+
+    async def _check_node(self, node: Node) -> Problem | None:
+        spec, pending = fill_known(node.spec, self._run.records, self.plan.unknown)
+        record = self._run.records.get(node.key)
+        try:
+            if node.external is True or (node.external and (record is None or record.external)):
+                if pending and node.external is True:
+                    return None
+                if found := await self.find_external(node, spec):
+                    self.externals[node.key] = found
+                    if record is None:
+                        self.plan.decisions[node.key] = Decision(Action.USE)
+                    return None
+                self.plan.decisions[node.key] = Decision(Action.CREATE)
+            if self._is_new(node):
+                await self._check(node, spec)
+        except SettingError as error:
+            return node.origin.problem(str(error), error.setting)
+        return None
+
+    async def _make_room(self, site: str | None, requests: list[Request]) -> None:
+        cloud, lookups = self._run.cloud(site), self._lookups_for(site)
+        try:
+            self._placed.update(await cloud.call(lambda: cloud.provider.admit(requests, lookups)))
+        except NoCapacityError as error:
+            keys = error.keys or [request.key for request in requests]
+            raise NoCapacityError(f"no room on {name_of(site)}: {error}", never=error.never, keys=keys) from error
+
+    def _fall_back_for(self, error: NoCapacityError) -> bool:
+        """Moves one entry at a time, the last first, so that as many as fit keep their first choice."""
+        keys = (self.plan.graph[key].part_of or key for key in reversed(error.keys) if key in self.plan.graph)
+        return any(self.fall_back(key, error) for key in keys if self._is_new(self.plan.graph[key]))
+
+    def needs_consent(self, key: str, decision: Decision) -> bool:
+        record = self._run.records.get(key)
+        risky = decision.action == Action.REPLACE and not decision.broken and key not in self.replace
+        return risky and record is not None and is_precious(record)
+
+    def refusals(self) -> list[Problem]:
+        return [
+            self.plan.graph[key].origin.problem(
+                f"{key.partition('.')[2]} must be replaced ({decision.reason}), which loses what it holds; "
+                f"undo the change, or run `encamp up --replace {self.plan.graph[key].origin.entry.partition('.')[2]}`",
+                decision.reason.partition(" ")[0].rstrip(",") if decision.reason.endswith("changed") else "",
+            )
+            for key, decision in self.plan.decisions.items()
+            if self.needs_consent(key, decision)
+        ]

@@ -1,0 +1,50 @@
+"""The shared answers behind providers' checks."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import Any, TypeVar
+
+from encamp.engine.pacing import cancel
+from encamp.engine.run import Run
+from encamp.errors import SettingError
+from encamp.records import name_of, place_of
+
+T = TypeVar("T")
+
+
+class SiteLookups:
+    """Implements `encamp.provider.Lookups` for one site."""
+
+    def __init__(self, run: Run, site: str, *, dry_run: bool) -> None:
+        self.dry_run = dry_run
+        self._run, self._site = run, site
+        self._answers: dict[str, asyncio.Task[Any]] = {}
+
+    async def once(self, what: str, ask: Callable[[], Awaitable[T]], timeout: float | None = None) -> T:
+        if what not in self._answers:
+            self._answers[what] = asyncio.create_task(self._run.cloud(self._site).call(ask, timeout=timeout))
+        answer: T = await asyncio.shield(self._answers[what])
+        return answer
+
+    async def pin(self, what: str, name: str, find: Callable[[str], Awaitable[T]], timeout: float | None = None) -> T:
+        pins, key = self._run.environment.pins, f"{place_of(self._site)} {what} {name}"
+
+        async def resolve() -> T:
+            if key in pins:
+                with suppress(SettingError):  # what the name meant has been deleted since
+                    return await find(pins[key])
+            found: Any = await find(name)
+            if found.get("id"):
+                pins[key] = found["id"]
+            return found  # type: ignore[no-any-return]
+
+        return await self.once(key, resolve, timeout)
+
+    def progress(self, message: str) -> None:
+        self._run.journal.say(f"providers.{name_of(self._site)}", "preparing", message)
+
+    async def close(self) -> None:
+        await cancel(self._answers.values())

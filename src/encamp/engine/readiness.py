@@ -1,0 +1,81 @@
+"""Waits until a machine takes a real login, and notices if it dies meanwhile."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Awaitable, Callable, Iterable
+from typing import Any
+
+from encamp.engine.making import raise_if_failed
+from encamp.engine.pacing import Deadline, UnhealthyError, cancel
+from encamp.engine.run import Run
+from encamp.errors import TransientError
+from encamp.model import Phase
+from encamp.records import Record, State
+
+Probe = Callable[[Record], Awaitable[str]]
+"""Logs in once. Returns the address that answered, or raises TransientError with what is in the way."""
+
+_PACE = (0.05, 2.0)
+_SECONDS_BETWEEN_VIGILS = 15.0
+_LEAST_SECONDS_FOR_A_TRY = 3.0
+
+
+def facts_of(record: Record, parts: Iterable[Record]) -> dict[str, Any]:
+    """Where and how to log in: the cloud's outputs, its parts' over them, and the file's settings."""
+    facts = dict(record.outputs)
+    for part in parts:
+        for name, value in part.outputs.items():
+            both = isinstance(value, dict) and isinstance(facts.get(name), dict)
+            facts[name] = {**facts[name], **value} if both else value
+    profile = record.profile or {}
+    candidates = facts.get("candidates") or [None]
+    answered = record.facts.get("address")
+    facts.setdefault("address", answered if answered in candidates else candidates[0])
+    facts.setdefault("addresses", {})
+    facts.setdefault("port", profile["ssh"].get("port", 22))
+    return {**facts, "user": profile["user"] or facts.get("user"), "hostname": profile["hostname"]}
+
+
+async def wait_for_login(run: Run, record: Record, probe: Probe, timeout: float | None) -> None:
+    watches = [_log_in(run, record, probe, timeout or run.kind(record).timeout)]
+    if not record.external:
+        watches.append(_keep_vigil(run, record))
+    tasks = [asyncio.create_task(watch) for watch in watches]
+    try:
+        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        next(task for task in tasks if task in done).result()
+    finally:
+        await cancel(tasks)
+
+
+async def _log_in(run: Run, record: Record, probe: Probe, timeout: float) -> None:
+    deadline = Deadline(timeout, _PACE, share=0.1)
+    problem, said = "no answer", None
+    while True:
+        try:
+            async with asyncio.timeout(max(deadline.left, _LEAST_SECONDS_FOR_A_TRY)):
+                record.facts["address"] = await probe(record)
+                return
+        except TransientError as error:
+            problem = str(error)
+        except TimeoutError:
+            pass
+        if problem != said:
+            run.journal.say(record.key, State.PENDING, f"waiting for login: {(said := problem)}")
+        await asyncio.sleep(deadline.pause(f"no login: {problem}"))
+
+
+async def _keep_vigil(run: Run, record: Record) -> None:
+    """Ends only by raising. It asks for few listings itself, and reads all that others or events bring."""
+    grace = run.cloud(record.site).provider.grace
+    # Just after a start, a late listing still shows it stopped.
+    trusted_from = run.clock() + grace if record.proven else 0.0
+    while True:
+        sighting = await run.sight(record, _SECONDS_BETWEEN_VIGILS, outputs=False)
+        if sighting.found is None and sighting.settled:
+            raise UnhealthyError("it vanished before it took a login")
+        if sighting.found and run.clock() >= trusted_from:
+            raise_if_failed(sighting.found)
+            if sighting.found.phase == Phase.STOPPED:
+                raise UnhealthyError(f"it stopped before it took a login: {sighting.found.message}".rstrip(": "))

@@ -1,0 +1,289 @@
+"""Makes the world match an admitted plan. Each resource advances once its own dependencies have (rule 7)."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from contextlib import AsyncExitStack
+from typing import Any
+
+from encamp.engine import making
+from encamp.engine.admission import Admission
+from encamp.engine.pacing import UnhealthyError, cancel, together
+from encamp.engine.plan import Action, Decision, decide, fingerprint, is_precious
+from encamp.engine.readiness import Probe, facts_of, wait_for_login
+from encamp.engine.removing import Remover, bound_to
+from encamp.engine.run import Run, describe, fill, place
+from encamp.errors import NoCapacityError, OperationError, PermanentError
+from encamp.model import Label
+from encamp.provider import Observed
+from encamp.records import Node, Record, State
+from encamp.text import listed, span
+
+Perform = Callable[[Record, Callable[[str], None]], Awaitable[Mapping[str, Any]]]
+"""Runs an action, given its record and a way to report progress. Returns its outputs."""
+
+
+class _BlockedError(Exception):
+    """A dependency failed, and has been reported."""
+
+
+class Reconciler:
+    """One task per resource. A machine's task also makes its parts, between its boot and its login."""
+
+    def __init__(self, run: Run, admission: Admission, probe: Probe, perform: Perform) -> None:
+        self.graph = dict(admission.plan.graph)
+        self.failures: dict[str, Exception] = {}
+        self._run, self._journal, self._admission = run, run.journal, admission
+        self._probe, self._perform = probe, perform
+        header = admission.blueprint.header
+        self._retries = header.retries if header.on_failure == "retry" else 0
+        self._keep_going = header.on_failure == "keep"
+        self._remover = Remover(run)
+        self._tasks: dict[str, asyncio.Task[bool]] = {}
+        self._running = 0
+        self._over = asyncio.Event()
+        self._parts: dict[str, list[Node]] = {}
+        self._forced = set(admission.replace)
+        self._consent = {key for key, decided in admission.plan.decisions.items() if decided.action == Action.REPLACE}
+        self._add(self.graph.values())
+
+    async def converge(self) -> None:
+        """Leaves what went wrong in `failures`."""
+        decisions = self._admission.plan.decisions
+        changing = [node for node in self.graph.values() if decisions[node.key].action != Action.KEEP]
+        async with AsyncExitStack() as stack:
+            for site in dict.fromkeys(node.site for node in changing if node.site):
+                store = {Label.STORE: self._run.selector[Label.STORE]}
+                await stack.enter_async_context(self._run.cloud(site).listening(store))
+            for node in changing:
+                self._journal.say(node.key, "waiting")
+            try:
+                for key in self.graph:
+                    self._task(key)
+                if self._tasks:
+                    await self._over.wait()
+            finally:
+                await cancel(self._tasks.values())
+
+    def _add(self, nodes: Iterable[Node]) -> None:
+        for node in list(nodes):
+            self.graph[node.key] = node
+            if node.part_of:
+                self._parts.setdefault(node.part_of, []).append(node)
+
+    def _task(self, key: str) -> asyncio.Task[bool]:
+        key = self.graph[key].part_of or key
+        if key not in self._tasks:
+            self._running += 1
+            self._tasks[key] = asyncio.create_task(self._see_through(key))
+        return self._tasks[key]
+
+    async def _wait_for(self, keys: Iterable[str]) -> None:
+        for task in [self._task(key) for key in keys]:
+            if not await asyncio.shield(task):
+                raise _BlockedError
+
+    async def _see_through(self, key: str) -> bool:
+        try:
+            while not await self._try_option(key):
+                pass
+            return True
+        except _BlockedError:
+            self._journal.say(key, "skipped", "something that it needs has failed")
+        except Exception as error:
+            self.failures[key] = error
+            if not self._keep_going or isinstance(error, OperationError):
+                self._over.set()
+        finally:
+            self._running -= 1
+            if not self._running:
+                self._over.set()
+        return False
+
+    async def _try_option(self, key: str) -> bool:
+        """False when there was no room and the entry has moved to its next fallback."""
+        node = self.graph[key]
+        await self._wait_for(node.after)
+        try:
+            await self._with_retries(node, self._advance if node.site else self._act)
+        except NoCapacityError as error:
+            record = self._run.records.get(key)
+            if (record and record.proven) or not self._admission.fall_back(key, error):
+                raise
+            self._parts.pop(key, None)
+            self._add(self._admission.blueprint.options[key][self._admission.choices[key]])
+            return False
+        return True
+
+    async def _with_retries(self, node: Node, attempt: Callable[[Node], Awaitable[None]]) -> None:
+        for tries_left in range(self._retries, -1, -1):
+            try:
+                await attempt(node)
+                return
+            except (_BlockedError, OperationError):
+                raise
+            except Exception as error:
+                record = self._run.records.get(node.key)
+                # What has been ready may hold somebody's work, so only its user may give it up.
+                again = (
+                    isinstance(error, UnhealthyError)
+                    and tries_left
+                    and not (record and (record.proven or record.external))
+                )
+                level = "warning" if again else "error"
+                if record and record.state != State.DELETING:
+                    self._journal.save(record, State.FAILED, describe(error), level)
+                else:
+                    self._journal.say(node.key, State.FAILED, describe(error), level)
+                if not again:
+                    raise
+
+    async def _advance(self, node: Node) -> None:
+        run = self._run
+        spec = fill(node.spec, run.records)
+        record, touched = await self._materialise(node, spec)
+        changed = place(record, node)
+        if node.profile is not None:
+            changed |= await self._complete_machine(node, record, touched)
+        state = State.READY if node.running else State.STOPPED
+        if touched or record.state != state:
+            record.proven = True
+            self._journal.save(record, state, _whereabouts(record) if node.running else "")
+        elif changed:
+            self._journal.save(record)
+
+    async def _materialise(self, node: Node, spec: dict[str, Any]) -> tuple[Record, bool]:
+        """The node's record once the cloud has it as wanted, and whether that took any change."""
+        run = self._run
+        record = run.records.get(node.key)
+        sighting = self._admission.seen.pop(record.token, None) if record else None
+        observed = sighting.found if sighting else None
+        decision = self._decide(node, spec, observed)
+        if record and decision.action in (Action.REPLACE, Action.CREATE):
+            # Its dependents go first, unless it is gone already and they have outlived it.
+            bound = bound_to(run, node.key)
+            lost = bound if decision.action == Action.REPLACE else [r for r in bound if r.part_of == node.key]
+            if left := await self._remover.remove([record, *lost], decision.reason):
+                raise PermanentError("; ".join(f"cannot delete {key}: {why}" for key, why in left.items()))
+            record = observed = None
+        if node.external and (record is None or record.external):
+            if used := await self._use_external(node, spec, record):
+                return used
+            record = None
+        if record is None:
+            record = run.new_record(node, spec)
+            record.profile = fill(node.profile, run.records)
+            record.resolved = await self._admission.resolved(node, spec)
+        elif decision.action == Action.KEEP and observed:
+            before = record.outputs
+            making.note(record, observed)
+            return record, record.outputs != before
+        else:
+            self._journal.save(
+                record, State.PENDING if record.id else None, f"{decision.action} {decision.reason}".strip()
+            )
+            await self._journal.commit()
+        if record.id is None:
+            observed = await making.create(run, record)
+        if decision.changed and observed:
+            resolved = await self._admission.resolved(node, spec)
+            changes = {"spec": spec, "resolved": resolved, "changed": decision.changed}
+            observed = await making.change(run, record, observed, node.running, **changes)
+            record.spec, record.resolved = spec, resolved
+        await making.settle(run, record, observed, node.running, node.timeout)
+        return record, True
+
+    def _decide(self, node: Node, spec: dict[str, Any], observed: Observed | None) -> Decision:
+        record = self._run.records.get(node.key)
+        if node.key in self._forced and record:
+            self._forced.remove(node.key)
+            return Decision(Action.REPLACE, "replacing it, as asked")
+        decision = decide(self._run, node, spec, (), observed)
+        if record and decision.action == Action.REPLACE and not decision.broken:
+            at_risk = [r for r in (record, *bound_to(self._run, node.key)) if is_precious(r)]
+            if unasked := [each.key.partition(".")[2] for each in at_risk if each.key not in self._consent]:
+                # A value that it refers to has changed since the plan was made.
+                message = f"it is out of date ({decision.reason}); run `encamp up --replace {unasked[0]}`"
+                self._journal.say(node.key, "stale", message, "warning")
+                return decide(self._run, node, record.spec, (), observed)
+        return decision
+
+    async def _use_external(
+        self, node: Node, spec: dict[str, Any], record: Record | None
+    ) -> tuple[Record, bool] | None:
+        found = self._admission.externals.pop(node.key, None) or await self._admission.find_external(node, spec)
+        if found is None:
+            return None
+        record = record or self._run.new_record(node, spec)
+        before = (record.id, record.outputs)
+        record.external, record.id, record.name, record.spec = (True, found.id, spec.get("name", found.id), spec)
+        making.note(record, found)
+        self._journal.save(record)
+        return record, before != (record.id, record.outputs)
+
+    async def _complete_machine(self, node: Node, record: Record, touched: bool) -> bool:
+        """Attaches its parts and waits for a login. True if what we know of it has changed."""
+        run = self._run
+        parts = self._parts.get(node.key, [])
+        await self._attach(parts)
+        before = (record.profile, record.facts)
+        way_in = _way_in(record)
+        record.profile = fill(node.profile, run.records)
+        if node.running or not record.facts:
+            record.facts = facts_of(record, [run.records[part.key] for part in parts])
+        unproven = touched or record.state != State.READY or way_in != _way_in(record)
+        if node.running and unproven and (record.profile or {})["ready"] != "none":
+            self._journal.save(record, State.PENDING, "waiting for login")
+            await wait_for_login(run, record, self._probe, node.timeout)
+        return before != (record.profile, record.facts)
+
+    async def _attach(self, parts: list[Node]) -> None:
+        async def attach(part: Node) -> None:
+            await self._wait_for(key for key in part.after if key != part.part_of and key not in tasks)
+            await asyncio.gather(*(asyncio.shield(tasks[key]) for key in part.after if key in tasks))
+            try:
+                await self._with_retries(part, self._advance)
+            except UnhealthyError as error:  # it has had its retries, and the machine is not to blame
+                raise PermanentError(f"{part.key}: {error}") from error
+
+        tasks = {part.key: asyncio.create_task(attach(part)) for part in parts}
+        await together(tasks.values())
+
+    async def _act(self, node: Node) -> None:
+        run = self._run
+        spec = fill(node.spec, run.records)
+        wanted = fingerprint(spec, run.records)
+        record = run.records.get(node.key) or run.new_record(node, spec)
+        if place(record, node):
+            self._journal.save(record)
+        if (record.id, record.state) == (wanted, State.READY) and node.key not in self._forced:
+            return
+        if stopped := [name for name in spec["hosts"] if not self.graph[f"machines.{name}"].running]:
+            self._journal.save(record, State.PENDING, f"it runs once {listed(stopped)} is started", "warning")
+            return
+        record.spec = spec
+        self._journal.save(record, State.PENDING, "running")
+        await self._journal.commit()
+        started, timeout = run.clock(), node.timeout
+        try:
+            async with asyncio.timeout(timeout):
+                outputs = await self._perform(record, lambda said: self._journal.say(node.key, "running", said))
+        except TimeoutError:
+            raise PermanentError(f"timed out after {span(timeout or 0)}; give it a longer `timeout`") from None
+        record.id, record.outputs, record.proven = wanted, {"outputs": dict(outputs)}, True
+        self._journal.save(record, State.READY, f"ran in {span(run.clock() - started)}")
+        await self._journal.commit()
+
+
+def _way_in(record: Record) -> list[Any]:
+    profile = record.profile or {}
+    return [*map(record.facts.get, ("address", "port", "user")), profile.get("ssh"), profile.get("ready")]
+
+
+def _whereabouts(record: Record) -> str:
+    facts = record.facts
+    if not facts.get("address"):
+        return ""
+    user = f"{facts['user']}@" if facts.get("user") else ""
+    return f"{user}{facts['address']}" + ("" if facts["port"] == 22 else f":{facts['port']}")

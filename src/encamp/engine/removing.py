@@ -1,0 +1,109 @@
+"""Deletes what we have records of, dependents first. Gone means observed gone (rules 3 to 5)."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Awaitable, Callable, Collection, Iterable
+
+from encamp.engine.cloud import Cloud
+from encamp.engine.making import ask_again_after
+from encamp.engine.pacing import Deadline, together
+from encamp.engine.run import Run, describe
+from encamp.errors import OperationError
+from encamp.model import Phase
+from encamp.provider import Observed
+from encamp.records import Record, State
+
+Look = Callable[[float], Awaitable[tuple[list[Observed], bool]]]
+"""Given how soon, returns what is still there and whether finding nothing can be believed."""
+
+
+async def delete_until_gone(cloud: Cloud, kind: str, look: Look, found: Iterable[Observed] = ()) -> None:
+    loop = asyncio.get_running_loop()
+    deadline: Deadline | None = None
+    asked: dict[str, float] = {}
+    left, sure = (list(found), False) if found else await look(0.0)
+    while left or not sure:
+        due = [each for each in left if each.phase != Phase.DELETING and asked.get(each.id, 0.0) <= loop.time()]
+        await together(cloud.delete(kind, each) for each in due)
+        asked.update((each.id, loop.time() + ask_again_after(cloud.provider.grace)) for each in due)
+        if deadline is None:
+            deadline = Deadline(cloud.kinds[kind].timeout + cloud.provider.grace, cloud.provider.pace)
+        problem = (left[0].message or "it is still there") if left else "a create is still unanswered"
+        left, sure = await look(deadline.pause(problem))
+
+
+async def destroy(run: Run, record: Record, reason: str = "") -> None:
+    """Removes one resource and then its record. If this fails, the record stays."""
+    journal = run.journal
+    if record.site is None or record.external or not (record.creates or record.id):
+        journal.forget(record)
+        journal.say(record.key, "released" if record.external else "deleted", level="info")
+        return
+    journal.save(record, State.DELETING, reason)
+    # A late listing could still show it to the next `up`, which must not take it for alive.
+    await journal.commit()
+    seen = False
+
+    async def look(within: float) -> tuple[list[Observed], bool]:
+        nonlocal seen
+        sighting = await run.sight(record, within, outputs=False)
+        seen = seen or bool(sighting.copies)
+        if not (seen or sighting.settled):
+            journal.say(record.key, State.DELETING, "waiting in case a create is still under way")
+        # One create makes one resource. Once that has come and gone, there is nothing left to wait for.
+        return sighting.copies, sighting.settled or (seen and record.creates <= 1)
+
+    await delete_until_gone(run.cloud(record.site), record.kind, look)
+    journal.forget(record)
+    journal.say(record.key, "deleted", level="info")
+
+
+def bound_to(run: Run, key: str) -> list[Record]:
+    """The records that cannot exist without `key`, however indirectly."""
+    found: dict[str, Record] = {}
+    newest = {key}
+    while newest:
+        bound = [r for r in run.records.values() if r.part_of in newest or not newest.isdisjoint(r.uses)]
+        newest = {record.key for record in bound} - found.keys()
+        found.update((record.key, record) for record in bound)
+    return list(found.values())
+
+
+class Remover:
+    """Shares removals within one operation: two replacements may both need the same dependent gone."""
+
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        self._tasks: dict[str, asyncio.Task[str | None]] = {}
+
+    async def remove(self, records: Collection[Record], reason: str = "") -> dict[str, str]:
+        """Removes all it can, each as soon as those that hold it are gone. Returns why the rest are left."""
+        holders: dict[str, list[Record]] = {}
+        for record in records:
+            for key in filter(None, (*record.uses, record.part_of)):
+                holders.setdefault(key, []).append(record)
+        for record in records:
+            if record.token not in self._tasks:
+                work = self._remove(record, holders.get(record.key, []), reason)
+                self._tasks[record.token] = asyncio.create_task(work)
+        outcomes = await together(self._tasks[record.token] for record in records)
+        for record in records:
+            self._tasks.pop(record.token, None)
+        return {record.key: why for record, why in zip(records, outcomes, strict=True) if why}
+
+    async def _remove(self, record: Record, holders: list[Record], reason: str) -> str | None:
+        for holder in holders:
+            if task := self._tasks.get(holder.token):
+                await task
+            if self._run.records.get(holder.key) is holder:
+                return f"{holder.key} still uses it"
+        try:
+            if self._run.records.get(record.key) is record:
+                await destroy(self._run, record, reason)
+        except OperationError:
+            raise
+        except Exception as error:
+            self._run.journal.save(record, State.DELETING, f"could not delete it: {describe(error)}", "error")
+            return describe(error)
+        return None

@@ -1,0 +1,92 @@
+"""Finds and deletes by labels alone: twins, orphans, and environments whose state is gone."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+
+from encamp.engine.cloud import Cloud
+from encamp.engine.pacing import Deadline, together
+from encamp.engine.removing import delete_until_gone
+from encamp.engine.run import Run
+from encamp.model import Label
+from encamp.provider import Observed
+from encamp.records import place_of
+
+
+@dataclass(frozen=True)
+class Found:
+    kind: str
+    observed: Observed
+
+    @property
+    def key(self) -> str:
+        return self.observed.labels.get(Label.RESOURCE, self.observed.id)
+
+
+async def find(cloud: Cloud, labels: Mapping[str, str], kinds: Iterable[str] | None = None) -> list[Found]:
+    kinds = list(cloud.kinds if kinds is None else kinds)
+    listings = await together(cloud.watchers[kind].look(labels, outputs=False) for kind in kinds)
+    return [
+        Found(kind, observed)
+        for kind, listing in zip(kinds, listings, strict=True)
+        for observed in listing.matching(labels)
+    ]
+
+
+async def delete(cloud: Cloud, doomed: Iterable[Found], on_gone: Callable[[Found], None]) -> None:
+    """With no records there is no graph, so kinds go in the reverse of their order of creation."""
+    doomed = list(doomed)
+    for kind in reversed(cloud.kinds):
+        await together(_delete(cloud, found, on_gone) for found in doomed if found.kind == kind)
+
+
+async def _delete(cloud: Cloud, found: Found, on_gone: Callable[[Found], None]) -> None:
+    observed = found.observed
+    labels = {Label.ID: observed.labels[Label.ID]}
+
+    async def look(within: float) -> tuple[list[Observed], bool]:
+        listing = await cloud.watchers[found.kind].look(labels, within=within, outputs=False)
+        return [each for each in listing.matching(labels, observed.labels[Label.TOKEN]) if each.id == observed.id], True
+
+    await delete_until_gone(cloud, found.kind, look, [observed])
+    on_gone(found)
+
+
+async def erase(
+    cloud: Cloud, labels: Mapping[str, str], on_gone: Callable[[Found], None], *, retained: bool = False
+) -> None:
+    """Deletes all that carries `labels`. Any create may be unanswered, so it looks on for a grace period."""
+    deadline = Deadline(cloud.provider.grace, (cloud.provider.pace[0], cloud.provider.grace), share=1.0)
+    while True:
+        settled = deadline.left <= 0
+        doomed = [each for each in await find(cloud, labels) if retained or Label.RETAIN not in each.observed.labels]
+        await delete(cloud, doomed, on_gone)
+        if settled and not doomed:
+            return
+        await asyncio.sleep(max(deadline.left, 0))
+
+
+async def sweep_strays(run: Run) -> None:
+    """Deletes what carries this environment's id and matches no record, such as a twin that was listed late."""
+    places = {place_of(site): site for site in run.environment.kinds}
+    await together(_sweep_site(run, site) for site in places.values())
+
+
+async def _sweep_site(run: Run, site: str) -> None:
+    made = run.environment.kinds
+    kinds = dict.fromkeys(kind for other in made if place_of(other) == place_of(site) for kind in made[other])
+    # Those being removed count too: a listing may show them after their record has gone.
+    known = {record.token: record for record in run.records.values()}
+    found = await find(run.cloud(site), run.selector, kinds)
+    known.update((record.token, record) for record in run.records.values())
+
+    def is_stray(observed: Observed) -> bool:
+        record = known.get(observed.labels[Label.TOKEN])
+        return record.id not in (None, observed.id) if record else Label.RETAIN not in observed.labels
+
+    def report(stray: Found) -> None:
+        run.journal.say(stray.key, "swept", f"deleted the stray {stray.kind} {stray.observed.id}", "info")
+
+    await delete(run.cloud(site), (each for each in found if is_stray(each.observed)), report)

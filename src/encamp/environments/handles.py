@@ -1,0 +1,113 @@
+"""What the asynchronous and the blocking Python API have in common: everything that needs no waiting."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from typing import Any, Generic, TypeVar
+
+from encamp.environments.service import Service
+from encamp.environments.workspace import Workspace
+from encamp.errors import InputError, NotFoundError
+from encamp.model import Event, Host
+from encamp.outputs import FORMATS
+from encamp.text import suggest
+from encamp.values import parse_duration
+
+PathLike = str | os.PathLike[str]
+Span = str | timedelta
+OnEvent = Callable[[Event], None]
+M = TypeVar("M")
+
+
+def seconds(span: Span) -> float:
+    try:
+        found = span.total_seconds() if isinstance(span, timedelta) else parse_duration(span)
+    except ValueError as error:
+        raise InputError(str(error)) from None
+    if found <= 0:
+        raise InputError(f"{span} is too short; give a duration longer than 0s")
+    return found
+
+
+@dataclass(frozen=True)
+class Opener:
+    """Opens a service for each call, so that a handle holds nothing open and belongs to no event loop."""
+
+    home: Path
+    on_event: OnEvent | None
+
+    def __call__(self) -> Service:
+        return Service(self.home, self.on_event)
+
+    @contextmanager
+    def briefly(self) -> Iterator[Service]:
+        """For reading the store, which reaches no cloud."""
+        service = self()
+        with closing(service.store):
+            yield service
+
+
+class MachineFacts:
+    """A machine as it was when its environment last changed."""
+
+    def __init__(self, host: Host) -> None:
+        self._host = host
+        route = host.route
+        self.name: str = host.name
+        self.id: str | None = host.id
+        self.provider: str = host.provider
+        self.hostname: str = host.hostname
+        self.groups: tuple[str, ...] = host.groups
+        self.role: str | None = host.role
+        self.addresses: Mapping[str, str] = host.addresses
+        self.address: str | None = route.address if route else None
+        self.port: int | None = route.port if route else None
+        self.user: str | None = route.user if route else None
+
+    def __repr__(self) -> str:
+        return f"<Machine {self.name} at {self.address}:{self.port}>"
+
+
+class _Machines(dict[str, M]):
+    def __missing__(self, name: str) -> M:
+        raise KeyError(f"there is no machine {name!r}; {suggest(name, self)}")
+
+
+class EnvironmentFacts(Generic[M]):
+    """An environment as it was when it last changed through this handle."""
+
+    def __init__(self, opener: Opener, name: str, machine: Callable[[Host], M]) -> None:
+        self.name: str = name
+        self._open, self._machine = opener, machine
+        self._refresh()
+
+    def _refresh(self) -> None:
+        with self._open.briefly() as service:
+            stored = service.stored(self.name)
+            self.id: str = stored.id
+            self.expires: datetime | None = datetime.fromtimestamp(stored.expires, UTC) if stored.expires else None
+            self.outputs: Mapping[str, Any] = stored.outputs
+            self.machines: Mapping[str, M] = _Machines(
+                (host.name, self._machine(host)) for host in service.hosts(self.name)
+            )
+            self.inventory: Path = Path(Workspace(service.store.home, stored).paths()["ansible"])
+
+    def select(self, pattern: str) -> list[M]:
+        """The machines of a group, or all that a pattern such as `client-*` names."""
+        with self._open.briefly() as service:
+            return [self._machine(host) for host in service.hosts(self.name, [pattern])]
+
+    def output(self, format: str = "ansible") -> str:  # noqa: A002 (the command line's word)
+        """The machines in one of the formats of `encamp output`, secrets included."""
+        if format not in FORMATS:
+            raise NotFoundError(f"there is no format {format!r}; {suggest(format, FORMATS)}")
+        with self._open.briefly() as service:
+            return service.render(self.name, format, secrets=True)
+
+    def __repr__(self) -> str:
+        return f"<Environment {self.name} with {len(self.machines)} machines>"

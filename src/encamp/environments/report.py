@@ -1,0 +1,116 @@
+"""What the commands report. These shapes are the `--json` output, and so are public."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+
+class _Reported:
+    def to_json(self) -> dict[str, Any]:
+        """Plain data, as `--json` prints it."""
+        return dataclasses.asdict(self)  # type: ignore[call-overload, no-any-return]
+
+
+@dataclass(frozen=True, kw_only=True)
+class ResourceStatus(_Reported):
+    """One resource: a network, a volume, a machine, a playbook run."""
+
+    key: str
+    kind: str
+    status: str
+    provider: str | None
+    id: str | None
+    external: bool
+    message: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class MachineStatus(_Reported):
+    """One machine, and how to log in to it."""
+
+    name: str
+    status: str
+    provider: str
+    id: str | None
+    address: str | None
+    port: int | None
+    user: str | None
+    groups: list[str]
+    hostname: str
+    role: str | None
+    addresses: dict[str, str]
+    ssh_key: str | None
+    message: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Status(_Reported):
+    """An environment as it stands. Times are UTC, and secrets read `***`."""
+
+    name: str
+    id: str | None
+    status: str
+    expires: str | None = None
+    outputs: dict[str, Any] = field(default_factory=dict)
+    machines: list[MachineStatus] = field(default_factory=list)
+    resources: list[ResourceStatus] = field(default_factory=list)
+    owner: str = ""
+    created: str | None = None
+    message: str = ""
+    files: dict[str, str] = field(default_factory=dict)  # paths, by output format
+
+
+@dataclass(frozen=True, kw_only=True)
+class PlannedChange(_Reported):
+    key: str
+    kind: str
+    provider: str | None
+    action: str
+    reason: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class PlanReport(_Reported):
+    """What `up` would do."""
+
+    name: str
+    changes: list[PlannedChange]
+    unchanged: int
+    overrides: list[str]
+    needs_replace: list[str]
+    warnings: list[str]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Garbage(_Reported):
+    """An environment's leftovers in one place."""
+
+    name: str
+    id: str
+    reason: str
+    provider: str | None
+    resources: list[str]
+    removed: bool = False
+    error: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Collection(_Reported):
+    """What `gc` found."""
+
+    garbage: list[Garbage]
+    providers: list[str]
+    errors: Mapping[str, str]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Finding(_Reported):
+    """One line of `doctor`."""
+
+    name: str
+    ok: bool
+    required: bool
+    message: str

@@ -1,0 +1,241 @@
+"""Every operation on environments. The command line, the Python API and the pytest plugin all call these."""
+
+from __future__ import annotations
+
+import asyncio
+import dataclasses
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from encamp.engine import operations
+from encamp.engine.expiry import publish_expiry
+from encamp.engine.pacing import together
+from encamp.engine.plan import is_ours
+from encamp.engine.run import Run
+from encamp.environments import doctor, naming
+from encamp.environments.access import Access
+from encamp.environments.collecting import GRACE_SECONDS, Collector
+from encamp.environments.naming import File
+from encamp.environments.overrides import Overrides
+from encamp.environments.providers import Directory
+from encamp.environments.report import Collection, Finding, PlanReport, Status
+from encamp.environments.state import State
+from encamp.environments.status import observed_status, recorded_status
+from encamp.environments.wanting import Wanted
+from encamp.environments.workspace import Workspace
+from encamp.errors import EncampError, InputError, NotFoundError, OperationError, SettingError
+from encamp.model import Event, Host
+from encamp.outputs import FORMATS
+from encamp.spec.blueprint import MAX_RESOURCES
+from encamp.spec.manifest import Source
+from encamp.spec.steps import select
+from encamp.store.locks import Lock
+
+TETHERED_TTL = 4 * 3600.0
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class UpOptions:
+    name: str | None = None
+    variables: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    ttl: float | None = None
+    replace: Sequence[str] = ()
+    reset: bool = False
+    keep_on_failure: bool = False
+
+
+class Service(State):
+    """Holds no state of its own but connections, so any number of them can share a state folder."""
+
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self._tethers: dict[str, Lock] = {}
+
+    async def aclose(self) -> None:
+        for tether in self._tethers.values():
+            tether.release()
+        await super().aclose()
+
+    def name_of(self, file: File, name: str | None) -> str:
+        return naming.name_of_existing(self, file, name)
+
+    def tether(self, file: File, options: UpOptions) -> UpOptions:
+        """Options for a fresh environment that belongs to this process: if that dies, `gc` takes it at once."""
+        name = options.name or naming.fresh_name(Source(file), options.variables)
+        if self.stored_or_new(name).status not in ("new", "down"):
+            raise InputError(f"{name} is up already, and this would take it down; choose another name")
+        tether = self.store.lock(self.owner, name, "tether")
+        if not tether.acquire("encamp run"):
+            raise InputError(f"{name} belongs to {tether.holder()}; choose another name")
+        self._tethers[name] = tether
+        return dataclasses.replace(options, name=name)
+
+    async def untether(self, name: str) -> None:
+        """Lets it outlive this process, until it expires."""
+        async with self.turn(name, "run"), self.writing(self.stored(name)) as run:
+            run.environment.tethered = False
+            run.take_over()
+
+    async def plan(self, file: File, options: UpOptions) -> PlanReport:
+        source = Source(file)
+        run = self.reading(self.stored_or_new(naming.name_for_file(self, source, options.name, options.variables)))
+        wanted = Wanted.from_file(run, source, options.variables, reset=options.reset)
+        wanted.set_expiry(options.ttl, None)
+        return await wanted.plan(options.replace)
+
+    async def up(self, file: File, options: UpOptions, *, undo_if_cancelled: bool = False) -> Status:
+        source = Source(file)
+        name = naming.name_for_file(self, source, options.name, options.variables)
+        async with self.turn(name, "up"), self.writing(self.stored_or_new(name)) as run:
+            environment = run.environment
+            if is_new := environment.status in ("new", "down"):
+                environment.status, environment.created = "new", run.clock()
+                environment.named, environment.tethered = options.name is not None, name in self._tethers
+            environment.source = str(source.path)
+            wanted = Wanted.from_file(run, source, options.variables, reset=options.reset)
+            wanted.set_expiry(options.ttl, TETHERED_TTL if environment.tethered else None)
+            if options.keep_on_failure:
+                wanted.blueprint.header = wanted.blueprint.header.model_copy(update={"on_failure": "keep"})
+            try:
+                await wanted.apply(options.replace)
+            except asyncio.CancelledError:
+                if undo_if_cancelled and is_new and run.journal.claimed:
+                    await operations.take_down(run)
+                raise
+        return recorded_status(run)
+
+    async def down(self, name: str, *, purge: bool = False) -> Status:
+        async with self.turn(name, "down"):
+            environment = self.store.environment(self.owner, name)
+            if environment is None:
+                return Status(name=name, id=None, status="down", owner=self.owner)
+            async with self.writing(environment) as run:
+                if environment.status != "down" or (purge and run.records):
+                    run.take_over()
+                    await operations.take_down(run, purge=purge)
+                Workspace(self.store.home, environment).remove()
+        return recorded_status(run)
+
+    async def down_by_id(self, environment_id: str, provider: str | None, file: File, *, purge: bool = False) -> Status:
+        known = self.store.environments(id=environment_id, owner=self.owner)
+        if not known and provider is None:
+            raise InputError(f"this state has no environment {environment_id}; say where to look with --provider")
+        collector = Collector(self, Directory(self, file))
+        status = Status(name="", id=environment_id, status="down")
+        if known:
+            status = await self.down(known[0].name, purge=purge)
+        if provider:
+            await collector.erase(environment_id, provider, purge=purge)
+        return status
+
+    async def status(self, name: str) -> Status:
+        environment = self.stored(name, ended=True)
+        return await observed_status(self.reading(environment), has_writer=self.has_writer(environment))
+
+    def recorded(self, name: str) -> Status:
+        """As it was last recorded, without asking the cloud."""
+        return recorded_status(self.reading(self.stored(name)))
+
+    async def statuses(self) -> list[Status]:
+        """Of every environment that is up, or that has retained something."""
+        runs = [self.reading(environment) for environment in self.store.environments(owner=self.owner)]
+        alive = (run for run in runs if run.environment.status != "down" or run.records)
+        return await together(observed_status(run, has_writer=self.has_writer(run.environment)) for run in alive)
+
+    def events(self, name: str, after: int = 0) -> list[tuple[int, Event]]:
+        return self.store.events(self.stored(name, ended=True).id, after)
+
+    def hosts(self, name: str, patterns: Iterable[str] = ("all",)) -> list[Host]:
+        return _hosts(self.reading(self.stored(name)), patterns)
+
+    def outputs(self, name: str) -> dict[str, Any]:
+        """With their secrets."""
+        return self.stored(name).outputs
+
+    def render(self, name: str, output_format: str, *, secrets: bool = False) -> str:
+        run = self.reading(self.stored(name))
+        hosts = [host for host in _hosts(run, ["all"]) if host.route]
+        if not secrets:
+            hosts = [dataclasses.replace(host, variables=run.journal.hide(dict(host.variables))) for host in hosts]
+        return FORMATS[output_format].render(hosts)
+
+    async def scale(self, name: str, counts: Mapping[str, int], remove: Sequence[str] = ()) -> Status:
+        for group, count in counts.items():
+            if not 0 <= count <= MAX_RESOURCES:
+                raise InputError(f"{group}={count}: a count is from 0 to the limit of 10,000 resources")
+        async with self.turn(name, "scale"), self.writing(self.stored(name)) as run:
+            wanted = Wanted.from_store(run)
+            wanted.overrides.scale(wanted.blueprint, counts, remove)
+            wanted.compile()
+            await wanted.apply()
+        return recorded_status(run)
+
+    async def stop(self, name: str, patterns: Sequence[str] = ()) -> Status:
+        async with self.turn(name, "stop"), self.writing(self.stored(name)) as run:
+            records = [run.records[f"machines.{host.name}"] for host in _hosts(run, patterns or ["all"])]
+            stoppable = [record for record in records if is_ours(record) and run.kind(record).stoppable]
+            if not stoppable:
+                raise InputError("none of those machines can be stopped: Encamp never changes external ones")
+            overrides = Overrides(run.environment.overrides)
+            for record in stoppable:
+                overrides.set("stop", record.key, True)
+            _remember(run, overrides)
+            await operations.stop(run, stoppable)
+        return recorded_status(run)
+
+    async def start(self, name: str, patterns: Sequence[str] = ()) -> Status:
+        async with self.turn(name, "start"), self.writing(self.stored(name)) as run:
+            wanted = Wanted.from_store(run)
+            for host in _hosts(run, patterns or ["all"]):
+                wanted.overrides.drop("stop", f"machines.{host.name}")
+            wanted.compile()
+            await wanted.apply()
+        return recorded_status(run)
+
+    async def extend(self, name: str, seconds: float) -> Status:
+        async with self.turn(name, "extend"), self.writing(self.stored(name)) as run:
+            environment = run.environment
+            if environment.expires is None:
+                raise InputError(f"{name} has no end to move; give it one with `encamp up --ttl 4h`")
+            environment.expires = max(environment.expires, run.clock()) + seconds
+            overrides = Overrides(environment.overrides)
+            earlier = overrides.get("ttl", "", environment.ttl) or {"ttl": None if environment.ttl else seconds}
+            overrides.set("ttl", "", {**earlier, "by": "extend", "expires": environment.expires}, environment.ttl)
+            _remember(run, overrides)
+            try:
+                await publish_expiry(run)
+            except EncampError as error:
+                mend = f"The new end is stored here, but not in the cloud. Run `encamp up -e {name}` to finish."
+                raise OperationError(run.journal.hide(f"{error}\n{mend}")) from error
+            run.journal.say("", "extended", f"until {recorded_status(run).expires}", "info")
+        return recorded_status(run)
+
+    async def collect(
+        self, file: File, provider: str | None, *, grace: float = GRACE_SECONDS, remove: bool
+    ) -> Collection:
+        return await Collector(self, Directory(self, file)).collect(provider, grace, remove=remove)
+
+    async def doctor(self, file: File) -> list[Finding]:
+        return await doctor.examine(self, Directory(self, file))
+
+
+def _remember(run: Run, overrides: Overrides) -> None:
+    """Stores a choice that no later abort should undo."""
+    environment = run.environment
+    environment.overrides = overrides.stored()
+    if environment.last_ready and environment.last_ready["manifest"] == environment.manifest:
+        environment.last_ready["overrides"] = overrides.stored()
+    run.take_over()
+
+
+def _hosts(run: Run, patterns: Iterable[str]) -> list[Host]:
+    hosts = Access(run.records, Workspace(run.journal.store.home, run.environment)).hosts()
+    groups: dict[str, list[str]] = {"all": [host.name for host in hosts]}
+    for host in hosts:
+        for group in dict.fromkeys((host.name, *host.groups)):
+            groups.setdefault(group, []).append(host.name)
+    try:
+        chosen = set(select(patterns, {**groups, "all": [host.name for host in hosts]}))
+    except SettingError as error:
+        raise NotFoundError(str(error)) from None
+    return [host for host in hosts if host.name in chosen]

@@ -1,0 +1,120 @@
+"""The store and the clouds that all operations in a process share, and the right to write."""
+
+from __future__ import annotations
+
+import asyncio
+import getpass
+import os
+import time
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+
+from encamp.engine.cloud import Clock, Clouds
+from encamp.engine.journal import Journal, Listener
+from encamp.engine.pacing import Deadline
+from encamp.engine.run import Run
+from encamp.environments.status import write_outputs
+from encamp.errors import BusyError, NotFoundError, OperationError
+from encamp.model import Event, new_id
+from encamp.provider import Provider
+from encamp.records import EnvironmentRecord
+from encamp.spec.catalog import Catalog
+from encamp.store.store import Store
+from encamp.text import suggest
+
+LOCK_SECONDS = 1800.0
+
+
+def default_home() -> Path:
+    if home := os.environ.get("ENCAMP_HOME"):
+        return Path(home).expanduser().absolute()
+    return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state", "encamp")
+
+
+def default_owner() -> str:
+    try:
+        return os.environ.get("ENCAMP_OWNER") or getpass.getuser()
+    except (KeyError, OSError):  # a user id with no name, as in many containers
+        return str(os.getuid())
+
+
+class State:
+    def __init__(
+        self,
+        home: Path | None = None,
+        listener: Listener | None = None,
+        providers: Mapping[str, type[Provider]] | None = None,
+        clock: Clock = time.time,
+    ) -> None:
+        self.store = Store((home or default_home()).absolute())
+        self.owner = default_owner()
+        self.clouds = Clouds(Catalog(self.store.home, providers), clock)
+        self.listener: Listener = listener or (lambda event: None)
+        self.lock_timeout = LOCK_SECONDS
+
+    async def aclose(self) -> None:
+        await self.clouds.close()
+        self.store.close()
+
+    def stored(self, name: str, *, ended: bool = False) -> EnvironmentRecord:
+        """The environment called `name`, which must be up unless `ended` ones will do."""
+        environment = self.store.environment(self.owner, name)
+        if environment and (ended or environment.status != "down"):
+            return environment
+        names = [each.name for each in self.store.environments(owner=self.owner) if each.status != "down"]
+        others = f", or name another with -e: {suggest(name, names)}" if names else ""
+        raise NotFoundError(f"no environment called {name!r} is up; run `encamp up`{others}")
+
+    def stored_or_new(self, name: str) -> EnvironmentRecord:
+        """An ended one lives on only for the sake of what it has retained."""
+        environment = self.store.environment(self.owner, name)
+        if environment and (environment.status != "down" or self.store.records(environment.id)):
+            return environment
+        return EnvironmentRecord(new_id(), name, self.owner, created=self.clouds.clock())
+
+    def reading(self, environment: EnvironmentRecord) -> Run:
+        return Run(Journal(self.store, environment, self.clouds.clock, self.listener), self.clouds)
+
+    def has_writer(self, environment: EnvironmentRecord) -> bool:
+        return self.store.lock(environment.owner, environment.name).holder() is not None
+
+    @asynccontextmanager
+    async def turn(
+        self, name: str, purpose: str, *, owner: str | None = None, timeout: float | None = None
+    ) -> AsyncIterator[None]:
+        """Waits to be the one writer (rule 11)."""
+        lock = self.store.lock(owner or self.owner, name)
+        deadline = Deadline(self.lock_timeout if timeout is None else timeout, (0.02, 0.5))
+        said = None
+        while not lock.acquire(f"encamp {purpose}"):
+            holder = lock.holder() or "another process"
+            if deadline.left <= 0:
+                raise BusyError(f"{name} is held by {holder}. Nothing was changed; run this again once that has ended.")
+            if holder != said:
+                self.listener(
+                    Event(self.clouds.clock(), "", "waiting", f"{name} is held by {(said := holder)}", "warning")
+                )
+            await asyncio.sleep(deadline.pause("") if deadline.left > 0 else 0)
+        try:
+            yield
+        finally:
+            lock.release()
+
+    @asynccontextmanager
+    async def writing(self, environment: EnvironmentRecord) -> AsyncIterator[Run]:
+        """For the holder of the turn. However the work ends, the store and the output files are whole after it."""
+        run = self.reading(environment)
+        try:
+            yield run
+        except BaseException:
+            with suppress(OperationError, OSError):  # the first error is the one to report
+                _finish(run)
+            raise
+        _finish(run)
+
+
+def _finish(run: Run) -> None:
+    if run.journal.claimed:
+        run.journal.flush()
+        write_outputs(run)

@@ -1,0 +1,184 @@
+"""Works out what is wanted of an environment, from its file or its stored copy, and brings that about."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Iterable, Mapping
+from contextlib import aclosing
+from typing import Any
+
+from encamp.engine import operations
+from encamp.engine.admission import Admission
+from encamp.engine.plan import Action
+from encamp.engine.run import Run
+from encamp.environments.access import Visitor
+from encamp.environments.overrides import Overrides
+from encamp.environments.report import PlannedChange, PlanReport
+from encamp.environments.workspace import Workspace
+from encamp.errors import InputError, NoCapacityError, OperationError, ProviderError
+from encamp.records import name_of
+from encamp.spec.blueprint import Blueprint, compile_manifest
+from encamp.spec.manifest import Manifest, Source
+from encamp.spec.tree import free_data
+from encamp.ssh import keys
+from encamp.text import suggest
+
+
+class Wanted:
+    """A manifest with the overrides on top. Nothing is stored until `apply` has been admitted."""
+
+    def __init__(self, run: Run, manifest: Manifest, overrides: Overrides) -> None:
+        self.overrides = overrides
+        self._run, self._manifest = run, manifest
+        environment = run.environment
+        environment.secrets = sorted({*environment.secrets, *manifest.secrets})
+        run.journal.hide.add(environment.secrets)
+        if not environment.private_key:
+            environment.private_key, environment.public_key = keys.generate()
+        self.blueprint = self.compile()
+
+    @classmethod
+    def from_file(cls, run: Run, source: Source, variables: Mapping[str, Any], *, reset: bool) -> Wanted:
+        environment = run.environment
+        overrides = Overrides({} if reset else environment.overrides)
+        if reset:
+            environment.pins = {}
+            if "ttl " in environment.overrides:
+                environment.expires = environment.ttl = None
+        in_file = free_data(source.variables)
+        manifest = source.manifest(variables, overrides.variables(in_file))
+        for name, value in variables.items():
+            overrides.set("var", name, value, in_file.get(name))
+        return cls(run, manifest, overrides)
+
+    @classmethod
+    def from_store(cls, run: Run) -> Wanted:
+        environment = run.environment
+        manifest = Manifest.restored(environment.manifest, run.journal.store.files(environment.id))
+        return cls(run, manifest, Overrides(environment.overrides))
+
+    def compile(self) -> Blueprint:
+        scaled = functools.partial(self.overrides.get, "scale")
+        catalog = self._run.clouds.catalog
+        self.blueprint = compile_manifest(
+            self._manifest, catalog, self._public_key, scaled, self.overrides.names("stop")
+        )
+        return self.blueprint
+
+    def _public_key(self, private: str | None) -> str:
+        if private is None:
+            return self._run.environment.public_key
+        if private not in self._manifest.keys:
+            self._manifest.keys[private] = keys.public_half(private)
+        return self._manifest.keys[private]
+
+    def set_expiry(self, ttl: float | None, default_ttl: float | None) -> None:
+        """Repeating `up` does not move the end, unless the ttl has changed or the end has passed."""
+        environment, now = self._run.environment, self._run.clock()
+        in_file = self.blueprint.header.ttl
+        chosen = self.overrides.get("ttl", "", in_file)
+        expired = environment.expires is not None and environment.expires <= now
+        ttl = ttl or (chosen.get("ttl") if chosen and expired else None)
+        if ttl:
+            environment.expires = now + ttl
+            self.overrides.set("ttl", "", {"by": "--ttl", "ttl": ttl, "expires": environment.expires}, in_file)
+        elif expired or in_file != environment.ttl or not environment.manifest:
+            lifetime = in_file or default_ttl
+            environment.expires = now + lifetime if lifetime else None
+            self.overrides.drop("ttl", "")
+        environment.ttl = in_file
+
+    def _admission(self, replace: Iterable[str], *, dry_run: bool) -> Admission:
+        environment = self._run.environment
+        environment.sites.update((key, dataclasses.asdict(site)) for key, site in self.blueprint.sites.items())
+        doomed = [key for name in replace for key in self._keys_named(name)]
+        if doomed:
+            environment.pins = {}  # whoever asks for a new machine expects today's image
+        return Admission(self._run, self.blueprint, self.overrides.choices(self.blueprint), doomed, dry_run=dry_run)
+
+    def _keys_named(self, name: str) -> list[str]:
+        """A resource's name or key, a group, or `all` for every machine."""
+        nodes = [node for key, options in self.blueprint.options.items() for node in options[0] if node.key == key]
+        names = {
+            node.key: {
+                node.key,
+                node.key.partition(".")[2],
+                *(("all", *node.profile["groups"]) if node.profile else ()),
+            }
+            for node in nodes
+        }
+        found = [key for key, known in names.items() if name in known]
+        if not found:
+            known = {each for each in set().union(*names.values()) if each not in names}
+            raise InputError(f"--replace {name}: there is no such resource; {suggest(name, known)}")
+        if len({key.partition(".")[0] for key in found}) > 1:
+            raise InputError(f"--replace {name}: that could be {' or '.join(found[:3])}; give the one you mean")
+        return found
+
+    async def _admit(self, admission: Admission) -> None:
+        hide = self._run.journal.hide
+        try:
+            await admission.admit()
+        except NoCapacityError as error:
+            advice = "It can never fit: ask for less, or add a `fallback`" if error.never else "Try again later"
+            raise NoCapacityError(hide(f"{error}\nNothing was changed. {advice}."), never=error.never) from error
+        except ProviderError as error:
+            raise OperationError(
+                hide(f"{error}\nNothing was changed. `encamp doctor` checks the providers.")
+            ) from error
+
+    async def plan(self, replace: Iterable[str] = ()) -> PlanReport:
+        async with aclosing(self._admission(replace, dry_run=True)) as admission:
+            await self._admit(admission)
+        run, hide, plan = self._run, self._run.journal.hide, admission.plan
+        changes = []
+        for key, decision in plan.decisions.items():
+            if decision.action != Action.KEEP:
+                subject = plan.graph.get(key) or run.records[key]
+                provider, reason = name_of(subject.site) or None, hide(decision.reason)
+                changes.append(
+                    PlannedChange(
+                        key=key, kind=subject.kind, provider=provider, action=decision.action.value, reason=reason
+                    )
+                )
+        self.overrides.remember(self.blueprint, admission.choices)
+        return PlanReport(
+            name=run.environment.name,
+            changes=changes,
+            unchanged=len(plan.decisions) - len(changes),
+            overrides=hide(self.overrides.described()),
+            needs_replace=[key for key, decision in plan.decisions.items() if admission.needs_consent(key, decision)],
+            warnings=hide([str(warning) for warning in self.blueprint.warnings]),
+        )
+
+    async def apply(self, replace: Iterable[str] = ()) -> None:
+        run, journal, environment = self._run, self._run.journal, self._run.environment
+        for warning in self.blueprint.warnings:
+            journal.say("", "warning", str(warning), "warning")
+        async with aclosing(self._admission(replace, dry_run=False)) as admission:
+            await self._admit(admission)
+
+            def remember() -> None:
+                self.overrides.remember(self.blueprint, admission.choices)
+                environment.overrides = self.overrides.stored()
+                journal.save_environment()
+
+            remember()
+            self._store_manifest()
+            run.take_over()
+            graph, decisions = admission.plan.graph, admission.plan.decisions
+            visitor = Visitor(run.records, Workspace(journal.store.home, environment), self._manifest.bundle, graph)
+            new = [node for key, node in graph.items() if node.profile and decisions[key].action != Action.KEEP]
+            if any((node.profile or {})["ready"] != "none" for node in new):
+                visitor.loading  # noqa: B018 (starts it)
+            for notice in {run.cloud(node.site).provider.notice for node in new if node.key not in run.records}:
+                if notice:
+                    journal.say("", "notice", notice, "warning")
+            await operations.bring_up(run, admission, visitor.probe, visitor.perform, remember)
+
+    def _store_manifest(self) -> None:
+        environment, bundle = self._run.environment, self._manifest.bundle
+        environment.manifest = self._manifest.stored()
+        earlier = (environment.last_ready or {}).get("manifest", {}).get("bundle", {}).get("digests", {})
+        self._run.journal.save_files(bundle.contents, keep={*bundle.digests.values(), *earlier.values()})

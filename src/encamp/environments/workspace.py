@@ -1,0 +1,50 @@
+"""An environment's private folder: its key and outputs as files. All of it can be made again from the store."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import tempfile
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from encamp.outputs import FORMATS
+from encamp.records import EnvironmentRecord
+
+JSON_FILE = "environment.json"
+
+
+class Workspace:
+    def __init__(self, home: Path, environment: EnvironmentRecord) -> None:
+        self.folder = home / "environments" / environment.id
+        self._environment = environment
+        self._has_key = False
+
+    def ensure(self) -> Path:
+        self.folder.parent.mkdir(0o700, exist_ok=True)
+        self.folder.mkdir(0o700, exist_ok=True)
+        return self.folder
+
+    def key_file(self) -> str:
+        if not self._has_key:
+            self.write("key", self._environment.private_key)
+            self._has_key = True
+        return str(self.folder / "key")
+
+    def write(self, name: str, text: str) -> None:
+        """Readable by its owner alone, and never seen half written."""
+        with suppress(FileNotFoundError):
+            if (self.folder / name).read_text() == text:
+                return
+        descriptor, draft = tempfile.mkstemp(dir=self.ensure())
+        with os.fdopen(descriptor, "w") as file:
+            file.write(text)
+        Path(draft).replace(self.folder / name)
+
+    def paths(self) -> Mapping[str, str]:
+        names = {**{name: each.file for name, each in FORMATS.items()}, "json": JSON_FILE}
+        return {name: str(self.folder / file) for name, file in names.items()}
+
+    def remove(self) -> None:
+        shutil.rmtree(self.folder, ignore_errors=True)

@@ -1,0 +1,1 @@
+"""Runs playbooks on an environment's machines."""

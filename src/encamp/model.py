@@ -1,0 +1,82 @@
+"""The few words that every layer shares."""
+
+from __future__ import annotations
+
+import secrets
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any, Final
+
+
+class Label:
+    """The labels on everything Encamp makes. Values are at most 63 characters of `A-Za-z0-9._-`."""
+
+    ENV: Final = "encamp.env"
+    ID: Final = "encamp.id"
+    STORE: Final = "encamp.store"
+    RESOURCE: Final = "encamp.resource"
+    TOKEN: Final = "encamp.token"
+    OWNER: Final = "encamp.owner"
+    EXPIRES: Final = "encamp.expires"
+    RETAIN: Final = "encamp.retain"
+
+
+def new_id(length: int = 10) -> str:
+    """Lower case and starting with a letter, so it is a valid name on every cloud."""
+    letters = "abcdefghjkmnpqrstvwxyz"
+    return secrets.choice(letters) + "".join(secrets.choice(letters + "23456789") for _ in range(length - 1))
+
+
+class Phase(StrEnum):
+    """How a resource stands in the cloud. One that is gone is simply not observed."""
+
+    PENDING = "pending"  # the cloud is working on it
+    INCOMPLETE = "incomplete"  # it exists, and takes an `update` to finish
+    READY = "ready"
+    STOPPED = "stopped"
+    FAILED = "failed"
+    DELETING = "deleting"
+
+
+@dataclass(frozen=True, slots=True)
+class Event:
+    """Something that happened to an environment (`resource` is empty) or to one of its resources."""
+
+    time: float
+    resource: str
+    status: str
+    message: str = ""
+    level: str = "info"  # "progress" is shown and not stored; also "warning" and "error"
+
+
+@dataclass(frozen=True, slots=True)
+class Route:
+    """The one way to log in to a machine, which probes, commands and the inventory all take."""
+
+    address: str
+    port: int = 22
+    user: str | None = None
+    key: str | None = None  # with none, the user's own SSH set-up decides
+    options: Mapping[str, str] = field(default_factory=dict)
+    jump: Route | None = None
+    connection: str = "ssh"
+    personal: bool = False  # the user's ~/.ssh/config applies
+
+
+@dataclass(frozen=True, slots=True)
+class Host:
+    """A machine as the outputs describe it. It has no route until it has an address."""
+
+    name: str
+    hostname: str
+    provider: str
+    route: Route | None = None
+    id: str | None = None
+    groups: tuple[str, ...] = ()
+    role: str | None = None
+    domain: str | None = None
+    os: str | None = None
+    addresses: Mapping[str, str] = field(default_factory=dict)
+    variables: Mapping[str, Any] = field(default_factory=dict)
+    unprivileged: bool = False  # it refuses privilege escalation

@@ -1,0 +1,51 @@
+"""The Ansible inventory."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Sequence
+from typing import Any
+
+from encamp.model import Host, Route
+from encamp.outputs.dumping import dump
+from encamp.ssh import openssh
+
+
+def inventory(hosts: Sequence[Host]) -> str:
+    groups: dict[str, list[str]] = {}
+    for host in hosts:
+        for group in host.groups:
+            groups.setdefault(group, []).append(host.name)
+    # Ansible warns of a group with a host's name, and the host alone matches the same patterns.
+    children: dict[str, Any] = {
+        group: {"hosts": {name: {} for name in names}}
+        for group, names in groups.items()
+        if names != [group] and group != "all"
+    }
+    return dump(
+        {"all": {"hosts": {host.name: _variables(host) for host in hosts}, "children": children}}, for_ansible=True
+    )
+
+
+def _variables(host: Host) -> dict[str, Any]:
+    described = {
+        **(_connection(host.route) if host.route else {}),
+        "encamp_hostname": host.hostname,
+        "encamp_provider": host.provider,
+        "encamp_id": host.id,
+        "encamp_role": host.role,
+        "encamp_domain": host.domain,
+        "encamp_os": host.os,
+        "encamp_addresses": dict(host.addresses) or None,
+    }
+    return {**{name: value for name, value in described.items() if value is not None}, **host.variables}
+
+
+def _connection(route: Route) -> dict[str, Any]:
+    return {
+        "ansible_host": route.address,
+        "ansible_port": route.port if "Port" in openssh.identity(route) else None,
+        "ansible_user": route.user,
+        "ansible_ssh_private_key_file": route.key,
+        "ansible_ssh_common_args": shlex.join(openssh.arguments(route, openssh.options(route))),
+    }

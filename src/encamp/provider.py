@@ -1,0 +1,251 @@
+"""The protocol that a provider implements. See docs/writing-a-provider.md.
+
+A provider translates, and nothing else: it holds no polling loop, sleep, retry or state.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, ClassVar, Generic, Protocol, TypeVar
+
+from encamp.declarations import Declaration, Machine, Network, SecurityGroup, Volume
+from encamp.errors import NoCapacityError, PermanentError, SettingError, TransientError
+from encamp.model import Label, Phase
+from encamp.values import Settings, is_pending
+
+__all__ = [
+    "Change",
+    "Declared",
+    "Kind",
+    "Label",
+    "Lookups",
+    "Machine",
+    "Network",
+    "NoCapacityError",
+    "Observed",
+    "PermanentError",
+    "Phase",
+    "Provider",
+    "Query",
+    "Request",
+    "Resource",
+    "SecurityGroup",
+    "SettingError",
+    "Settings",
+    "TransientError",
+    "Volume",
+    "is_pending",
+    "reference",
+]
+
+T = TypeVar("T")
+D = TypeVar("D", bound=Declaration)
+P = TypeVar("P", bound="Provider")
+
+
+def reference(key: str, output: str = "id") -> str:
+    """Stands in a spec for another resource's output, and makes that resource a dependency."""
+    return f"${{{key}.{output}}}"
+
+
+@dataclass(frozen=True, slots=True)
+class Resource:
+    """One thing to make in the cloud. The same `key` from several declarations is one shared resource."""
+
+    key: str
+    kind: str
+    spec: Mapping[str, Any] = field(default_factory=dict)
+    # Keys of what it cannot exist without: replacing one of those replaces this too.
+    uses: tuple[str, ...] = ()
+    # The key of the machine it attaches to. It is made between that machine's boot and its login,
+    # and its outputs are laid over the machine's.
+    part_of: str | None = None
+    # Something that exists already: it is looked up with `find`, and never changed.
+    external: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Declared(Generic[D]):
+    """One entry of the file, on its way to becoming resources."""
+
+    key: str  # such as "machines.client-1"
+    name: str  # such as "client-1"
+    provider: str  # its name in the file, for the keys of resources that its machines share
+    settings: D
+    options: Any  # the kind's `Options`, read from under the provider type's key
+    read: Callable[[str, str], str]  # the text of a file, given its path and the setting that names it
+    hostname: str | None = None
+    public_key: str | None = None  # a machine must let this key in
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    """A resource as it should be, with its references filled in."""
+
+    key: str
+    kind: str
+    name: str  # a DNS label that is unique to this token: use it as the name in the cloud
+    token: str  # also in `labels`; use it as the idempotency key where the cloud has one
+    labels: Mapping[str, str]
+    spec: Mapping[str, Any]
+    resolved: Mapping[str, Any] = field(default_factory=dict)  # what `check` and `admit` returned
+    running: bool = True
+    id: str | None = None  # known once the create was answered or its result was found
+    changed: frozenset[str] = frozenset()  # for `update`: the spec's keys that have changed
+
+
+@dataclass(frozen=True, slots=True)
+class Observed:
+    """A resource as the cloud has it."""
+
+    id: str
+    phase: Phase
+    labels: Mapping[str, str] = field(default_factory=dict)
+    # Values that references can use; None leaves the known ones as they are. A machine gives
+    # `address` (or `candidates` to try), and may give `addresses`, `port`, `user` and `vars`.
+    outputs: Mapping[str, Any] | None = None
+    message: str = ""  # the cloud's words on what it is doing, or why it failed
+    error: NoCapacityError | PermanentError | None = None  # with FAILED: a new one would fail too
+    raw: Any = None  # the provider's own; comes back in `update` and `delete`, and is never stored
+
+
+@dataclass(frozen=True, slots=True)
+class Query:
+    """Asks for everything of one kind that Encamp made and that carries all of `labels`."""
+
+    labels: Mapping[str, str]
+    # What the callers are waiting for. A kind that takes no labels finds these by name or parent,
+    # and reports each with its request's labels.
+    expected: Sequence[Request] = ()
+    outputs: bool = True  # when false, a cheaper listing without outputs will do
+
+
+@dataclass(frozen=True, slots=True)
+class Change:
+    """A hint from an event stream that resources of `kind` are worth another look."""
+
+    kind: str
+    cursor: str | None = None  # given back to `changes` to resume after a break
+
+
+class Lookups(Protocol):
+    """Shares answers between the checks of one operation, so that 50 machines ask about their image once."""
+
+    @property
+    def dry_run(self) -> bool:
+        """True in `check` and `plan`, which may not even download an image."""
+
+    async def once(self, what: str, ask: Callable[[], Awaitable[T]], timeout: float | None = None) -> T:
+        """The result of `ask()`, shared by all callers that name the same `what`.
+
+        `timeout` takes the place of the provider's `call_timeout`, for slow work such as a download.
+        """
+
+    async def pin(self, what: str, name: str, find: Callable[[str], Awaitable[T]], timeout: float | None = None) -> T:
+        """Like `once` for `find(name)`, but keeps to the id that this name had earlier.
+
+        `find` takes a name or an id and returns a mapping with an "id", or raises SettingError.
+        """
+
+    def progress(self, message: str) -> None:
+        """Tells the user what is taking time."""
+
+
+class Kind(ABC, Generic[P]):
+    """How to check, observe, create, update and delete one kind of resource."""
+
+    # For kinds that the file declares: the portable settings it understands, and its own.
+    understands: ClassVar[frozenset[str]] = frozenset()
+    Options: ClassVar[type[Settings]] = Settings
+    outputs: ClassVar[frozenset[str]] = frozenset()  # what references may name, beside `id`
+    updatable: ClassVar[frozenset[str]] = frozenset()  # spec keys that change without a replacement
+    stoppable: ClassVar[bool] = False  # `update` follows `Request.running`
+    relabels: ClassVar[bool] = False  # `update` writes `Request.labels` when "labels" has changed
+    idempotent: ClassVar[bool] = False  # the cloud itself refuses a twin with the same token or name
+    timeout: ClassVar[float] = 600.0  # seconds to become ready, or to go
+    delete_batch: ClassVar[int] = 1  # the most that `delete_many` takes
+
+    def __init__(self, provider: P) -> None:
+        self.provider = provider
+
+    def expand(self, declared: Declared[Any]) -> Iterable[Resource]:
+        """The resources behind one entry of the file. One of them has `declared.key`. No I/O."""
+        raise NotImplementedError
+
+    def adopt(self, declared: Declared[Any], itself: Resource) -> Iterable[Resource]:
+        """As `expand`, for an entry with `external: true`: `itself`, and any links to add to it."""
+        return [itself]
+
+    async def check(self, request: Request, lookups: Lookups) -> Mapping[str, Any]:
+        """Resolves names before anything is made, or raises SettingError. Returns `Request.resolved`."""
+        return {}
+
+    async def find(self, request: Request) -> Observed | None:
+        """The external resource named by `request.spec["name"]`, or None if there is none."""
+        raise SettingError("external", f"this provider cannot use an external {request.kind}")
+
+    @abstractmethod
+    async def observe(self, query: Query) -> Iterable[Observed]:
+        """One listing, all pages. Returning too much is safe: the caller checks the labels again."""
+
+    @abstractmethod
+    async def create(self, request: Request) -> Observed:
+        """The one call that makes it, carrying the labels. If more is needed, report INCOMPLETE."""
+
+    async def update(self, request: Request, observed: Observed) -> Observed | None:
+        """Takes the next step towards `request`. Must be safe to repeat. None means: look and see."""
+        raise NotImplementedError
+
+    @abstractmethod
+    async def delete(self, observed: Observed) -> None:
+        """Asks for it to go. Something already gone is a success."""
+
+    async def delete_many(self, batch: Sequence[Observed]) -> None:
+        """As `delete`, in one call. Used when `delete_batch` is over 1."""
+        raise NotImplementedError
+
+
+class Provider(ABC):
+    """A connection to one cloud. Found under the entry point group `encamp.providers`."""
+
+    # The keys under `providers.NAME`. They are stored, so take defaults from the process's
+    # environment here: a later `down` then reaches the same cloud from any shell.
+    Options: ClassVar[type[Settings]] = Settings
+    # In the order of creation. A kind named "marker" carries a moved expiry where labels cannot change.
+    kinds: ClassVar[Mapping[str, type[Kind[Any]]]]
+    connections: ClassVar[frozenset[str]] = frozenset({"ssh"})
+    notice: ClassVar[str | None] = None  # a warning for whoever makes machines with it
+
+    grace: float = 30.0  # seconds by which a listing may lag behind a create
+    pace: tuple[float, float] = (0.5, 5.0)  # the least and most seconds between two listings
+    call_timeout: float = 60.0
+    patience: float = 120.0  # seconds of transient errors before a call is given up
+    concurrency: int = 16  # changing calls in flight
+
+    def __init__(self, options: Any, home: Path) -> None:
+        """Does no I/O. `home` is a private folder for this type's use, which may not exist yet."""
+        self.options = options
+        self.home = home
+
+    @property
+    def place(self) -> str:
+        """Tells one cloud from another. Resources whose provider changes place are replaced."""
+        return ""
+
+    @abstractmethod
+    async def diagnose(self) -> str:
+        """One line on what answers here, or a PermanentError that says how to mend it."""
+
+    async def admit(self, requests: Sequence[Request], lookups: Lookups) -> Mapping[str, Mapping[str, Any]]:
+        """Raises NoCapacityError unless all these new resources fit. May add to `resolved`, by key."""
+        return {}
+
+    def changes(self, labels: Mapping[str, str], cursor: str | None) -> AsyncIterator[Change] | None:
+        """The cloud's event stream, if it has one. The caller reconnects."""
+        return None
+
+    async def close(self) -> None:  # noqa: B027 (optional)
+        """Lets go of connections and helper processes."""

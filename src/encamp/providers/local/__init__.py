@@ -1,0 +1,24 @@
+"""Machines that need no set-up: each is a folder with its own SSH endpoint on loopback."""
+
+from __future__ import annotations
+
+import socket
+from typing import Any, ClassVar
+
+from encamp.provider import Kind, PermanentError, Provider
+from encamp.providers.local.machine import LocalMachine
+
+
+class LocalProvider(Provider):
+    kinds: ClassVar[dict[str, type[Kind[Any]]]] = {"machine": LocalMachine}
+    notice = "local machines are not isolated: what runs on them runs as you, on this computer"
+    grace = 0.5
+    pace = (0.02, 1.0)
+    patience = 15.0
+
+    async def diagnose(self) -> str:
+        try:
+            socket.create_server(("127.0.0.1", 0)).close()
+        except OSError as error:
+            raise PermanentError(f"cannot listen on 127.0.0.1: {error.strerror}; bring loopback up") from None
+        return "needs no set-up; its machines are not isolated"

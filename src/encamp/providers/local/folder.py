@@ -1,0 +1,77 @@
+"""A local machine on disk and in the process table."""
+
+from __future__ import annotations
+
+import json
+import os
+import shutil
+import stat
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from encamp import processes
+
+FOLDER_VARIABLE = "ENCAMP_LOCAL_FOLDER"  # every process of a machine inherits it
+ENDPOINT_WORD = "encamp-local-endpoint"  # on the endpoint's command line
+
+
+@dataclass
+class Folder:
+    path: Path
+    endpoints: list[psutil.Process] = field(default_factory=list)
+    others: list[psutil.Process] = field(default_factory=list)
+
+    @property
+    def home(self) -> Path:
+        return self.path / "home"
+
+    def read(self) -> dict[str, Any]:
+        """Empty for a folder whose making or removal was cut short."""
+        try:
+            described: dict[str, Any] = json.loads((self.path / "machine.json").read_text())
+        except (FileNotFoundError, NotADirectoryError, json.JSONDecodeError):
+            return {}
+        return described
+
+    def write(self, described: Mapping[str, Any]) -> None:
+        draft = self.path / "machine.json.new"
+        draft.touch(0o600)
+        draft.write_text(json.dumps(described))
+        draft.replace(self.path / "machine.json")
+
+    def end_processes(self) -> bool:
+        """Signals what is running, and says whether nothing was.
+
+        The endpoint goes last: it adopts whatever the others leave, and so keeps it findable.
+        """
+        guests = {*self.others, *(child for each in self.endpoints for child in processes.descendants(each))}
+        alive = [each for each in guests if processes.is_alive(each) and each.pid != os.getpid()]
+        doomed = alive or [each for each in self.endpoints if processes.is_alive(each)]
+        processes.kill(doomed)
+        return not doomed
+
+    def remove(self) -> None:
+        # The description goes last, so that a removal that is cut short can still be found by its labels.
+        for parent, folders, _ in os.walk(self.path):
+            for folder in (Path(parent, name) for name in folders):
+                if not folder.is_symlink():
+                    folder.chmod(stat.S_IRWXU)  # tools such as Go leave read-only folders
+        for path in (self.home, self.path):
+            with suppress(FileNotFoundError):
+                shutil.rmtree(path)
+
+
+def scan(root: Path) -> dict[Path, Folder]:
+    """The folders under `root`, and those of this user's running machines wherever they are."""
+    folders = {path: Folder(path) for path in root.glob("*")}
+    for process in psutil.process_iter():
+        with suppress(psutil.Error, OSError):
+            if (path := process.environ().get(FOLDER_VARIABLE)) and process.uids().real == os.getuid():
+                folder = folders.setdefault(Path(path), Folder(Path(path)))
+                (folder.endpoints if ENDPOINT_WORD in process.cmdline() else folder.others).append(process)
+    return folders

@@ -1,0 +1,179 @@
+"""The local machine kind."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+import pwd
+import socket
+import sys
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from pydantic import Field
+
+from encamp.provider import (
+    Declared,
+    Kind,
+    Lookups,
+    Machine,
+    Observed,
+    PermanentError,
+    Phase,
+    Provider,
+    Query,
+    Request,
+    Resource,
+    SettingError,
+    Settings,
+    TransientError,
+)
+from encamp.providers.local.folder import ENDPOINT_WORD, FOLDER_VARIABLE, Folder, scan
+
+_ADDRESS = "127.0.0.1"
+_ENDPOINT = Path(__file__).with_name("endpoint.py")
+# Forks before its slow imports, so that the endpoint is nobody's child from the start.
+_DETACH = "import os, runpy, sys; os.fork() and os._exit(0); runpy.run_path(sys.argv[2], run_name='__main__')"
+# Not the whole environment, which may hold secrets.
+_PASSED_ON = ("PATH", "LANG", "LC_ALL", "TZ", "TMPDIR", "PYTHONPATH")
+
+
+class LocalOptions(Settings):
+    """What a local machine alone understands."""
+
+    allow_sudo: bool = Field(False, description="Lets commands and playbooks escalate privilege on this computer.")
+
+
+def _user() -> str:
+    try:
+        return pwd.getpwuid(os.getuid()).pw_name
+    except KeyError:  # common in containers
+        return "encamp"
+
+
+class LocalMachine(Kind[Provider]):
+    understands = frozenset({"environment"})
+    Options = LocalOptions
+    outputs = frozenset({"folder"})
+    updatable = frozenset({"environment", "public_key"})
+    stoppable = relabels = idempotent = True
+    timeout = 120.0
+
+    def expand(self, declared: Declared[Machine]) -> Iterable[Resource]:
+        spec = {
+            "public_key": declared.public_key,
+            "port": declared.settings.ssh.port,
+            "allow_sudo": declared.options.allow_sudo,
+            "environment": {"ENCAMP_MACHINE": declared.name, **declared.settings.environment},
+        }
+        return [Resource(declared.key, "machine", spec)]
+
+    async def check(self, request: Request, lookups: Lookups) -> Mapping[str, Any]:
+        if (port := request.spec["port"]) and port < 1024 and os.getuid() != 0:
+            raise SettingError("ssh.port", f"only root may listen on port {port}; remove it to get a free one")
+        return {}
+
+    async def observe(self, query: Query) -> Iterable[Observed]:
+        expected = {self._path(request): request.labels for request in query.expected}
+        return [_observed(folder, expected.get(path, {})) for path, folder in scan(self.provider.home).items()]
+
+    async def create(self, request: Request) -> Observed:
+        folder = Folder(self._path(request))
+        try:
+            self.provider.home.mkdir(0o700, exist_ok=True)
+            folder.path.mkdir(0o700, exist_ok=True)
+            if not folder.read():
+                folder.write({"labels": dict(request.labels), "spec": dict(request.spec)})
+        except OSError as error:
+            folder.remove()
+            raise PermanentError(f"cannot make {folder.path}: {error.strerror}") from None
+        return _observed(folder, request.labels)
+
+    async def update(self, request: Request, observed: Observed) -> Observed:
+        folder = self._afresh(observed)
+        described = {**folder.read(), "labels": dict(request.labels), "spec": dict(request.spec)}
+        folder.write(described)
+        if request.changed:
+            return _observed(folder, request.labels)
+        if not request.running:
+            _end_processes(folder)
+            folder.write({"port": None, **described})
+        elif not folder.endpoints:
+            await _start(folder, described)
+        return _observed(folder, request.labels, running=request.running)
+
+    async def delete(self, observed: Observed) -> None:
+        folder = self._afresh(observed)
+        _end_processes(folder)
+        try:
+            folder.remove()
+        except OSError as error:
+            raise PermanentError(f"cannot remove {error.filename}: {error.strerror}; remove it by hand") from None
+
+    def _path(self, request: Request) -> Path:
+        return self.provider.home / request.name
+
+    def _afresh(self, observed: Observed) -> Folder:
+        """Processes come and go, so the listing's are out of date."""
+        path: Path = observed.raw
+        return scan(self.provider.home).get(path) or Folder(path)
+
+
+def _end_processes(folder: Folder) -> None:
+    if not folder.end_processes():
+        raise TransientError("its processes are still ending")
+
+
+def _observed(folder: Folder, labels: Mapping[str, str], running: bool | None = None) -> Observed:
+    described = folder.read()
+    started = "port" in described
+    running = bool(folder.endpoints) if running is None else running
+    phase = Phase.INCOMPLETE if not started else Phase.READY if running else Phase.STOPPED
+    outputs = {
+        "address": _ADDRESS,
+        "port": described.get("port"),
+        "user": _user(),
+        "folder": str(folder.home),
+        "unprivileged": not described.get("spec", {}).get("allow_sudo"),
+        # Ansible would work in the user's real home, and might find no Python on PATH.
+        "vars": {"ansible_python_interpreter": sys.executable, "ansible_remote_tmp": str(folder.home / ".ansible")},
+    }
+    message = f"its endpoint is not running; see {folder.path / 'endpoint.log'}" if phase == Phase.STOPPED else ""
+    return Observed(folder.path.name, phase, described.get("labels", labels), outputs, message, raw=folder.path)
+
+
+def _listen(wanted: int | None, last: int | None) -> socket.socket:
+    if last and not wanted:
+        with suppress(OSError):
+            return socket.create_server((_ADDRESS, last))
+    try:
+        return socket.create_server((_ADDRESS, wanted or 0))
+    except OSError as error:
+        raise PermanentError(
+            f"cannot listen on {_ADDRESS}:{wanted}: {error.strerror}; choose another `ssh.port`"
+        ) from None
+
+
+async def _start(folder: Folder, described: Mapping[str, Any]) -> None:
+    """We bind the port ourselves, so it is known, and takes connections, before the endpoint has loaded."""
+    folder.home.mkdir(exist_ok=True)
+    environment = {name: os.environ[name] for name in _PASSED_ON if name in os.environ}
+    with _listen(described["spec"]["port"], described.get("port")) as listener, _log(folder) as log:
+        folder.write({**described, "port": listener.getsockname()[1]})
+        launcher = await asyncio.create_subprocess_exec(
+            *(sys.executable, "-P", "-c", _DETACH, ENDPOINT_WORD, _ENDPOINT, str(listener.fileno())),
+            stdin=asyncio.subprocess.DEVNULL,
+            stdout=log,
+            stderr=log,
+            cwd=folder.home,
+            env={**environment, "USER": _user(), "LOGNAME": _user(), FOLDER_VARIABLE: str(folder.path)},
+            pass_fds=[listener.fileno()],
+            start_new_session=True,
+        )
+    await launcher.wait()
+
+
+def _log(folder: Folder) -> Any:
+    return (folder.path / "endpoint.log").open("ab")

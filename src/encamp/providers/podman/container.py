@@ -1,0 +1,149 @@
+"""A container as a machine."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any
+
+from encamp.provider import (
+    Declared,
+    Kind,
+    Label,
+    Lookups,
+    Machine,
+    Observed,
+    Phase,
+    Query,
+    Request,
+    Resource,
+    is_pending,
+)
+from encamp.providers.podman import images, login, specs
+from encamp.providers.podman.api import is_ours, label_filter, segment
+
+if TYPE_CHECKING:
+    from encamp.providers.podman import PodmanProvider  # noqa: F401 (named as text below)
+
+_PHASES = {
+    **dict.fromkeys(("configured", "created", "initialized"), Phase.INCOMPLETE),
+    **dict.fromkeys(("exited", "stopped", "paused"), Phase.STOPPED),
+    "running": Phase.READY,
+    "removing": Phase.DELETING,
+    "dead": Phase.FAILED,
+}
+_ANY_ADDRESS = ("", "0.0.0.0", "::")
+
+
+class Container(Kind["PodmanProvider"]):
+    understands = frozenset({"image", "networks", "volumes", "ports", "command", "environment", "cpus", "memory"})
+    Options = specs.PodmanMachineOptions
+    outputs = frozenset({"ports"})
+    stoppable = idempotent = True
+    timeout = 180.0
+
+    def expand(self, declared: Declared[Machine]) -> Iterable[Resource]:
+        return specs.resources(declared)
+
+    async def check(self, request: Request, lookups: Lookups) -> Mapping[str, Any]:
+        api, spec = self.provider.api, request.spec
+        if is_pending(spec["image"]):
+            return {}
+        image = await lookups.pin(
+            "image", spec["image"], lambda name: images.resolve(api, name, lookups), images.PULL_SECONDS
+        )
+        # A rootless container's address means nothing outside its own network, where a jump host is.
+        publish = spec["podman"].get("publish_ssh", api.service.is_rootless() and not spec["ssh"]["jump"])
+        return {"image": image["id"], "publish_ssh": publish}
+
+    async def find(self, request: Request) -> Observed | None:
+        found = await self.provider.api.find(f"/libpod/containers/{segment(request.spec['name'])}/json")
+        return found and _inspected(found, None, self.provider.api.service.is_rootless())
+
+    async def observe(self, query: Query) -> Iterable[Observed]:
+        # Only the Docker-compatible listing has addresses, and it costs Podman more.
+        path = "/containers/json" if query.outputs else "/libpod/containers/json"
+        listed = await self.provider.api.get(path, all="true", filters=label_filter(query.labels))
+        expected = {request.token: request for request in query.expected}
+        found = []
+        for container in (each for each in listed or () if is_ours(each["Names"][0], each["Labels"])):
+            request = expected.get(container["Labels"][Label.TOKEN]) if query.outputs else None
+            phase, outputs = _PHASES.get(container["State"], Phase.PENDING), None
+            if request and phase == Phase.READY:
+                ports = {
+                    f"{port['PrivatePort']}/{port['Type']}": [
+                        {"HostIp": port.get("IP", ""), "HostPort": port["PublicPort"]}
+                    ]
+                    for port in container["Ports"] or ()
+                    if port.get("PublicPort")
+                }
+                outputs = _outputs({**(container["NetworkSettings"] or {}), "Ports": ports}, request, False)
+            message = f"it exited with {container['ExitCode']}" if container.get("Exited") else ""
+            found.append(
+                Observed(container["Id"], phase, container["Labels"], outputs, message, raw=container["State"])
+            )
+        return found
+
+    async def create(self, request: Request) -> Observed:
+        answer = await self.provider.api.call("POST", "/libpod/containers/create", specs.create_body(request))
+        return Observed(answer["Id"], Phase.INCOMPLETE, request.labels)
+
+    async def update(self, request: Request, observed: Observed) -> Observed:
+        api, path = self.provider.api, f"/libpod/containers/{observed.id}"
+        if observed.phase == Phase.INCOMPLETE:
+            await login.authorize(api, observed.id, request.spec["user"], request.spec["ssh"]["key"])
+        if request.running or observed.phase == Phase.INCOMPLETE:
+            await api.call("POST", f"{path}/{'unpause' if observed.raw == 'paused' else 'start'}")
+        if not request.running:
+            await api.call("POST", f"{path}/stop")
+        result = _inspected(await api.get(f"{path}/json"), request, False)
+        if request.running and result.phase == Phase.STOPPED:
+            said = _unframed(await api.read(f"{path}/logs", stdout="true", stderr="true", tail="5"))
+            why = f"{result.message} at once" + (f": {said}" if said else "; its command must keep running")
+            return Observed(result.id, Phase.FAILED, result.labels, message=why)
+        return result
+
+    async def delete(self, observed: Observed) -> None:
+        # Both spellings: Podman 4 reads `v` and later ones `volumes`. They mean the image's anonymous volumes.
+        options = {"force": "true", "timeout": "0", "v": "true", "volumes": "true"}
+        await self.provider.api.delete(f"/libpod/containers/{observed.id}", **options)
+
+
+def _inspected(container: Mapping[str, Any], request: Request | None, rootless: bool) -> Observed:
+    state = container["State"]
+    phase = _PHASES.get(state["Status"], Phase.PENDING)
+    outputs = _outputs(container["NetworkSettings"], request, rootless) if phase == Phase.READY else None
+    message = f"it exited with {state['ExitCode']}" if phase == Phase.STOPPED else ""
+    return Observed(container["Id"], phase, container["Config"]["Labels"] or {}, outputs, message, raw=state["Status"])
+
+
+def _outputs(settings: Mapping[str, Any], request: Request | None, rootless: bool) -> dict[str, Any]:
+    """With no request, the container is somebody else's, and all we know is what Podman says."""
+    attached = settings.get("Networks") or {}
+    names = {each["name"]: each["as"] for each in request.spec["networks"]} if request else {n: n for n in attached}
+    addresses = {
+        alias: attached[name].get("IPAddress") or attached[name].get("GlobalIPv6Address")
+        for name, alias in names.items()
+        if name in attached
+    }
+    published = {key.removesuffix("/tcp"): bound[0] for key, bound in (settings.get("Ports") or {}).items() if bound}
+    outputs = {
+        "address": next(iter(addresses.values()), None),
+        "addresses": addresses,
+        "ports": {port: int(binding["HostPort"]) for port, binding in published.items()},
+        "user": "root",
+    }
+    ssh = published.get(str(request.spec["ssh"]["port"] if request else 22))
+    if ssh and (request.resolved["publish_ssh"] if request else rootless):
+        outputs.update(
+            address="127.0.0.1" if ssh["HostIp"] in _ANY_ADDRESS else ssh["HostIp"], port=int(ssh["HostPort"])
+        )
+    return outputs
+
+
+def _unframed(log: bytes) -> str:
+    """Podman puts eight bytes, the last four a length, before each piece of a log."""
+    text = b""
+    while len(log) > 8:
+        end = 8 + int.from_bytes(log[4:8])
+        text, log = text + log[8:end], log[end:]
+    return " ".join(text.decode(errors="replace").split())

@@ -1,0 +1,54 @@
+"""Resolves an image's name to its id, pulling it if it is absent."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from encamp.provider import Lookups, PermanentError, SettingError
+from encamp.providers.podman.api import Api, segment
+from encamp.text import suggest
+
+PULL_SECONDS = 1800.0
+
+
+async def resolve(api: Api, name: str, lookups: Lookups) -> Mapping[str, Any]:
+    if image := await api.find(f"/libpod/images/{segment(name)}/json"):
+        return {"id": image["Id"]}
+    if name.startswith("localhost/") or (len(name) == 64 and name.isalnum()):
+        raise await _no_image(api, name, "it is not here, and no registry can have it")
+    try:
+        if lookups.dry_run:
+            await _ask_registry(api, name)
+            return {"id": None}
+        return {"id": await _pull(api, name, lookups)}
+    except PermanentError as error:
+        raise await _no_image(api, name, str(error)) from None
+
+
+async def _ask_registry(api: Api, name: str) -> None:
+    try:
+        await api.get(f"/libpod/manifests/{segment(name)}/json")
+    except PermanentError as error:
+        # Podman has fetched the manifest, and minds only that it is not a list.
+        if not any(words in str(error) for words in ("manifest list", "not a list", "single image")):
+            raise
+
+
+async def _pull(api: Api, name: str, lookups: Lookups) -> str:
+    image = None
+    async for line in api.stream("POST", "/libpod/images/pull", reference=name, policy="missing"):
+        if line.get("error"):
+            raise PermanentError(line["error"])
+        if said := line.get("stream", "").strip():
+            lookups.progress(f"pulling {name}: {said}")
+        image = line.get("id") or image
+    if not image:
+        raise PermanentError("the pull ended without an image")
+    return str(image)
+
+
+async def _no_image(api: Api, name: str, why: str) -> SettingError:
+    local = [tag for image in await api.get("/libpod/images/json") or () for tag in image.get("RepoTags") or ()]
+    fix = f"Of the images here, {suggest(name, local)}" if local else "Build or pull it, or correct the name"
+    return SettingError("image", f"cannot get the image {name!r}: {why}. {fix}")

@@ -1,0 +1,139 @@
+"""Finds Podman's API socket, or starts a private service on the user's own Podman."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+import shutil
+import stat
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+from typing import IO
+
+from pydantic import Field, field_validator
+
+from encamp.model import new_id
+from encamp.provider import PermanentError, Settings
+from encamp.values import LocalPath, Text
+
+_CONFIGURATION = ("CONTAINERS_CONF", "CONTAINERS_STORAGE_CONF", "CONTAINERS_REGISTRIES_CONF")
+_IDLE_SECONDS = 5  # after a `kill -9` of Encamp, the service finishes its calls and then ends by itself
+
+
+class PodmanOptions(Settings):
+    """Where Podman is."""
+
+    socket: LocalPath | None = Field(
+        default_factory=lambda: os.environ.get("CONTAINER_HOST") or None,
+        validate_default=True,
+        description="The API socket. Default: $CONTAINER_HOST, else your own Podman.",
+    )
+    environment: dict[str, Text] = Field(
+        default_factory=lambda: {name: os.environ[name] for name in _CONFIGURATION if name in os.environ},
+        description="Variables for the private API service. Default: your CONTAINERS_*CONF variables.",
+    )
+
+    @field_validator("socket", mode="before")
+    @classmethod
+    def _read_url(cls, value: object) -> object:
+        if isinstance(value, str) and "://" in (value := value.removeprefix("unix://")):
+            raise ValueError(f"{value} is not a unix socket; forward it to one, as with `ssh -L`, and name that")
+        return value
+
+
+def _usual_socket() -> Path:
+    runtime = "/run" if os.getuid() == 0 else os.environ.get("XDG_RUNTIME_DIR") or f"/run/user/{os.getuid()}"
+    return Path(runtime, "podman", "podman.sock")
+
+
+class Service:
+    def __init__(self, options: PodmanOptions) -> None:
+        self._options = options
+        self._private: Path | None = None
+        self._process: asyncio.subprocess.Process | None = None
+        self._log: IO[bytes] | None = None
+        self._starting = asyncio.Lock()
+
+    @property
+    def place(self) -> str:
+        """The usual socket and a private service reach the same containers."""
+        socket = self._options.socket
+        if socket and Path(socket) != _usual_socket():
+            return socket
+        return self._options.environment.get("CONTAINERS_STORAGE_CONF", "")
+
+    @property
+    def description(self) -> str:
+        return "a private API service" if self._private else str(self._shared_socket())
+
+    def _shared_socket(self) -> Path | None:
+        if self._options.socket:
+            return Path(self._options.socket)
+        usable = not self._options.environment and os.access(_usual_socket(), os.W_OK)
+        return _usual_socket() if usable else None
+
+    def is_rootless(self) -> bool:
+        """Judged by the socket's owner, which is also right for Podman in a virtual machine."""
+        shared = None if self._private else self._shared_socket()
+        return (shared.stat().st_uid if shared else os.getuid()) != 0
+
+    async def socket(self) -> Path:
+        """Where to connect. A service that has only just started refuses, and the reconciler tries again."""
+        if not self._private and (shared := self._shared_socket()):
+            return shared
+        async with self._starting:
+            self._private = self._private or _private_folder() / f"podman-{new_id()}.sock"
+            if self._process is None or self._process.returncode == 0:
+                await self._start(self._private)
+            elif self._process.returncode is not None and self._log:
+                self._log.seek(0)
+                said = self._log.read().decode(errors="replace").strip()[-500:]
+                raise PermanentError(f"`podman system service` failed: {said}; see what `podman info` says")
+        return self._private
+
+    def refused(self) -> str:
+        """Notes that nothing listens, and says what to do about it."""
+        if self._private:
+            return "the private Podman service does not answer; see what `podman info` says"
+        shared = self._shared_socket()
+        if not self._options.socket:  # left by a service that has gone
+            self._private = _private_folder() / f"podman-{new_id()}.sock"
+        return f"nothing answers at {shared}; start it with `podman system service --time 0 unix://{shared}`"
+
+    async def _start(self, socket: Path) -> None:
+        if not (program := shutil.which("podman")):
+            raise PermanentError("there is no Podman here; install it, or give the provider a `socket`")
+        self._log = self._log or tempfile.TemporaryFile()  # noqa: SIM115 (closed with the service)
+        inherited = {name: value for name, value in os.environ.items() if not name.startswith("CONTAINER_")}
+        for name in _CONFIGURATION:
+            inherited.pop(name, None)
+        self._process = await asyncio.create_subprocess_exec(
+            *(program, "system", "service", "--time", str(_IDLE_SECONDS), f"unix://{socket}"),
+            stdin=asyncio.subprocess.DEVNULL,
+            stdout=self._log,
+            stderr=self._log,
+            cwd="/",
+            env={**inherited, **self._options.environment},
+            start_new_session=True,  # Ctrl-C must not cut its calls short
+        )
+
+    async def close(self) -> None:
+        if self._process and self._process.returncode is None:
+            with suppress(ProcessLookupError, TimeoutError):
+                self._process.terminate()
+                await asyncio.wait_for(self._process.wait(), _IDLE_SECONDS)
+        if self._log:
+            self._log.close()
+        if self._private:
+            self._private.unlink(missing_ok=True)
+
+
+def _private_folder() -> Path:
+    """Not the state folder, whose path may be too long for a socket."""
+    folder = Path(os.environ.get("XDG_RUNTIME_DIR") or "/tmp", f"encamp-{os.getuid()}")
+    folder.mkdir(0o700, parents=True, exist_ok=True)
+    found = folder.lstat()
+    if found.st_uid != os.getuid() or not stat.S_ISDIR(found.st_mode) or found.st_mode & 0o077:
+        raise PermanentError(f"{folder} is not yours alone; remove it, or set XDG_RUNTIME_DIR")
+    return folder

@@ -1,0 +1,119 @@
+"""From a machine in the file to resources, and from a container's spec to Podman's create request."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import Any, Literal
+
+from pydantic import Field
+
+from encamp.provider import Declared, Machine, Request, Resource, SettingError, Settings, reference
+from encamp.values import Lines, Text
+
+_LOOPBACK = "127.0.0.1"
+_CPU_PERIOD = 100_000
+# sshd's privilege separation needs the first, and its login records the second.
+_FOR_SSHD = ("SYS_CHROOT", "AUDIT_WRITE")
+
+
+class PodmanMachineOptions(Settings):
+    """What a Podman machine alone understands."""
+
+    capabilities: Lines = Field((), description="To add, such as NET_ADMIN.")
+    drop_capabilities: Lines = ()
+    privileged: bool = False
+    systemd: bool | Literal["auto"] = Field("auto", description="auto: when the command is init or systemd.")
+    devices: Lines = Field((), description="Such as /dev/fuse.")
+    sysctls: dict[str, Text] = Field(default_factory=dict)
+    publish_ssh: bool | None = Field(None, description="Log in by a port on loopback. Default: when rootless.")
+
+
+def resources(declared: Declared[Machine]) -> Iterator[Resource]:
+    machine = declared.settings
+    if not machine.image:
+        raise SettingError("image", "a Podman machine needs one, with sshd in it")
+    networks = []
+    for interface in machine.networks:
+        if not interface.network:
+            raise SettingError("networks", "Podman has no ports or pools; name one network")
+        networks.append((f"networks.{interface.network}", interface.network, interface.address))
+    if not networks:
+        # Podman's default network resolves no names, and everybody shares it.
+        networks.append((f"networks.default@{declared.provider}", "default", None))
+        yield Resource(networks[0][0], "network")
+    volumes = []
+    for number, disk in enumerate(machine.volumes, 1):
+        if disk.boot or disk.device:
+            raise SettingError("volumes", "a container's volume is a folder; give it a `mount`, not `boot` or `device`")
+        key = f"volumes.{disk.volume}" if disk.volume else f"volumes.disk{number}@{declared.name}"
+        volumes.append((key, disk.mount or f"/mnt/{disk.volume or f'disk{number}'}"))
+        if not disk.volume:
+            yield Resource(key, "volume")
+    spec = {
+        "image": machine.image,
+        "hostname": declared.hostname,
+        "aliases": list(dict.fromkeys([declared.name, declared.hostname, (declared.hostname or "").partition(".")[0]])),
+        "networks": [
+            {"name": reference(key, "name"), "as": name, "address": address} for key, name, address in networks
+        ],
+        "volumes": [{"name": reference(key, "name"), "mount": mount} for key, mount in volumes],
+        "ports": [port.model_dump() for port in machine.ports],
+        "command": machine.command and list(machine.command),
+        "environment": machine.environment,
+        "cpus": machine.cpus,
+        "memory": machine.memory,
+        "user": machine.user or "root",
+        "ssh": {"key": declared.public_key, "port": machine.ssh.port or 22, "jump": bool(machine.ssh.jump)},
+        "podman": declared.options.model_dump(mode="json", exclude_defaults=True),
+    }
+    yield Resource(
+        declared.key, "machine", spec, uses=(*(each[0] for each in networks), *(each[0] for each in volumes))
+    )
+
+
+def create_body(request: Request) -> dict[str, Any]:
+    spec, own = request.spec, request.spec["podman"]
+    ports = list(spec["ports"])
+    if request.resolved["publish_ssh"] and not any(_is_ssh(port, spec) for port in ports):
+        ports.append({"port": spec["ssh"]["port"], "protocol": "tcp"})
+    limits: dict[str, Any] = {}
+    if spec["memory"]:
+        limits["memory"] = {"limit": spec["memory"]}
+    if spec["cpus"]:
+        limits["cpu"] = {"period": _CPU_PERIOD, "quota": int(spec["cpus"] * _CPU_PERIOD)}
+    dropped = [name.upper().removeprefix("CAP_") for name in own.get("drop_capabilities", ())]
+    return {
+        "name": request.name,
+        "labels": dict(request.labels),
+        "image": request.resolved["image"],
+        "raw_image_name": spec["image"],
+        "hostname": spec["hostname"],
+        "command": spec["command"],
+        "env": {name: str(value) for name, value in spec["environment"].items()},
+        "netns": {"nsmode": "bridge"},
+        "Networks": {
+            network["name"]: {"aliases": spec["aliases"], "static_ips": list(filter(None, [network["address"]]))}
+            for network in spec["networks"]
+        },
+        "volumes": [{"Name": volume["name"], "Dest": volume["mount"]} for volume in spec["volumes"]],
+        "portmappings": [
+            {
+                "container_port": port["port"],
+                "host_port": port.get("published") or 0,
+                "host_ip": port.get("address") or _LOOPBACK,
+                "protocol": port["protocol"],
+            }
+            for port in ports
+        ],
+        "systemd": {"auto": "true", True: "always", False: "false"}[own.get("systemd", "auto")],
+        "privileged": own.get("privileged", False),
+        "cap_add": [*(name for name in _FOR_SSHD if name not in dropped), *own.get("capabilities", ())],
+        "cap_drop": dropped,
+        "devices": [{"path": path} for path in own.get("devices", ())],
+        "sysctl": own.get("sysctls", {}),
+        "resource_limits": limits or None,
+    }
+
+
+def _is_ssh(port: Mapping[str, Any], spec: Mapping[str, Any]) -> bool:
+    return bool(port["port"] == spec["ssh"]["port"] and port["protocol"] == "tcp")

@@ -1,0 +1,53 @@
+"""Machines that exist already. Encamp logs in to them and configures them, and never makes or removes one."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any, ClassVar
+
+from encamp.provider import (
+    Declared,
+    Kind,
+    Machine,
+    Observed,
+    PermanentError,
+    Phase,
+    Provider,
+    Query,
+    Request,
+    Resource,
+    SettingError,
+)
+
+
+class StaticMachine(Kind["StaticProvider"]):
+    understands = frozenset({"address"})
+    timeout = 120.0
+
+    def expand(self, declared: Declared[Machine]) -> Iterable[Resource]:
+        if not declared.settings.address:
+            raise SettingError("address", "a static machine needs one, such as `address: host.example.test`")
+        return [Resource(declared.key, "machine", {"address": declared.settings.address}, external=True)]
+
+    def adopt(self, declared: Declared[Machine], itself: Resource) -> Iterable[Resource]:
+        return self.expand(declared)
+
+    async def find(self, request: Request) -> Observed:
+        return Observed(request.spec["address"], Phase.READY, outputs={"address": request.spec["address"]})
+
+    async def observe(self, query: Query) -> Iterable[Observed]:
+        return []  # none of them is Encamp's
+
+    async def create(self, request: Request) -> Observed:
+        raise PermanentError("a static machine cannot be made")
+
+    async def delete(self, observed: Observed) -> None:
+        raise PermanentError("a static machine cannot be deleted")
+
+
+class StaticProvider(Provider):
+    kinds: ClassVar[dict[str, type[Kind[Any]]]] = {"machine": StaticMachine}
+    grace = 0.0
+
+    async def diagnose(self) -> str:
+        return "needs no set-up"

@@ -1,0 +1,135 @@
+"""What is wanted (nodes) and what is remembered (records). Both are private to Encamp."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any, Literal
+
+from encamp.errors import Problem
+
+
+class State(StrEnum):
+    CREATING = "creating"  # the intent is stored; the create may or may not have happened
+    PENDING = "pending"
+    READY = "ready"
+    STOPPED = "stopped"
+    FAILED = "failed"
+    DELETING = "deleting"
+    RETAINED = "retained"
+
+
+@dataclass(frozen=True, slots=True)
+class Origin:
+    """The entry of the file that a node came from."""
+
+    entry: str
+    marks: Mapping[str, tuple[str, int]] = field(default_factory=dict)  # by dotted setting; "" is the entry
+
+    def problem(self, message: str, setting: str = "") -> Problem:
+        path = setting
+        while path and path not in self.marks:
+            path = path.rpartition(".")[0]
+        where = ".".join(filter(None, (self.entry, setting)))
+        return Problem(f"{where}: {message}" if where else message, *self.marks.get(path, ()))
+
+
+@dataclass(frozen=True, slots=True)
+class Site:
+    """A provider as the file set it up. `options` holds all it takes to reach the same cloud again."""
+
+    name: str
+    type: str
+    options: Mapping[str, Any]
+
+
+def place_of(site: str | None) -> str | None:
+    """A site's id is NAME@PLACE. Two sites with one place are the same cloud."""
+    return site and site.partition("@")[2]
+
+
+def name_of(site: str | None) -> str:
+    return (site or "").partition("@")[0]
+
+
+@dataclass(frozen=True, slots=True)
+class Node:
+    """A wanted resource. Its spec and profile may still hold references."""
+
+    key: str
+    kind: str
+    site: str | None  # None for an action, such as a playbook run
+    spec: Mapping[str, Any]
+    origin: Origin
+    after: tuple[str, ...] = ()  # every dependency, `uses` included
+    uses: tuple[str, ...] = ()
+    part_of: str | None = None
+    profile: Mapping[str, Any] | None = None  # a machine's settings that the cloud never sees
+    external: Literal[True, False, "if-exists"] = False
+    retain: bool = False
+    running: bool = True
+    timeout: float | None = None
+
+
+@dataclass(slots=True)
+class Record:
+    """A resource that we made, may have made, or use. New fields need defaults: old rows lack them."""
+
+    key: str
+    kind: str
+    site: str | None
+    token: str
+    state: str = State.CREATING
+    id: str | None = None
+    name: str = ""
+    labels: dict[str, str] = field(default_factory=dict)
+    spec: dict[str, Any] = field(default_factory=dict)
+    resolved: dict[str, Any] = field(default_factory=dict)
+    outputs: dict[str, Any] = field(default_factory=dict)
+    after: list[str] = field(default_factory=list)
+    uses: list[str] = field(default_factory=list)
+    part_of: str | None = None
+    profile: dict[str, Any] | None = None
+    facts: dict[str, Any] = field(default_factory=dict)  # a machine's outputs, with its parts' laid over
+    external: bool = False
+    retain: bool = False
+    proven: bool = False  # it has been ready, so it may hold somebody's work
+    adopted: bool = False  # retained from an earlier life, so no abort may take it
+    creates: int = 0  # create calls that may have happened
+    settles: float = 0.0  # from this time on, listings show the result of all those calls
+    message: str = ""
+
+    @property
+    def values(self) -> dict[str, Any]:
+        """What references to it can name."""
+        return {"id": self.id, "name": self.name, **self.outputs, **self.facts}
+
+
+@dataclass(slots=True)
+class EnvironmentRecord:
+    """One environment. `manifest` and `overrides` are what is wanted; `last_ready` is what abort restores."""
+
+    id: str
+    name: str
+    owner: str
+    status: str = "new"
+    created: float = 0.0
+    updated: float = 0.0
+    expires: float | None = None
+    epoch: int = 0  # raised by each writer, which fences the one before it out
+    source: str = ""
+    named: bool = False  # the name was given, not read from the file
+    tethered: bool = False  # it belongs to a running process, and is an orphan without it
+    ttl: float | None = None  # the file's, when `expires` was last set
+    manifest: dict[str, Any] = field(default_factory=dict)
+    overrides: dict[str, dict[str, Any]] = field(default_factory=dict)
+    last_ready: dict[str, Any] | None = None
+    sites: dict[str, dict[str, Any]] = field(default_factory=dict)  # name, type and options, by site id
+    kinds: dict[str, list[str]] = field(default_factory=dict)  # every kind it ever made, by site id
+    pins: dict[str, str] = field(default_factory=dict)  # names resolved to ids
+    secrets: list[str] = field(default_factory=list)
+    private_key: str = ""
+    public_key: str = ""
+    outputs: dict[str, Any] = field(default_factory=dict)
+    message: str = ""

@@ -1,0 +1,1 @@
+"""The file: from bytes to a graph of wanted resources."""

@@ -1,0 +1,188 @@
+"""Compiles a manifest into a blueprint: every resource that is wanted, and every fallback."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from encamp.declarations import SECTIONS
+from encamp.errors import InputError, Problem
+from encamp.records import Node, Origin, Site
+from encamp.spec import tree
+from encamp.spec.catalog import Catalog
+from encamp.spec.entries import Entry, Expander, Option
+from encamp.spec.links import Linker, sorter_for
+from encamp.spec.manifest import Header, Manifest
+from encamp.spec.sites import Sites
+from encamp.spec.steps import step_nodes
+from encamp.spec.validation import Checker, origin_of
+from encamp.text import Redactor, digest
+from encamp.values import Count, Name, Settings, as_list
+
+MAX_RESOURCES = 10_000
+_MACHINE_OUTPUTS = ("address", "addresses", "port", "user", "hostname")
+
+
+@dataclass
+class Blueprint:
+    header: Header
+    options: dict[str, list[Option]]  # by entry key: the first choice, then each fallback
+    sites: dict[str, Site]
+    counts: dict[str, int] = field(default_factory=dict)  # each group's count in the file
+    members: dict[str, list[int]] = field(default_factory=dict)  # and the indexes it has now
+    warnings: list[Problem] = field(default_factory=list)
+
+    def graph(self, choices: Mapping[str, int]) -> dict[str, Node]:
+        """The nodes for these fallback choices, each after what it depends on."""
+        nodes = {node.key: node for key, options in self.options.items() for node in options[choices.get(key, 0)]}
+        return {key: nodes[key] for key in sorter_for(nodes.values()).static_order()}
+
+    def fallback_basis(self, key: str) -> str:
+        """Changes when the file changes what an entry's fallbacks choose between."""
+        return digest([[node.site, node.spec] for option in self.options[key] for node in option])[:16]
+
+
+class _Identity(Settings):
+    name: Name
+    count: Count | None = None
+
+
+def compile_manifest(
+    manifest: Manifest,
+    catalog: Catalog,
+    public_key: Callable[[str | None], str],
+    scaled: Callable[[str, int], Sequence[int] | None] = lambda group, count: None,
+    stopped: Collection[str] = (),
+) -> Blueprint:
+    """`scaled` gives a group's indexes when its count is overridden. Raises InputError with every problem."""
+    compiler = _Compiler(manifest, catalog, public_key, scaled)
+    blueprint = compiler.compile()
+    if compiler.checker.problems:
+        hide = Redactor(manifest.secrets)
+        raise InputError(dataclasses.replace(each, message=hide(each.message)) for each in compiler.checker.problems)
+    for key in (key for key in stopped if key in blueprint.options):
+        blueprint.options[key] = [
+            tuple(dataclasses.replace(node, running=node.key != key) for node in option)
+            for option in blueprint.options[key]
+        ]
+    return blueprint
+
+
+class _Compiler:
+    def __init__(
+        self,
+        manifest: Manifest,
+        catalog: Catalog,
+        public_key: Callable[[str | None], str],
+        scaled: Callable[[str, int], Sequence[int] | None],
+    ) -> None:
+        self.checker = Checker(manifest.bundle.directory, manifest.problems)
+        self._manifest, self._catalog, self._scaled = manifest, catalog, scaled
+        self._document = manifest.document
+        self._top = origin_of("", self._document, manifest.mark)
+        self._sites = Sites(manifest, catalog, self.checker)
+        self._expander = Expander(manifest, catalog, self._sites, self.checker, public_key)
+        self._groups: dict[str, list[str]] = {"all": []}
+        self._broken: set[str] = set()
+        sections = (*SECTIONS, "configure")
+        header = self.checker.read(Header, tree.without(self._document, *sections), self._top, also=sections)
+        self._result = Blueprint(header or Header(), {}, self._sites.by_id, warnings=self.checker.warnings)
+
+    def compile(self) -> Blueprint:
+        users: dict[str, str | None] = {}
+        for entry in self._entries("machines"):
+            self._add_machines(entry, users)
+        for section in (section for section in SECTIONS if section != "machines"):
+            for entry in self._entries(section):
+                # With no provider of its own, it goes where its first user is.
+                self._add(entry, [(entry.name, None)], users.get(entry.key))
+        steps = self._section("configure", list)
+        for node in step_nodes(steps, self._groups, self._manifest.bundle, self.checker):
+            self._result.options[node.key] = [(node,)]
+        if not self.checker.problems and not any(self._document.get(section) for section in SECTIONS):
+            self.checker.add(self._top, "", "declares nothing; add a machine, such as `machines: {box: {}}`")
+        self._link()
+        return self._result
+
+    def _section(self, name: str, shape: type[Any]) -> Any:
+        value = self._document.get(name, shape())
+        if isinstance(value, shape):
+            return value
+        example = "a list of steps, each starting with `- `" if shape is list else "a mapping of names to settings"
+        self.checker.add(self._top, name, f"must be {example}")
+        return shape()
+
+    def _entries(self, section: str) -> Iterator[Entry]:
+        entries = self._section(section, dict)
+        for name, settings in entries.items():
+            entry = Entry(section, name, {} if settings is None else settings, tree.mark_of(entries, name))
+            if not isinstance(entry.settings, dict):
+                self.checker.add(entry.origin(), "", "must be a mapping of settings, or {} for none")
+            elif self.checker.read(_Identity, {"name": name}, Origin(section, {"": entry.mark} if entry.mark else {})):
+                yield entry
+                continue
+            self._broken.add(entry.key)
+
+    def _add_machines(self, entry: Entry, users: dict[str, str | None]) -> None:
+        provider = self._expander.provider_name(entry.settings)
+        settings = self._expander.inherited(entry, entry.settings, provider)
+        origin = entry.origin(settings)
+        identity = self.checker.read(_Identity, {"name": entry.name, "count": settings.get("count")}, origin)
+        members: list[tuple[str, int | None]] = [(entry.name, None)]
+        if identity and identity.count is not None:
+            indexes = self._scaled(entry.name, identity.count)
+            indexes = range(1, min(identity.count, MAX_RESOURCES + 1) + 1) if indexes is None else indexes
+            self._check_size(len(self._result.options) + len(indexes), origin, "count")
+            self._result.counts[entry.name], self._result.members[entry.name] = identity.count, list(indexes)
+            members = [(f"{entry.name}-{index}", index) for index in indexes]
+        names = [name for name, _ in members]
+        if entry.name in ("all", "ungrouped", "localhost"):
+            self.checker.add(origin, "", f"Ansible keeps the name {entry.name!r} for itself; choose another")
+        for group in dict.fromkeys(["all", entry.name, *map(str, as_list(settings.get("groups", [])))]):
+            self._groups.setdefault(group, []).extend(names)
+        for name in names:
+            self._groups.setdefault(name, [name])
+        for options in self._add(entry, members).values():
+            for node in (node for option in options for node in option if node.profile):
+                for key in (node.profile or {})["links"]:
+                    users.setdefault(key, self._sites.by_id[node.site or ""].name)
+
+    def _add(
+        self, entry: Entry, members: Sequence[tuple[str, int | None]], implied: str | None = None
+    ) -> dict[str, list[Option]]:
+        found = self._expander.options(entry, members, implied)
+        for name, options in found.items():
+            key = f"{entry.section}.{name}"
+            if key in self._result.options:
+                self.checker.add(entry.origin(), "", f"another machine is also called {name}; rename one")
+            elif options:
+                self._result.options[key] = options
+            else:
+                self._broken.update((key, entry.key))
+        return found
+
+    def _check_size(self, resources: int, origin: Origin, setting: str = "") -> None:
+        if resources > MAX_RESOURCES:
+            message = "takes the environment over the limit of 10,000 resources; split it into several"
+            raise InputError(origin.problem(message, setting))
+
+    def _link(self) -> None:
+        options = self._result.options
+        first = {node.key: node for choices in options.values() for node in choices[0]}
+        self._check_size(len(first), self._top)
+        others = {node.key: node for choices in options.values() for option in choices[1:] for node in option}
+        if self.checker.problems:  # a step with a problem has no node, yet references to it are sound
+            self._broken.add("configure")
+        linker = Linker({**others, **first}, self._outputs_of, self._broken, self.checker)
+        for key, choices in options.items():
+            options[key] = [tuple(map(linker.linked, option)) for option in choices]
+        linker.targets({"outputs": self._result.header.outputs}, self._top)
+        linker.check_cycles(node for choices in options.values() for option in choices for node in option)
+
+    def _outputs_of(self, node: Node) -> set[str]:
+        if node.site is None:
+            return {"outputs"}
+        kind = self._catalog.provider(self._sites.by_id[node.site]).kinds[node.kind]
+        return {"id", "name", *kind.outputs, *(_MACHINE_OUTPUTS if node.profile else ())}

@@ -1,0 +1,60 @@
+"""Finds provider types by entry point, and makes one provider per set of options."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from functools import cache
+from importlib import metadata
+from pathlib import Path
+
+from encamp.errors import InputError
+from encamp.provider import Provider
+from encamp.records import Site
+from encamp.text import digest, suggest
+
+
+class Catalog:
+    def __init__(self, home: Path, extra: Mapping[str, type[Provider]] | None = None) -> None:
+        self._home = home
+        self._classes = dict(extra or {})
+        self._providers: dict[str, Provider] = {}
+
+    @property
+    def types(self) -> list[str]:
+        return sorted(self._classes.keys() | _entry_points().keys())
+
+    def provider_class(self, name: str) -> type[Provider]:
+        """Imports the type on first use, so that only the SDKs in use are loaded."""
+        if name not in self._classes:
+            if name not in _entry_points():
+                raise InputError(f"there is no provider type {name!r}; {suggest(name, self.types)}")
+            try:
+                self._classes[name] = _entry_points()[name].load()
+            except ModuleNotFoundError as error:
+                ours = _entry_points()[name].module.startswith("encamp.")
+                package = f"encamp[{name}]" if ours else error.name
+                raise InputError(
+                    f"the {name} provider needs the Python module {error.name}; run `pip install '{package}'`"
+                ) from error
+        return self._classes[name]
+
+    def provider(self, site: Site) -> Provider:
+        """Shared by every environment that uses the same options, as its connections and watchers are."""
+        key = digest([site.type, site.options])
+        if key not in self._providers:
+            provider_class = self.provider_class(site.type)
+            options = provider_class.Options.model_validate(site.options, context={"stored": True})
+            self._providers[key] = provider_class(options, self._home / site.type)
+        return self._providers[key]
+
+    def site_id(self, site: Site) -> str:
+        return f"{site.name}@{site.type}:{digest(self.provider(site).place)[:8]}"
+
+    async def close(self) -> None:
+        while self._providers:
+            await self._providers.popitem()[1].close()
+
+
+@cache
+def _entry_points() -> dict[str, metadata.EntryPoint]:
+    return {point.name: point for point in metadata.entry_points(group="encamp.providers")}

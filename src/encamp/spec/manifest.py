@@ -1,0 +1,173 @@
+"""Loads a file into a manifest: everything that is wanted, with nothing left to read from outside."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field
+
+from encamp.errors import InputError, Problem
+from encamp.records import Site
+from encamp.spec import references, tree
+from encamp.spec.bundle import Bundle
+from encamp.spec.variables import Variables
+from encamp.text import label_value, suggest
+from encamp.values import Count, Data, Duration, Name, Settings, Wait
+
+FILE_NAMES = ("encamp.yaml", "encamp.yml")
+
+
+class Header(Settings):
+    """The file's keys that are not resources."""
+
+    version: Annotated[Literal[1], BeforeValidator(lambda value: 1 if value == "1" else value)] = 1
+    name: Name | None = Field(None, description="Default: the folder's name. Unique per owner.")
+    ttl: Duration | None = Field(None, description="How long it lives, such as 4h. Default: until `down`.")
+    on_failure: Literal["retry", "abort", "keep"] = "retry"
+    retries: Count = Field(2, description="New tries for a resource that fails, under `on_failure: retry`.")
+    capacity_wait: Wait = Field(600.0, description="How long `up` waits for room before it gives up.")
+    vars: Data = Field(default_factory=dict, description="Values for ${vars.NAME}; --var overrides them.")
+    providers: Data = Field(default_factory=dict)
+    defaults: Data = Field(default_factory=dict)
+    outputs: Data = Field(default_factory=dict, description="Values to report once it is up.")
+
+
+@dataclass
+class Manifest:
+    """`document` has its variables filled in. The rest grows as it is compiled, and is stored with it."""
+
+    document: dict[str, Any]
+    bundle: Bundle
+    secrets: list[str] = field(default_factory=list)
+    sites: dict[str, Site] = field(default_factory=dict)  # by provider name
+    keys: dict[str, str] = field(default_factory=dict)  # public keys, by the private key's path
+    problems: list[Problem] = field(default_factory=list)  # found while loading; reported with the rest
+    mark: tree.Mark | None = None  # where to report what has no line of its own
+
+    def stored(self) -> dict[str, Any]:
+        return {
+            "document": self.document,
+            "directory": self.bundle.directory,
+            "bundle": self.bundle.stored(),
+            "sites": {name: asdict(site) for name, site in self.sites.items()},
+            "keys": self.keys,
+        }
+
+    @classmethod
+    def restored(cls, stored: Mapping[str, Any], contents: Mapping[str, bytes]) -> Manifest:
+        return cls(
+            stored["document"],
+            Bundle(stored["directory"], stored["bundle"], contents),
+            sites={name: Site(**site) for name, site in stored["sites"].items()},
+            keys=dict(stored["keys"]),
+        )
+
+
+def locate(file: str | os.PathLike[str] | None) -> Path:
+    """The file that `-f` means: itself, or the one in that folder."""
+    path = Path(file or ".")
+    if path.is_dir():
+        return next((path / name for name in FILE_NAMES if (path / name).exists()), path / FILE_NAMES[0])
+    return path
+
+
+def default_name(path: Path) -> str:
+    folder = path.resolve().parent.name
+    return label_value(re.sub(r"\s+", "-", folder).strip("._-") or "encamp")
+
+
+def user_providers(problems: list[Problem]) -> dict[str, Any]:
+    """The providers in the user's own config.yaml."""
+    path = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config", "encamp", "config.yaml")
+    if not os.path.exists(path):  # noqa: PTH110 (Path's own raises in a folder we may not enter)
+        return {}
+    config = tree.without(tree.read(path, str(path), problems))
+    for key, value in config.items():
+        if key != "providers" or not isinstance(value, dict):
+            message = f"{key}: this file takes one key, `providers`, which holds a mapping"
+            raise InputError(Problem(message, *config.marks[key]))
+    return config.get("providers") or {}
+
+
+class Source:
+    """A file that has been read, and whose variables are still open."""
+
+    def __init__(self, file: str | os.PathLike[str] | None) -> None:
+        shown = locate(file)
+        self.shown, self.path = str(shown), shown.resolve()
+        self._problems: list[Problem] = []
+        self.tree = tree.without(tree.read(shown, self.shown, self._problems))
+        declared = self.tree.get("vars")
+        self.variables: dict[str, Any] = declared if isinstance(declared, dict) else {}
+
+    def name(self, given: Mapping[str, Any]) -> str:
+        problems: list[Problem] = []
+        written = Variables(self.variables, given, os.environ, problems).fill(self._only("name"))
+        if problems:
+            raise InputError(problems)
+        name = written.get("name")
+        return default_name(self.path) if name is None else str(name)
+
+    def manifest(self, given: Mapping[str, Any], remembered: Mapping[str, Any]) -> Manifest:
+        problems = list(self._problems)
+        variables = Variables(self.variables, {**remembered, **given}, os.environ, problems)
+        document = variables.fill(tree.without(self.tree, "vars"))
+        if not isinstance(self.tree.get("vars", {}), dict):
+            document.put("vars", self.tree["vars"], self.tree)
+        own = document.get("providers", {})
+        if isinstance(own, dict):
+            # Only those in use: another's secrets need not be set, and are not ours to store.
+            wanted = {*own, *_provider_names(document)}
+            shared = user_providers(problems)
+            used = variables.fill(tree.without(shared, *(shared.keys() - wanted)))
+            document.put("providers", tree.merged(used, own, depth=2), document)
+        known = {*self.variables, *variables.used, *_variable_names(self.variables)}
+        for name in given.keys() - known:
+            problems.append(Problem(f"--var {name}: there is no such variable; {suggest(name, known)}", self.shown))
+        _type_free_data(document)
+        bundle = Bundle(str(self.path.parent))
+        return Manifest(document, bundle, sorted(variables.secrets), problems=problems, mark=(self.shown, 1))
+
+    def providers(self) -> Manifest:
+        """A manifest of nothing but the file's providers, for commands that make nothing."""
+        return providers_only(self._only("providers").get("providers", {}), self.variables, self.path.parent)
+
+    def _only(self, key: str) -> tree.Map:
+        return tree.without(self.tree, *(self.tree.keys() - {key}))
+
+
+def providers_only(own: Any, declared: dict[str, Any], directory: Path) -> Manifest:
+    problems: list[Problem] = []
+    variables = Variables(declared, {}, os.environ, problems)
+    providers = tree.merged(user_providers(problems), own if isinstance(own, dict) else {}, depth=2)
+    for name, options in providers.items():
+        if isinstance(options, dict):
+            providers[name] = variables.fill(tree.without(options, "defaults"))
+    return Manifest({"providers": providers}, Bundle(str(directory)), sorted(variables.secrets), problems=problems)
+
+
+def _variable_names(value: Any) -> Iterator[str]:
+    return (name.split(".")[1] for name, _ in references.found_in(value) if name.startswith("vars."))
+
+
+def _provider_names(value: Any) -> Iterator[str]:
+    if isinstance(value, dict) and isinstance(value.get("provider"), str):
+        yield value["provider"]
+    if isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _provider_names(item)
+
+
+def _type_free_data(value: Any) -> None:
+    """Done before the manifest is stored, as JSON cannot tell `True` from "True"."""
+    if isinstance(value, dict | list):
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            if key == "vars" and isinstance(item, dict):
+                item.update(tree.free_data(item))
+            else:
+                _type_free_data(item)

@@ -1,0 +1,99 @@
+"""`${...}` references. They are filled in stages, so text stays escaped until the last one."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Callable, Container, Iterator, Mapping
+from typing import Any, Final
+
+from encamp.spec.tree import Items, Map, Mark, mark_of
+
+LATER: Final = object()
+"""What a lookup returns to leave a reference for a later stage."""
+
+_PATTERN = re.compile(r"\$\$\{|\$\{([^}]*)(\}?)")
+_DOLLAR = "$"  # `${$}` is a dollar sign that must not join up with what follows it
+
+Lookup = Callable[[str, Mark | None], Any]
+
+
+def escaped(value: Any) -> Any:
+    """`value` as a literal that no stage will read references from."""
+    return value.replace("${", "$${") if isinstance(value, str) else value
+
+
+def fill(value: Any, lookup: Lookup, *, last: bool = False, mark: Mark | None = None) -> Any:
+    """A copy with references replaced. One that is a whole value keeps the type of what it names."""
+    if isinstance(value, str):
+        return _fill_text(value, lookup, last, mark) if "${" in value else value
+    if isinstance(value, Mapping):
+        mapping = Map() if isinstance(value, Map) else {}
+        for key, item in value.items():
+            mapping[key] = fill(item, lookup, last=last, mark=mark_of(value, key) or mark)
+        return _with_marks(mapping, value)
+    if isinstance(value, list | tuple):
+        items = Items() if isinstance(value, Items) else []
+        for index, item in enumerate(value):
+            items.append(fill(item, lookup, last=last, mark=mark_of(value, index) or mark))
+        return _with_marks(items, value)
+    return value
+
+
+def _with_marks(copy: Any, original: Any) -> Any:
+    if isinstance(copy, Map | Items):
+        copy.marks = dict(original.marks)
+    return copy
+
+
+def _fill_text(text: str, lookup: Lookup, last: bool, mark: Mark | None) -> Any:
+    whole = _PATTERN.fullmatch(text)
+    if whole and whole[2] and whole[1] != _DOLLAR:
+        value = lookup(whole[1].strip(), mark)
+        return text if value is LATER else value
+
+    def replace(match: re.Match[str]) -> str:
+        if match[1] is None or match[1] == _DOLLAR:
+            return match[0] if not last else match[1] or "${"
+        value = lookup(match[1].strip(), mark) if match[2] else LATER
+        if value is LATER:
+            return match[0]
+        written = value if isinstance(value, str) else "" if value is None else json.dumps(value)
+        joins = not last and written.endswith("$") and text.startswith(("$", "{"), match.end())
+        return f"{written[:-1]}${{{_DOLLAR}}}" if joins else written
+
+    return _PATTERN.sub(replace, text)
+
+
+def found_in(value: Any, path: str = "") -> Iterator[tuple[str, str]]:
+    """Each reference, with the dotted path of the setting that holds it. An unclosed one keeps its `${`."""
+    if isinstance(value, str):
+        for match in _PATTERN.finditer(value) if "${" in value else ():
+            if match[1] not in (None, _DOLLAR):
+                yield (match[1].strip() if match[2] else match[0]), path
+    elif isinstance(value, Mapping | list | tuple):
+        for key, item in value.items() if isinstance(value, Mapping) else enumerate(value):
+            yield from found_in(item, f"{path}.{key}" if path else str(key))
+
+
+def split(reference: str, keys: Container[str]) -> tuple[str, str] | None:
+    """The resource a reference names and the path within it. Names may hold dots, so the longest wins."""
+    key = reference
+    while "." in key:
+        if key in keys:
+            return key, reference[len(key) + 1 :]
+        key = key.rpartition(".")[0]
+    return None
+
+
+def dig(value: Any, path: str) -> Any:
+    """What a dotted path leads to. Raises KeyError, with the names there were to choose from."""
+    while path:
+        if isinstance(value, list):
+            value = {str(index): item for index, item in enumerate(value)}
+        choices = value if isinstance(value, Mapping) else {}
+        head, _, rest = (path, "", "") if path in choices else path.partition(".")
+        if head not in choices:
+            raise KeyError(head, list(choices))
+        value, path = choices[head], rest
+    return value

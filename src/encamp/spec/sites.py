@@ -1,0 +1,72 @@
+"""Turns provider names into sites."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from encamp.errors import InputError
+from encamp.records import Origin, Site
+from encamp.spec import references, tree
+from encamp.spec.catalog import Catalog
+from encamp.spec.manifest import Manifest
+from encamp.spec.validation import Checker, origin_of
+from encamp.text import suggest
+from encamp.values import Name, Settings
+
+
+class _Named(Settings):
+    name: Name
+
+
+class Sites:
+    """Reads each provider's options on first use, and pins them in the manifest."""
+
+    def __init__(self, manifest: Manifest, catalog: Catalog, checker: Checker) -> None:
+        self._manifest, self._catalog, self._checker = manifest, catalog, checker
+        declared = manifest.document.get("providers")
+        self.declared: dict[str, Any] = declared if isinstance(declared, dict) else {}
+        self.by_id: dict[str, Site] = {}
+        self._ids: dict[str, str | None] = {}
+
+    def defaults(self, name: str) -> dict[str, Any]:
+        entry = self.declared.get(name)
+        defaults = entry.get("defaults") if isinstance(entry, dict) else None
+        return defaults if isinstance(defaults, dict) else {}
+
+    def id(self, name: str, user: Origin) -> str | None:
+        """The id of the site called `name`, or None after noting why there is none."""
+        if name not in self.declared and name not in self._catalog.types:
+            known = [*self.declared, *self._catalog.types]
+            self._checker.add(user, "provider", f"there is no provider {name!r}; {suggest(name, known)}")
+            return None
+        if name not in self._ids:
+            self._ids[name] = None
+            if site := self._manifest.sites.get(name) or self._read(name, user):
+                self._manifest.sites[name] = site
+                site_id = self._ids[name] = self._catalog.site_id(site)
+                self.by_id[site_id] = site
+        return self._ids[name]
+
+    def _read(self, name: str, user: Origin) -> Site | None:
+        entry = self.declared.get(name) or {}
+        origin = user
+        if name in self.declared:
+            origin = origin_of(f"providers.{name}", entry, tree.mark_of(self.declared, name))
+        if not isinstance(entry, dict) or not isinstance(entry.get("defaults") or {}, dict):
+            self._checker.add(origin, "", "must be a mapping, such as {type: podman, defaults: {image: X}}")
+            return None
+        if not self._checker.read(_Named, {"name": name}, origin):
+            return None
+        type_name = str(entry.get("type") or name)
+        try:
+            provider_class = self._catalog.provider_class(type_name)
+        except InputError as error:
+            self._checker.add(origin, "type" if name in self.declared else "provider", str(error))
+            return None
+        written = tree.without(entry, "type", "defaults")
+        for reference, setting in references.found_in(written):
+            self._checker.add(origin, setting, f"${{{reference}}} cannot be used here; only variables can")
+            return None
+        written = references.fill(written, lambda *_: references.LATER, last=True)
+        options = self._checker.read(provider_class.Options, written, origin, also=("type", "defaults"))
+        return None if options is None else Site(name, type_name, options.model_dump(mode="json", by_alias=True))

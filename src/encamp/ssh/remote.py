@@ -1,0 +1,84 @@
+"""Runs commands and copies files through the OpenSSH client."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+
+from encamp.errors import PermanentError
+from encamp.model import Route
+from encamp.ssh import openssh
+
+NO_CONNECTION = 255  # what ssh exits with when it, and not the command, has failed
+
+Sink = Callable[[bytes], None]
+
+
+@dataclass(frozen=True)
+class Result:
+    """How a command on a machine ended."""
+
+    status: int
+    stdout: str
+    stderr: str
+
+    @property
+    def ok(self) -> bool:
+        return self.status == 0
+
+
+async def run(
+    route: Route,
+    command: str,
+    *,
+    stdin: bytes | None = None,
+    sinks: tuple[Sink, Sink] | None = None,
+    connect_seconds: int = 30,
+) -> Result:
+    """With `sinks`, stdout and stderr go to them as they arrive, and not into the result."""
+    words = openssh.command(route, "-T", BatchMode="yes", ConnectTimeout=str(connect_seconds), ServerAliveInterval="30")
+    return await execute([*words, command], stdin, sinks)
+
+
+async def copy(route: Route, sources: list[str], target: str, *, upload: bool) -> Result:
+    return await execute(openssh.copy_command(route, sources, target, upload=upload))
+
+
+async def execute(words: list[str], stdin: bytes | None = None, sinks: tuple[Sink, Sink] | None = None) -> Result:
+    pipe = asyncio.subprocess.PIPE
+    try:
+        process = await asyncio.create_subprocess_exec(*words, stdin=pipe, stdout=pipe, stderr=pipe)
+    except FileNotFoundError:
+        raise missing_client(words[0]) from None
+    out, err = bytearray(), bytearray()
+    to_out, to_err = sinks or (out.extend, err.extend)
+    try:
+        await asyncio.gather(
+            _feed(process.stdin, stdin), _drain(process.stdout, to_out), _drain(process.stderr, to_err)
+        )
+        return Result(await process.wait(), out.decode(errors="replace"), err.decode(errors="replace"))
+    finally:
+        if process.returncode is None:
+            with suppress(ProcessLookupError):
+                process.kill()
+            await process.wait()
+
+
+def missing_client(program: str) -> PermanentError:
+    return PermanentError(f"there is no `{program}` program on PATH; install it (ssh comes with the OpenSSH client)")
+
+
+async def _feed(writer: asyncio.StreamWriter | None, data: bytes | None) -> None:
+    assert writer
+    with suppress(ConnectionError):  # the command need not read it all
+        writer.write(data or b"")
+        await writer.drain()
+    writer.close()
+
+
+async def _drain(reader: asyncio.StreamReader | None, sink: Sink) -> None:
+    assert reader
+    while chunk := await reader.read(2**16):
+        sink(chunk)

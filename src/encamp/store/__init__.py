@@ -1,0 +1,1 @@
+"""The state on disk: tables, migrations and locks."""

@@ -1,0 +1,1 @@
+"""Alembic migrations, one file per revision under versions/."""

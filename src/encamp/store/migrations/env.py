@@ -1,0 +1,6 @@
+"""Alembic's entry: runs the migrations inside the transaction that the store opened."""
+
+from alembic import context
+
+context.configure(connection=context.config.attributes["connection"], render_as_batch=True)
+context.run_migrations()

@@ -1,0 +1,62 @@
+"""The current schema. A change here needs a migration, and a test holds the two equal."""
+
+import sqlalchemy as sa
+
+REVISION = "0001"
+
+metadata = sa.MetaData()
+
+settings = sa.Table(
+    "settings", metadata, sa.Column("name", sa.String, primary_key=True), sa.Column("value", sa.String, nullable=False)
+)
+
+environments = sa.Table(
+    "environments",
+    metadata,
+    sa.Column("id", sa.String, primary_key=True),
+    sa.Column("owner", sa.String, nullable=False),
+    sa.Column("name", sa.String, nullable=False),
+    sa.Column("status", sa.String, nullable=False),
+    sa.Column("expires", sa.Float),
+    sa.Column("epoch", sa.Integer, nullable=False),
+    sa.Column("data", sa.JSON, nullable=False),
+    sa.UniqueConstraint("owner", "name", name="one_name_per_owner"),
+)
+
+
+def _environment(*, primary_key: bool) -> sa.Column[str]:
+    owner = sa.ForeignKey("environments.id", ondelete="CASCADE")
+    return sa.Column("environment", sa.String, owner, primary_key=primary_key, nullable=False)
+
+
+resources = sa.Table(
+    "resources",
+    metadata,
+    _environment(primary_key=True),
+    sa.Column("key", sa.String, primary_key=True),
+    sa.Column("data", sa.JSON, nullable=False),
+)
+
+events = sa.Table(
+    "events",
+    metadata,
+    sa.Column("number", sa.Integer, primary_key=True),
+    _environment(primary_key=False),
+    sa.Column("time", sa.Float, nullable=False),
+    sa.Column("resource", sa.String, nullable=False),
+    sa.Column("status", sa.String, nullable=False),
+    sa.Column("message", sa.Text, nullable=False),
+    sa.Column("level", sa.String, nullable=False),
+    sa.Index("events_by_environment", "environment", "number"),
+)
+
+files = sa.Table(
+    "files",
+    metadata,
+    _environment(primary_key=True),
+    sa.Column("digest", sa.String, primary_key=True),
+    sa.Column("content", sa.LargeBinary, nullable=False),
+)
+
+# Alembic's own table, described here so that reading the version needs no Alembic.
+version = sa.Table("alembic_version", sa.MetaData(), sa.Column("version_num", sa.String(32), primary_key=True))

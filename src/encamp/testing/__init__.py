@@ -1,0 +1,1 @@
+"""For provider authors: the contract test suite."""
