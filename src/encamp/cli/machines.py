@@ -56,8 +56,8 @@ def ssh(file: str | None, name: str | None, machine: str | None, command: tuple[
 def exec_(file: str | None, name: str | None, as_json: bool, pattern: str, command: tuple[str, ...]) -> None:
     """Run a command on many machines at once.
 
-    PATTERN is `all`, a group or a name. One word is a line for the shell, and several are arguments. Exits as the command did on one machine,
-    and with 1 if it failed on any of several.
+    PATTERN is `all`, a group or a name. One word is a line for the shell, and several are arguments.
+    Exits as the command did on one machine, and with 1 if it failed on any of several.
     """
     from encamp.cli.fanout import run_everywhere
 
