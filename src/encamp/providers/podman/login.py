@@ -12,16 +12,12 @@ from encamp.providers.podman.api import Api, MissingError
 async def authorize(api: Api, container: str, user: str, public_key: str) -> None:
     home, uid, gid = ("/root", 0, 0) if user == "root" else await _account(api, container, user)
     key = f"{public_key}\n".encode()
-    packed = io.BytesIO()
-    with tarfile.open(fileobj=packed, mode="w") as archive:
-        for name, kind, mode, size in (
-            (".ssh", tarfile.DIRTYPE, 0o700, 0),
-            (".ssh/authorized_keys", tarfile.REGTYPE, 0o600, len(key)),
-        ):
-            entry = tarfile.TarInfo(name)
-            entry.type, entry.mode, entry.size, entry.uid, entry.gid = kind, mode, size, uid, gid
-            archive.addfile(entry, io.BytesIO(key) if size else None)
-    await api.call("PUT", f"/libpod/containers/{container}/archive", packed.getvalue(), copyUIDGID="false", path=home)
+    folder, file = tarfile.TarInfo(".ssh"), tarfile.TarInfo(".ssh/authorized_keys")
+    folder.type, folder.mode, folder.uid, folder.gid = tarfile.DIRTYPE, 0o700, uid, gid
+    file.size, file.mode, file.uid, file.gid = len(key), 0o600, uid, gid
+    # No end marker or padding: Podman's unpacker quits at the marker, and the rest can then break its pipe.
+    archive = folder.tobuf() + file.tobuf() + key + bytes(-len(key) % tarfile.BLOCKSIZE)
+    await api.call("PUT", f"/libpod/containers/{container}/archive", archive, copyUIDGID="false", path=home)
 
 
 async def _account(api: Api, container: str, user: str) -> tuple[str, int, int]:
