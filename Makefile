@@ -2,6 +2,9 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 
+# An installed package has its bytecode. Without this, an editable one would be compiled at every command.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test test-real lint bench clean
 
 # Each set of extras is installed once, and again when the requirements change.

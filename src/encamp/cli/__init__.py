@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import atexit
+import gc
 import os
 import sys
 from typing import Any
@@ -56,4 +58,7 @@ def cli() -> None:
 
 
 def main() -> None:
+    # Start-up makes many objects and hardly any garbage, so at its usual pace the collector only costs time.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     cli(prog_name="encamp")

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import gc
 import os
 import signal
 import sys
@@ -19,9 +18,6 @@ from encamp.environments.service import Service
 T = TypeVar("T")
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-
-# What has been imported lives to the end, so the collector need not visit it again, least of all at exit.
-gc.freeze()
 
 
 class Interruption:
