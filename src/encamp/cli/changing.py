@@ -22,11 +22,12 @@ def _wanted(variables: tuple[tuple[str, str], ...], **rest: Any) -> UpOptions:
 
 
 def _plan(file: str | None, wanted: dict[str, Any]) -> PlanReport:
+    from encamp.cli.printing import say
     from encamp.cli.running import execute
 
     report = execute(lambda service: service.plan(file, _wanted(**wanted)), live=False)
     for warning in report.warnings:
-        click.echo(f"warning: {warning}", err=True)
+        say(f"warning: {warning}")
     return report
 
 
@@ -96,8 +97,9 @@ def _change(
     from encamp.cli.printing import print_json, print_status
     from encamp.cli.running import execute
 
-    command = click.get_current_context().info_name
-    hint = f"run `encamp {'up' if command == 'extend' else command}` again to finish."
+    # A second `extend` might add its duration twice.
+    is_extend = click.get_current_context().info_name == "extend"
+    hint = "`encamp status` shows the end as it is now." if is_extend else "the same command again finishes it."
     status = execute(
         lambda service: operation(service, service.name_of(file, name)), lock_timeout=lock_timeout, hint=hint
     )
@@ -173,7 +175,18 @@ def extend(by: float, **common: Any) -> None:
     _change(lambda service, name: service.extend(name, by), **common)
 
 
-@click.command(context_settings={"allow_interspersed_args": False})
+class _Wrapper(click.Command):
+    """Its own bad usage must not look like an exit code of the command that it runs."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        try:
+            return super().parse_args(ctx, args)
+        except click.UsageError as error:
+            error.show()
+            ctx.exit(options.OWN_FAILURE)
+
+
+@click.command(cls=_Wrapper, context_settings={"allow_interspersed_args": False})
 @options.environment
 @options.variables
 @options.ttl
@@ -182,7 +195,8 @@ def extend(by: float, **common: Any) -> None:
 def run(file: str | None, command: tuple[str, ...], **wanted: Any) -> None:
     """Go up, run a command here, and go down whatever happens.
 
-    The command finds the inventory in $ENCAMP_INVENTORY. Exits as it did, or with 125 if Encamp failed.
+    The command finds the inventory in $ENCAMP_INVENTORY. Exits as it did, or with 125
+    if Encamp failed.
     """
     from encamp.cli.job import run_job
 

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import dataclasses
-import json
 import os
 import traceback
+from collections.abc import Iterable
 
 import click
 
-from encamp.cli.options import wants_json
-from encamp.errors import EncampError, InputError
+from encamp.cli.options import wants_json, with_file
+from encamp.cli.printing import print_json, say
+from encamp.errors import EncampError, InputError, Problem
 
 _MOST_PROBLEMS = 50
 
@@ -26,12 +27,21 @@ def report(error: BaseException, exit_code: int | None = None) -> int:
         lines = [": ".join(str(part) for part in (error.filename, error.strerror or error) if part)]
     elif not isinstance(error, EncampError):
         lines = [f"unexpected {type(error).__name__}: {error}\nThis is a bug in Encamp; ENCAMP_DEBUG=1 shows where."]
+    lines = list(map(with_file, lines))
     for line in lines:
-        click.echo(f"{click.style('error:', fg='red', bold=True)} {line}", err=True)
-    exit_code = exit_code or getattr(error, "exit_code", 1)
+        say(f"{click.style('error:', fg='red', bold=True)} {line}")
+    return _conclude("\n".join(lines), exit_code or getattr(error, "exit_code", 1), getattr(error, "problems", ()))
+
+
+def report_interruption(signal: int, hint: str) -> int:
+    message = with_file(f"Interrupted. The state is whole: {hint}") if hint else "Interrupted."
+    if hint:
+        say(message)
+    return _conclude(message, 128 + signal, ())
+
+
+def _conclude(message: str, exit_code: int, problems: Iterable[Problem]) -> int:
     if wants_json():
-        problems = [dataclasses.asdict(problem) for problem in getattr(error, "problems", ())]
-        click.echo(
-            json.dumps({"error": {"message": "\n".join(lines), "exit_code": exit_code, "problems": problems}}, indent=2)
-        )
+        listed = [dataclasses.asdict(problem) for problem in problems]
+        print_json({"error": {"message": message, "exit_code": exit_code, "problems": listed}})
     return exit_code

@@ -51,7 +51,7 @@ def _on_each(hosts: Sequence[Host], work: Callable[[Host], Awaitable[Result]]) -
                     return await work(host)
                 except OperationError as error:
                     click.echo(f"error: {error}", err=True)
-                    return Result(remote.NO_CONNECTION, "", "")
+                    return Result(remote.NO_CONNECTION, "", str(error))
 
         return await together(map(on_one, hosts))
 
@@ -73,7 +73,8 @@ def run_everywhere(hosts: Sequence[Host], command: Sequence[str], *, as_json: bo
     if as_json:
         print_json([{"machine": name, **vars(result)} for name, result in results.items()])
     if len(hosts) == 1:
-        return results[hosts[0].name].status
+        status = results[hosts[0].name].status
+        return status if status >= 0 else 128 - status
     return _verdict(results)
 
 

@@ -8,17 +8,16 @@ import signal
 from collections.abc import Sequence
 from contextlib import aclosing, closing, suppress
 
-import click
-
 from encamp.cli.failure import report
+from encamp.cli.options import OWN_FAILURE
+from encamp.cli.printing import say
 from encamp.cli.progress import Progress, for_stderr
 from encamp.cli.running import Interruption
 from encamp.environments.report import Status
 from encamp.environments.service import Service, UpOptions
-from encamp.errors import NotFoundError
+from encamp.errors import NoCapacityError, NotFoundError, OperationError
 from encamp.outputs import FORMATS
 
-OWN_FAILURE = 125
 _CANNOT_RUN, _NOT_FOUND = 126, 127
 _SECONDS_TO_END = 10.0
 
@@ -35,6 +34,7 @@ class _Job:
     def __init__(self, file: str | None, command: Sequence[str], progress: Progress) -> None:
         self._file, self._command, self._progress = file, command, progress
         self._interruption = Interruption()
+        self._started = False
 
     async def run(self, options: UpOptions) -> int:
         async with aclosing(Service(listener=self._progress)) as service:
@@ -47,31 +47,36 @@ class _Job:
             if work.cancelled():
                 status = 128 + (self._interruption.signal or signal.SIGINT)
             elif error := work.exception():
-                status = report(error, OWN_FAILURE)
+                status = report(_without_advice(error), OWN_FAILURE)
             else:
                 status = work.result()
-            await self._finish(
-                service, options.name or "", keep=options.keep_on_failure and status != 0 and not work.cancelled()
-            )
+            keep = options.keep_on_failure and status != 0 and not work.cancelled()
+            await self._finish(service, options.name or "", keep=keep)
             return status
 
     async def _finish(self, service: Service, name: str, *, keep: bool) -> None:
-        if not keep:
+        with suppress(NotFoundError):  # it never came to be, or has been taken down already
+            service.stored(name)
+            if keep:
+                await service.untether(name)
+                say(f"Kept: see `encamp status -e {name}`, and remove it with `encamp down -e {name}`.")
+                return
             await service.down(name)
-            return
-        with suppress(NotFoundError):
-            await service.untether(name)
-            click.echo(f"Kept: see `encamp status -e {name}`, and remove it with `encamp down -e {name}`.", err=True)
+            self._progress.close()
+        if not self._started:
+            say("The command was not run, and no machine is left.")
 
     async def _up_and_run(self, service: Service, options: UpOptions) -> int:
         status = await service.up(self._file, options)
         self._progress.close()
-        variables = {**os.environ, **_variables(status), "ENCAMP_FILE": service.stored(status.name).source}
+        places = {"ENCAMP_FILE": service.stored(status.name).source, "ENCAMP_HOME": str(service.store.home)}
+        variables = {**os.environ, **_variables(status), **places}
         try:
             process = await asyncio.create_subprocess_exec(*self._command, env=variables)
         except OSError as error:
-            click.echo(f"error: cannot run {self._command[0]}: {error.strerror}", err=True)
+            say(f"error: cannot run {self._command[0]}: {error.strerror}")
             return _NOT_FOUND if isinstance(error, FileNotFoundError) else _CANNOT_RUN
+        self._started = True
         try:
             ended = await process.wait()
         except asyncio.CancelledError:
@@ -90,11 +95,19 @@ class _Job:
         await process.wait()
 
 
+def _without_advice(error: BaseException) -> BaseException:
+    """The last line of a failed `up` says what is left, which is about to stop being true."""
+    causes, _, advice = str(error).rpartition("\n")
+    if isinstance(error, OperationError | NoCapacityError) and causes and "Mend the cause" in advice:
+        error.args = (causes,)
+    return error
+
+
 def _in_foreground() -> bool:
-    try:
-        return os.tcgetpgrp(0) == os.getpgrp()
-    except OSError:
-        return False
+    for descriptor in (0, 1, 2):  # any of them may be redirected
+        with suppress(OSError):
+            return os.tcgetpgrp(descriptor) == os.getpgrp()
+    return False
 
 
 def _variables(status: Status) -> dict[str, str]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, TypeVar
@@ -10,7 +11,9 @@ import click
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-_JSON = "encamp.json"
+OWN_FAILURE = 125  # of `run`, whose other exit codes are its command's
+
+_JSON, _FILE = "encamp.json", "encamp.file"
 
 
 def _together(*decorators: Callable[[Any], Any]) -> Callable[[F], F]:
@@ -50,6 +53,21 @@ def wants_json() -> bool:
     return bool(click.get_current_context().meta.get(_JSON))
 
 
+def _not_empty(ctx: click.Context, parameter: click.Parameter, value: str | None) -> str | None:
+    """`down -e "$UNSET"` must not mean the default environment."""
+    if value == "" and not ctx.resilient_parsing:
+        raise click.BadParameter("it is empty")
+    if parameter.name == "file":
+        ctx.meta[_FILE] = value
+    return value
+
+
+def with_file(advice: str) -> str:
+    """Advice to run `up` must name the file that this command was given, or it would apply another."""
+    file = click.get_current_context().meta.get(_FILE)
+    return advice.replace("`encamp up", f"`encamp up -f {shlex.quote(file)}") if file else advice
+
+
 def _complete(names: Callable[[Any, click.Context], list[str]]) -> Callable[..., list[str]]:
     def complete(ctx: click.Context, _: click.Parameter, start: str) -> list[str]:
         from encamp.environments.service import Service
@@ -70,7 +88,7 @@ def _environments(service: Any, ctx: click.Context) -> list[str]:
 @_complete
 def complete_machines(service: Any, ctx: click.Context) -> list[str]:
     hosts = service.hosts(service.name_of(ctx.params.get("file"), ctx.params.get("name")))
-    return sorted({name for host in hosts for name in (host.name, *host.groups)})
+    return sorted({name for host in hosts for name in ("all", host.name, *host.groups)})
 
 
 file = click.option(
@@ -78,6 +96,7 @@ file = click.option(
     "--file",
     type=click.Path(readable=False),
     metavar="FILE",
+    callback=_not_empty,
     help="The file, or its folder. Default: ./encamp.yaml.",
 )
 environment = _together(
@@ -87,6 +106,7 @@ environment = _together(
         "--env",
         "name",
         metavar="NAME",
+        callback=_not_empty,
         shell_complete=_environments,
         help="The environment. Default: the file's name.",
     ),

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import json
+import os
+import sys
 import time
 from collections.abc import Sequence
 from datetime import datetime
@@ -10,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from encamp.cli.options import with_file
 from encamp.text import counted, span
 
 if TYPE_CHECKING:
@@ -22,6 +25,14 @@ _COLOURS = {
 }
 
 
+def say(text: str) -> None:
+    """A line on stderr. That nobody is reading must neither stop the work nor change the exit code."""
+    try:
+        click.echo(text, err=True)
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stderr.fileno())
+
+
 def print_json(value: Any) -> None:
     click.echo(json.dumps(value, indent=2, default=vars))
 
@@ -32,12 +43,13 @@ def table(header: Sequence[str], rows: Sequence[Sequence[object]], coloured: int
     used = [column for column in range(len(header)) if any(row[column] for row in cells)]
     widths = {column: max(len(row[column]) for row in (header, *cells)) for column in used}
     for row in (header, *cells) if cells else ():
-        styled = [
-            click.style(row[column], fg=_COLOURS.get(row[column]) if column == coloured else None, dim=row is header)
-            + " " * (widths[column] - len(row[column]))
-            for column in used
-        ]
-        click.echo("  ".join(styled).rstrip())
+        line = ""
+        for column in used:
+            cell = row[column]
+            colour = _COLOURS.get(cell) if column == coloured else None
+            line += click.style(cell, fg=colour) if colour else cell
+            line += " " * (widths[column] - len(cell) + 2)
+        click.echo(click.style(line.rstrip(), dim=True) if row is header else line.rstrip())
 
 
 def time_left(expires: str | None) -> str:
@@ -53,7 +65,7 @@ def headline(status: Status) -> None:
     details += [time_left(status.expires)] if status.status != "down" else []
     click.echo(f"{status.name or 'It'} is {state}" + (f" ({', '.join(details)})" if details else ""))
     if status.message:
-        click.echo(status.message)
+        click.echo(with_file(status.message))
 
 
 def print_status(status: Status, *, everything: bool = True) -> None:
@@ -88,7 +100,7 @@ def print_plan(plan: PlanReport) -> None:
         click.echo("\n".join(f"  {line}" for line in plan.overrides))
     if plan.needs_replace:
         flags = " ".join(f"--replace {key.partition('.')[2]}" for key in plan.needs_replace)
-        click.echo(f"\nReplacing loses what they hold, so it takes `encamp up {flags}`.")
+        click.echo(f"\nReplacing loses what they hold, so `up` needs {flags}.")
 
 
 def print_collection(collection: Collection, *, removing: bool) -> None:
@@ -101,4 +113,4 @@ def print_collection(collection: Collection, *, removing: bool) -> None:
     if not rows:
         click.echo(f"Nothing to collect on {', '.join(collection.providers)}.")
     elif not removing:
-        click.echo("Add --yes to remove these.", err=True)
+        say("Add --yes to remove these.")

@@ -45,15 +45,13 @@ def list_(as_json: bool) -> None:
 @options.as_json
 def status(file: str | None, name: str | None, as_json: bool) -> None:
     """Show one environment, as its clouds have it."""
-    from encamp.cli.printing import print_json, print_status
+    from encamp.cli.printing import print_json, print_status, say
     from encamp.cli.running import execute
 
     found = execute(lambda service: service.status(service.name_of(file, name)), live=False)
     (print_json if as_json else print_status)(found)
     if found.status == "unknown":
-        click.echo(
-            f"error: {found.message}\nThis is what was last recorded. `encamp doctor` checks the providers.", err=True
-        )
+        say(f"error: {found.message}\nThis is what was last recorded. `encamp doctor` checks the providers.")
         sys.exit(1)
 
 

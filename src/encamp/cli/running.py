@@ -10,8 +10,8 @@ from collections.abc import Awaitable, Callable, Iterator
 from contextlib import aclosing, closing, contextmanager
 from typing import TypeVar
 
-import click
-
+from encamp.cli.failure import report_interruption
+from encamp.cli.printing import say
 from encamp.cli.progress import Progress, for_stderr
 from encamp.environments.service import Service
 
@@ -35,6 +35,7 @@ class Interruption:
     def _on_signal(self, number: int, progress: Progress) -> None:
         if self.signal is not None:
             progress.close()
+            say("Ended at once. `encamp list` shows what is left.")
             os._exit(128 + number)  # as safe as `kill -9`
         self.signal = number
         self.cancel()
@@ -59,9 +60,7 @@ def execute(
         with closing(progress):
             return asyncio.run(main())
     except asyncio.CancelledError:
-        if hint:
-            click.echo(f"Interrupted. The state is whole: {hint}", err=True)
-        sys.exit(128 + (interruption.signal or signal.SIGINT))
+        sys.exit(report_interruption(interruption.signal or signal.SIGINT, hint))
 
 
 @contextmanager

@@ -37,6 +37,7 @@ outputs:
 def init(file: str | None, image: str | None) -> None:
     """Write a starter file."""
     import json
+    import shlex
     from pathlib import Path
 
     from encamp.errors import InputError
@@ -52,7 +53,7 @@ def init(file: str | None, image: str | None) -> None:
             starter.write(_STARTER.format(defaults=defaults))
     except FileExistsError:
         raise InputError(f"{path} exists already; edit it, or name another file with -f") from None
-    click.echo(f"Wrote {path}. Next: encamp up" + (f" -f {path}" if file else ""))
+    click.echo(f"Wrote {path}. Next: encamp up" + (f" -f {shlex.quote(str(path))}" if file else ""))
 
 
 @click.command()
@@ -60,7 +61,7 @@ def init(file: str | None, image: str | None) -> None:
 @options.as_json
 def doctor(file: str | None, as_json: bool) -> None:
     """Say which providers work here, and how to mend the rest."""
-    from encamp.cli.printing import print_json, table
+    from encamp.cli.printing import print_json, say, table
     from encamp.cli.running import execute
 
     findings = execute(lambda service: service.doctor(file), live=False)
@@ -68,11 +69,17 @@ def doctor(file: str | None, as_json: bool) -> None:
         print_json(findings)
     else:
         rows = [
-            (each.name, "ok" if each.ok else "failed" if each.required else "unavailable", each.message)
+            (
+                each.name,
+                "ok" if each.ok else "failed" if each.required else "unavailable",
+                " ".join(each.message.split()),
+            )
             for each in findings
         ]
         table(("NAME", "STATUS", "NOTE"), rows)
-    sys.exit(1 if any(each.required and not each.ok for each in findings) else 0)
+    if broken := [each.name for each in findings if each.required and not each.ok]:
+        say(f"error: {', '.join(broken)} must work. Mend the cause, then run `encamp doctor` again.")
+        sys.exit(1)
 
 
 @click.command()

@@ -12,8 +12,9 @@ from encamp.environments.state import State
 from encamp.errors import InputError, Problem
 from encamp.model import new_id
 from encamp.records import EnvironmentRecord
-from encamp.spec.manifest import Source, default_name, locate
+from encamp.spec.manifest import FILE_NAMES, Source, default_name, locate
 from encamp.spec.tree import mark_of
+from encamp.text import listed
 from encamp.values import check_name
 
 File = str | os.PathLike[str] | None
@@ -39,13 +40,15 @@ def name_for_file(state: State, source: Source, name: str | None, variables: Map
 def name_of_existing(state: State, file: File, name: str | None) -> str:
     """Works with a file that is broken or gone, because `down` must."""
     path = locate(file).resolve()
-    if name := name or _enclosing(path):
+    if name := name or _enclosing(path if file or path.exists() else None):
         return name
     try:
         name = name_for_file(state, Source(file), None, {})
     except InputError:
-        if only := _only_one_from(state, path):
+        if only := _only_one_from(state, path) or _last_from(state, path):
             return only.name
+        if others := [each.name for each in made_from(state, path) if not path.exists()]:
+            raise InputError(f"{path} is gone, and {listed(others)} came from it; name one with -e") from None
         if file is None and not path.exists():
             message = "there is no encamp.yaml here; name an environment with -e (see `encamp list`), or a file with -f"
             raise InputError(message) from None
@@ -60,15 +63,31 @@ def fresh_name(source: Source, variables: Mapping[str, Any]) -> str:
     return f"{stem[:56]}-{new_id(6)}"
 
 
-def _enclosing(path: Path) -> str | None:
-    """Under `encamp run`, commands on the same file mean that run's environment."""
-    return os.environ.get("ENCAMP_ENV") if os.environ.get("ENCAMP_FILE") == str(path) else None
+def made_from(state: State, path: Path, *, ended: bool = False) -> list[EnvironmentRecord]:
+    """Those that are up from a file, or else those that have ended."""
+    sources = {str(path)}
+    if not path.exists():  # so nothing tells any more which file a folder meant
+        folder = path.parent if path.name == FILE_NAMES[0] else path
+        sources.update(str(folder / name) for name in FILE_NAMES)
+    stored = state.store.environments(owner=state.owner)
+    return [each for each in stored if each.source in sources and (each.status == "down") == ended]
+
+
+def _enclosing(path: Path | None) -> str | None:
+    """Under `encamp run`, commands on the same file, or on none, mean that run's environment."""
+    its_file = os.environ.get("ENCAMP_FILE")
+    return os.environ.get("ENCAMP_ENV") if its_file and (path is None or its_file == str(path)) else None
 
 
 def _only_one_from(state: State, path: Path) -> EnvironmentRecord | None:
-    stored = state.store.environments(owner=state.owner)
-    found = [each for each in stored if each.source == str(path) and not each.named and each.status != "down"]
+    found = [each for each in made_from(state, path) if not each.named]
     return found[0] if len(found) == 1 else None
+
+
+def _last_from(state: State, path: Path) -> EnvironmentRecord | None:
+    """With nothing up from the file, a second `down` is still a success, and `events` still has its record."""
+    ended = [] if made_from(state, path) else made_from(state, path, ended=True)
+    return max((each for each in ended if not each.named), key=lambda each: each.updated, default=None)
 
 
 def _checked(name: str, where: Problem) -> str:

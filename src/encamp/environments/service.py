@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import dataclasses
 from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from encamp.engine import operations
@@ -24,12 +25,13 @@ from encamp.environments.status import observed_status, recorded_status
 from encamp.environments.wanting import Wanted
 from encamp.environments.workspace import Workspace
 from encamp.errors import EncampError, InputError, NotFoundError, OperationError, SettingError
-from encamp.model import Event, Host
+from encamp.model import Event, Host, Route
 from encamp.outputs import FORMATS
 from encamp.spec.blueprint import MAX_RESOURCES
 from encamp.spec.manifest import Source
 from encamp.spec.steps import select
 from encamp.store.locks import Lock
+from encamp.text import Redactor, listed, suggest
 
 TETHERED_TTL = 4 * 3600.0
 
@@ -92,6 +94,8 @@ class Service(State):
                 environment.status, environment.created = "new", run.clock()
                 environment.named, environment.tethered = options.name is not None, name in self._tethers
             environment.source = str(source.path)
+            if is_new and not environment.named:
+                self._warn_of_others(environment.source, name)
             wanted = Wanted.from_file(run, source, options.variables, reset=options.reset)
             wanted.set_expiry(options.ttl, TETHERED_TTL if environment.tethered else None)
             if options.keep_on_failure:
@@ -108,13 +112,24 @@ class Service(State):
         async with self.turn(name, "down"):
             environment = self.store.environment(self.owner, name)
             if environment is None:
+                others = [each.name for each in self.store.environments(owner=self.owner) if each.status != "down"]
+                self.warn(f"no environment called {name!r} is up" + (f"; {suggest(name, others)}" if others else ""))
                 return Status(name=name, id=None, status="down", owner=self.owner)
             async with self.writing(environment) as run:
                 if environment.status != "down" or (purge and run.records):
                     run.take_over()
                     await operations.take_down(run, purge=purge)
                 Workspace(self.store.home, environment).remove()
+        if not environment.named:
+            self._warn_of_others(environment.source, name)
         return recorded_status(run)
+
+    def _warn_of_others(self, source: str, name: str) -> None:
+        """A change of `name` in the file leaves the old environment up, which is easy to miss."""
+        if others := [
+            each.name for each in naming.made_from(self, Path(source)) if not each.named and each.name != name
+        ]:
+            self.warn(f"still up from this file: {listed(others)}. `encamp down -e {others[0]}` removes it")
 
     async def down_by_id(self, environment_id: str, provider: str | None, file: File, *, purge: bool = False) -> Status:
         known = self.store.environments(id=environment_id, owner=self.owner)
@@ -124,8 +139,8 @@ class Service(State):
         status = Status(name="", id=environment_id, status="down")
         if known:
             status = await self.down(known[0].name, purge=purge)
-        if provider:
-            await collector.erase(environment_id, provider, purge=purge)
+        if provider and not await collector.erase(environment_id, provider, purge=purge) and not known:
+            self.warn(f"nothing on {provider} carries the id {environment_id}")
         return status
 
     async def status(self, name: str) -> Status:
@@ -156,7 +171,7 @@ class Service(State):
         run = self.reading(self.stored(name))
         hosts = [host for host in _hosts(run, ["all"]) if host.route]
         if not secrets:
-            hosts = [dataclasses.replace(host, variables=run.journal.hide(dict(host.variables))) for host in hosts]
+            hosts = [_hidden(host, run.journal.hide) for host in hosts]
         return FORMATS[output_format].render(hosts)
 
     async def scale(self, name: str, counts: Mapping[str, int], remove: Sequence[str] = ()) -> Status:
@@ -226,6 +241,19 @@ def _remember(run: Run, overrides: Overrides) -> None:
     if environment.last_ready and environment.last_ready["manifest"] == environment.manifest:
         environment.last_ready["overrides"] = overrides.stored()
     run.take_over()
+
+
+def _hidden(host: Host, hide: Redactor) -> Host:
+    """Field by field, not in the finished text, which must stay valid YAML."""
+
+    def route(shown: Route | None) -> Route | None:
+        if shown is None:
+            return None
+        address, user, options = hide([shown.address, shown.user, dict(shown.options)])
+        return dataclasses.replace(shown, address=address, user=user, options=options, jump=route(shown.jump))
+
+    texts = {name: hide(getattr(host, name)) for name in ("hostname", "id", "role", "domain", "os")}
+    return dataclasses.replace(host, route=route(host.route), variables=hide(dict(host.variables)), **texts)
 
 
 def _hosts(run: Run, patterns: Iterable[str]) -> list[Host]:

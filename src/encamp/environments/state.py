@@ -57,6 +57,10 @@ class State:
         await self.clouds.close()
         self.store.close()
 
+    def warn(self, message: str, status: str = "warning") -> None:
+        """Shown, and not stored."""
+        self.listener(Event(self.clouds.clock(), "", status, message, "warning"))
+
     def stored(self, name: str, *, ended: bool = False) -> EnvironmentRecord:
         """The environment called `name`, which must be up unless `ended` ones will do."""
         environment = self.store.environment(self.owner, name)
@@ -85,17 +89,16 @@ class State:
     ) -> AsyncIterator[None]:
         """Waits to be the one writer (rule 11)."""
         lock = self.store.lock(owner or self.owner, name)
-        deadline = Deadline(self.lock_timeout if timeout is None else timeout, (0.02, 0.5))
+        least, most = pace = (0.02, 0.5)
+        deadline = Deadline(self.lock_timeout if timeout is None else timeout, pace)
         said = None
         while not lock.acquire(f"encamp {purpose}"):
             holder = lock.holder() or "another process"
-            if deadline.left <= 0:
+            if (left := deadline.left) <= 0:
                 raise BusyError(f"{name} is held by {holder}. Nothing was changed; run this again once that has ended.")
             if holder != said:
-                self.listener(
-                    Event(self.clouds.clock(), "", "waiting", f"{name} is held by {(said := holder)}", "warning")
-                )
-            await asyncio.sleep(deadline.pause("") if deadline.left > 0 else 0)
+                self.warn(f"{name} is held by {(said := holder)}", "waiting")
+            await asyncio.sleep(min(max(deadline.waited / 4, least), most, left))
         try:
             yield
         finally:

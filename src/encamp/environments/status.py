@@ -19,7 +19,7 @@ from encamp.outputs import FORMATS
 from encamp.records import Record, State, name_of
 from encamp.text import listed, timestamp
 
-_UNDER_WAY = ("new", "creating", "updating", "aborting", "deleting")
+_UNDER_WAY = ("new", "creating", "updating", "aborting")
 _AT_REST = (State.READY, State.STOPPED)
 
 
@@ -34,17 +34,18 @@ async def observed_status(run: Run, *, has_writer: bool) -> Status:
         record.key for record in run.records.values() if is_ours(record) and _drift(run, record, seen[record.token])
     ]
     refresh_facts(run.records)
-    if environment.status in _UNDER_WAY and not has_writer:
+    which = f" -e {environment.name}" if environment.named else ""
+    if environment.status == "deleting" and not has_writer:
+        environment.status, environment.message = "interrupted", f"`encamp down{which}` removes what is left"
+    elif environment.status in _UNDER_WAY and not has_writer:
         environment.status = "interrupted"
-        environment.message = "`encamp up` goes on from here, and `encamp down` removes what there is"
+        environment.message = f"`encamp up{which}` goes on from here, and `encamp down{which}` removes what there is"
     elif environment.status in _AT_REST and drifted:
         environment.status = "degraded"
-        environment.message = f"{listed(sorted(drifted))} changed behind Encamp's back; `encamp up` mends it"
+        environment.message = f"{listed(sorted(drifted))} changed behind Encamp's back; `encamp up{which}` mends it"
     elif environment.status in _AT_REST and (environment.expires or float("inf")) <= run.clock():
-        environment.status, environment.message = (
-            "expired",
-            "`encamp gc --yes` removes it, and `encamp extend` keeps it",
-        )
+        environment.status = "expired"
+        environment.message = f"`encamp gc --yes` removes it, and `encamp extend{which} 1h` keeps it"
     return recorded_status(run)
 
 
