@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from encamp.values import (
+    Amount,
     Cidr,
     Count,
     Data,
@@ -79,6 +80,12 @@ class Rule(Settings):
     to: PortNumber | None = Field(None, description="The last port of a range.")
     protocol: Literal["tcp", "udp", "icmp"] = "tcp"
     source: Cidr = Field("0.0.0.0/0", alias="from")
+
+    @model_validator(mode="after")
+    def _is_a_range(self) -> Rule:
+        if self.to is not None and (self.port is None or self.to < self.port):
+            raise ValueError("a range runs from `port` up to `to`; write {port: 8000, to: 8100}")
+        return self
 
 
 class SecurityGroup(Declaration):
@@ -170,7 +177,7 @@ class Machine(Declaration):
     count: Count | None = Field(None, description="Makes NAME-1 to NAME-N, with ${index} set in each.")
     image: Line | None = None
     size: Line | None = Field(None, description="The flavor or instance type.")
-    cpus: Annotated[float, Field(gt=0)] | None = None
+    cpus: Amount | None = None
     memory: Size | None = None
     user: Word | None = Field(None, description="Who to log in as.")
     address: Word | None = Field(None, description="Where a static machine is.")
@@ -197,7 +204,10 @@ class Machine(Declaration):
     @field_validator("command", mode="before")
     @classmethod
     def _split_command(cls, value: object) -> object:
-        return shlex.split(value) if isinstance(value, str) else value
+        try:
+            return shlex.split(value) if isinstance(value, str) else value
+        except ValueError:
+            raise ValueError("ends inside quotes or after a backslash; close them, or write a list of words") from None
 
 
 class Step(Settings):
@@ -210,6 +220,13 @@ class Step(Settings):
     after: Names = Field((), description="Steps or machines to wait for.")
     files: Lines = Field((), description="More files, as globs, whose change runs it again.")
     timeout: Duration = 3600.0
+
+    @field_validator("hosts")
+    @classmethod
+    def _names_some(cls, hosts: tuple[str, ...]) -> tuple[str, ...]:
+        if not "".join(hosts).strip(",: "):
+            raise ValueError("is empty; name machines or groups, or write `all`")
+        return hosts
 
 
 SECTIONS: dict[str, tuple[str, type[Declaration]]] = {

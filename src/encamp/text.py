@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bisect
 import difflib
 import hashlib
 import json
@@ -10,16 +11,25 @@ from collections.abc import Iterable
 from datetime import UTC, datetime
 from typing import Any
 
+_MOST_CANDIDATES = 100
+
+
+def nearest(wrong: str, known: Iterable[str]) -> str | None:
+    """The known name that `wrong` is most likely a slip for."""
+    names, wrong = sorted(known), wrong.lower()[:100]
+    if len(names) > 2 * _MOST_CANDIDATES:  # comparing is slow, so only its neighbours in the alphabet
+        middle = bisect.bisect(names, wrong)
+        names = names[max(middle - _MOST_CANDIDATES, 0) : middle + _MOST_CANDIDATES]
+    longer = (name for name in names if len(wrong) > 2 and name.startswith(wrong))
+    return next(iter(difflib.get_close_matches(wrong, names, n=1) or longer), None)
+
 
 def suggest(wrong: str, known: Iterable[str]) -> str:
     """The end of an error message: the nearest known name, or else a list of them."""
     names = sorted(known)
-    near = difflib.get_close_matches(wrong.lower(), names, n=1) or [
-        name for name in names if len(wrong) > 2 and name.startswith(wrong.lower())
-    ]
-    if near:
-        return f"did you mean {near[0]!r}?"
-    return f"choose from {listed(names, 30)}" if names else "there are none"
+    if near := nearest(wrong, names):
+        return f"did you mean {near!r}?"
+    return f"choose from {listed(names, 40)}" if names else "there are none"
 
 
 def listed(names: Iterable[str], most: int = 5) -> str:

@@ -20,6 +20,8 @@ _SECONDS = {
     **dict.fromkeys(("d", "day", "days"), 86400),
     **dict.fromkeys(("w", "week", "weeks"), 604800),
 }
+_LONGEST_AMOUNT = 64  # characters
+_REFERENCE = re.compile(r"(?<!\$)\$\{(?!\$\})[^}]*\}?")
 _LONGEST_DURATION = 100 * 365 * 86400
 
 
@@ -31,7 +33,7 @@ class Settings(BaseModel):
 
 def is_pending(value: object) -> bool:
     """Whether `value` is a reference to something that does not exist yet, and so cannot be checked."""
-    return isinstance(value, str) and "${" in value
+    return isinstance(value, str) and bool(_REFERENCE.search(value))
 
 
 def parse_duration(written: object) -> float:
@@ -39,8 +41,8 @@ def parse_duration(written: object) -> float:
     text = str(written).strip().lower()
     if text == "0":
         return 0.0
-    parts = re.findall(rf"{_NUMBER}\s*([a-z]+)", text)
-    if not re.fullmatch(rf"({_NUMBER}\s*[a-z]+\s*)+", text) or any(unit not in _SECONDS for _, unit in parts):
+    parts = re.findall(rf"{_NUMBER}\s*([a-z]+)", text) if len(text) <= _LONGEST_AMOUNT else []
+    if not (parts and re.fullmatch(rf"({_NUMBER}\s*[a-z]+\s*)+", text) and all(unit in _SECONDS for _, unit in parts)):
         raise ValueError(f"{written!r} is not a duration; write it with a unit, such as 45s, 90m, 4h or 2d")
     seconds = sum(float(amount) * _SECONDS[unit] for amount, unit in parts)
     if seconds > _LONGEST_DURATION:
@@ -51,12 +53,15 @@ def parse_duration(written: object) -> float:
 def parse_size(written: object) -> int:
     """Bytes in `10G`, `10GB` or `10 GiB`. All are powers of 1024, as clouds count them."""
     match = re.fullmatch(rf"{_NUMBER}\s*(?:([kmgtp])(?:i?b|i)?|b)", str(written).strip().lower())
-    if not match or not 0 < float(match[1]) < 2**63:
+    size = float(match[1]) * 1024 ** " kmgtp".index(match[2] or " ") if match else 0
+    if not 1 <= size < 2**63:
         raise ValueError(f"{written!r} is not a size; write it with a unit, such as 512MiB or 10GiB")
-    return int(float(match[1]) * 1024 ** " kmgtp".index(match[2] or " "))
+    return int(size)
 
 
 def _as_text(value: object) -> object:
+    if isinstance(value, str) and "\0" in value:
+        raise ValueError("holds a NUL character; remove it")
     # The reader keeps a number or a boolean only when this gives back what was written.
     return json.dumps(value) if isinstance(value, bool | int | float) else value
 
@@ -77,7 +82,7 @@ def check_name(text: str) -> str:
 
 
 def _word(text: str) -> str:
-    if not is_pending(text) and not re.fullmatch(r"[\w:][\w.:@\\-]*", text):
+    if not re.fullmatch(r"[\w:][\w.:@\\-]*", _REFERENCE.sub("x", text)):
         raise ValueError(f"{text!r} must be one word of letters, digits, '.', '-' and '_'")
     return text
 
@@ -85,12 +90,15 @@ def _word(text: str) -> str:
 def _cidr(text: str) -> str:
     try:
         return text if is_pending(text) else str(ipaddress.ip_network(text))
-    except ValueError as error:
-        raise ValueError(f"{error}; write a network such as 10.10.0.0/24") from None
+    except ValueError:
+        raise ValueError(f"{text!r} is not a network; write its first address, such as 10.10.0.0/24") from None
 
 
 def _ip_address(text: str) -> str:
-    return text if is_pending(text) else str(ipaddress.ip_address(text))
+    try:
+        return text if is_pending(text) else str(ipaddress.ip_address(text))
+    except ValueError:
+        raise ValueError(f"{text!r} is not an IP address; write one such as 10.10.0.5") from None
 
 
 def _positive(seconds: float) -> float:
@@ -101,7 +109,7 @@ def _positive(seconds: float) -> float:
 
 def _not_boolean(value: object) -> object:
     if isinstance(value, bool):
-        raise ValueError("must be a whole number")
+        raise ValueError(f"must be a number, not {json.dumps(value)}")
     return value
 
 
@@ -136,6 +144,7 @@ LocalPath = Annotated[Line, AfterValidator(_beside_the_file)]
 Cidr = Annotated[Text, AfterValidator(_cidr)]
 IpAddress = Annotated[Text, AfterValidator(_ip_address)]
 Count = Annotated[int, Field(ge=0), BeforeValidator(_not_boolean)]
+Amount = Annotated[float, Field(gt=0), BeforeValidator(_not_boolean)]
 PortNumber = Annotated[int, Field(ge=1, le=65535), BeforeValidator(_not_boolean)]
 Wait = Annotated[float, _with_unit(parse_duration), _SCALAR]
 Duration = Annotated[Wait, AfterValidator(_positive)]

@@ -8,17 +8,17 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from encamp.declarations import SECTIONS
-from encamp.errors import InputError, Problem
+from encamp.errors import Problem
 from encamp.records import Node, Origin, Site
-from encamp.spec import tree
+from encamp.spec import references, tree
 from encamp.spec.catalog import Catalog
 from encamp.spec.entries import Entry, Expander, Option
 from encamp.spec.links import Linker, sorter_for
 from encamp.spec.manifest import Header, Manifest
 from encamp.spec.sites import Sites
-from encamp.spec.steps import step_nodes
+from encamp.spec.steps import Steps
 from encamp.spec.validation import Checker, origin_of
-from encamp.text import Redactor, digest
+from encamp.text import digest
 from encamp.values import Count, Name, Settings, as_list
 
 MAX_RESOURCES = 10_000
@@ -60,8 +60,7 @@ def compile_manifest(
     compiler = _Compiler(manifest, catalog, public_key, scaled)
     blueprint = compiler.compile()
     if compiler.checker.problems:
-        hide = Redactor(manifest.secrets)
-        raise InputError(dataclasses.replace(each, message=hide(each.message)) for each in compiler.checker.problems)
+        raise compiler.checker.refusal()
     for key in (key for key in stopped if key in blueprint.options):
         blueprint.options[key] = [
             tuple(dataclasses.replace(node, running=node.key != key) for node in option)
@@ -78,7 +77,7 @@ class _Compiler:
         public_key: Callable[[str | None], str],
         scaled: Callable[[str, int], Sequence[int] | None],
     ) -> None:
-        self.checker = Checker(manifest.bundle.directory, manifest.problems)
+        self.checker = Checker(manifest.bundle.directory, manifest.problems, manifest.secrets, manifest.secret_marks)
         self._manifest, self._catalog, self._scaled = manifest, catalog, scaled
         self._document = manifest.document
         self._top = origin_of("", self._document, manifest.mark)
@@ -86,20 +85,31 @@ class _Compiler:
         self._expander = Expander(manifest, catalog, self._sites, self.checker, public_key)
         self._groups: dict[str, list[str]] = {"all": []}
         self._broken: set[str] = set()
+        self._steps = Steps(self._groups, manifest.bundle, self.checker, self._broken)
         sections = (*SECTIONS, "configure")
         header = self.checker.read(Header, tree.without(self._document, *sections), self._top, also=sections)
         self._result = Blueprint(header or Header(), {}, self._sites.by_id, warnings=self.checker.warnings)
 
     def compile(self) -> Blueprint:
-        users: dict[str, str | None] = {}
+        self._expander.check_defaults("defaults", self._document.get("defaults"), self._top.marks.get("defaults"))
+        for name in self._sites.declared:
+            self._expander.check_defaults(f"providers.{name}.defaults", self._sites.defaults(name), None)
         for entry in self._entries("machines"):
-            self._add_machines(entry, users)
+            self._add_machines(entry)
+        unsure = bool(self._broken or self._expander.unread)
         for section in (section for section in SECTIONS if section != "machines"):
             for entry in self._entries(section):
                 # With no provider of its own, it goes where its first user is.
-                self._add(entry, [(entry.name, None)], users.get(entry.key))
+                implied = self._expander.users.get(entry.key)
+                if unsure and not (implied or entry.settings.get("provider")):
+                    self._expander.check_alone(entry)
+                    self._broken.add(entry.key)
+                else:
+                    self._add(entry, [(entry.name, None)], implied)
+        self._sites.check_unused()
         steps = self._section("configure", list)
-        for node in step_nodes(steps, self._groups, self._manifest.bundle, self.checker):
+        self._check_size(len(self._result.options) + len(steps), self._top, "configure")
+        for node in self._steps.nodes(steps):
             self._result.options[node.key] = [(node,)]
         if not self.checker.problems and not any(self._document.get(section) for section in SECTIONS):
             self.checker.add(self._top, "", "declares nothing; add a machine, such as `machines: {box: {}}`")
@@ -111,11 +121,14 @@ class _Compiler:
         if isinstance(value, shape):
             return value
         example = "a list of steps, each starting with `- `" if shape is list else "a mapping of names to settings"
-        self.checker.add(self._top, name, f"must be {example}")
+        if value != references.UNSET or not self.checker.problems:
+            self.checker.add(self._top, name, f"must be {example}")
+        self._broken.add(name)
         return shape()
 
     def _entries(self, section: str) -> Iterator[Entry]:
         entries = self._section(section, dict)
+        self._check_size(len(self._result.options) + len(entries), self._top, section)
         for name, settings in entries.items():
             entry = Entry(section, name, {} if settings is None else settings, tree.mark_of(entries, name))
             if not isinstance(entry.settings, dict):
@@ -124,8 +137,10 @@ class _Compiler:
                 yield entry
                 continue
             self._broken.add(entry.key)
+            if section == "machines":
+                self._groups.setdefault(name, [])
 
-    def _add_machines(self, entry: Entry, users: dict[str, str | None]) -> None:
+    def _add_machines(self, entry: Entry) -> None:
         provider = self._expander.provider_name(entry.settings)
         settings = self._expander.inherited(entry, entry.settings, provider)
         origin = entry.origin(settings)
@@ -137,17 +152,18 @@ class _Compiler:
             self._check_size(len(self._result.options) + len(indexes), origin, "count")
             self._result.counts[entry.name], self._result.members[entry.name] = identity.count, list(indexes)
             members = [(f"{entry.name}-{index}", index) for index in indexes]
-        names = [name for name, _ in members]
+        elif not identity:
+            self._broken.add("machines")  # there is no telling which machines there are
         if entry.name in ("all", "ungrouped", "localhost"):
             self.checker.add(origin, "", f"Ansible keeps the name {entry.name!r} for itself; choose another")
-        for group in dict.fromkeys(["all", entry.name, *map(str, as_list(settings.get("groups", [])))]):
-            self._groups.setdefault(group, []).extend(names)
-        for name in names:
-            self._groups.setdefault(name, [name])
-        for options in self._add(entry, members).values():
-            for node in (node for option in options for node in option if node.profile):
-                for key in (node.profile or {})["links"]:
-                    users.setdefault(key, self._sites.by_id[node.site or ""].name)
+        found = self._add(entry, members)
+        written = [str(group) for group in as_list(settings.get("groups", []))]
+        for group in (entry.name, *(() if members else written)):
+            self._groups.setdefault(group, [])
+        for name, _ in members:
+            profile = next((node.profile for option in found[name] for node in option if node.profile), None)
+            for group in dict.fromkeys(["all", name, entry.name, *(profile["groups"] if profile else written[:100])]):
+                self._groups.setdefault(group, []).append(name)
 
     def _add(
         self, entry: Entry, members: Sequence[tuple[str, int | None]], implied: str | None = None
@@ -166,19 +182,20 @@ class _Compiler:
     def _check_size(self, resources: int, origin: Origin, setting: str = "") -> None:
         if resources > MAX_RESOURCES:
             message = "takes the environment over the limit of 10,000 resources; split it into several"
-            raise InputError(origin.problem(message, setting))
+            self.checker.add(origin, setting, message)
+            raise self.checker.refusal()
 
     def _link(self) -> None:
         options = self._result.options
         first = {node.key: node for choices in options.values() for node in choices[0]}
         self._check_size(len(first), self._top)
         others = {node.key: node for choices in options.values() for option in choices[1:] for node in option}
-        if self.checker.problems:  # a step with a problem has no node, yet references to it are sound
-            self._broken.add("configure")
         linker = Linker({**others, **first}, self._outputs_of, self._broken, self.checker)
         for key, choices in options.items():
             options[key] = [tuple(map(linker.linked, option)) for option in choices]
-        linker.targets({"outputs": self._result.header.outputs}, self._top)
+        linker.targets({"outputs": self._document.get("outputs")}, self._top)
+        for settings, origin in (*self._expander.unread, *self._steps.unread):
+            linker.targets(settings, origin)
         linker.check_cycles(node for choices in options.values() for option in choices for node in option)
 
     def _outputs_of(self, node: Node) -> set[str]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import stat
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -24,7 +25,7 @@ _NAMES_A_FILE = {
     *("src", "file", "dir", "script", "role", "roles", "vars_files"),
     *("import_playbook", "import_tasks", "include_tasks", "include_vars"),
 }
-_SKIPPED = {".git", "__pycache__", ".venv"}
+_SKIPPED = re.compile(r"\.git|__pycache__|\.venv|\.DS_Store|.*~|\..*\.sw[a-p]|.*\.retry")
 
 
 class Bundle:
@@ -52,9 +53,11 @@ class Bundle:
             file = Path(absolute(name, self.directory))
             try:
                 status = file.stat()
+                if not stat.S_ISREG(status.st_mode):
+                    raise SettingError(setting, f"{file} is a folder, a pipe or a device; name a file")
                 self._size += status.st_size
                 if self._size > MAX_BYTES:
-                    raise SettingError(setting, f"with {name}, the files are over the limit of 256 MiB")
+                    raise SettingError(setting, f"with {name}, the files are over the limit of 256 MiB; name fewer")
                 content = file.read_bytes()
             except OSError as error:
                 raise SettingError(
@@ -78,7 +81,12 @@ class Bundle:
             playbook = Path(absolute(path, self.directory))
             beside = [found for pattern in _BESIDE_A_PLAYBOOK for found in playbook.parent.glob(pattern)]
             named = [found for pattern in globs for found in self._matching(pattern)]
-            self._playbooks[key] = sorted(self._gather([playbook, *beside, *named], playbook.parent))
+            try:
+                gathered = self._gather([playbook, *beside, *named], playbook.parent)
+            except OSError as error:
+                message = f"cannot read {error.filename}: {error.strerror}; make it readable, or move it away"
+                raise SettingError("playbook", message) from None
+            self._playbooks[key] = sorted({self.relative(path), *gathered})
         return {name: [self.digests[name], name in self._executable] for name in self._playbooks[key]}
 
     def _matching(self, pattern: str) -> list[Path]:
@@ -91,11 +99,13 @@ class Bundle:
         visited: set[Path] = set()
         while waiting:
             path = Path(os.path.normpath(waiting.pop()))
-            if path.name in _SKIPPED or (seen := path.resolve() if path.is_dir() else path) in visited:
+            if _SKIPPED.fullmatch(path.name) or path in visited:
                 continue
-            visited.add(seen)
+            visited.add(path)
             if path.is_dir():
-                waiting.extend(path.iterdir())
+                # Two links may lead to one folder, and each name is needed. One that leads back up is a loop.
+                if not any(parent in visited and parent.samefile(path) for parent in path.parents):
+                    waiting.extend(path.iterdir())
             elif path.is_file():
                 content = self.read(str(path), "playbook")
                 names.add(self.relative(path))
@@ -110,7 +120,7 @@ def _named_by(content: bytes, folders: set[Path], base: Path) -> Iterator[Path]:
     except (yaml.YAMLError, RecursionError):
         return
     for text in _file_names(top, set()):
-        pattern = re.sub(r"\{\{.*?\}\}", "*", re.sub(r"^\{\{\s*playbook_dir\s*\}\}/", "", text))
+        pattern = re.sub(r"(\{\{.*?\}\})+", "*", re.sub(r"^\{\{\s*playbook_dir\s*\}\}/", "", text))
         # An absolute path is more likely the remote machine's, and a bare variable could be anything.
         if not pattern.startswith(("/", "~", "*/")) and pattern.strip("*./"):
             found = (path for folder in folders for path in _glob(folder, pattern))
@@ -128,7 +138,7 @@ def _file_names(node: yaml.Node | None, seen: set[int], *, named: bool = False) 
         seen.add(id(node))
         for item in node.value:
             if isinstance(node, yaml.MappingNode):
-                key = str(item[0].value).rpartition(".")[2]
+                key = item[0].value.rpartition(".")[2] if isinstance(item[0], yaml.ScalarNode) else ""
                 yield from _file_names(item[1], seen, named=key in _NAMES_A_FILE)
             else:
                 yield from _file_names(item, seen, named=named)

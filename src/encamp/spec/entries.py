@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,6 +16,7 @@ from encamp.spec.catalog import Catalog
 from encamp.spec.manifest import Manifest
 from encamp.spec.sites import Sites
 from encamp.spec.validation import Checker, origin_of
+from encamp.values import absolute, check_name
 
 Option = tuple[Node, ...]
 """One way to make an entry: its own node and those its provider adds."""
@@ -26,6 +28,7 @@ _COMMON = {
 }
 # Nothing is lost where these mean nothing, and one file can then switch between providers.
 _DESCRIPTIVE = {"image", "size", "cpus", "memory"}
+_LEAST_SETTINGS = 20  # what a machine costs, against the limit, even with none written
 
 
 @dataclass(frozen=True)
@@ -66,8 +69,17 @@ class Expander:
         self._manifest, self._catalog, self._sites, self._checker = manifest, catalog, sites, checker
         self._public_key = public_key
         self._types = catalog.types
+        self._texts: dict[str, str] = {}
+        self.users: dict[str, str] = {}  # the provider of the first machine that uses each network, volume ...
+        self.unread: list[tuple[Any, Origin]] = []  # the settings of faulty entries
         defaults = manifest.document.get("defaults")
         self._defaults: dict[str, Any] = defaults if isinstance(defaults, dict) else {}
+
+    def check_defaults(self, entry: str, defaults: Any, mark: tree.Mark | None) -> None:
+        """On their own, so that a fault is named where it stands, and found even where it is overridden."""
+        if defaults and isinstance(defaults, dict):
+            settings = tree.without(_with_index(defaults, 1), *self._types)
+            self._checker.read(Machine, settings, origin_of(entry, defaults, mark), also=self._types)
 
     def provider_name(self, settings: dict[str, Any], implied: str | None = None) -> str | None:
         name = settings.get("provider") or implied or self._defaults.get("provider")
@@ -81,7 +93,7 @@ class Expander:
         """The entry's own settings over its provider's defaults, over the file's."""
         if entry.section != "machines":
             return tree.without(own)
-        return tree.without(tree.merged(self._defaults, self._sites.defaults(provider or ""), own))
+        return tree.without(_layered(self._defaults, self._sites.defaults(provider or ""), own))
 
     def options(
         self, entry: Entry, members: Sequence[tuple[str, int | None]], implied: str | None = None
@@ -92,7 +104,7 @@ class Expander:
         layers: list[Any] = [{}, *(fallbacks if isinstance(fallbacks, list) else ())]
         found: dict[str, list[Option]] = {name: [] for name, _ in members}
         for layer in (layer for layer in layers if isinstance(layer, dict)):
-            own = tree.merged(entry.settings, layer)
+            own = _layered(entry.settings, layer)
             for key in layer.keys() & {"count", "fallback", "groups"}:
                 self._checker.add(entry.origin(own), key, "a fallback cannot change this; remove it")
             for name, option in self._expand(entry, own, members, implied):
@@ -105,20 +117,63 @@ class Expander:
         provider = self.provider_name(own, implied)
         settings = self.inherited(entry, own, provider)
         origin = entry.origin(settings)
+        self._checker.spend(max(len(members), 1) * max(len(origin.marks), _LEAST_SETTINGS), origin)
         numbered = any(name == "index" for name, _ in references.found_in(settings))
         reading = None
         # An empty group is still read, so that scaling it up holds no surprise.
         for name, index in members or [("", 1)]:
             if reading is None or numbered:
-                filled = _with_index(settings, index) if numbered else settings
+                # With a faulty `count` there is no index, which is no fault of its own.
+                filled = _with_index(settings, index or int("count" in settings)) if numbered else settings
                 reading = self._read(entry, filled, own, provider, origin)
-            try:
-                if reading is None or not name:
+                # A default that its provider passes over is not looked for.
+                passed_over = ("user_data",) if reading and not getattr(reading.settings, "user_data", None) else ()
+                if not self._files_are_there(tree.without(filled, *passed_over), origin) or reading is None:
+                    self.unread.append((tree.without(filled, "fallback"), origin))
                     return
-                yield name, self._nodes(entry, name, reading)
+            try:
+                if name:
+                    yield name, self._nodes(entry, name, reading)
             except SettingError as error:
                 self._checker.add(origin, error.setting, str(error))
+                self.unread.append((tree.without(filled, "fallback"), origin))
                 return
+
+    def _files_are_there(self, settings: tree.Map, origin: Origin) -> bool:
+        """Looked for whatever else is wrong with the machine, so that all its problems come at once."""
+        there = True
+        for setting in ("ssh.key", "user_data.file"):
+            with suppress(KeyError):
+                if isinstance(path := references.dig(settings, setting), str) and path.isprintable() and path:
+                    try:
+                        if setting == "ssh.key":
+                            self._key(absolute(path, self._manifest.bundle.directory))
+                        else:
+                            self._text(path, setting)
+                    except SettingError as error:
+                        self._checker.add(origin, setting, str(error))
+                        there = False
+        return there
+
+    def _key(self, path: str | None) -> str:
+        return self._public_key(references.literal(path))
+
+    def check_alone(self, entry: Entry) -> None:
+        """What can be said of an entry whose provider is not known."""
+        settings = tree.without(entry.settings, *self._types)
+        self._checker.read(SECTIONS[entry.section][1], settings, entry.origin(), also=self._types)
+
+    def _site(self, provider: str | None, origin: Origin, *, sound: bool) -> str | None:
+        if provider is None:
+            if sound and isinstance(self._manifest.document.get("defaults"), dict | None):
+                self._checker.add(origin, "", "has no provider; set `provider` here or under `defaults`")
+            return None
+        try:
+            check_name(provider)
+        except ValueError:
+            if not sound:  # it has been said
+                return None
+        return self._sites.id(provider, origin)
 
     def _read(
         self, entry: Entry, settings: tree.Map, own: tree.Map, provider: str | None, origin: Origin
@@ -126,10 +181,7 @@ class Expander:
         kind_name, model = SECTIONS[entry.section]
         portable = tree.without(settings, *self._types)
         declaration = self._checker.read(model, portable, origin, also=self._types)
-        if provider is None:
-            self._checker.add(origin, "", "has no provider; set `provider` here or under `defaults`")
-            return None
-        if (site_id := self._sites.id(provider, origin)) is None:
+        if (site_id := self._site(provider, origin, sound=declaration is not None)) is None:
             return None
         site = self._sites.by_id[site_id]
         instance = self._catalog.provider(site)
@@ -148,9 +200,14 @@ class Expander:
             self._checker.add(origin, key, f"means nothing to the {site.type} provider, {fix}", warning=harmless)
         if meaningless:
             declaration = self._checker.read(model, tree.without(portable, *meaningless), origin) or declaration
-        if isinstance(declaration, Machine) and declaration.connection not in instance.connections:
-            offered = " or ".join(sorted(instance.connections))
-            self._checker.add(origin, "connection", f"the {site.type} provider connects by {offered} only")
+        if declaration.name and not declaration.external:
+            self._checker.add(origin, "name", "is passed over without `external`; rename the key", warning=True)
+        if isinstance(declaration, Machine):
+            for key in _links(declaration):
+                self.users.setdefault(key, site.name)
+            if declaration.connection not in instance.connections:
+                offered = " or ".join(sorted(instance.connections))
+                self._checker.add(origin, "connection", f"the {site.type} provider connects by {offered} only")
         return _Reading(site_id, kind, declaration, options, origin)
 
     def _nodes(self, entry: Entry, name: str, reading: _Reading) -> Option:
@@ -158,7 +215,7 @@ class Expander:
         hostname = public_key = None
         if isinstance(settings, Machine):
             profile = _profile(settings, entry.name, name)
-            hostname, public_key = profile["hostname"], self._public_key(settings.ssh.key)
+            hostname, public_key = profile["hostname"], self._key(settings.ssh.key)
             if settings.user_data and settings.user_data.file:
                 text = self._text(settings.user_data.file, "user_data.file")
                 content = settings.user_data.model_copy(update={"text": text, "file": None})
@@ -191,14 +248,33 @@ class Expander:
         return tuple(nodes)
 
     def _text(self, path: str, setting: str = "") -> str:
-        try:
-            text = tree.decode(self._manifest.bundle.read(path, setting), path)
-        except InputError as error:
-            raise SettingError(setting, str(error)) from None
-        return str(references.escaped(text))
+        if path not in self._texts:
+            try:
+                text = tree.decode(self._manifest.bundle.read(references.literal(path), setting), path)
+            except InputError as error:
+                raise SettingError(setting, str(error)) from None
+            self._texts[path] = references.escaped(text)
+        return self._texts[path]
 
 
-def _with_index(settings: tree.Map, index: int | None) -> Any:
+def _layered(*layers: dict[str, Any]) -> tree.Map:
+    """Mappings merge key by key, but for `user_data`, whose keys exclude each other."""
+    settings = tree.merged(*layers)
+    for layer in layers:
+        if "user_data" in layer:
+            settings.put("user_data", layer["user_data"], layer)
+    return settings
+
+
+def _links(machine: Machine) -> list[str]:
+    return [
+        *(f"networks.{item.network}" for item in machine.networks if item.network),
+        *(f"volumes.{item.volume}" for item in machine.volumes if item.volume),
+        *(f"security_groups.{item}" for item in machine.security_groups),
+    ]
+
+
+def _with_index(settings: dict[str, Any], index: int | None) -> Any:
     return references.fill(settings, lambda name, _: index if name == "index" and index else references.LATER)
 
 
@@ -211,10 +287,6 @@ def _profile(machine: Machine, group: str, name: str) -> dict[str, Any]:
         "groups": list(dict.fromkeys([group, *machine.groups])),
         "ssh": machine.ssh.model_dump(exclude_defaults=True),
         "ready": machine.ready if isinstance(machine.ready, str) else machine.ready.model_dump(),
-        "links": [
-            *(f"networks.{item.network}" for item in machine.networks if item.network),
-            *(f"volumes.{item.volume}" for item in machine.volumes if item.volume),
-            *(f"security_groups.{item}" for item in machine.security_groups),
-        ],
+        "links": _links(machine),
         **{key: getattr(machine, key) for key in ("role", "domain", "os", "vars", "user", "connection")},
     }

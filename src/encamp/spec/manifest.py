@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import re
 from collections.abc import Iterator, Mapping
@@ -11,15 +12,18 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
+from encamp.declarations import SECTIONS
 from encamp.errors import InputError, Problem
 from encamp.records import Site
 from encamp.spec import references, tree
 from encamp.spec.bundle import Bundle
+from encamp.spec.validation import MAX_PROBLEMS
 from encamp.spec.variables import Variables
-from encamp.text import label_value, suggest
+from encamp.text import label_value, nearest, suggest
 from encamp.values import Count, Data, Duration, Name, Settings, Wait
 
 FILE_NAMES = ("encamp.yaml", "encamp.yml")
+_SECRET_NAME = "name: is shown everywhere, so it cannot hold a secret; use ${env.X} or ${vars.X}"
 
 
 class Header(Settings):
@@ -47,6 +51,7 @@ class Manifest:
     sites: dict[str, Site] = field(default_factory=dict)  # by provider name
     keys: dict[str, str] = field(default_factory=dict)  # public keys, by the private key's path
     problems: list[Problem] = field(default_factory=list)  # found while loading; reported with the rest
+    secret_marks: set[tree.Mark | None] = field(default_factory=set)
     mark: tree.Mark | None = None  # where to report what has no line of its own
 
     def stored(self) -> dict[str, Any]:
@@ -101,17 +106,19 @@ class Source:
         shown = locate(file)
         self.shown, self.path = str(shown), shown.resolve()
         self._problems: list[Problem] = []
-        self.tree = tree.without(tree.read(shown, self.shown, self._problems))
+        self.tree = tree.without(_as_meant(tree.read(shown, self.shown, self._problems), self._problems))
         declared = self.tree.get("vars")
         self.variables: dict[str, Any] = declared if isinstance(declared, dict) else {}
 
     def name(self, given: Mapping[str, Any]) -> str:
         problems: list[Problem] = []
-        written = Variables(self.variables, given, os.environ, problems).fill(self._only("name"))
+        variables = Variables(self.variables, given, os.environ, problems)
+        name = variables.fill(self._only("name")).get("name")
+        if variables.secrets:
+            problems.append(Problem(_SECRET_NAME, *self.tree.marks["name"]))
         if problems:
-            raise InputError(problems)
-        name = written.get("name")
-        return default_name(self.path) if name is None else str(name)
+            raise InputError([*self._problems, *problems])
+        return default_name(self.path) if name is None else name if isinstance(name, str) else json.dumps(name)
 
     def manifest(self, given: Mapping[str, Any], remembered: Mapping[str, Any]) -> Manifest:
         problems = list(self._problems)
@@ -125,13 +132,21 @@ class Source:
             wanted = {*own, *_provider_names(document)}
             shared = user_providers(problems)
             used = variables.fill(tree.without(shared, *(shared.keys() - wanted)))
-            document.put("providers", tree.merged(used, own, depth=2), document)
+            document.put("providers", _over(used, own), document)
         known = {*self.variables, *variables.used, *_variable_names(self.variables)}
         for name in given.keys() - known:
             problems.append(Problem(f"--var {name}: there is no such variable; {suggest(name, known)}", self.shown))
         _type_free_data(document)
-        bundle = Bundle(str(self.path.parent))
-        return Manifest(document, bundle, sorted(variables.secrets), problems=problems, mark=(self.shown, 1))
+        if isinstance(outputs := document.get("outputs"), dict):
+            _type_flags(outputs)
+        return Manifest(
+            tree.without(document),
+            Bundle(str(self.path.parent)),
+            sorted(variables.secrets),
+            problems=problems,
+            secret_marks=variables.secret_marks,
+            mark=(self.shown, 1),
+        )
 
     def providers(self) -> Manifest:
         """A manifest of nothing but the file's providers, for commands that make nothing."""
@@ -144,11 +159,34 @@ class Source:
 def providers_only(own: Any, declared: dict[str, Any], directory: Path) -> Manifest:
     problems: list[Problem] = []
     variables = Variables(declared, {}, os.environ, problems)
-    providers = tree.merged(user_providers(problems), own if isinstance(own, dict) else {}, depth=2)
+    providers = _over(user_providers(problems), own if isinstance(own, dict) else {})
     for name, options in providers.items():
         if isinstance(options, dict):
             providers[name] = variables.fill(tree.without(options, "defaults"))
     return Manifest({"providers": providers}, Bundle(str(directory)), sorted(variables.secrets), problems=problems)
+
+
+def _as_meant(top: tree.Map, problems: list[Problem]) -> tree.Map:
+    """Notes a mistyped section and reads on as if it were right, or all that refers to it would be wrong too."""
+    sections = ["vars", "providers", "defaults", "configure", *SECTIONS]
+    known = [*Header.model_fields, *sections]
+    for key in [key for key in top if key not in known][:MAX_PROBLEMS]:
+        if (meant := nearest(key, known)) and meant in sections and meant not in top:
+            problems.append(Problem(f"{key}: unknown key {key!r}; did you mean {meant!r}?", *top.marks[key]))
+            top[meant], top.marks[meant] = top.pop(key), top.marks[key]
+    return top
+
+
+def _over(shared: dict[str, Any], own: dict[str, Any]) -> tree.Map:
+    """The file's providers over the user's. One of another type has nothing in common with its namesake."""
+    providers = tree.merged(shared, own, depth=2)
+    for name in shared.keys() & own.keys():
+        theirs, ours = shared[name], own[name]
+        if ours is None:
+            providers.put(name, theirs, shared)
+        elif isinstance(ours, dict) and isinstance(theirs, dict):
+            providers[name] = providers[name] if ours.get("type") in (None, theirs.get("type", name)) else ours
+    return providers
 
 
 def _variable_names(value: Any) -> Iterator[str]:
@@ -163,11 +201,20 @@ def _provider_names(value: Any) -> Iterator[str]:
             yield from _provider_names(item)
 
 
+def _type_flags(value: Any) -> None:
+    """In place, so that each value keeps its line."""
+    for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+        if isinstance(item, dict | list):
+            _type_flags(item)
+        else:
+            value[key] = tree.free_data(item)
+
+
 def _type_free_data(value: Any) -> None:
     """Done before the manifest is stored, as JSON cannot tell `True` from "True"."""
     if isinstance(value, dict | list):
         for key, item in value.items() if isinstance(value, dict) else enumerate(value):
             if key == "vars" and isinstance(item, dict):
-                item.update(tree.free_data(item))
+                _type_flags(item)
             else:
                 _type_free_data(item)

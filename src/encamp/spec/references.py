@@ -12,15 +12,28 @@ from encamp.spec.tree import Items, Map, Mark, mark_of
 LATER: Final = object()
 """What a lookup returns to leave a reference for a later stage."""
 
+UNSET: Final = "${?}"
+"""Stands for a variable with no value. That is reported once, and nothing that follows from it."""
+
 _PATTERN = re.compile(r"\$\$\{|\$\{([^}]*)(\}?)")
 _DOLLAR = "$"  # `${$}` is a dollar sign that must not join up with what follows it
+_LONGEST_KEY = 256
 
 Lookup = Callable[[str, Mark | None], Any]
 
 
 def escaped(value: Any) -> Any:
     """`value` as a literal that no stage will read references from."""
-    return value.replace("${", "$${") if isinstance(value, str) else value
+    if isinstance(value, Mapping):
+        return {str(key): escaped(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [escaped(item) for item in value]
+    return value if value is None or isinstance(value, int | float) else str(value).replace("${", "$${")
+
+
+def literal(value: Any) -> Any:
+    """The last stage for a value that is needed before any resource exists."""
+    return fill(value, lambda *_: LATER, last=True)
 
 
 def fill(value: Any, lookup: Lookup, *, last: bool = False, mark: Mark | None = None) -> Any:
@@ -59,8 +72,10 @@ def _fill_text(text: str, lookup: Lookup, last: bool, mark: Mark | None) -> Any:
         if value is LATER:
             return match[0]
         written = value if isinstance(value, str) else "" if value is None else json.dumps(value)
-        joins = not last and written.endswith("$") and text.startswith(("$", "{"), match.end())
-        return f"{written[:-1]}${{{_DOLLAR}}}" if joins else written
+        if last or not text.startswith(("$", "{"), match.end()):
+            return written
+        stem = written.rstrip("$")
+        return stem + f"${{{_DOLLAR}}}" * (len(written) - len(stem))
 
     return _PATTERN.sub(replace, text)
 
@@ -78,7 +93,7 @@ def found_in(value: Any, path: str = "") -> Iterator[tuple[str, str]]:
 
 def split(reference: str, keys: Container[str]) -> tuple[str, str] | None:
     """The resource a reference names and the path within it. Names may hold dots, so the longest wins."""
-    key = reference
+    key = reference[:_LONGEST_KEY]
     while "." in key:
         if key in keys:
             return key, reference[len(key) + 1 :]
@@ -90,7 +105,9 @@ def dig(value: Any, path: str) -> Any:
     """What a dotted path leads to. Raises KeyError, with the names there were to choose from."""
     while path:
         if isinstance(value, list):
-            value = {str(index): item for index, item in enumerate(value)}
+            head = path.partition(".")[0]
+            hit = head.isdecimal() and len(head) < 10 and int(head) < len(value)
+            value = {head: value[int(head)]} if hit else dict.fromkeys(map(str, range(len(value))))
         choices = value if isinstance(value, Mapping) else {}
         head, _, rest = (path, "", "") if path in choices else path.partition(".")
         if head not in choices:

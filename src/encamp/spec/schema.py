@@ -14,6 +14,7 @@ from encamp.spec.manifest import Header
 from encamp.values import Settings
 
 _REFERENCE = {"type": "string", "pattern": r"\$\{"}
+_EMPTY = {"type": "null"}
 _SCALAR = {"type": ["string", "number"]}
 _SHORT_FORMS = ("Interface", "Disk", "Port", "Rule", "Content")
 
@@ -34,7 +35,7 @@ class _Lenient(GenerateJsonSchema):
         inner.pop("default", None)
         if inner.get("type") in (_SCALAR["type"], ["string", "number", "boolean"]):
             return {**inner, **notes}
-        return {"anyOf": [*inner.get("anyOf", [inner]), _REFERENCE], **notes}
+        return {"anyOf": [*inner.get("anyOf", [inner]), _REFERENCE, _EMPTY], **notes}
 
     def tuple_schema(self, schema: Any) -> dict[str, Any]:
         listed = super().tuple_schema(schema)
@@ -57,7 +58,7 @@ def json_schema(catalog: Catalog) -> dict[str, Any]:
         return definition
 
     def by_name(entry: dict[str, Any]) -> dict[str, Any]:
-        return {"type": "object", "additionalProperties": {"anyOf": [entry, {"type": "null"}]}}
+        return {"type": ["object", "null"], "additionalProperties": {"anyOf": [entry, _EMPTY]}}
 
     header, machine = defined(Header), {"$ref": "#/$defs/Machine"}
     for section, (kind, model) in SECTIONS.items():
@@ -69,12 +70,21 @@ def json_schema(catalog: Catalog) -> dict[str, Any]:
         {**options, "properties": {**options["properties"], "type": {"const": name}, "defaults": machine}}
         for name, options in ((name, defined(provider.Options)) for name, provider in providers.items())
     ]
+    sites += [
+        {"properties": {"type": {"const": name}}, "required": ["type"]}
+        for name in catalog.types
+        if name not in providers
+    ]
     header["properties"].update(
         providers=by_name({"anyOf": sites}),
-        defaults=machine,
-        configure={"type": "array", "items": found[Step, "validation"]},
+        defaults={"anyOf": [machine, _EMPTY]},
+        configure={"type": ["array", "null"], "items": found[Step, "validation"]},
     )
-    definitions["Machine"]["properties"]["fallback"]["anyOf"] = [{"type": "array", "items": machine}]
+    definitions["Machine"]["properties"]["fallback"]["anyOf"] = [
+        {"type": "array", "items": machine},
+        _REFERENCE,
+        _EMPTY,
+    ]
     for name in _SHORT_FORMS:
         definitions[name] = {"anyOf": [definitions[name], _SCALAR]}
     del definitions["Header"]

@@ -10,7 +10,7 @@ from encamp.spec import references, tree
 from encamp.spec.catalog import Catalog
 from encamp.spec.manifest import Manifest
 from encamp.spec.validation import Checker, origin_of
-from encamp.text import suggest
+from encamp.text import nearest, suggest
 from encamp.values import Name, Settings
 
 
@@ -25,6 +25,7 @@ class Sites:
         self._manifest, self._catalog, self._checker = manifest, catalog, checker
         declared = manifest.document.get("providers")
         self.declared: dict[str, Any] = declared if isinstance(declared, dict) else {}
+        self._unreadable = not isinstance(declared, dict | None)
         self.by_id: dict[str, Site] = {}
         self._ids: dict[str, str | None] = {}
 
@@ -37,7 +38,8 @@ class Sites:
         """The id of the site called `name`, or None after noting why there is none."""
         if name not in self.declared and name not in self._catalog.types:
             known = [*self.declared, *self._catalog.types]
-            self._checker.add(user, "provider", f"there is no provider {name!r}; {suggest(name, known)}")
+            if not self._unreadable:
+                self._checker.add(user, "provider", f"there is no provider {name!r}; {suggest(name, known)}")
             return None
         if name not in self._ids:
             self._ids[name] = None
@@ -47,26 +49,38 @@ class Sites:
                 self.by_id[site_id] = site
         return self._ids[name]
 
-    def _read(self, name: str, user: Origin) -> Site | None:
-        entry = self.declared.get(name) or {}
-        origin = user
+    def check_unused(self) -> None:
+        """A slip in a provider that is not in use should not wait for the day it is."""
+        for name in self.declared:
+            if name not in self._ids:
+                self._read(name, None)
+
+    def _read(self, name: str, user: Origin | None) -> Site | None:
+        entry = {} if self.declared.get(name) is None else self.declared[name]
+        origin = user or Origin("")
         if name in self.declared:
             origin = origin_of(f"providers.{name}", entry, tree.mark_of(self.declared, name))
-        if not isinstance(entry, dict) or not isinstance(entry.get("defaults") or {}, dict):
+        if not isinstance(entry, dict) or not isinstance(entry.get("defaults"), dict | None):
             self._checker.add(origin, "", "must be a mapping, such as {type: podman, defaults: {image: X}}")
             return None
         if not self._checker.read(_Named, {"name": name}, origin):
             return None
         type_name = str(entry.get("type") or name)
+        if "type" not in entry and name not in self._catalog.types:
+            slip = next((key for key in entry if nearest(key, ["type"])), "")
+            needed = f"needs a `type`; {suggest(name, self._catalog.types)}"
+            self._checker.add(origin, slip, f"unknown key {slip!r}; did you mean 'type'?" if slip else needed)
+            return None
         try:
             provider_class = self._catalog.provider_class(type_name)
         except InputError as error:
-            self._checker.add(origin, "type" if name in self.declared else "provider", str(error))
+            if user or type_name not in self._catalog.types:  # a missing extra matters only once it is used
+                self._checker.add(origin, "type" if name in self.declared else "provider", str(error))
             return None
         written = tree.without(entry, "type", "defaults")
         for reference, setting in references.found_in(written):
             self._checker.add(origin, setting, f"${{{reference}}} cannot be used here; only variables can")
             return None
-        written = references.fill(written, lambda *_: references.LATER, last=True)
+        written = references.literal(written)
         options = self._checker.read(provider_class.Options, written, origin, also=("type", "defaults"))
         return None if options is None else Site(name, type_name, options.model_dump(mode="json", by_alias=True))

@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 import fnmatch
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import PurePath
-from typing import Any
+from typing import Any, TypeVar
 
 import yaml
 
 from encamp.declarations import Step
 from encamp.errors import Problem, SettingError
-from encamp.records import Node
-from encamp.spec import tree
+from encamp.records import Node, Origin
+from encamp.spec import references, tree
 from encamp.spec.bundle import Bundle
 from encamp.spec.validation import Checker, origin_of
 from encamp.text import label_value, suggest
 
+T = TypeVar("T")
 Groups = Mapping[str, Sequence[str]]
 """Machine names by group. Every machine is also a group of one, and `all` holds them all."""
 
@@ -25,11 +26,12 @@ def select(patterns: Iterable[str], groups: Groups) -> list[str]:
     """The machines that patterns name: names, groups and globs; `!X` leaves out and `&X` narrows."""
     chosen: set[str] = set()
     parts = [part.strip() for pattern in patterns for part in pattern.replace(":", ",").split(",")]
-    if all(part.startswith(("!", "&")) for part in parts):
+    if any(parts) and all(part.startswith(("!", "&")) for part in parts if part):
         parts.insert(0, "all")
     for part in sorted(filter(None, parts), key=lambda part: part[0] in "!&"):
         glob = part.lstrip("!&")
-        names = [glob] if glob in groups else fnmatch.filter(groups, glob)
+        # `a*` means names that start with an a, and `all` is not meant.
+        names = [glob] if glob in groups else [name for name in fnmatch.filter(groups, glob) if name != "all"]
         if not names:
             raise SettingError("hosts", f"{glob!r} is no machine or group; {suggest(glob, groups)}")
         matched = {machine for name in names for machine in groups[name]}
@@ -37,37 +39,88 @@ def select(patterns: Iterable[str], groups: Groups) -> list[str]:
     return [machine for machine in groups["all"] if machine in chosen]
 
 
-def step_nodes(listed: Sequence[Any], groups: Groups, bundle: Bundle, checker: Checker) -> list[Node]:
-    steps = {}
-    for position, written in enumerate(listed):
-        origin = origin_of(f"configure.{position}", written, tree.mark_of(listed, position))
-        data = tree.without(written) if isinstance(written, dict) else written
-        if step := checker.read(Step, data, origin):
-            name = step.name or label_value(PurePath(step.playbook).stem)
-            if name in steps and step.name:
-                checker.add(origin, "name", f"another step is called {name!r}; rename one")
-            steps[name if name not in steps else f"{name}-{position + 1}"] = (step, origin)
-    nodes = []
-    last_on: dict[str, str] = {}
-    for name, (step, origin) in steps.items():
-        try:
-            hosts = select(step.hosts, groups)
-            after = [*(f"machines.{host}" for host in hosts), *(last_on[h] for h in hosts if h in last_on)]
-            for other in step.after:
-                if other not in steps and other not in groups:
-                    raise SettingError("after", f"{other!r} is no step or machine; {suggest(other, [*steps, *groups])}")
-                after += [f"configure.{other}"] if other in steps else [f"machines.{m}" for m in groups[other]]
-            playbook = bundle.relative(step.playbook)
-            files = bundle.playbook(step.playbook, step.files)
-        except SettingError as error:
-            checker.add(origin, error.setting, str(error))
-            continue
-        checker.problems += _syntax_problems(playbook, bundle.read(playbook))
+class Steps:
+    """`broken` holds the keys whose problems are already noted, and gains those of faulty steps."""
+
+    def __init__(self, groups: Groups, bundle: Bundle, checker: Checker, broken: set[str]) -> None:
+        self._groups, self._bundle, self._checker, self._broken = groups, bundle, checker, broken
+        self._steps: dict[str, tuple[Step | None, Origin]] = {}
+        self._last_on: dict[str, str] = {}
+        self._checked: set[str] = set()
+        self.unread: list[tuple[Any, Origin]] = []  # the variables of faulty steps
+
+    def nodes(self, listed: Sequence[Any]) -> list[Node]:
+        for position, written in enumerate(listed):
+            origin = origin_of(f"configure.{position}", written, tree.mark_of(listed, position))
+            data = tree.without(written) if isinstance(written, dict) else written
+            step = self._checker.read(Step, data, origin)
+            name = self._name(data if isinstance(data, dict) else {}, step, position, origin)
+            self._steps[name] = (step, origin)
+            if step is None and isinstance(data, dict):
+                self.unread.append(({"vars": data.get("vars")}, origin))
+        nodes = []
+        for name, (step, origin) in self._steps.items():
+            if node := step and self._node(name, step, origin):
+                nodes.append(node)
+            else:
+                self._broken.add(f"configure.{name}")
+        return nodes
+
+    def _name(self, data: dict[str, Any], step: Step | None, position: int, origin: Origin) -> str:
+        given = step.name if step else data.get("name")
+        playbook = step.playbook if step else data.get("playbook")
+        if not (given or playbook):
+            self._broken.add("configure")  # any name could mean this step
+        name = str(given) if given else label_value(PurePath(str(playbook)).stem)
+        if given and name in self._steps:
+            self._checker.add(origin, "name", f"another step is called {name!r}; rename one")
+        while name in self._steps:
+            name = f"{name}-{position + 1}"
+        return name
+
+    def _node(self, name: str, step: Step, origin: Origin) -> Node | None:
+        def attempt(part: Callable[[Step], T]) -> T | None:
+            try:
+                return part(step)
+            except SettingError as error:
+                self._checker.add(origin, error.setting, str(error))
+                return None
+
+        hosts, waits, files = attempt(self._hosts), attempt(self._after), attempt(self._files)
+        if hosts is None or waits is None or files is None:
+            self.unread.append(({"vars": step.vars}, origin))
+            return None
+        self._checker.spend(len(hosts) + len(waits), origin)
+        earlier = [self._last_on[host] for host in hosts if host in self._last_on]
+        after = tuple(dict.fromkeys([*(f"machines.{host}" for host in hosts), *earlier, *waits]))
         key = f"configure.{name}"
-        last_on.update(dict.fromkeys(hosts, key))
-        spec = {"playbook": playbook, "files": files, "hosts": hosts, "vars": step.vars}
-        nodes.append(Node(key, "playbook", None, spec, origin, tuple(dict.fromkeys(after)), timeout=step.timeout))
-    return nodes
+        self._last_on.update(dict.fromkeys(hosts, key))
+        playbook = self._bundle.relative(references.literal(step.playbook))
+        spec = {"playbook": references.escaped(playbook), "files": files, "hosts": hosts, "vars": step.vars}
+        return Node(key, "playbook", None, spec, origin, after, timeout=step.timeout)
+
+    def _hosts(self, step: Step) -> list[str]:
+        return [] if "machines" in self._broken else select(step.hosts, self._groups)
+
+    def _after(self, step: Step) -> list[str]:
+        keys = []
+        for other in step.after:
+            if other in self._steps:
+                keys.append(f"configure.{other}")
+            elif other in self._groups:
+                keys += [f"machines.{machine}" for machine in self._groups[other]]
+            elif not self._broken & {"machines", "configure"}:
+                fix = suggest(other, [*self._steps, *self._groups])
+                raise SettingError("after", f"{other!r} is no step or machine; {fix}")
+        return keys
+
+    def _files(self, step: Step) -> dict[str, list[Any]]:
+        playbook = self._bundle.relative(references.literal(step.playbook))
+        files = self._bundle.playbook(playbook, references.literal(step.files))
+        if playbook not in self._checked:
+            self._checked.add(playbook)
+            self._checker.problems += _syntax_problems(playbook, self._bundle.read(playbook))
+        return files
 
 
 def _syntax_problems(name: str, content: bytes) -> list[Problem]:

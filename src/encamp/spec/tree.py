@@ -18,11 +18,15 @@ from encamp.text import suggest
 MAX_BYTES = 4 * 2**20
 MAX_DEPTH = 64
 MAX_NODES = 200_000
+_LONGEST_KEY = 1024
+_LONGEST_PATH = 512
+_TOO_DEEP = "is nested deeper than the limit of 64 levels; flatten it"
 
 Mark = tuple[str, int]
 
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
-_NUMBER = re.compile(r"-?(0|[1-9]\d{0,17})(\.\d{1,17})?")
+_NUMBER = re.compile(r"-?(0|[1-9]\d{0,17})(\.\d{1,17})?", re.ASCII)
+_TAGS = {None, "!", *(f"tag:yaml.org,2002:{name}" for name in ("str", "int", "float", "bool", "null", "map", "seq"))}
 _MERGE = object()
 _BOMS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
@@ -62,7 +66,7 @@ def mark_of(container: object, key: object) -> Mark | None:
 
 def marks_of(value: object, prefix: str = "") -> Iterator[tuple[str, Mark]]:
     """The place of everything below `value`, by dotted path."""
-    if isinstance(value, Map | Items):
+    if isinstance(value, Map | Items) and len(prefix) < _LONGEST_PATH:
         for key, item in value.items() if isinstance(value, Map) else enumerate(value):
             if key in value.marks:
                 yield f"{prefix}{key}", value.marks[key]
@@ -146,10 +150,16 @@ def _syntax_problem(error: yaml.YAMLError, text: str, shown: str) -> Problem:
         stray = yaml.reader.Reader.NON_PRINTABLE.search(text)
         line = text.count("\n", 0, stray.start()) + 1 if stray else None
         return Problem("holds a control character; remove it", shown, line)
-    source = [*text.splitlines(), "", ""][mark.line]
+    if "nesting depth" in str(error):  # the scanner reads ahead, and can meet its own limit first
+        return Problem(_TOO_DEEP, shown, mark.line + 1)
+    before, source, *_ = [*["", *text.splitlines()][mark.line : mark.line + 2], "", ""]
     start = getattr(error, "context_mark", None)
     if "\t" in source:
         fix = "indent with spaces, not tabs"
+    elif source.startswith("```"):
+        fix = "remove the ``` lines of Markdown"
+    elif "\xa0" in source + before:
+        fix = "replace the no-break space on this line or the one above with a plain space"
     elif "${" in source:
         fix = "put quotes around a value that holds ${...}"
     elif start and start.line != mark.line:
@@ -181,6 +191,7 @@ class _Open:
     anchor: str | None
     line: int
     nodes_before: int
+    characters_before: int
     height: int = 1
     key: Any = None
     key_line: int = 0
@@ -194,34 +205,35 @@ class _Composer:
         self.top: Any = None
         self._shown, self._problems = shown, problems
         self._open: list[_Open] = []
-        self._anchors: dict[str, tuple[Any, int, int]] = {}  # value, nodes, height
-        self._nodes = 0
+        self._anchors: dict[str, tuple[Any, int, int, int]] = {}  # value, nodes, characters, height
+        self._nodes = self._characters = 0
 
     def take(self, event: Any) -> None:
         line = event.start_mark.line + 1
-        if getattr(event, "tag", None) not in (None, "!") and not event.tag.startswith("tag:yaml.org,2002:"):
-            raise self._refusal(f"the tag {event.tag} means nothing here; remove it or quote the value", line)
+        if getattr(event, "tag", None) not in _TAGS:
+            tag = event.tag.replace("tag:yaml.org,2002:", "!!")
+            raise self._refusal(f"the tag {tag} means nothing here; remove it or quote the value", line)
         if isinstance(event, yaml.ScalarEvent):
             self._take_scalar(event, line)
         elif isinstance(event, yaml.AliasEvent):
             if event.anchor not in self._anchors:
-                hint = suggest(event.anchor or "", self._anchors)
+                hint = suggest(event.anchor or "", self._anchors) if self._anchors else "quote it if it is text"
                 raise self._refusal(f"*{event.anchor} names no finished anchor above it; {hint}", line)
-            value, nodes, height = self._anchors[event.anchor]
-            self._count(nodes, height, line)
+            value, nodes, characters, height = self._anchors[event.anchor]
+            self._count(nodes, characters, height, line)
             self._place(value, height, line)
         elif isinstance(event, yaml.CollectionStartEvent):
             value = Map() if isinstance(event, yaml.MappingStartEvent) else Items()
-            self._count(1, 1, line)
-            self._open.append(_Open(value, event.anchor, line, self._nodes - 1))
+            self._count(1, 0, 1, line)
+            self._open.append(_Open(value, event.anchor, line, self._nodes - 1, self._characters))
         elif isinstance(event, yaml.CollectionEndEvent):
             self._close(self._open.pop())
 
     def _take_scalar(self, event: yaml.ScalarEvent, line: int) -> None:
-        self._count(1, 0, line)
+        self._count(1, len(event.value), 0, line)
         value = _scalar(event)
         if event.anchor:
-            self._anchors[event.anchor] = (value, 1, 0)
+            self._anchors[event.anchor] = (value, 1, len(event.value), 0)
         if self._open and isinstance(self._open[-1].value, Map) and self._open[-1].key is None:
             value = _MERGE if event.value == "<<" and not event.style else event.value
         self._place(value, 0, line)
@@ -231,16 +243,20 @@ class _Composer:
         if done.inherited and isinstance(value, Map):
             value = merged(done.inherited, value, depth=0)
         if done.anchor:
-            self._anchors[done.anchor] = (value, self._nodes - done.nodes_before, done.height)
+            size = (self._nodes - done.nodes_before, self._characters - done.characters_before)
+            self._anchors[done.anchor] = (value, *size, done.height)
         self._place(value, done.height, done.line)
 
-    def _count(self, nodes: int, height: int, line: int) -> None:
+    def _count(self, nodes: int, characters: int, height: int, line: int) -> None:
         self._nodes += nodes
+        self._characters += characters
+        if self._characters > MAX_BYTES:
+            raise self._refusal("is over the limit of 4 MiB once aliases are expanded; move text to files", line)
         if self._nodes > MAX_NODES:
             limit = "is over the limit of 200,000 nodes once aliases are expanded; use `count` and `defaults`"
             raise self._refusal(limit, line)
         if len(self._open) + height > MAX_DEPTH:
-            raise self._refusal("is nested deeper than the limit of 64 levels; flatten it", line)
+            raise self._refusal(_TOO_DEEP, line)
 
     def _place(self, value: Any, height: int, line: int) -> None:
         if not self._open:
@@ -256,6 +272,8 @@ class _Composer:
         elif parent.key is None:
             if value is not _MERGE and not isinstance(value, str):
                 raise self._refusal("a key must be text; put quotes around a value that starts with {", line)
+            if isinstance(value, str) and len(value) > _LONGEST_KEY:
+                raise self._refusal("a key is over the limit of 1,024 characters; shorten it", line)
             parent.key, parent.key_line = value, line
         else:
             self._set(parent, parent.value, value)
@@ -276,4 +294,4 @@ class _Composer:
             mapping.marks[key] = (self._shown, line)
 
     def _refusal(self, message: str, line: int) -> InputError:
-        return InputError(Problem(message, self._shown, line))
+        return InputError([*self._problems, Problem(message, self._shown, line)])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import shlex
+import stat
 from pathlib import Path
 
 from cryptography.exceptions import UnsupportedAlgorithm
@@ -11,6 +12,8 @@ from cryptography.hazmat.primitives.asymmetric import ed25519
 from cryptography.hazmat.primitives.serialization import Encoding, PrivateFormat, PublicFormat
 
 from encamp.errors import SettingError
+
+_LARGEST_KEY = 2**20
 
 
 def generate() -> tuple[str, str]:
@@ -24,13 +27,14 @@ def public_half(path: str) -> str:
     """Of a private key file that OpenSSH will accept. Raises SettingError, with the fix, for any other."""
     file, quoted = Path(path), shlex.quote(path)
     try:
-        data, mode = file.read_bytes(), file.stat().st_mode
+        status = file.stat()
+        data = file.read_bytes() if stat.S_ISREG(status.st_mode) and status.st_size < _LARGEST_KEY else b""
     except OSError as error:
         fix = f"correct the path, make one with `ssh-keygen -t ed25519 -f {quoted}`, or remove `key`"
         raise SettingError("ssh.key", f"cannot read the key file {path}: {error.strerror}; {fix}") from None
     if b"PRIVATE KEY" not in data:
         raise SettingError("ssh.key", f"{path} is not a private key; name the file that has no .pub at its end")
-    if mode & 0o077:
+    if status.st_mode & 0o077:
         raise SettingError("ssh.key", f"others can read {path}, so SSH will refuse it; run `chmod 600 {quoted}`")
     load = serialization.load_ssh_private_key if b"OPENSSH" in data else serialization.load_pem_private_key
     try:
@@ -39,7 +43,8 @@ def public_half(path: str) -> str:
     except (ValueError, TypeError, UnsupportedAlgorithm):
         pass
     try:  # behind a passphrase, or on a hardware token: the agent signs for it
-        return " ".join(Path(f"{path}.pub").read_text().split()[:2])
-    except (OSError, UnicodeError):
+        algorithm, public_key, *_ = Path(f"{path}.pub").read_text().split()
+        return f"{algorithm} {public_key}"
+    except (OSError, ValueError):
         fix = f"if it has a passphrase, add it to ssh-agent and keep {file.name}.pub beside it"
         raise SettingError("ssh.key", f"cannot read the key in {path}; {fix}") from None

@@ -1,0 +1,102 @@
+import pytest
+
+MACHINES = """\
+machines:
+  db: {groups: [back]}
+  app: {count: 2, groups: [back, "rack${index}"]}
+  web: {}
+  none: {count: 0, groups: spare}
+"""
+ONE_STEP = "machines: {a: }\nconfigure: [{playbook: site.yml}]"
+
+
+def steps(folder, *written):
+    listed = "".join(f"- {{playbook: site.yml, {each}}}\n" for each in written)
+    graph = folder.graph(f"{MACHINES}configure:\n{listed}")
+    return {key.partition(".")[2]: node for key, node in graph.items() if node.kind == "playbook"}
+
+
+@pytest.mark.parametrize(
+    ("pattern", "hosts"),
+    [
+        ("all", "db app-1 app-2 web"),
+        ("'*'", "db app-1 app-2 web"),
+        ("app", "app-1 app-2"),
+        ("[web, app-2]", "app-2 web"),
+        ("'a*'", "app-1 app-2"),
+        ("rack2", "app-2"),
+        ("'back:!app-1'", "db app-2"),
+        ("'!back,'", "web"),
+        ("'back,&rack1'", "app-1"),
+        ("spare", ""),
+    ],
+)
+def test_hosts_are_names_groups_globs_and_their_combinations(folder, pattern, hosts):
+    assert steps(folder, f"hosts: {pattern}")["site"].spec["hosts"] == hosts.split()
+
+
+def test_steps_keep_list_order_only_where_hosts_overlap_and_after_adds_an_order(folder):
+    found = steps(
+        folder,
+        "name: a, hosts: db",
+        "name: b, hosts: app",
+        "name: c, hosts: back",
+        "name: d, hosts: web, after: [a, db]",
+    )
+    waits = {name: {key for key in node.after if key.startswith("configure")} for name, node in found.items()}
+    assert waits == {"a": set(), "b": set(), "c": {"configure.a", "configure.b"}, "d": {"configure.a"}}
+    assert "machines.db" in found["d"].after
+
+
+def test_an_after_against_the_list_order_is_a_cycle(folder):
+    text = MACHINES + "configure: [{name: a, playbook: site.yml, after: b}, {name: b, playbook: site.yml}]"
+    assert "reorder the steps" in folder.problem(text).message
+
+
+def test_no_step_is_lost_to_a_namesake(folder):
+    assert list(steps(folder, "name: site-3", "hosts: all", "hosts: all")) == ["site-3", "site", "site-3-3"]
+
+
+def test_a_broken_playbook_is_reported_with_its_own_line(folder):
+    folder.write("site.yml", "- hosts: all\n  tasks: a: b\n")
+    assert str(folder.problem(ONE_STEP)).startswith("site.yml:2: not valid YAML")
+
+
+def test_the_fingerprint_holds_what_the_playbook_uses_and_not_the_rest_of_the_checkout(folder):
+    folder.write(
+        "site.yml",
+        """
+        - import_playbook: plays/more.yml
+        - hosts: all
+          vars_files: [settings.yml]
+          tasks:
+            - ansible.builtin.template: {src: "{{ a }}{{ b }}.j2"}
+            - script: bin/go.sh --now
+            - copy: src=motd dest=/etc/motd
+            - debug: {msg: "{{ lookup('file', 'note.txt') }}"}
+        """,
+    )
+    folder.write("plays/more.yml", "- hosts: all\n  tasks: [{include_tasks: part.yml}]\n")
+    used = {"plays/part.yml", "settings.yml", "x.j2", "bin/go.sh", "motd", "note.txt", "ansible.cfg", "extra/a.bin"}
+    used |= {"roles/r/tasks/main.yml", "group_vars/all.yml", "filter_plugins/f.py"}
+    for name in (*used, "run.log", "other.yml", "roles/r/.git/HEAD", "roles/r/tasks/.main.yml.swp", "files/a~"):
+        folder.write(name, "")
+    files = folder.spec(ONE_STEP.replace("yml", "yml, files: 'extra/*'"), "configure.site")["files"]
+    assert set(files) == {*used, "site.yml", "plays/more.yml"}
+
+
+def test_the_fingerprint_follows_content_and_the_executable_bit(folder):
+    seen = []
+    for content, mode in (("a", 0o644), ("a", 0o600), ("b", 0o644), ("b", 0o755)):
+        folder.write("files/x", content).chmod(mode)
+        seen.append(str(folder.spec(ONE_STEP, "configure.site")["files"]))
+    assert seen[0] == seen[1]
+    assert len(set(seen)) == 3
+
+
+def test_linked_folders_are_kept_under_each_name_and_a_loop_ends(folder):
+    folder.write("common/main.yml", "")
+    (folder.path / "roles").mkdir()
+    for link, target in (("roles/a", "../common"), ("roles/b", "../common"), ("common/loop", ".")):
+        (folder.path / link).symlink_to(target)
+    assert set(folder.spec(ONE_STEP, "configure.site")["files"]) == {"site.yml", "roles/a/main.yml", "roles/b/main.yml"}
