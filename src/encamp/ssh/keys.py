@@ -38,7 +38,7 @@ def public_half(path: str) -> str:
         raise SettingError("ssh.key", f"others can read {path}, so SSH will refuse it; run `chmod 600 {quoted}`")
     load = serialization.load_ssh_private_key if b"OPENSSH" in data else serialization.load_pem_private_key
     try:
-        public = load(data, None, unsafe_skip_rsa_key_validation=True).public_key()
+        public = load(data, None).public_key()
         return public.public_bytes(Encoding.OpenSSH, PublicFormat.OpenSSH).decode()
     except (ValueError, TypeError, UnsupportedAlgorithm):
         pass
