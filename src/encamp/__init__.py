@@ -71,3 +71,6 @@ else:
             if name in names:
                 return getattr(import_module(module), name)
         raise AttributeError(f"module 'encamp' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return [*__all__, "__version__"]

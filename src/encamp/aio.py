@@ -8,13 +8,14 @@ from __future__ import annotations
 
 import asyncio
 import os
+import shlex
 from collections.abc import Awaitable, Callable, Coroutine, Generator, Mapping, Sequence
 from contextlib import aclosing
 from pathlib import Path
 from typing import Any, Self
 
-from encamp.environments.commands import route_of, shell_line
-from encamp.environments.handles import EnvironmentFacts, MachineFacts, OnEvent, Opener, PathLike, Span, seconds
+from encamp.environments.commands import route_of
+from encamp.environments.handles import EnvironmentFacts, MachineFacts, OnEvent, Opener, PathLike, Span, names, seconds
 from encamp.environments.report import Status
 from encamp.environments.service import Service, UpOptions
 from encamp.environments.state import default_home
@@ -37,12 +38,14 @@ class Machine(MachineFacts):
         timeout: float | None = None,
     ) -> Result:
         """Runs a shell line, or a list of arguments. Raises CommandError on failure unless `check` is false."""
-        line = command if isinstance(command, str) else shell_line(["exec", *command])
-        async with asyncio.timeout(timeout):
-            result = await remote.run(
-                route_of(self._host), line, stdin=stdin.encode() if isinstance(stdin, str) else stdin
-            )
-        return self._checked(shell_line(command), result) if check else result
+        line = command if isinstance(command, str) else shlex.join(command)
+        data = stdin.encode() if isinstance(stdin, str) else stdin
+        try:
+            async with asyncio.timeout(timeout):
+                result = await remote.run(route_of(self._host), line, stdin=data)
+        except TimeoutError:
+            raise TimeoutError(f"{self.name}: `{self._hide(line)}` did not end within {timeout}s") from None
+        return self._checked(line, result) if check else result
 
     async def put(self, source: PathLike, target: str) -> None:
         """Copies a file or folder to the machine."""
@@ -54,7 +57,8 @@ class Machine(MachineFacts):
 
     def _checked(self, command: str, result: Result) -> Result:
         if not result.ok:
-            raise CommandError(self.name, command, result.status, result.stdout, result.stderr)
+            hide = self._hide
+            raise CommandError(self.name, hide(command), result.status, hide(result.stdout), hide(result.stderr))
         return result
 
 
@@ -70,7 +74,7 @@ class Environment(EnvironmentFacts[Machine]):
             return await service.status(self.name)
 
     async def scale(self, group: str, count: int, *, remove: Sequence[str] = ()) -> None:
-        await self._change(lambda service: service.scale(self.name, {group: count}, remove))
+        await self._change(lambda service: service.scale(self.name, {group: count}, names(remove)))
 
     async def stop(self, *patterns: str) -> None:
         await self._change(lambda service: service.stop(self.name, patterns))
@@ -135,7 +139,8 @@ def up(
     on_event: OnEvent | None = None,
 ) -> _Rising:
     """As `encamp up`. If it is cancelled, an environment that it was making from nothing is taken down."""
-    options = UpOptions(name=name, variables=vars or {}, ttl=None if ttl is None else seconds(ttl), replace=replace)
+    lifetime = None if ttl is None else seconds(ttl)
+    options = UpOptions(name=name, variables=vars or {}, ttl=lifetime, replace=names(replace))
 
     async def rise(opener: Opener) -> Environment:
         async with aclosing(opener()) as service:

@@ -15,6 +15,10 @@ from encamp.ssh.remote import Result
 class Machine(MachineFacts):
     """One machine of an environment."""
 
+    @property
+    def _twin(self) -> aio.Machine:
+        return aio.Machine(self._host, self._hide)
+
     def run(
         self,
         command: str | Sequence[str],
@@ -24,15 +28,15 @@ class Machine(MachineFacts):
         timeout: float | None = None,
     ) -> Result:
         """Runs a shell line, or a list of arguments. Raises CommandError on failure unless `check` is false."""
-        return wait(aio.Machine(self._host).run(command, check=check, stdin=stdin, timeout=timeout))
+        return wait(self._twin.run(command, check=check, stdin=stdin, timeout=timeout))
 
     def put(self, source: PathLike, target: str) -> None:
         """Copies a file or folder to the machine."""
-        wait(aio.Machine(self._host).put(source, target))
+        wait(self._twin.put(source, target))
 
     def get(self, source: str, target: PathLike) -> None:
         """Copies a file or folder from the machine."""
-        wait(aio.Machine(self._host).get(source, target))
+        wait(self._twin.get(source, target))
 
 
 class Environment(EnvironmentFacts[Machine]):

@@ -48,6 +48,12 @@ def kill(processes: Iterable[psutil.Process]) -> None:
             process.kill()
 
 
+def kill_tree(pid: int) -> None:
+    with suppress(psutil.NoSuchProcess):
+        top = psutil.Process(pid)
+        kill([top, *descendants(top)])
+
+
 def kill_own_descendants() -> None:
     """Goes round again for any that were forked meanwhile, and gives up on those that it may not signal."""
     for _ in range(100):

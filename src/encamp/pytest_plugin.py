@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import argparse
 import signal
 import threading
 from collections.abc import Iterator
@@ -16,10 +17,19 @@ if TYPE_CHECKING:
     from encamp.environments.service import Service
 
 
+def _pair(text: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not equals:
+        raise argparse.ArgumentTypeError(f"write NAME=VALUE, not {text!r}")
+    return name, value
+
+
 def pytest_addoption(parser: pytest.Parser) -> None:
     group = parser.getgroup("encamp")
     group.addoption("--encamp-file", metavar="FILE", help="the file for encamp_env (default: encamp.yaml in rootdir)")
-    group.addoption("--encamp-var", metavar="K=V", action="append", default=[], help="sets ${vars.K}; can be repeated")
+    group.addoption(
+        "--encamp-var", metavar="K=V", type=_pair, action="append", default=[], help="sets ${vars.K}; can be repeated"
+    )
     group.addoption("--encamp-env", metavar="NAME", help="use this environment, which is up, and leave it up")
     parser.addini("encamp_file", "the file for encamp_env, from rootdir", default=".")
 
@@ -30,10 +40,11 @@ def encamp_env(pytestconfig: pytest.Config) -> Iterator[Environment]:
     from encamp.api import attach
     from encamp.environments.blocking import wait
     from encamp.environments.service import Service, UpOptions
-    from encamp.errors import EncampError
 
     if existing := pytestconfig.getoption("encamp_env"):
-        yield attach(existing)
+        with _reported("--encamp-env"):
+            environment = attach(existing)
+        yield environment
         return
     given = pytestconfig.getoption("encamp_file")
     file = (
@@ -41,9 +52,6 @@ def encamp_env(pytestconfig: pytest.Config) -> Iterator[Environment]:
         if given
         else Path(pytestconfig.rootpath, pytestconfig.getini("encamp_file"))
     )
-    pairs = [pair.partition("=") for pair in pytestconfig.getoption("encamp_var")]
-    if not all(equals for _, equals, _ in pairs):
-        raise pytest.UsageError("--encamp-var takes NAME=VALUE")
     service = Service()
 
     async def bring_up(options: UpOptions) -> str:
@@ -52,17 +60,17 @@ def encamp_env(pytestconfig: pytest.Config) -> Iterator[Environment]:
         finally:
             await service.clouds.close()  # its connections belong to this event loop
 
-    with closing(service.store), _ending_on_sigterm():
+    with closing(service.store), _Sigterm() as sigterm:
         options = None
         try:
-            try:
-                options = service.tether(file, UpOptions(variables={name: value for name, _, value in pairs}))
+            with _reported("encamp up"):
+                options = service.tether(file, UpOptions(variables=dict(pytestconfig.getoption("encamp_var"))))
                 environment = attach(wait(bring_up(options)), home=service.store.home)
-            except EncampError as error:
-                raise pytest.fail.Exception(f"encamp up failed:\n{error}", pytrace=False) from None
             yield environment
         finally:
-            wait(_take_down(service, options.name if options else None))
+            sigterm.ends_the_run = False  # it is ending anyway, and `down` must not be cut short
+            with _reported("encamp down"):
+                wait(_take_down(service, options.name if options else None))
 
 
 async def _take_down(service: Service, name: str | None) -> None:
@@ -74,13 +82,32 @@ async def _take_down(service: Service, name: str | None) -> None:
 
 
 @contextmanager
-def _ending_on_sigterm() -> Iterator[None]:
-    """CI cancels a job with SIGTERM, which would otherwise end pytest with no teardown."""
-    ours = threading.current_thread() is threading.main_thread() and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
-    if ours:
-        signal.signal(signal.SIGTERM, lambda *_: pytest.exit("terminated", 128 + signal.SIGTERM))
+def _reported(what: str) -> Iterator[None]:
+    """Encamp's errors say all there is to say, so they come without a traceback."""
+    from encamp.errors import EncampError
+
     try:
         yield
-    finally:
-        if ours:
+    except EncampError as error:
+        raise pytest.fail.Exception(f"{what} failed:\n{error}", pytrace=False) from None
+
+
+class _Sigterm:
+    """CI cancels a job with SIGTERM, which would otherwise end pytest with no teardown."""
+
+    def __enter__(self) -> _Sigterm:
+        self.ends_the_run = True
+        on_main_thread = threading.current_thread() is threading.main_thread()
+        self._ours = on_main_thread and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
+        if self._ours:
+            signal.signal(signal.SIGTERM, self._handle)
+        return self
+
+    def _handle(self, *_: object) -> None:
+        if self.ends_the_run:
+            self.ends_the_run = False
+            pytest.exit("terminated", 128 + signal.SIGTERM)
+
+    def __exit__(self, *exception: object) -> None:
+        if self._ours:
             signal.signal(signal.SIGTERM, signal.SIG_DFL)

@@ -74,9 +74,9 @@ class Access:
             return self.route(machine)
         # Not one of ours: the user's own SSH set-up says how to get in, beside the machine's key if it has one.
         user, _, place = jump.rpartition("@")
-        address, _, port = place.partition(":") if re.fullmatch(r"[^:]+:[0-9]+", place) else (place, "", "")
+        address, _, port = place.rpartition(":") if re.fullmatch(r"([^:]+|\[.+\]):[0-9]+", place) else (place, "", "")
         key = (record.profile or {})["ssh"].get("key")
-        return Route(address, int(port or 22), user or None, key, self._checking(), personal=True)
+        return Route(address.strip("[]"), int(port or 22), user or None, key, self._checking(), personal=True)
 
     def _checking(self) -> dict[str, str]:
         """For hosts that live on, whose keys are worth checking. New keys go to our file, not the user's."""

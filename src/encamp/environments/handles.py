@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
@@ -21,6 +21,7 @@ from encamp.values import parse_duration
 PathLike = str | os.PathLike[str]
 Span = str | timedelta
 OnEvent = Callable[[Event], None]
+Hide = Callable[[str], str]
 M = TypeVar("M")
 
 
@@ -32,6 +33,11 @@ def seconds(span: Span) -> float:
     if found <= 0:
         raise InputError(f"{span} is too short; give a duration longer than 0s")
     return found
+
+
+def names(given: str | Sequence[str]) -> Sequence[str]:
+    """One name is not a sequence of letters."""
+    return [given] if isinstance(given, str) else given
 
 
 @dataclass(frozen=True)
@@ -55,8 +61,8 @@ class Opener:
 class MachineFacts:
     """A machine as it was when its environment last changed."""
 
-    def __init__(self, host: Host) -> None:
-        self._host = host
+    def __init__(self, host: Host, hide: Hide) -> None:
+        self._host, self._hide = host, hide
         route = host.route
         self.name: str = host.name
         self.id: str | None = host.id
@@ -70,7 +76,7 @@ class MachineFacts:
         self.user: str | None = route.user if route else None
 
     def __repr__(self) -> str:
-        return f"<Machine {self.name} at {self.address}:{self.port}>"
+        return self._hide(f"<Machine {self.name} at {self.address}:{self.port}>")
 
 
 class _Machines(dict[str, M]):
@@ -81,7 +87,7 @@ class _Machines(dict[str, M]):
 class EnvironmentFacts(Generic[M]):
     """An environment as it was when it last changed through this handle."""
 
-    def __init__(self, opener: Opener, name: str, machine: Callable[[Host], M]) -> None:
+    def __init__(self, opener: Opener, name: str, machine: Callable[[Host, Hide], M]) -> None:
         self.name: str = name
         self._open, self._machine = opener, machine
         self._refresh()
@@ -89,18 +95,19 @@ class EnvironmentFacts(Generic[M]):
     def _refresh(self) -> None:
         with self._open.briefly() as service:
             stored = service.stored(self.name)
+            self._hide: Hide = service.reading(stored).journal.hide
             self.id: str = stored.id
             self.expires: datetime | None = datetime.fromtimestamp(stored.expires, UTC) if stored.expires else None
             self.outputs: Mapping[str, Any] = stored.outputs
             self.machines: Mapping[str, M] = _Machines(
-                (host.name, self._machine(host)) for host in service.hosts(self.name)
+                (host.name, self._machine(host, self._hide)) for host in service.hosts(self.name)
             )
             self.inventory: Path = Path(Workspace(service.store.home, stored).paths()["ansible"])
 
     def select(self, pattern: str) -> list[M]:
         """The machines of a group, or all that a pattern such as `client-*` names."""
         with self._open.briefly() as service:
-            return [self._machine(host) for host in service.hosts(self.name, [pattern])]
+            return [self._machine(host, self._hide) for host in service.hosts(self.name, [pattern])]
 
     def output(self, format: str = "ansible") -> str:  # noqa: A002 (the command line's word)
         """The machines in one of the formats of `encamp output`, secrets included."""

@@ -6,12 +6,13 @@ import asyncio
 import json
 import locale
 import os
-import shlex
+import re
 import shutil
 import sys
 import sysconfig
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -32,21 +33,24 @@ async def run_playbook(
     """Returns the playbook's outputs. `scratch` is a private folder, in which nothing is left."""
     folder = Path(tempfile.mkdtemp(prefix="run-", dir=scratch))
     try:
-        playbook = _project(spec["files"], bundle, folder) / spec["playbook"]
+        project = _project(spec["files"], bundle, folder)
+        playbook = project / spec["playbook"]
+        # Ansible reads the ansible.cfg of the folder that it starts in.
+        directory = next((at for at in (playbook.parent, project) if (at / "ansible.cfg").is_file()), playbook.parent)
         (folder / "hosts.yaml").write_text(ansible.inventory(hosts))
         # In files, since a command line is there for all to see.
         (folder / "vars.yaml").write_text(dump(spec["vars"], for_ansible=True))
-        (folder / "limit").write_text("\n".join([*spec["hosts"], "localhost"]))
         job = {
             "folder": str(folder),
-            "directory": str(playbook.parent),
+            "directory": str(directory),
             "playbook": str(playbook),
             "inventory": str(folder / "hosts.yaml"),
-            "arguments": shlex.join(["-e", f"@{folder / 'vars.yaml'}", "--limit", f"@{folder / 'limit'}"]),
+            "variables": str(folder / "vars.yaml"),
+            "limit": [*spec["hosts"], "localhost"],
         }
         chosen = [host for host in hosts if host.name in spec["hosts"]]
         transcript = Transcript(progress)
-        return transcript.outcome(await _supervise(job, _environment(playbook.parent, chosen), transcript))
+        return transcript.outcome(await _supervise(job, _environment(directory, chosen), transcript))
     finally:
         shutil.rmtree(folder, ignore_errors=True)
 
@@ -70,6 +74,15 @@ def _project(files: Mapping[str, Sequence[Any]], bundle: Bundle, folder: Path) -
     return copy
 
 
+def _own_settings(places: Sequence[Path]) -> set[str]:
+    """The keys in the first configuration that exists, which is the only one Ansible reads."""
+    for place in places:
+        with suppress(OSError, RuntimeError):  # RuntimeError: there is no home
+            file = place / "ansible.cfg" if place.is_dir() else place.expanduser()
+            return set(re.findall(r"^(\w+)\s*[=:]", file.read_text(errors="replace"), re.MULTILINE))
+    return set()
+
+
 def _environment(directory: Path, hosts: Sequence[Host]) -> dict[str, str]:
     tuning = {
         "pipelining": "true",
@@ -78,13 +91,13 @@ def _environment(directory: Path, hosts: Sequence[Host]) -> dict[str, str]:
         "transform_invalid_group_chars": "ignore",
         "timeout": "30",
     }
-    configuration = Path(os.environ.get("ANSIBLE_CONFIG") or directory / "ansible.cfg")
-    written = configuration.read_text(errors="replace") if configuration.is_file() else ""
-    own = {line.partition("=")[0].strip() for line in written.splitlines()}
+    named = [Path(path).expanduser().absolute() for path in [os.environ.get("ANSIBLE_CONFIG")] if path]
+    own = _own_settings([*named, directory, Path("~/.ansible.cfg"), Path("/etc/ansible")])
     own |= {"python_interpreter"} if "interpreter_python" in own else set()
     # The variables would beat ansible.cfg, so the user's own settings are left out of them.
     environment = {f"ANSIBLE_{name.upper()}": value for name, value in tuning.items() if name not in own}
     environment.update(os.environ, ANSIBLE_NOCOLOR="1", ANSIBLE_RETRY_FILES_ENABLED="false")
+    environment.update(("ANSIBLE_CONFIG", str(path)) for path in named)
     environment["PATH"] = os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", os.defpath)])
     if locale.getencoding().lower() != "utf-8":
         environment["LC_ALL"] = "C.UTF-8"  # Ansible refuses to start otherwise

@@ -10,6 +10,8 @@ from typing import Any
 from encamp.errors import PermanentError
 
 _COLOURS = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
+# With the line of source under it. Ansible's own libraries give these, and they bury the cause of a failure.
+_PYTHON_WARNING = re.compile(r"^.*\.py:\d+: \w*Warning: .*\n?(  .*\n?)?", re.MULTILINE)
 
 
 class Transcript:
@@ -32,7 +34,7 @@ class Transcript:
             self._failures.append(event)
         elif name == "playbook_on_stats":
             self._totals = event
-        elif text := _COLOURS.sub("", event.get("text", "")).strip():
+        elif text := _COLOURS.sub("", event.get("text", "")).rstrip():
             self._text.append(text)
 
     def outcome(self, status: int) -> dict[str, Any]:
@@ -54,4 +56,4 @@ class Transcript:
                 ]
                 words = ": ".join(said) or "its output is hidden by no_log"
                 return f"task {failure.get('task')!r} failed on {failure['host']}: {words}"
-        return f"ansible-playbook exited with {status}: " + "\n".join(self._text)
+        return f"ansible-playbook exited with {status}: " + _PYTHON_WARNING.sub("", "\n".join(self._text))

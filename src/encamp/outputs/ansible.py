@@ -42,10 +42,14 @@ def _variables(host: Host) -> dict[str, Any]:
 
 
 def _connection(route: Route) -> dict[str, Any]:
+    options = openssh.options(route)
+    checking = next(value for name, value in options.items() if name.lower() == "stricthostkeychecking")
     return {
         "ansible_host": route.address,
         "ansible_port": route.port if "Port" in openssh.identity(route) else None,
         "ansible_user": route.user,
-        "ansible_ssh_private_key_file": route.key,
-        "ansible_ssh_common_args": shlex.join(openssh.arguments(route, openssh.options(route))),
+        "ansible_ssh_private_key_file": route.key and route.key.replace("%", "%%"),  # ssh expands it
+        # With checking off, Ansible puts its own option first, where it beats the route's.
+        "ansible_ssh_host_key_checking": None if checking == "no" else True,
+        "ansible_ssh_common_args": shlex.join(openssh.arguments(route, options)),
     }

@@ -14,8 +14,13 @@ from encamp.errors import PermanentError, TransientError
 from encamp.model import Route
 from encamp.ssh import remote
 
-# It names key types that we do not use, and that is nothing our users can act on.
-warnings.filterwarnings("ignore", message=".* is deprecated", module="asyncssh")
+
+def _hush() -> None:
+    """asyncssh names algorithms that cryptography has deprecated, which is nothing our users can act on."""
+    warnings.filterwarnings("ignore", message=".*deprecated", module="asyncssh")
+
+
+_hush()
 import asyncssh  # noqa: E402
 
 # A booting machine drops packets, and the kernel's own retries soon grow far apart, so we start again.
@@ -25,6 +30,7 @@ _CLOUD_INIT_DEGRADED = 2  # it finished, with warnings
 
 class Prober:
     def __init__(self) -> None:
+        _hush()  # again, since pytest resets the filters for every test
         self._options: dict[str | None, asyncssh.SSHClientConnectionOptions | None] = {}
 
     async def check(self, route: Route, ready: str | Mapping[str, Any]) -> None:
@@ -39,16 +45,15 @@ class Prober:
             raise TransientError(f"logged in, but the shell {_ending(result)}")
 
     async def _run(self, route: Route, command: str) -> remote.Result:
-        where = f"{route.user + '@' if route.user else ''}{route.address}:{route.port}"
+        where = _where(route)
         if not self._is_plain(route):
             result = await remote.run(route, command, connect_seconds=_CONNECT_SECONDS)
             if result.status == remote.NO_CONNECTION:
-                raise TransientError(f"{where}: {_last_line(result.stderr) or 'ssh could not connect'}")
+                raise TransientError(f"{where}: {_complaint(result.stderr)}")
             return result
         try:
             async with AsyncExitStack() as stack:
-                async with asyncio.timeout(_CONNECT_SECONDS):
-                    connection = await self._connect(route, stack)
+                connection = await self._connect(route, stack)
                 done = await connection.run(command, stdin=asyncssh.DEVNULL, errors="replace")
         except (OSError, asyncssh.Error) as error:
             raise TransientError(f"{where} {_in_words(error)}") from None
@@ -72,12 +77,24 @@ class Prober:
         return self._options[route.key] is not None and (route.jump is None or self._is_plain(route.jump))
 
     async def _connect(self, route: Route, stack: AsyncExitStack) -> asyncssh.SSHClientConnection:
-        tunnel = await self._connect(route.jump, stack) if route.jump else None
+        tunnel = None
+        if route.jump:
+            try:
+                tunnel = await self._connect(route.jump, stack)
+            except (OSError, asyncssh.Error) as error:
+                raise TransientError(f"the jump host {_where(route.jump)} {_in_words(error)}") from None
         user, options = route.user or getpass.getuser(), self._options[route.key]
         connecting = asyncssh.connect(
             route.address, route.port, tunnel=tunnel, config=None, options=options, username=user
         )
-        return await stack.enter_async_context(connecting)
+        async with asyncio.timeout(_CONNECT_SECONDS):
+            connection = await connecting
+        stack.callback(connection.close)  # with no wait for a goodbye, which a dead peer would never say
+        return connection
+
+
+def _where(route: Route) -> str:
+    return f"{route.user + '@' if route.user else ''}{route.address}:{route.port}"
 
 
 def _judge_cloud_init(result: remote.Result) -> None:
@@ -99,6 +116,8 @@ def _in_words(error: Exception) -> str:
         return "refuses connections"
     if isinstance(error, ConnectionError | asyncssh.ConnectionLost):
         return "closed the connection"
+    if isinstance(error, asyncssh.ChannelOpenError):
+        return f"cannot be reached: {error.reason}"
     number = getattr(error, "errno", None) or 0
     return f"cannot be reached: {os.strerror(number) if number > 0 else error}"
 
@@ -106,6 +125,13 @@ def _in_words(error: Exception) -> str:
 def _ending(result: remote.Result) -> str:
     said = _last_line(result.stderr) or _last_line(result.stdout)
     return f"exited with {result.status}" + (f": {said}" if said else "")
+
+
+def _complaint(stderr: str) -> str:
+    """When a jump host fails, ssh's last lines only say that its own connection was closed."""
+    echoes = ("kex_exchange_identification", "Connection closed by UNKNOWN")
+    causes = "\n".join(line for line in stderr.splitlines() if not line.startswith(echoes))
+    return _last_line(causes) or _last_line(stderr) or "ssh could not connect"
 
 
 def _last_line(text: str) -> str:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass
 
 from encamp.errors import PermanentError
@@ -12,6 +12,8 @@ from encamp.model import Route
 from encamp.ssh import openssh
 
 NO_CONNECTION = 255  # what ssh exits with when it, and not the command, has failed
+
+_SECONDS_TO_END = 5
 
 Sink = Callable[[bytes], None]
 
@@ -54,16 +56,23 @@ async def execute(words: list[str], stdin: bytes | None = None, sinks: tuple[Sin
         raise missing_client(words[0]) from None
     out, err = bytearray(), bytearray()
     to_out, to_err = sinks or (out.extend, err.extend)
+    work = (_feed(process.stdin, stdin), _drain(process.stdout, to_out), _drain(process.stderr, to_err))
+    pumps = [asyncio.ensure_future(each) for each in work]
     try:
-        await asyncio.gather(
-            _feed(process.stdin, stdin), _drain(process.stdout, to_out), _drain(process.stderr, to_err)
-        )
+        await asyncio.gather(*pumps)
         return Result(await process.wait(), out.decode(errors="replace"), err.decode(errors="replace"))
-    finally:
+    except BaseException:
+        from encamp.processes import kill_tree
+
+        # Its jump connections too: they share its pipes, and the wait ends only once those are empty and closed.
         if process.returncode is None:
-            with suppress(ProcessLookupError):
-                process.kill()
-            await process.wait()
+            kill_tree(process.pid)
+        for pump in pumps:
+            pump.cancel()
+        await asyncio.gather(*pumps, return_exceptions=True)
+        with suppress(TimeoutError):
+            await asyncio.wait_for(process.communicate(), _SECONDS_TO_END)
+        raise
 
 
 def missing_client(program: str) -> PermanentError:
@@ -72,10 +81,9 @@ def missing_client(program: str) -> PermanentError:
 
 async def _feed(writer: asyncio.StreamWriter | None, data: bytes | None) -> None:
     assert writer
-    with suppress(ConnectionError):  # the command need not read it all
+    with closing(writer), suppress(ConnectionError):  # the command need not read it all
         writer.write(data or b"")
         await writer.drain()
-    writer.close()
 
 
 async def _drain(reader: asyncio.StreamReader | None, sink: Sink) -> None:

@@ -15,7 +15,7 @@ import socket
 import struct
 import sys
 import termios
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
@@ -67,7 +67,7 @@ class Machine:
         words = [shell, *(["--norc"] if shell.endswith("bash") and session.command else [])]
         words += ["-c", session.command] if session.command else []
         environment = {**os.environ, "HOME": str(self.folder / "home"), "SHELL": shell, **self.spec()["environment"]}
-        run = self._on_terminal if session.term_type else self._on_pipes
+        run = self._on_pipes if session.term_type is None else self._on_terminal
         status = await run(session, words, environment)
         session.exit(status if status >= 0 else 128 - status)
 
@@ -87,10 +87,15 @@ class Machine:
             self.sessions.discard(child.pid)
 
     async def _on_pipes(self, session: Any, words: list[str], environment: dict[str, str]) -> int:
-        pipe = asyncio.subprocess.PIPE
-        child = await self._spawn(words, stdin=pipe, stdout=pipe, stderr=pipe, env=environment)
+        (out, to_out), (err, to_err) = os.pipe(), os.pipe()
+        try:
+            pipe = asyncio.subprocess.PIPE
+            child = await self._spawn(words, stdin=pipe, stdout=to_out, stderr=to_err, env=environment)
+        finally:
+            os.close(to_out)
+            os.close(to_err)
         feeding = asyncio.create_task(_feed(session, child))
-        await asyncio.gather(_pass_on(child.stdout, session.stdout), _pass_on(child.stderr, session.stderr))
+        await asyncio.gather(_pass_on(out, session.stdout), _pass_on(err, session.stderr))
         status = await self._finish(child)
         feeding.cancel()
         return status
@@ -107,16 +112,15 @@ class Machine:
             preexec_fn=lambda: fcntl.ioctl(0, termios.TIOCSCTTY, 0),
         )
         os.close(theirs)
-        loop, reader = asyncio.get_running_loop(), asyncio.StreamReader()
-        reading, _ = await loop.connect_read_pipe(lambda: _Screen(reader), os.fdopen(ours, "rb", 0))
-        writing, _ = await loop.connect_write_pipe(asyncio.Protocol, os.fdopen(os.dup(ours), "wb", 0))
+        loop = asyncio.get_running_loop()
+        writing, _ = await loop.connect_write_pipe(asyncio.Protocol, os.fdopen(ours, "wb", 0))
         typing = asyncio.create_task(_type(session, writing, ours, child))
-        showing = asyncio.create_task(_pass_on(reader, session.stdout))
+        showing = asyncio.create_task(_pass_on(os.dup(ours), session.stdout))
         status = await self._finish(child)
         await asyncio.wait([showing], timeout=1)  # a background job may keep the terminal open
         typing.cancel()
+        showing.cancel()
         writing.close()
-        reading.close()
         return status
 
     def reap(self) -> None:
@@ -146,13 +150,21 @@ class _Server(asyncssh.SSHServer):
         return True  # so that it can be a jump host
 
 
+class _Files(asyncssh.SFTPServer):
+    def exit(self) -> None:
+        self.channel.exit(0)  # with no status, scp reports a failure after a good copy
+
+
 def _resize(terminal: int, width: int, height: int) -> None:
     fcntl.ioctl(terminal, termios.TIOCSWINSZ, struct.pack("HHHH", height, width, 0, 0))
 
 
-async def _pass_on(reader: Any, writer: Any) -> None:
-    while data := await reader.read(2**16):
-        with suppress(OSError, asyncssh.Error):  # read on, or the command would block on a full pipe
+async def _pass_on(descriptor: int, writer: Any) -> None:
+    """Closes the descriptor once the client has gone, so that a command that writes on gets SIGPIPE."""
+    loop, reader = asyncio.get_running_loop(), asyncio.StreamReader()
+    reading, _ = await loop.connect_read_pipe(lambda: _Screen(reader), os.fdopen(descriptor, "rb", 0))
+    with closing(reading), suppress(OSError, asyncssh.Error):
+        while data := await reader.read(2**16):
             writer.write(data)
             await writer.drain()
 
@@ -188,8 +200,7 @@ async def _main(listener: socket.socket, machine: Machine) -> None:
         server_factory=lambda: _Server(machine),
         server_host_keys=[machine.host_key()],
         process_factory=machine.serve,
-        sftp_factory=True,
-        allow_scp=True,
+        sftp_factory=_Files,
         encoding=None,
         line_editor=False,
         gss_host=None,

@@ -84,6 +84,7 @@ class LocalMachine(Kind[Provider]):
         try:
             self.provider.home.mkdir(0o700, exist_ok=True)
             folder.path.mkdir(0o700, exist_ok=True)
+            folder.home.mkdir(exist_ok=True)
             if not folder.read():
                 folder.write({"labels": dict(request.labels), "spec": dict(request.spec)})
         except OSError as error:
@@ -93,6 +94,7 @@ class LocalMachine(Kind[Provider]):
 
     async def update(self, request: Request, observed: Observed) -> Observed:
         folder = self._afresh(observed)
+        folder.home.mkdir(exist_ok=True)  # its making may have been cut short
         described = {**folder.read(), "labels": dict(request.labels), "spec": dict(request.spec)}
         folder.write(described)
         if request.changed:
@@ -141,6 +143,8 @@ def _observed(folder: Folder, labels: Mapping[str, str], running: bool | None = 
         "vars": {"ansible_python_interpreter": sys.executable, "ansible_remote_tmp": str(folder.home / ".ansible")},
     }
     message = f"its endpoint is not running; see {folder.path / 'endpoint.log'}" if phase == Phase.STOPPED else ""
+    if (started and not folder.home.is_dir()) or (not described and (folder.endpoints or folder.others)):
+        phase, message = Phase.FAILED, "its folder has been removed"
     return Observed(folder.path.name, phase, described.get("labels", labels), outputs, message, raw=folder.path)
 
 
@@ -158,12 +162,11 @@ def _listen(wanted: int | None, last: int | None) -> socket.socket:
 
 async def _start(folder: Folder, described: Mapping[str, Any]) -> None:
     """We bind the port ourselves, so it is known, and takes connections, before the endpoint has loaded."""
-    folder.home.mkdir(exist_ok=True)
     environment = {name: os.environ[name] for name in _PASSED_ON if name in os.environ}
     with _listen(described["spec"]["port"], described.get("port")) as listener, _log(folder) as log:
         folder.write({**described, "port": listener.getsockname()[1]})
         launcher = await asyncio.create_subprocess_exec(
-            *(sys.executable, "-P", "-c", _DETACH, ENDPOINT_WORD, _ENDPOINT, str(listener.fileno())),
+            *(sys.executable, "-P", "-W", "ignore", "-c", _DETACH, ENDPOINT_WORD, _ENDPOINT, str(listener.fileno())),
             stdin=asyncio.subprocess.DEVNULL,
             stdout=log,
             stderr=log,
