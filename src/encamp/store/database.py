@@ -75,6 +75,8 @@ class Database:
         revision = _revision(connection)
         if revision is None:
             tables.metadata.create_all(connection, checkfirst=False)
+            for trigger in tables.NO_OVERLAP:
+                connection.exec_driver_sql(trigger)
             tables.version.create(connection)
             connection.execute(tables.version.insert().values(version_num=tables.REVISION))
             connection.execute(tables.settings.insert().values(name="store", value=new_id()))

@@ -1,0 +1,185 @@
+"""The pool's tables, within one transaction."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+from collections.abc import Iterable, Iterator, Mapping
+from functools import cached_property
+from typing import Any
+
+import sqlalchemy as sa
+
+from encamp.booking.allocation import Held
+from encamp.booking.model import MAINTENANCE, Ask, Booking, Holder, OwnerLimits, PoolHost, Rules
+from encamp.booking.parsing import parse
+from encamp.errors import InputError, NotFoundError
+from encamp.store.tables import allocations, bookings, hosts, settings
+from encamp.text import suggest
+
+_STORED = {"stored": True}
+
+
+class Ledger:
+    """The caller opens the transaction. One that writes holds the database's write lock from its start."""
+
+    def __init__(self, connection: sa.Connection, now: float) -> None:
+        self.connection = connection
+        self.now = int(now)
+
+    @cached_property
+    def hosts(self) -> dict[str, PoolHost]:
+        query = sa.select(hosts.c.name, hosts.c.properties, hosts.c.quarantine).order_by(hosts.c.name)
+        return {row[0]: PoolHost(*row) for row in self.connection.execute(query)}
+
+    def host(self, name: str) -> PoolHost:
+        if name not in self.hosts:
+            raise NotFoundError(f"the pool has no host {name!r}; {suggest(name, self.hosts)}")
+        return self.hosts[name]
+
+    def put_host(self, host: PoolHost) -> None:
+        values = {"properties": dict(host.properties), "quarantine": host.quarantine}
+        if host.name in self.hosts:
+            self.connection.execute(hosts.update().filter_by(name=host.name), values)
+        else:
+            self.connection.execute(hosts.insert(), {"name": host.name, **values})
+        self.hosts[host.name] = host
+
+    def drop_host(self, name: str) -> None:
+        self.connection.execute(hosts.delete().filter_by(name=name))
+        del self.hosts[name]
+
+    def matching(self, ask: Ask) -> list[str]:
+        """The healthy hosts that fit."""
+        requirement = parse(ask.where)
+        return [
+            name
+            for name, host in self.hosts.items()
+            if host.quarantine is None
+            and ask.provider in (None, host.provider)
+            and requirement.matches(host.properties)
+        ]
+
+    def check_properties(self, ask: Ask) -> None:
+        """A property that no host has is far more likely a typo than a wish."""
+        for name in parse(ask.where).names():
+            if self.hosts and not any(name in host.properties for host in self.hosts.values()):
+                known = sorted({each for host in self.hosts.values() for each in host.properties})
+                near = suggest(name, known)
+                others = f" The known ones are {', '.join(known)}" if near.endswith("?") else ""
+                raise InputError(f"no host has the property {name!r}; {near}{others}")
+
+    @cached_property
+    def rules(self) -> Rules:
+        return Rules.model_validate(self._setting("pool") or {}, context=_STORED)
+
+    @property
+    def gap(self) -> int:
+        return int(self.rules.gap)
+
+    def put_rules(self, rules: Rules) -> None:
+        self._put_setting("pool", rules.model_dump(mode="json", exclude_defaults=True))
+        self.rules = rules
+
+    def owner_limits(self) -> dict[str, OwnerLimits]:
+        stored = (OwnerLimits.model_validate(each, context=_STORED) for each in self._setting("pool-owners") or ())
+        return {limits.owner: limits for limits in stored}
+
+    def put_owner_limits(self, limits: Iterable[OwnerLimits]) -> None:
+        self._put_setting("pool-owners", [each.model_dump(mode="json") for each in limits])
+
+    def _setting(self, name: str) -> Any:
+        value = self.connection.scalar(sa.select(settings.c.value).filter_by(name=name))
+        return value and json.loads(value)
+
+    def _put_setting(self, name: str, value: Any) -> None:
+        self.connection.execute(settings.delete().filter_by(name=name))
+        self.connection.execute(settings.insert(), {"name": name, "value": json.dumps(value)})
+
+    def bookings(self, *conditions: sa.ColumnElement[bool], **equal: Any) -> list[Booking]:
+        """Those whose columns meet the conditions, by start."""
+        chosen = [*conditions, *(bookings.c[name] == value for name, value in equal.items())]
+        query = sa.select(bookings, allocations.c.slot, allocations.c.host).outerjoin(allocations).where(*chosen)
+        found: dict[str, Booking] = {}
+        for row in self.connection.execute(query.order_by(bookings.c.starts, bookings.c.id, allocations.c.slot)):
+            if row.id not in found:
+                holder = Holder(row.environment, row.name, row.owner)
+                found[row.id] = Booking(
+                    row.id, holder, Ask(**row.ask), row.starts, row.ends, row.state, {}, row.degraded
+                )
+            if row.host is not None:
+                found[row.id].hosts[row.slot] = row.host
+        return list(found.values())
+
+    def bookings_on(self, names: Iterable[str], start: int | None = None, end: int | None = None) -> list[Booking]:
+        """Those that hold any of these hosts, at any time or within a window."""
+        held = sa.select(allocations.c.booking).where(allocations.c.host.in_(list(names)))
+        held = held if start is None else held.where(allocations.c.ends > start)
+        held = held if end is None else held.where(allocations.c.starts < end)
+        return self.bookings(bookings.c.id.in_(held.correlate(None)))
+
+    def held(self, start: int, *, ignoring: Iterable[str] = ()) -> Iterator[Held]:
+        """Every host's taken windows that end after `start`, in order of start. Read only as far as wanted."""
+        query = sa.select(allocations.c.host, allocations.c.starts, allocations.c.ends)
+        # The sum keeps the planner on the index that is already in this order.
+        query = query.where(allocations.c.ends + 0 > start, *_not_of(ignoring)).order_by(allocations.c.starts)
+        with self.connection.execute(query) as result:
+            while rows := result.cursor.fetchmany(2048):  # plain tuples: there may be 100,000s
+                yield from rows
+
+    def taken(self, start: int, end: int, *, ignoring: Iterable[str] = ()) -> set[str]:
+        """The hosts that are not free for the whole window."""
+        query = sa.select(allocations.c.host).distinct()
+        query = query.where(allocations.c.starts < end, allocations.c.ends > start, *_not_of(ignoring))
+        return set(self.connection.scalars(query))
+
+    def host_seconds(self, owner: str, *, ignoring: Iterable[str] = ()) -> int:
+        """What an owner has booked from now on."""
+        since = sa.case((bookings.c.starts > self.now, bookings.c.starts), else_=self.now)
+        query = sa.select(sa.func.sum(bookings.c.ends - since)).select_from(bookings.join(allocations))
+        query = query.where(bookings.c.owner == owner, bookings.c.ends > self.now, bookings.c.state != MAINTENANCE)
+        return int(self.connection.scalar(query.where(*_not_of(ignoring))) or 0)
+
+    def until(self, booking: Booking) -> int:
+        """When its hosts are free again."""
+        return booking.end + (0 if booking.state == MAINTENANCE else self.gap)
+
+    def put(self, booking: Booking) -> None:
+        """Raises IntegrityError if the database finds that one of its hosts is taken."""
+        self.drop(booking.id)
+        holder = booking.holder
+        row: Mapping[str, Any] = {
+            **{"id": booking.id, "environment": holder.id, "name": holder.name, "owner": holder.owner},
+            **{"starts": booking.start, "ends": booking.end, "state": booking.state, "degraded": booking.degraded},
+            "ask": dataclasses.asdict(booking.ask),
+        }
+        self.connection.execute(bookings.insert(), row)
+        # The past cannot clash: a host that joins a running booking may have been somebody else's until now.
+        window = {"starts": min(max(booking.start, self.now), booking.end - 1), "ends": self.until(booking)}
+        places = [{"booking": booking.id, "slot": slot, "host": host, **window} for slot, host in booking.hosts.items()]
+        if places:
+            self.connection.execute(allocations.insert(), places)
+
+    def drop(self, booking_id: str) -> None:
+        self.connection.execute(bookings.delete().filter_by(id=booking_id))
+
+    def set_state(self, booking: Booking, state: str) -> None:
+        booking.state = state
+        self.connection.execute(bookings.update().filter_by(id=booking.id), {"state": state})
+
+    def move(self, booking: Booking, slot: int, host: str | None, why: str | None = None) -> None:
+        """Gives a slot another host, or with None takes its host away and marks the booking as degraded."""
+        place = (allocations.c.booking == booking.id, allocations.c.slot == slot)
+        self.connection.execute(allocations.delete().where(*place))
+        booking.hosts.pop(slot, None)
+        if host:
+            booking.hosts[slot] = host
+            window = {"starts": max(booking.start, self.now), "ends": self.until(booking)}
+            self.connection.execute(allocations.insert(), {"booking": booking.id, "slot": slot, "host": host, **window})
+        elif why:
+            booking.degraded = why
+            self.connection.execute(bookings.update().filter_by(id=booking.id), {"degraded": why})
+
+
+def _not_of(booking_ids: Iterable[str]) -> list[sa.ColumnElement[bool]]:
+    return [allocations.c.booking.not_in(ids)] if (ids := list(booking_ids)) else []

@@ -1,0 +1,207 @@
+"""Gives a holder all the hosts it asks for, or none, and explains a refusal."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+
+from encamp.booking import allocation, moving
+from encamp.booking.allocation import Demand
+from encamp.booking.ledger import Ledger
+from encamp.booking.model import ACTIVE, SCHEDULED, Ask, Booking, Holder
+from encamp.booking.times import local
+from encamp.errors import InputError, NoCapacityError
+from encamp.model import new_id
+from encamp.text import counted, listed, span
+
+
+@dataclass(frozen=True)
+class Opening:
+    """A window in which there is room, and the hosts for each ask."""
+
+    start: int
+    end: int
+    hosts: list[list[str]]
+
+
+def find_opening(
+    ledger: Ledger, asks: Sequence[Ask], length: int, after: int | None = None, ignoring: Collection[str] = ()
+) -> Opening:
+    """The earliest. Raises NoCapacityError if the pool can never have one."""
+    for ask in asks:
+        ledger.check_properties(ask)
+    after = max(after or 0, ledger.now)
+    demands = [Demand(ledger.matching(ask), ask.least, ask.most) for ask in asks]
+    start = allocation.earliest(demands, ledger.held(after, ignoring=ignoring), after, length + ledger.gap)
+    if start is None:
+        shortfall = "; ".join(_needs(ask, demand.hosts) for ask, demand in zip(asks, demands, strict=True))
+        advice = "they compete for the same hosts" if all(len(d.hosts) >= d.least for d in demands) else "too few match"
+        fix = "ask for fewer, or see `encamp pool list`" if ledger.hosts else "add hosts with `encamp pool add`"
+        raise NoCapacityError(f"{shortfall}. No window will ever fit, as {advice}; {fix}", never=True)
+    taken = ledger.taken(start, start + length + ledger.gap, ignoring=ignoring)
+    hosts = allocation.assign([Demand([h for h in d.hosts if h not in taken], d.least, d.most) for d in demands])
+    return Opening(start, start + length, hosts or [])
+
+
+def reserve(ledger: Ledger, holder: Holder, asks: Sequence[Ask], start: int, end: int) -> list[Booking]:
+    """Makes the holder's bookings match `asks` and the window, whether it has none yet or they are to change.
+
+    After an error the caller must roll back: other bookings may have been moved on the way.
+    """
+    before = {booking.ask.key: booking for booking in ledger.bookings(environment=holder.id)}
+    same_asks = {key: booking.ask for key, booking in before.items()} == {ask.key: ask for ask in asks}
+    same_window = all((booking.start, booking.end) == (start, end) for booking in before.values())
+    if same_asks and same_window and not any(each.degraded and each.state == SCHEDULED for each in before.values()):
+        return list(before.values())
+    for ask in asks:
+        if ask.key not in before or before[ask.key].ask != ask:
+            ledger.check_properties(ask)
+    running = any(booking.state == ACTIVE for booking in before.values())
+    after = [
+        Booking(new_id(), holder, ask, start, end, ACTIVE if running else SCHEDULED, _kept(ledger, ask, before))
+        for ask in asks
+    ]
+    for booking in after:
+        booking.id = before[booking.ask.key].id if booking.ask.key in before else booking.id
+    for booking in before.values():
+        ledger.drop(booking.id)
+    # Only a change of window may shift others: a newcomer waits its turn.
+    _Placing(ledger, after, before, may_displace=bool(before) and not same_window).place()
+    return after
+
+
+def _kept(ledger: Ledger, ask: Ask, before: Mapping[str, Booking]) -> dict[int, str]:
+    """An active booking never loses a host, unless it asks for fewer."""
+    earlier = before.get(ask.key)
+    if earlier is None or earlier.state != ACTIVE:
+        return {}
+    kept = dict(sorted(earlier.hosts.items())[: ask.most])
+    if earlier.ask != ask and (misfits := [host for host in kept.values() if not ask.accepts(ledger.hosts[host])]):
+        raise InputError(f"{ask.key} is running on {listed(misfits)}, which would stop matching; go down first")
+    return kept
+
+
+class _Placing:
+    """Finds hosts for bookings that are not in the ledger, and enters them."""
+
+    def __init__(
+        self, ledger: Ledger, bookings: Sequence[Booking], before: Mapping[str, Booking], *, may_displace: bool
+    ) -> None:
+        self._ledger, self._bookings, self._before, self._may_displace = ledger, bookings, before, may_displace
+        self._kept = [host for booking in bookings for host in booking.hosts.values()]
+
+    def place(self) -> None:
+        if not self._bookings:
+            return
+        ledger, first = self._ledger, self._bookings[0]
+        start, until = max(first.start, ledger.now), ledger.until(first)
+        _check_length(ledger, first)
+        matching = [ledger.matching(booking.ask) for booking in self._bookings]
+        taken = ledger.taken(start, until)
+        found = self._assign(matching, taken) if taken.isdisjoint(self._kept) else None
+        if found is None and self._may_displace:
+            found = self._displace(matching, taken, start, until)
+        if found is None:
+            raise self._refusal(matching, taken, start)
+        for booking, hosts in zip(self._bookings, found, strict=True):
+            self._seat(booking, hosts)
+        _fit_allowance(ledger, self._bookings, self._kept)
+        for booking in self._bookings:
+            ledger.put(booking)
+
+    def _assign(
+        self, matching: Sequence[Sequence[str]], barred: Collection[str], last_resort: Collection[str] = ()
+    ) -> list[list[str]] | None:
+        demands = []
+        for booking, hosts in zip(self._bookings, matching, strict=True):
+            ask, has, earlier = booking.ask, len(booking.hosts), self._before.get(booking.ask.key)
+            had = set(earlier.hosts.values()) if earlier else set()
+            usable = [host for host in hosts if host not in barred and host not in self._kept]
+            if had or last_resort:
+                usable.sort(key=lambda host: (host in last_resort, host not in had))  # noqa: B023 (used at once)
+            if earlier and earlier.state == ACTIVE and earlier.ask == ask:  # only its window changes
+                booking.degraded = earlier.degraded
+                demands.append(Demand((), 0, 0))
+            else:
+                least = max(ask.least - has, 0)
+                demands.append(Demand(usable, least, least if last_resort else ask.most - has))
+        return allocation.assign(demands)
+
+    def _displace(
+        self, matching: Sequence[Sequence[str]], taken: set[str], start: int, until: int
+    ) -> list[list[str]] | None:
+        """Makes room by moving scheduled bookings to other hosts that suit them as well."""
+        ledger = self._ledger
+        others = ledger.bookings_on(taken.intersection(itertools.chain(self._kept, *matching)), start, until)
+        barred = {host for other in others if other.state != SCHEDULED for host in other.hosts.values()}
+        while barred.isdisjoint(self._kept) and (found := self._assign(matching, barred, taken)) is not None:
+            wanted = {*self._kept, *itertools.chain(*found)}
+            if not (stuck := moving.vacate(ledger, others, wanted)):
+                return found
+            barred.add(next((host for host in stuck if host not in self._kept), stuck[0]))
+        return None
+
+    def _seat(self, booking: Booking, hosts: list[str]) -> None:
+        earlier = self._before.get(booking.ask.key)
+        booking.hosts.update((slot, host) for slot, host in (earlier.hosts if earlier else {}).items() if host in hosts)
+        free_slots = (slot for slot in itertools.count(1) if slot not in booking.hosts)
+        seated = set(booking.hosts.values())
+        for host in (host for host in hosts if host not in seated):
+            booking.hosts[next(free_slots)] = host
+        booking.hosts = dict(sorted(booking.hosts.items()))
+
+    def _refusal(self, matching: Sequence[Sequence[str]], taken: set[str], start: int) -> NoCapacityError:
+        ledger, end = self._ledger, self._bookings[0].end
+        if clashing := [host for host in self._kept if host in taken]:
+            other = ledger.bookings_on(clashing, start, end + ledger.gap)[0]
+            latest = max(other.start - ledger.gap, start)
+            return NoCapacityError(
+                f"{listed(host for host in clashing if host in other.hosts.values())} is booked by {other.holder.name} "
+                f"from {local(other.start)}, and that cannot move to another host. The latest end is {local(latest)}"
+            )
+        asks = [booking.ask for booking in self._bookings]
+        try:
+            opening = find_opening(ledger, asks, end - self._bookings[0].start, start)
+        except NoCapacityError as never:
+            return never
+        counts = "; ".join(
+            f"{_needs(ask, hosts)}, and {sum(host not in taken for host in hosts)} of those are free"
+            for ask, hosts in zip(asks, matching, strict=True)
+        )
+        return NoCapacityError(
+            f"no room from {local(start)} to {local(end)}: {counts}. The earliest window that fits is "
+            f"{local(opening.start)} to {local(opening.end)}; `start: earliest` books it"
+        )
+
+
+def _needs(ask: Ask, matching: Sequence[str]) -> str:
+    return f"{ask.key} needs {counted(ask.least, 'host')}, {len(matching)} match"
+
+
+def _check_length(ledger: Ledger, booking: Booking) -> None:
+    own = ledger.owner_limits().get(booking.holder.owner)
+    limit = (own and own.max_length) or ledger.rules.max_length
+    if limit and booking.end - booking.start > limit:
+        length = span(booking.end - booking.start)
+        raise NoCapacityError(
+            f"{length} is over {booking.holder.owner}'s limit of {span(limit)} for one booking", never=True
+        )
+
+
+def _fit_allowance(ledger: Ledger, bookings: Sequence[Booking], kept: Collection[str]) -> None:
+    """Gives back hosts beyond the least, as far as the owner's host-hours call for."""
+    owner = bookings[0].holder.owner
+    own = ledger.owner_limits().get(owner)
+    if not (limit := (own and own.max_host_hours) or ledger.rules.max_host_hours):
+        return
+    each, used = bookings[0].end - max(bookings[0].start, ledger.now), ledger.host_seconds(owner)
+    while (asked := each * sum(len(booking.hosts) for booking in bookings)) + used > limit * 3600:
+        spare = [b for b in bookings if len(b.hosts) > b.ask.least and b.hosts[max(b.hosts)] not in kept]
+        if not spare:
+            raise NoCapacityError(
+                f"this takes {asked / 3600:.4g} host-hours and {owner} has {used / 3600:.4g} booked already, "
+                f"which is over the limit of {limit:g}; book fewer hosts or less time",
+                never=asked > limit * 3600,
+            )
+        del spare[-1].hosts[max(spare[-1].hosts)]
