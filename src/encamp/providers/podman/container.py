@@ -16,9 +16,10 @@ from encamp.provider import (
     Query,
     Request,
     Resource,
+    SettingError,
     is_pending,
 )
-from encamp.providers.podman import images, login, specs
+from encamp.providers.podman import images, login, logs, specs
 from encamp.providers.podman.api import is_ours, label_filter, segment
 
 if TYPE_CHECKING:
@@ -46,6 +47,7 @@ class Container(Kind["PodmanProvider"]):
 
     async def check(self, request: Request, lookups: Lookups) -> Mapping[str, Any]:
         api, spec = self.provider.api, request.spec
+        await self._check_limits(spec, lookups)
         if is_pending(spec["image"]):
             return {}
         image = await lookups.pin(
@@ -54,6 +56,17 @@ class Container(Kind["PodmanProvider"]):
         # A rootless container's address means nothing outside its own network, where a jump host is.
         publish = spec["podman"].get("publish_ssh", api.service.is_rootless() and not spec["ssh"]["jump"])
         return {"image": image["id"], "publish_ssh": publish}
+
+    async def _check_limits(self, spec: Mapping[str, Any], lookups: Lookups) -> None:
+        """Without the cgroup controller, rootless Podman may drop a limit and still report success."""
+        api = self.provider.api
+        for setting, controller in (("cpus", "cpu"), ("memory", "memory")):
+            if spec[setting]:
+                host = (await lookups.once("info", lambda: api.get("/libpod/info")))["host"]
+                usable = host["cgroupVersion"] == "v2" and controller in (host["cgroupControllers"] or ())
+                if host["security"]["rootless"] and not usable:
+                    fix = f"remove it, or have the cgroups v2 controller {controller!r} delegated to you"
+                    raise SettingError(setting, f"this rootless Podman cannot set that limit; {fix}")
 
     async def find(self, request: Request) -> Observed | None:
         found = await self.provider.api.find(f"/libpod/containers/{segment(request.spec['name'])}/json")
@@ -77,11 +90,20 @@ class Container(Kind["PodmanProvider"]):
                     if port.get("PublicPort")
                 }
                 outputs = _outputs({**(container["NetworkSettings"] or {}), "Ports": ports}, request, False)
-            message = f"it exited with {container['ExitCode']}" if container.get("Exited") else ""
+            message = await self._ending(container, expected) if container.get("Exited") else ""
             found.append(
                 Observed(container["Id"], phase, container["Labels"], outputs, message, raw=container["State"])
             )
         return found
+
+    async def _ending(self, container: Mapping[str, Any], expected: Mapping[str, Request]) -> str:
+        """The log costs a call, so it is read only for one that is waited for and may have died while booting."""
+        message = f"it exited with {container['ExitCode']}"
+        young = container["ExitedAt"] - container["StartedAt"] <= self.timeout
+        if young and container["Labels"][Label.TOKEN] in expected:
+            said = await logs.last_words(self.provider.api, container["Id"])
+            return f"{message}: {said}" if said else message
+        return message
 
     async def create(self, request: Request) -> Observed:
         answer = await self.provider.api.call("POST", "/libpod/containers/create", specs.create_body(request))
@@ -97,7 +119,7 @@ class Container(Kind["PodmanProvider"]):
             await api.call("POST", f"{path}/stop")
         result = _inspected(await api.get(f"{path}/json"), request, False)
         if request.running and result.phase == Phase.STOPPED:
-            said = _unframed(await api.read(f"{path}/logs", stdout="true", stderr="true", tail="5"))
+            said = await logs.last_words(api, observed.id)
             why = f"{result.message} at once" + (f": {said}" if said else "; its command must keep running")
             return Observed(result.id, Phase.FAILED, result.labels, message=why)
         return result
@@ -138,12 +160,3 @@ def _outputs(settings: Mapping[str, Any], request: Request | None, rootless: boo
             address="127.0.0.1" if ssh["HostIp"] in _ANY_ADDRESS else ssh["HostIp"], port=int(ssh["HostPort"])
         )
     return outputs
-
-
-def _unframed(log: bytes) -> str:
-    """Podman puts eight bytes, the last four a length, before each piece of a log."""
-    text = b""
-    while len(log) > 8:
-        end = 8 + int.from_bytes(log[4:8])
-        text, log = text + log[8:end], log[end:]
-    return " ".join(text.decode(errors="replace").split())

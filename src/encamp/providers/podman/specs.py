@@ -5,15 +5,26 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import Any, Literal
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
-from encamp.provider import Declared, Machine, Request, Resource, SettingError, Settings, reference
+from encamp.provider import Declared, Machine, Request, Resource, SettingError, Settings, is_pending, reference
+from encamp.text import suggest
 from encamp.values import Lines, Text
 
 _LOOPBACK = "127.0.0.1"
 _CPU_PERIOD = 100_000
 # sshd's privilege separation needs the first, and its login records the second.
 _FOR_SSHD = ("SYS_CHROOT", "AUDIT_WRITE")
+_LEAST_MEMORY = 6 * 2**20  # with less, the runtime itself cannot start
+_LEAST_CPUS = 0.01  # the kernel's smallest quota
+_CAPABILITIES = (
+    *("ALL", "AUDIT_CONTROL", "AUDIT_READ", "AUDIT_WRITE", "BLOCK_SUSPEND", "BPF", "CHECKPOINT_RESTORE", "CHOWN"),
+    *("DAC_OVERRIDE", "DAC_READ_SEARCH", "FOWNER", "FSETID", "IPC_LOCK", "IPC_OWNER", "KILL", "LEASE"),
+    *("LINUX_IMMUTABLE", "MAC_ADMIN", "MAC_OVERRIDE", "MKNOD", "NET_ADMIN", "NET_BIND_SERVICE", "NET_BROADCAST"),
+    *("NET_RAW", "PERFMON", "SETFCAP", "SETGID", "SETPCAP", "SETUID", "SYSLOG", "SYS_ADMIN", "SYS_BOOT"),
+    *("SYS_CHROOT", "SYS_MODULE", "SYS_NICE", "SYS_PACCT", "SYS_PTRACE", "SYS_RAWIO", "SYS_RESOURCE", "SYS_TIME"),
+    *("SYS_TTY_CONFIG", "WAKE_ALARM"),
+)
 
 
 class PodmanMachineOptions(Settings):
@@ -27,11 +38,24 @@ class PodmanMachineOptions(Settings):
     sysctls: dict[str, Text] = Field(default_factory=dict)
     publish_ssh: bool | None = Field(None, description="Log in by a port on loopback. Default: when rootless.")
 
+    @field_validator("capabilities", "drop_capabilities")
+    @classmethod
+    def _read_capabilities(cls, written: tuple[str, ...]) -> tuple[str, ...]:
+        names = tuple(name if is_pending(name) else name.upper().removeprefix("CAP_") for name in written)
+        for name in names:
+            if name not in _CAPABILITIES and not is_pending(name):
+                raise ValueError(f"{name!r} is not a Linux capability; {suggest(name, _CAPABILITIES)}")
+        return names
+
 
 def resources(declared: Declared[Machine]) -> Iterator[Resource]:
     machine = declared.settings
     if not machine.image:
         raise SettingError("image", "a Podman machine needs one, with sshd in it")
+    if machine.memory is not None and machine.memory < _LEAST_MEMORY:
+        raise SettingError("memory", "a container needs at least 6MiB; write the unit, as in 512MiB")
+    if machine.cpus is not None and machine.cpus < _LEAST_CPUS:
+        raise SettingError("cpus", f"a container needs at least {_LEAST_CPUS}")
     networks = []
     for interface in machine.networks:
         if not interface.network:
@@ -45,6 +69,8 @@ def resources(declared: Declared[Machine]) -> Iterator[Resource]:
     for number, disk in enumerate(machine.volumes, 1):
         if disk.boot or disk.device:
             raise SettingError("volumes", "a container's volume is a folder; give it a `mount`, not `boot` or `device`")
+        if disk.mount and not (disk.mount.startswith("/") or is_pending(disk.mount)):
+            raise SettingError("volumes", f"`mount` must be an absolute path, such as /{disk.mount}")
         key = f"volumes.{disk.volume}" if disk.volume else f"volumes.disk{number}@{declared.name}"
         volumes.append((key, disk.mount or f"/mnt/{disk.volume or f'disk{number}'}"))
         if not disk.volume:
@@ -81,7 +107,7 @@ def create_body(request: Request) -> dict[str, Any]:
         limits["memory"] = {"limit": spec["memory"]}
     if spec["cpus"]:
         limits["cpu"] = {"period": _CPU_PERIOD, "quota": int(spec["cpus"] * _CPU_PERIOD)}
-    dropped = [name.upper().removeprefix("CAP_") for name in own.get("drop_capabilities", ())]
+    dropped = own.get("drop_capabilities", ())
     return {
         "name": request.name,
         "labels": dict(request.labels),
