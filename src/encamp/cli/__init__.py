@@ -55,6 +55,8 @@ def cli() -> None:
 
     Start with `encamp init`, then `encamp up`.
     """
+    if os.environ.get("NO_COLOR"):
+        click.get_current_context().color = False
 
 
 def main() -> None:

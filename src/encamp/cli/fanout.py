@@ -86,7 +86,7 @@ def copy_everywhere(hosts: Sequence[Host], sources: list[str], target: str, *, u
             Path(destination).mkdir(parents=True, exist_ok=True)
         result = await remote.copy(route_of(host), sources, destination, upload=upload)
         if not result.ok:
-            click.echo(f"{host.name}: {result.stderr.strip()}", err=True)
+            click.echo(f"{host.name}: {result.stderr.strip() or 'scp failed without a word'}", err=True)
         return result
 
     return _verdict(_on_each(hosts, copy))

@@ -23,8 +23,7 @@ _SETTLED = {
     "skipped": ("-", "dim"),
 }
 _SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
-_IN_ASCII = str.maketrans({"✓": "+", "■": "=", "✗": "x", "·": ".", "━": "#", "─": "-", "…": "~"})
-_IN_ASCII.update(str.maketrans(_SPINNER, "|/-\\|/-\\|/"))
+_IN_ASCII = str.maketrans("✓■✗·━─…" + _SPINNER, "+=x.#-~" + "|/-\\|/-\\|/")
 _UNPRINTABLE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x1f\x7f-\x9f]")
 _SPARE_LINES = 4
 _STATUS_WIDTH, _TIME_WIDTH, _BAR_WIDTH = 9, 6, 20
@@ -123,7 +122,7 @@ class LiveTable:
 
     def _footer(self, rows: list[_Row], now: float, width: int) -> Text:
         counts = Counter(row.status for row in rows)
-        settled = sum(row.ended is not None for row in rows)
+        settled = sum(row.ended is not None for row in rows) - counts["cut short"] - counts["skipped"]
         length = min(_BAR_WIDTH, width // 4)
         full = length * settled // max(len(rows), 1)
         colour = "red" if "failed" in counts else "yellow" if "cut short" in counts else "green"
