@@ -10,6 +10,7 @@ machines:
 
 configure:
   - playbook: site.yml
+    timeout: 5m
     vars: {greeting: Hello from the server}
 
 outputs:

@@ -1,0 +1,7 @@
+name: pair
+
+defaults: {provider: local}
+
+machines:
+  server: {}
+  client: {}

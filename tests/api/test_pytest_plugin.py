@@ -1,0 +1,71 @@
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from tests.api.lab import ONE_MACHINE
+
+
+def run_pytest(lab, *arguments):
+    return subprocess.run(
+        [sys.executable, "-m", "pytest", "-q", "-p", "encamp.pytest_plugin", "-W", "error", *arguments],
+        cwd=lab.folder,
+        env={**lab.environ, "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"},
+        capture_output=True,
+        text=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a background job ignores it
+    )
+
+
+@pytest.mark.parametrize(
+    ("ending", "status"),
+    [("assert False", 1), ("signal.raise_signal(signal.SIGINT)", 2), ("signal.raise_signal(signal.SIGTERM)", 143)],
+)
+def test_it_is_up_once_and_down_however_the_run_ends_with_no_warning(lab, ending, status):
+    lab.write(ONE_MACHINE + "vars: {word: unset}\noutputs: {word: '${vars.word}'}")
+    lab.write(
+        f"""
+        import os, signal
+        from encamp.environments.service import Service
+
+        async def down_under_fire(self, name, down=Service.down):
+            os.kill(os.getpid(), signal.SIGTERM)  # one that comes this late must not cut it short
+            await down(self, name)
+
+        def test_first(encamp_env):
+            Service.down = down_under_fire
+            encamp_env.machines["box"].run(["touch", encamp_env.outputs["word"]])
+
+        def test_second(encamp_env):
+            encamp_env.machines["box"].run("test -e mark")
+
+        def test_last(encamp_env):
+            {ending}
+        """,
+        "test_it.py",
+    )
+    done = run_pytest(lab, "--encamp-var", "word=mark")
+    assert (done.returncode, done.stderr) == (status, ""), done.stdout
+    assert "2 passed" in done.stdout
+    assert "Warning" not in done.stdout
+    assert not lab.leftovers()
+
+
+def test_a_bad_file_is_reported_without_a_traceback_and_a_named_environment_is_left_up(lab):
+    lab.write("def test_it(encamp_env): assert 'box' in encamp_env.machines", "test_it.py")
+    with lab.up("machines: {box: {provider: static, address: 127.0.0.1, ready: none}}") as env:
+        assert run_pytest(lab, "--encamp-env", env.name).returncode == 0
+        assert env.status().status == "ready"
+    lab.write("machnes: {}")
+    done = run_pytest(lab)
+    assert "did you mean 'machines'" in done.stdout
+    assert "pytest_plugin.py" not in done.stdout
+
+
+def test_loading_the_plugin_imports_nothing_else():
+    code = (
+        "import sys, pytest; before = set(sys.modules); import encamp.pytest_plugin; print(*set(sys.modules) - before)"
+    )
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert set(loaded) == {"encamp", "encamp.pytest_plugin"}

@@ -1,0 +1,1 @@
+from tests.api.lab import lab  # noqa: F401
