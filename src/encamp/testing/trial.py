@@ -52,7 +52,7 @@ class Trial:
     def variant(self, sections: Mapping[str, Any]) -> Path:
         """A file with the same provider and other resources."""
         path = self.folder / f"{new_id()}.yaml"
-        kept = {key: self.document[key] for key in ("providers", "vars") if key in self.document}
+        kept: dict[str, Any] = {key: self.document[key] for key in ("providers", "vars") if key in self.document}
         path.write_text(yaml.safe_dump({**kept, **sections}))
         return path
 
