@@ -1,0 +1,224 @@
+"""The API server, as plain JSON over lightkube's logged-in connection, with failures sorted into their kinds."""
+
+from __future__ import annotations
+
+import json
+import ssl
+from collections.abc import AsyncIterator, Iterator, Mapping
+from contextlib import contextmanager
+from functools import cached_property
+from typing import Any
+from urllib.parse import quote
+
+import lightkube
+from lightkube.config import client_adapter
+
+# After lightkube, which brings it: a missing extra is then reported by the name that users know.
+import httpx2  # isort: skip
+
+from encamp.errors import ProviderError
+from encamp.provider import Label, NoCapacityError, PermanentError, TransientError
+from encamp.providers.kubernetes import kubeconfig
+from encamp.providers.kubernetes.options import KubernetesOptions
+
+Object = dict[str, Any]
+
+_PAGE = "500"
+_WATCH_SECONDS = 240  # the server ends a watch after this long, so a longer silence is a dead connection
+# A namespace gets its service account, and a quota its figures, a moment after it is made.
+_NOT_YET = ('serviceaccount "default" not found', "status unknown for quota")
+
+
+class MissingError(PermanentError):
+    """404."""
+
+
+class ForbiddenError(PermanentError):
+    """403."""
+
+
+class InvalidError(PermanentError):
+    """400 or 422."""
+
+
+class ExistsError(TransientError):
+    """409 to a create."""
+
+
+class ExpiredError(TransientError):
+    """410: the server no longer has the history that a watch or a page would go on from."""
+
+
+def selector(labels: Mapping[str, str]) -> str:
+    return ",".join(f"{name}={value}" for name, value in labels.items()) or Label.ID
+
+
+def item(collection: str, name: str) -> str:
+    return f"{collection}/{quote(name, safe='')}"
+
+
+class Api:
+    def __init__(self, options: KubernetesOptions) -> None:
+        self._options = options
+        self._client: httpx2.AsyncClient | None = None
+        self.has_answered = False
+
+    @cached_property
+    def context(self) -> kubeconfig.Context:
+        try:
+            return kubeconfig.load(self._options.kubeconfig, self._options.context, self._options.server)
+        except kubeconfig.KubeconfigError as error:
+            raise PermanentError(str(error)) from None
+
+    @property
+    def namespace(self) -> str:
+        return self._options.namespace or self.context.namespace
+
+    def path(self, plural: str, group: str = "/api/v1") -> str:
+        return f"{group}/namespaces/{self.namespace}/{plural}"
+
+    async def call(self, method: str, path: str, body: Object | None = None, /, **query: str) -> Object:
+        headers = {"Content-Type": "application/merge-patch+json"} if method == "PATCH" else {}
+        with self._sorting_errors():
+            response = await self._connection().request(
+                method, path, json=body, params=query, headers=headers, extensions=self._extensions
+            )
+            self._raise_for(response)
+            answer: Object = response.json()
+        return answer
+
+    async def find(self, path: str) -> Object | None:
+        try:
+            return await self.call("GET", path)
+        except MissingError:
+            return None
+
+    async def listing(self, path: str, **query: str) -> list[Object]:
+        found: list[Object] = []
+        while True:
+            page = await self.call("GET", path, limit=_PAGE, **query)
+            found += page["items"] or ()
+            if not page["metadata"].get("continue"):
+                return found
+            query["continue"] = page["metadata"]["continue"]
+
+    async def listing_if_allowed(self, path: str, **query: str) -> list[Object] | None:
+        """For what a user confined to one namespace must be able to do without."""
+        try:
+            return await self.listing(path, **query)
+        except ForbiddenError:
+            return None
+
+    async def create(self, path: str, body: Object) -> Object:
+        """Names hold our token, so what has the name already is the result of an earlier call of ours."""
+        try:
+            return await self.call("POST", path, body, fieldManager="encamp", fieldValidation="Strict")
+        except ExistsError:
+            if found := await self.find(item(path, body["metadata"]["name"])):
+                return found
+            raise
+
+    async def delete(self, path: str, **query: str) -> None:
+        try:
+            await self.call("DELETE", path, **query)
+        except MissingError:
+            return
+
+    async def watch(self, path: str, **query: str) -> AsyncIterator[Object]:
+        """The events of one connection. lightkube's own watch would reconnect, which is the reconciler's job."""
+        query.update(watch="true", allowWatchBookmarks="true", timeoutSeconds=str(_WATCH_SECONDS))
+        timeout = httpx2.Timeout(10, read=_WATCH_SECONDS + 30)
+        with self._sorting_errors():
+            stream = self._connection().stream("GET", path, params=query, timeout=timeout, extensions=self._extensions)
+            async with stream as response:
+                if not response.is_success:
+                    await response.aread()
+                self._raise_for(response)
+                # Not `aiter_lines`, which also splits at Unicode's line breaks inside a JSON string.
+                rest = b""
+                async for chunk in response.aiter_bytes():
+                    *lines, rest = (rest + chunk).split(b"\n")
+                    for event in map(json.loads, filter(None, lines)):
+                        if event["type"] == "ERROR":
+                            raise self._error(event["object"].get("code", 500), event["object"])
+                        yield event
+
+    async def close(self) -> None:
+        if self._client:
+            await self._client.aclose()
+
+    @property
+    def _extensions(self) -> dict[str, str]:
+        name = self.context.cluster.get("tls-server-name")
+        return {"sni_hostname": name} if name else {}
+
+    def _connection(self) -> httpx2.AsyncClient:
+        if self._client is None:
+            context = self.context
+            # The reconciler gives each call its deadline.
+            parameters = client_adapter.ConnectionParams(httpx2.Timeout(None, connect=10), False, proxy=context.proxy())
+            try:
+                self._client = client_adapter.AsyncClient(context.for_lightkube(), parameters)
+            except (OSError, TypeError, ValueError, ImportError, lightkube.ConfigError) as error:
+                raise self._unusable(error) from None
+        return self._client
+
+    def _unusable(self, error: Exception) -> PermanentError:
+        said = " ".join(str(error).split())[-300:]
+        return PermanentError(
+            f"cannot use the credentials of the context {self.context.name!r}: {said}; log in to the cluster again"
+        )
+
+    @contextmanager
+    def _sorting_errors(self) -> Iterator[None]:
+        server = self.context.server
+        try:
+            yield
+        except (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError) as error:
+            if "CERTIFICATE_VERIFY_FAILED" in str(error):
+                raise PermanentError(
+                    f"the kubeconfig does not trust the certificate of {server}; get a new kubeconfig from the cluster"
+                ) from None
+            message = f"nothing answers at {server}; start the cluster, or check the provider's `context` and `server`"
+            raise TransientError(message, refused=True) from None
+        except (httpx2.HTTPError, ssl.SSLError, ConnectionError) as error:
+            raise TransientError(f"{server} dropped the connection: {str(error) or type(error).__name__}") from None
+        except json.JSONDecodeError:
+            raise TransientError(f"{server} does not answer as Kubernetes does; check the kubeconfig") from None
+        except (lightkube.ConfigError, OSError, KeyError) as error:  # from a credential plug-in or a token file
+            raise self._unusable(error) from None
+
+    def _raise_for(self, response: httpx2.Response) -> None:
+        self.has_answered = True
+        if response.is_success:
+            return
+        try:
+            status = dict(response.json())
+        except (ValueError, TypeError):
+            status = {"message": f"{self.context.server} answered {response.status_code}: {response.text[:200]}"}
+        raise self._error(response.status_code, status, response.headers.get("Retry-After", ""))
+
+    def _error(self, code: int, status: Object, retry_after: str = "") -> ProviderError:
+        message = " ".join(str(status.get("message") or f"the API server answered {code}").split())
+        if code == 401 or (code == 403 and '"system:anonymous"' in message):
+            return PermanentError(
+                f"{self.context.server} does not accept the credentials of the context {self.context.name!r}; "
+                "log in to the cluster again, or name another `kubeconfig`"
+            )
+        if code == 404 and (status.get("details") or {}).get("kind") == "namespaces":
+            return InvalidError(f"{message}; create it, or set the provider's `namespace` to one that exists")
+        if code == 403 and "exceeded quota" in message:
+            return NoCapacityError(message)
+        if code == 403 and any(words in message for words in _NOT_YET):
+            return TransientError(message, refused=True)
+        if code == 410 or "Too large resource version" in message:
+            return ExpiredError(message)
+        if status.get("reason") == "AlreadyExists":
+            return ExistsError(message)
+        if code in (408, 409, 429) or code >= 500:
+            wait = float(retry_after) if retry_after.isdigit() else None
+            return TransientError(message, refused=code in (409, 429), retry_after=wait)
+        if code == 403 and " cannot " in message:
+            message += "; ask the cluster's administrator for that right"
+        kinds = {400: InvalidError, 403: ForbiddenError, 404: MissingError, 422: InvalidError}
+        return kinds.get(code, PermanentError)(message)

@@ -1,0 +1,118 @@
+"""Picks one context out of kubeconfig files. The `exec` program loads this, so its imports stay light."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+from urllib.parse import urlsplit
+
+import yaml
+
+if TYPE_CHECKING:
+    from lightkube import SingleConfig
+
+_PATHS = ("certificate-authority", "client-certificate", "client-key", "tokenFile")
+_LOOPBACK = ("localhost", "127.0.0.1", "::1")
+
+
+class KubeconfigError(Exception):
+    """Says in one line what to mend. It never quotes the file, which holds secrets."""
+
+
+class Context(NamedTuple):
+    name: str
+    server: str
+    namespace: str
+    cluster: dict[str, Any]
+    user: dict[str, Any]
+
+    def proxy(self) -> str | None:
+        """As kubectl chooses it."""
+        if given := self.cluster.get("proxy-url"):
+            return str(given)
+        url = urlsplit(self.server)
+        variable = f"{url.scheme}_proxy"
+        proxy = os.environ.get(variable) or os.environ.get(variable.upper())
+        if not proxy or url.hostname in _LOOPBACK:
+            return None
+        import urllib.request
+
+        if urllib.request.proxy_bypass(url.netloc):
+            return None
+        return proxy if "://" in proxy else f"http://{proxy}"
+
+    def for_lightkube(self) -> SingleConfig:
+        from lightkube import KubeConfig
+
+        user = dict(self.user)
+        if plugin := user.get("exec"):
+            # lightkube refuses the current version of this protocol by its name alone, and does not tell the plug-in.
+            info = {"apiVersion": plugin.get("apiVersion"), "kind": "ExecCredential", "spec": {"interactive": False}}
+            variables = [*(plugin.get("env") or ()), {"name": "KUBERNETES_EXEC_INFO", "value": json.dumps(info)}]
+            user["exec"] = {**plugin, "apiVersion": "client.authentication.k8s.io/v1beta1", "env": variables}
+        document = {
+            "clusters": [{"name": "it", "cluster": {**self.cluster, "server": self.server}}],
+            "users": [{"name": "it", "user": user}],
+            "contexts": [{"name": "it", "context": {"cluster": "it", "user": "it"}}],
+        }
+        config = KubeConfig.from_dict(document).get("it")
+        assert config is not None
+        return config
+
+
+def usual_files() -> list[str]:
+    named = [path for path in os.environ.get("KUBECONFIG", "").split(os.pathsep) if path]
+    return [str(Path(path).absolute()) for path in named] or ["~/.kube/config"]
+
+
+def load(files: Sequence[str], name: str | None, server: str | None = None) -> Context:
+    """Merges the files as kubectl does: the first to give a name wins, and absent ones are passed over."""
+    where = " or ".join(files)
+    present = [Path(file) for file in files if os.path.exists(file)]  # noqa: PTH110 (Path's own can raise)
+    if not present:
+        raise KubeconfigError(f"there is no kubeconfig at {where}; set $KUBECONFIG, or the provider's `kubeconfig`")
+    named: dict[str, dict[str, dict[str, Any]]] = {"context": {}, "cluster": {}, "user": {}}
+    for path in present:
+        current = _read(path, named)
+        name = name or current
+    if name not in named["context"]:
+        fault = f"no context {name!r}" if name else "no current context"
+        choice = ", ".join(named["context"])
+        fix = f"set the provider's `context` to one of {choice}" if choice else "log in to a cluster first"
+        raise KubeconfigError(f"{where} has {fault}; {fix}")
+    context = named["context"][name]
+    cluster = named["cluster"].get(str(context.get("cluster")), {})
+    server = server or str(cluster.get("server"))
+    if not is_url(server):
+        raise KubeconfigError(f"the context {name!r} in {where} leads to no https:// server; mend its cluster")
+    user = named["user"].get(str(context.get("user")), {})
+    return Context(name, server.rstrip("/"), str(context.get("namespace") or "default"), cluster, user)
+
+
+def is_url(server: str) -> bool:
+    try:
+        url = urlsplit(server)
+        return url.scheme in ("http", "https") and bool(url.hostname) and url.port != 0
+    except ValueError:
+        return False
+
+
+def _read(path: Path, named: dict[str, dict[str, dict[str, Any]]]) -> str | None:
+    """Adds the file's entries to `named`, and returns its current context."""
+    try:
+        document = yaml.load(path.read_bytes(), getattr(yaml, "CSafeLoader", yaml.SafeLoader)) or {}
+        for part, entries in named.items():
+            for entry in document.get(f"{part}s") or ():
+                settings = dict(entry.get(part) or {})
+                settings.update({key: str(path.parent / settings[key]) for key in _PATHS if settings.get(key)})
+                if "/" in (settings.get("exec") or {}).get("command", ""):
+                    settings["exec"]["command"] = str(path.parent / settings["exec"]["command"])
+                entries.setdefault(str(entry["name"]), settings)
+        return str(document.get("current-context") or "") or None
+    except OSError as error:
+        raise KubeconfigError(f"cannot read the kubeconfig {path}: {error.strerror}; name one that you can") from None
+    except (yaml.YAMLError, AttributeError, KeyError, TypeError, ValueError):
+        raise KubeconfigError(f"{path} is not a kubeconfig; get a new one from the cluster") from None

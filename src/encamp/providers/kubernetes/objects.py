@@ -1,0 +1,106 @@
+"""What all kinds share: each is a labelled object in the namespace, and its name is its id."""
+
+from __future__ import annotations
+
+import json
+from abc import abstractmethod
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from encamp.provider import Kind, Label, Observed, Phase, Query, Request
+from encamp.providers.kubernetes.api import Api, Object, item, selector
+
+if TYPE_CHECKING:
+    from encamp.providers.kubernetes.provider import KubernetesProvider  # noqa: F401 (named as text below)
+
+# What the file said that the object cannot tell, so that a listing alone gives its phase and outputs.
+_NOTES = "encamp.notes"
+
+
+def metadata(request: Request, **notes: Any) -> Object:
+    kept = {name: value for name, value in notes.items() if value}
+    annotations = {_NOTES: json.dumps(kept)} if kept else {}
+    return {"name": request.name, "labels": dict(request.labels), "annotations": annotations}
+
+
+def annotation(found: Object, name: str) -> Any:
+    """Its JSON value, or None."""
+    try:
+        return json.loads((found["metadata"].get("annotations") or {}).get(name, ""))
+    except ValueError:
+        return None
+
+
+def notes_on(found: Object) -> Object:
+    notes = annotation(found, _NOTES)
+    return notes if isinstance(notes, dict) else {}
+
+
+def is_ours(found: Object) -> bool:
+    """Labels alone will not do: somebody's copy of one of ours has them too."""
+    token = (found["metadata"].get("labels") or {}).get(Label.TOKEN)
+    return bool(token and found["metadata"]["name"].endswith(token))
+
+
+def is_going(found: Object) -> bool:
+    return "deletionTimestamp" in found["metadata"]
+
+
+def seen(found: Object, phase: Phase, outputs: Mapping[str, Any] | None = None, **more: Any) -> Observed:
+    return Observed(found["metadata"]["name"], phase, found["metadata"].get("labels") or {}, outputs, **more)
+
+
+def going(found: Object) -> Observed:
+    holders = ", ".join(found["metadata"].get("finalizers") or ())
+    return seen(found, Phase.DELETING, message=f"it is held by the finalizer {holders}" if holders else "it is ending")
+
+
+def overlaid(base: Any, over: Any) -> Any:
+    """Mappings merge key by key, lists are added to, and anything else is replaced."""
+    if isinstance(base, dict) and isinstance(over, dict):
+        return {**base, **{key: overlaid(base.get(key), value) for key, value in over.items()}}
+    return [*base, *over] if isinstance(base, list) and isinstance(over, list) else over
+
+
+class ObjectKind(Kind["KubernetesProvider"]):
+    plural: ClassVar[str]
+    group: ClassVar[str] = "/api/v1"
+    idempotent = relabels = True
+    timeout = 300.0
+
+    @property
+    def api(self) -> Api:
+        return self.provider.api
+
+    @property
+    def path(self) -> str:
+        return self.api.path(self.plural, self.group)
+
+    @abstractmethod
+    def body(self, request: Request) -> Object:
+        """The object to create."""
+
+    @abstractmethod
+    def read(self, found: Object) -> Observed:
+        """How an object stands that is not being deleted."""
+
+    def observed(self, found: Object) -> Observed:
+        return going(found) if is_going(found) else self.read(found)
+
+    async def find(self, request: Request) -> Observed | None:
+        found = await self.api.find(item(self.path, request.spec["name"]))
+        return self.read(found) if found and not is_going(found) else None
+
+    async def observe(self, query: Query) -> Iterable[Observed]:
+        listed = await self.api.listing(self.path, labelSelector=selector(query.labels))
+        return [self.observed(found) for found in listed if is_ours(found)]
+
+    async def create(self, request: Request) -> Observed:
+        return self.observed(await self.api.create(self.path, self.body(request)))
+
+    async def update(self, request: Request, observed: Observed) -> Observed | None:
+        await self.api.call("PATCH", item(self.path, observed.id), {"metadata": {"labels": dict(request.labels)}})
+        return None
+
+    async def delete(self, observed: Observed) -> None:
+        await self.api.delete(item(self.path, observed.id))

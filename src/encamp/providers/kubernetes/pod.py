@@ -1,0 +1,92 @@
+"""A pod as a machine."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+import sys
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from encamp.provider import (
+    Declared,
+    Lookups,
+    Machine,
+    NoCapacityError,
+    Observed,
+    Phase,
+    Request,
+    Resource,
+    SettingError,
+    is_pending,
+)
+from encamp.providers.kubernetes import pod_spec, pod_status, quota
+from encamp.providers.kubernetes.api import ForbiddenError, InvalidError, Object
+from encamp.providers.kubernetes.objects import ObjectKind, seen
+from encamp.text import digest
+
+_TRIAL_NAME = "encamp-check"
+_DEFAULT_CONTAINER = "kubectl.kubernetes.io/default-container"
+
+
+class Pod(ObjectKind):
+    plural = "pods"
+    understands = frozenset(
+        {"image", "command", "environment", "ports", "public_ip", "cpus", "memory", "networks", "volumes"}
+    )
+    Options = pod_spec.KubernetesMachineOptions
+    outputs = frozenset({"name", "namespace", "node", "node_address", "ports", "service"})
+    timeout = 600.0  # the first pull of an image is in it
+
+    def expand(self, declared: Declared[Machine]) -> Iterable[Resource]:
+        return pod_spec.resources(declared)
+
+    async def check(self, request: Request, lookups: Lookups) -> Mapping[str, Any]:
+        # Without what tells a group's members apart, so that one trial speaks for them all.
+        volumes = [{**volume, "claim": _TRIAL_NAME} for volume in request.spec["volumes"]]
+        spec = {**request.spec, "hostname": _TRIAL_NAME, "networks": [], "volumes": volumes}
+        body = self.body(dataclasses.replace(request, name=_TRIAL_NAME, spec=spec))
+        if is_pending(json.dumps(spec)):
+            return {"needs": {"pods": 1}}
+        return {"needs": await lookups.once(f"pod {digest(spec)}", lambda: self._try_out(body))}
+
+    async def _try_out(self, body: Object) -> Mapping[str, float]:
+        """A dry run meets the cluster's validation and policies, and comes back with its default limits."""
+        try:
+            return quota.needs_of(await self.api.call("POST", self.path, body, dryRun="All", fieldValidation="Strict"))
+        except NoCapacityError:  # `admit` judges that, knowing what is being replaced
+            return quota.needs_of(body)
+        except (InvalidError, ForbiddenError) as error:
+            said = str(error).replace(f' "{_TRIAL_NAME}"', "")
+            raise SettingError("", f"the cluster refuses it: {said}") from None
+
+    def body(self, request: Request) -> Object:
+        return pod_spec.pod_body(request)
+
+    def read(self, found: Object) -> Observed:
+        phase, message, error = pod_status.standing(found, autoscaling=self.provider.options.autoscaling)
+        return seen(found, phase, self._outputs(found) if phase == Phase.READY else None, message=message, error=error)
+
+    def _outputs(self, pod: Object) -> dict[str, Any]:
+        name, status = pod["metadata"]["name"], pod["status"]
+        return {
+            "name": name,
+            "namespace": self.api.namespace,
+            "node": pod["spec"].get("nodeName"),
+            "node_address": status.get("hostIP"),
+            "address": status.get("podIP"),
+            "addresses": pod_status.addresses(pod),
+            "user": "root",
+            "exec": self._exec(name, _main_container(pod)),
+        }
+
+    def _exec(self, pod: str, container: str) -> list[str]:
+        context = self.api.context
+        target = [context.server, context.name, self.api.namespace, pod, container, *self.provider.options.kubeconfig]
+        return [sys.executable, "-P", "-m", "encamp.providers.kubernetes.exec", *target]
+
+
+def _main_container(pod: Object) -> str:
+    names: list[str] = [each["name"] for each in pod["spec"]["containers"]]
+    preferred = (pod_spec.CONTAINER, (pod["metadata"].get("annotations") or {}).get(_DEFAULT_CONTAINER, ""))
+    return next((name for name in preferred if name in names), names[0])

@@ -1,0 +1,149 @@
+"""From a machine in the file to resources, and from a pod's spec to the object that is sent."""
+
+from __future__ import annotations
+
+import json
+import math
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any, Literal
+
+from pydantic import Field
+
+from encamp.provider import Declared, Machine, Request, Resource, SettingError, Settings, is_pending, reference
+from encamp.providers.kubernetes.api import Object
+from encamp.providers.kubernetes.objects import metadata, overlaid
+from encamp.providers.kubernetes.service import POD_LABEL, service_for
+from encamp.providers.kubernetes.volume import KubernetesVolumeOptions, claim_spec
+from encamp.values import Data, Line, Text
+
+CONTAINER = "machine"
+_NETWORKS = "k8s.v1.cni.cncf.io/networks"
+# Takes the user and the key as arguments. With no right to chown, it is running as that user already.
+_AUTHORIZE = """
+while IFS=: read -r name _ uid gid _ home _; do
+  [ "$name" = "$1" ] || continue
+  mkdir -p "$home" && umask 077 && mkdir -p "$home/.ssh" || exit
+  printf '\\n%s\\n' "$2" >>"$home/.ssh/authorized_keys" || exit
+  chown "$uid:$gid" "$home/.ssh" "$home/.ssh/authorized_keys"
+  exit 0
+done </etc/passwd
+echo "the image has no user $1; set 'user' to one it has, such as root" | tee /dev/termination-log >&2
+exit 1
+"""
+
+
+class KubernetesMachineOptions(Settings):
+    """What a pod alone understands."""
+
+    labels: dict[str, Text] = Field(default_factory=dict)
+    annotations: dict[str, Text] = Field(default_factory=dict)
+    container: Data = Field(default_factory=dict, description="Laid over the container, in the API's own words.")
+    pod: Data = Field(default_factory=dict, description="Laid over the pod's spec, in the API's own words.")
+    service_type: Literal["NodePort", "LoadBalancer", "ClusterIP"] | None = Field(
+        None, description="Default: LoadBalancer with `public_ip`, else NodePort."
+    )
+    storage_class: Line | None = Field(None, description="Of the machine's own volumes.")
+
+
+def resources(declared: Declared[Machine]) -> Iterator[Resource]:
+    machine, own = declared.settings, declared.options
+    if not machine.image:
+        raise SettingError("image", "a Kubernetes machine needs one")
+    if taken := [name for name in own.labels if name.startswith("encamp.")]:
+        raise SettingError("kubernetes.labels", f"{taken[0]} is Encamp's own; choose another name")
+    if "name" in own.container:
+        raise SettingError("kubernetes.container.name", f"it is always {CONTAINER!r}; remove this")
+    if any(not interface.network for interface in machine.networks):
+        raise SettingError("networks", "Kubernetes has no ports or pools; name one network")
+    networks = [(f"networks.{each.network}", each) for each in machine.networks]
+    volumes = []
+    for number, disk in enumerate(machine.volumes, 1):
+        if disk.boot or disk.device:
+            raise SettingError("volumes", "a pod's volume is a folder; give it a `mount`, not `boot` or `device`")
+        if disk.mount and not (disk.mount.startswith("/") or is_pending(disk.mount)):
+            raise SettingError("volumes", f"`mount` must be an absolute path, such as /{disk.mount}")
+        key = f"volumes.{disk.volume}" if disk.volume else f"volumes.disk{number}@{declared.name}"
+        volumes.append((key, disk.mount or f"/mnt/{disk.volume or f'disk{number}'}"))
+        if not disk.volume:
+            yield Resource(
+                key, "volume", claim_spec(disk.size, KubernetesVolumeOptions(storage_class=own.storage_class))
+            )
+    login = {"user": machine.user or "root", "key": declared.public_key}
+    spec = {
+        "image": machine.image,
+        "hostname": declared.hostname,
+        "command": machine.command and list(machine.command),
+        "environment": machine.environment,
+        "ports": [{"containerPort": port.port, "protocol": port.protocol.upper()} for port in machine.ports],
+        "cpus": machine.cpus,
+        "memory": machine.memory,
+        "networks": [{"name": reference(key), "as": each.network, "address": each.address} for key, each in networks],
+        "volumes": [{"claim": reference(key), "mount": mount} for key, mount in volumes],
+        "ssh": login if machine.connection == "ssh" else None,
+        "kubernetes": own.model_dump(mode="json", exclude_defaults=True, exclude={"service_type", "storage_class"}),
+    }
+    yield Resource(declared.key, "machine", spec, uses=tuple(key for key, _ in (*networks, *volumes)))
+    yield from service_for(declared)
+
+
+def pod_body(request: Request) -> Object:
+    spec, own = request.spec, request.spec["kubernetes"]
+    claims = list(dict.fromkeys(volume["claim"] for volume in spec["volumes"]))
+    pod = {
+        "hostname": re.sub("[^a-z0-9-]", "-", spec["hostname"].lower().partition(".")[0])[:63].strip("-"),
+        "containers": [overlaid(_container(spec, claims), own.get("container", {}))],
+        "volumes": [
+            {"name": f"claim-{number}", "persistentVolumeClaim": {"claimName": claim}}
+            for number, claim in enumerate(claims)
+        ],
+        # A restarted container has lost its files, and what a playbook did with them. `up` replaces it instead.
+        "restartPolicy": "Never",
+        # Not 0, which would take it out of the listing before its processes have ended.
+        "terminationGracePeriodSeconds": 1,
+        "automountServiceAccountToken": "serviceAccountName" in own.get("pod", {}),
+        "enableServiceLinks": False,
+    }
+    meta = metadata(request, networks={network["name"]: network["as"] for network in spec["networks"]})
+    meta["labels"][POD_LABEL] = request.name
+    if spec["networks"]:
+        meta["annotations"][_NETWORKS] = json.dumps(
+            [
+                {"name": each["name"], **({"ips": [each["address"]]} if each["address"] else {})}
+                for each in spec["networks"]
+            ]
+        )
+    for part in ("labels", "annotations"):
+        meta[part] = {**{name: str(value) for name, value in own.get(part, {}).items()}, **meta[part]}
+    return {"apiVersion": "v1", "kind": "Pod", "metadata": meta, "spec": overlaid(pod, own.get("pod", {}))}
+
+
+def _container(spec: Mapping[str, Any], claims: list[str]) -> Object:
+    amounts = {}
+    if spec["cpus"]:
+        amounts["cpu"] = f"{math.ceil(round(spec['cpus'] * 1000, 6))}m"
+    if spec["memory"]:
+        amounts["memory"] = f"{math.ceil(spec['memory'] / 1024)}Ki"
+    container = {
+        "name": CONTAINER,
+        "image": spec["image"],
+        "command": [_unexpanded(word) for word in spec["command"] or ()],
+        "env": [{"name": name, "value": _unexpanded(value)} for name, value in spec["environment"].items()],
+        "ports": spec["ports"],
+        "resources": {"requests": amounts, "limits": amounts},
+        "volumeMounts": [
+            {"name": f"claim-{claims.index(volume['claim'])}", "mountPath": volume["mount"]}
+            for volume in spec["volumes"]
+        ],
+        "stdin": True,  # keeps a base image's shell running, with no `command`
+        "terminationMessagePolicy": "FallbackToLogsOnError",  # the end of its log comes with the listing
+    }
+    if login := spec["ssh"]:
+        command = ["sh", "-c", _AUTHORIZE, "authorize", login["user"], login["key"]]
+        container["lifecycle"] = {"postStart": {"exec": {"command": command}}}
+    return container
+
+
+def _unexpanded(text: object) -> str:
+    """The kubelet would fill in `$(NAME)`, and halve `$$`."""
+    return str(text).replace("$", "$$")

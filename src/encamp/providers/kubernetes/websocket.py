@@ -1,0 +1,176 @@
+"""A websocket to the API server, for the `exec` program. It loads lightkube only for a credential plug-in."""
+
+from __future__ import annotations
+
+import base64
+import json
+import socket
+import ssl
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+from wsproto import ConnectionType, WSConnection, events
+
+from encamp.providers.kubernetes.kubeconfig import Context
+
+_CONNECT_SECONDS = 30.0
+_CHUNK = 2**16
+
+
+class WebSocketError(Exception):
+    """Why it could not be opened, or did not last."""
+
+
+class WebSocket:
+    """Once open, it never blocks: `send` queues, and the caller selects on it to `flush` and `receive`."""
+
+    def __init__(self, context: Context, path: str, protocol: str) -> None:
+        url = urlsplit(context.server)
+        headers = [(b"Authorization", token.encode())] if (token := _authorization(context)) else []
+        self._socket = _connect(context)
+        self._connection = WSConnection(ConnectionType.CLIENT)
+        self._message = bytearray()
+        self.unsent = bytearray()
+        request = events.Request(url.netloc, url.path + path, extra_headers=headers, subprotocols=[protocol])
+        self._socket.sendall(self._connection.send(request))
+        self._await_acceptance()
+        self._socket.setblocking(False)
+
+    def _await_acceptance(self) -> None:
+        status, body = 0, b""
+        while data := self._socket.recv(_CHUNK):
+            self._connection.receive_data(data)
+            for event in self._connection.events():
+                if isinstance(event, events.AcceptConnection):
+                    return
+                if isinstance(event, events.RejectConnection):
+                    status = event.status_code
+                    if not event.has_body:
+                        raise WebSocketError(_refusal(status, body))
+                if isinstance(event, events.RejectData):
+                    body += event.data
+                    if event.body_finished:
+                        raise WebSocketError(_refusal(status, body))
+        raise WebSocketError(_refusal(status, body) if status else "the API server dropped the connection")
+
+    def fileno(self) -> int:
+        return self._socket.fileno()
+
+    def send(self, message: bytes) -> None:
+        self.unsent += self._connection.send(events.BytesMessage(message))
+
+    def ping(self) -> None:
+        self.unsent += self._connection.send(events.Ping())
+
+    def flush(self) -> None:
+        try:
+            del self.unsent[: self._socket.send(self.unsent)]
+        except (ssl.SSLWantReadError, ssl.SSLWantWriteError, BlockingIOError):
+            pass
+        except OSError:  # the command has ended without reading it all, and its status is still to be read
+            self.unsent.clear()
+
+    def receive(self) -> Iterator[bytes]:
+        """The messages that have come."""
+        has_read = False
+        while True:
+            for event in self._connection.events():
+                if isinstance(event, events.BytesMessage):
+                    self._message += event.data
+                    if event.message_finished:
+                        message, self._message = bytes(self._message), bytearray()
+                        yield message
+                elif isinstance(event, events.Ping):
+                    self.unsent += self._connection.send(event.response())
+                elif isinstance(event, events.CloseConnection):
+                    raise WebSocketError("the connection ended before the command did")
+            # One read a turn, so that endless output cannot starve the input. Select cannot see what TLS holds.
+            buffered = isinstance(self._socket, ssl.SSLSocket) and self._socket.pending()
+            if (has_read and not buffered) or not (has_read := self._read()):
+                return
+
+    def _read(self) -> bool:
+        try:
+            self._connection.receive_data(self._socket.recv(_CHUNK) or None)
+        except (ssl.SSLWantReadError, ssl.SSLWantWriteError, BlockingIOError):
+            return False
+        return True
+
+
+def _refusal(status: int, body: bytes) -> str:
+    if status == 401:
+        return "the cluster does not accept the kubeconfig's credentials; log in to it again"
+    try:
+        said = str(json.loads(body)["message"])
+    except (ValueError, KeyError, TypeError):
+        said = f"the API server answered {status}: {body.decode(errors='replace')[:300]}"
+    return f"{said}; exec needs Kubernetes 1.30 or later" if "protocol" in said else said
+
+
+def _connect(context: Context) -> socket.socket:
+    url = urlsplit(context.server)
+    address = (url.hostname or "", url.port or (443 if url.scheme == "https" else 80))
+    proxy = context.proxy()
+    plain = _tunnel(proxy, address) if proxy else socket.create_connection(address, _CONNECT_SECONDS)
+    plain.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    if url.scheme != "https":
+        return plain
+    return _tls(context).wrap_socket(plain, server_hostname=context.cluster.get("tls-server-name") or url.hostname)
+
+
+def _tunnel(proxy: str, address: tuple[str, int]) -> socket.socket:
+    import http.client
+
+    url = urlsplit(proxy)
+    if url.scheme != "http":
+        raise WebSocketError(f"exec cannot use a {url.scheme} proxy; use an http:// one")
+    headers = {}
+    if url.username:
+        login = f"{unquote(url.username)}:{unquote(url.password or '')}"
+        headers["Proxy-Authorization"] = f"Basic {base64.b64encode(login.encode()).decode()}"
+    connection = http.client.HTTPConnection(url.hostname or "", url.port, timeout=_CONNECT_SECONDS)
+    connection.set_tunnel(*address, headers)
+    connection.connect()
+    tunnel: socket.socket = connection.sock
+    return tunnel
+
+
+def _tls(context: Context) -> ssl.SSLContext:
+    def pem(settings: dict[str, str], name: str) -> bytes:
+        if data := settings.get(f"{name}-data"):
+            return base64.b64decode(data)
+        return Path(settings[name]).read_bytes() if settings.get(name) else b""
+
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    if authority := pem(context.cluster, "certificate-authority"):
+        tls.load_verify_locations(cadata=authority.decode("ascii", errors="ignore"))
+    elif context.cluster.get("insecure-skip-tls-verify"):
+        tls.check_hostname, tls.verify_mode = False, ssl.CERT_NONE
+    else:
+        tls.load_default_certs()
+    if certificate := pem(context.user, "client-certificate"):
+        with tempfile.NamedTemporaryFile() as file:  # OpenSSL reads a key from a file only
+            file.write(certificate + b"\n" + pem(context.user, "client-key"))
+            file.flush()
+            tls.load_cert_chain(file.name)
+    return tls
+
+
+def _authorization(context: Context) -> str | None:
+    user = context.user
+    if token := Path(user["tokenFile"]).read_text().strip() if user.get("tokenFile") else user.get("token"):
+        return f"Bearer {token}"
+    if not user.keys() & {"exec", "username"}:
+        return None
+    import httpx2
+    from lightkube import ConfigError
+    from lightkube.config.client_adapter import user_auth
+
+    try:
+        login = user_auth(context.for_lightkube().user)
+        signed = login and next(login.sync_auth_flow(httpx2.Request("GET", context.server)))
+    except (ConfigError, KeyError) as error:
+        raise WebSocketError(f"the kubeconfig's credential plug-in failed: {error}") from None
+    return signed.headers["Authorization"] if signed else None
