@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import json
 import re
 import shlex
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, field_validator, model_validator
+from pydantic import BeforeValidator, Field, WithJsonSchema, field_validator, model_validator
 
 from encamp.values import (
     Amount,
@@ -171,10 +172,47 @@ class Ssh(Settings):
     )
 
 
+class Range(Settings):
+    """As many hosts as are free, up to `max`, and no fewer than `min`."""
+
+    min: Annotated[Count, Field(ge=1)]
+    max: Count
+
+    @model_validator(mode="after")
+    def _in_order(self) -> Range:
+        if self.max < self.min:
+            raise ValueError("`max` is less than `min`; swap them")
+        return self
+
+
+def _requirement_text(value: object) -> object:
+    return json.dumps(value) if isinstance(value, list) else value
+
+
+Where = Annotated[Text, BeforeValidator(_requirement_text), WithJsonSchema({"type": ["string", "array"]})]
+
+
+class Booking(Declaration):
+    """Hypervisors from the pool, kept for the machines that name this booking."""
+
+    count: Annotated[Count, Field(ge=1)] | Range = Field(1, description="A number, or {min, max}.")
+    where: Where = Field("", description="What the hosts must have, such as `vcpus >= 16`.")
+
+
+class Stack(Declaration):
+    """A stack of the cloud's own orchestration service."""
+
+    template: Line | None = Field(None, description="The template's file.")
+    parameters: Data = Field(default_factory=dict)
+    environment_files: Lines = ()
+
+
 class Machine(Declaration):
     """A machine, or with `count` a numbered group of them."""
 
-    count: Count | None = Field(None, description="Makes NAME-1 to NAME-N, with ${index} set in each.")
+    count: Count | Range | None = Field(None, description="Makes NAME-1 to NAME-N, with ${index} set in each.")
+    where: Where = Field("", description="What hosts from the pool must have, such as `memory_mb >= 64GiB`.")
+    booking: Name | None = Field(None, description="Places it on the hypervisors of this booking.")
     image: Line | None = None
     size: Line | None = Field(None, description="The flavor or instance type.")
     cpus: Amount | None = None
@@ -233,6 +271,8 @@ SECTIONS: dict[str, tuple[str, type[Declaration]]] = {
     "networks": ("network", Network),
     "volumes": ("volume", Volume),
     "security_groups": ("security_group", SecurityGroup),
+    "stacks": ("stack", Stack),
+    "bookings": ("booking", Booking),
     "machines": ("machine", Machine),
 }
 """Each section of the file, with the provider kind that makes its entries and the model that reads them."""

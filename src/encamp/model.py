@@ -62,6 +62,9 @@ class Route:
     jump: Route | None = None
     connection: str = "ssh"
     personal: bool = False  # the user's ~/.ssh/config applies
+    password: str | None = field(default=None, repr=False)
+    bridge: tuple[str, ...] = ()  # for `connection: exec`: the provider's program
+    bridge_script: str | None = None  # and a script that calls it, taking ssh's arguments
 
 
 @dataclass(frozen=True, slots=True)

@@ -11,14 +11,16 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, Generic, Protocol, TypeVar
 
-from encamp.declarations import Declaration, Machine, Network, SecurityGroup, Volume
+from encamp.declarations import Booking, Declaration, Machine, Network, SecurityGroup, Stack, Volume
 from encamp.errors import NoCapacityError, PermanentError, SettingError, TransientError
 from encamp.model import Label, Phase
 from encamp.values import Settings, is_pending
 
 __all__ = [
+    "Booking",
     "Change",
     "Declared",
+    "Hypervisor",
     "Kind",
     "Label",
     "Lookups",
@@ -35,6 +37,7 @@ __all__ = [
     "SecurityGroup",
     "SettingError",
     "Settings",
+    "Stack",
     "TransientError",
     "Volume",
     "is_pending",
@@ -79,6 +82,9 @@ class Declared(Generic[D]):
     read: Callable[[str, str], str]  # the text of a file, given its path and the setting that names it
     hostname: str | None = None
     public_key: str | None = None  # a machine must let this key in
+    entry: str = ""  # the key as written in the file, such as "machines.client"
+    index: int | None = None  # within its group
+    hosts: tuple[str, ...] = ()  # for a booking: its hypervisors' names. Empty until they are booked
 
 
 @dataclass(frozen=True, slots=True)
@@ -131,6 +137,16 @@ class Change:
     cursor: str | None = None  # given back to `changes` to resume after a break
 
 
+@dataclass(frozen=True, slots=True)
+class Hypervisor:
+    """A host of a cloud that can join the pool."""
+
+    name: str
+    properties: Mapping[str, str]
+    healthy: bool = True
+    servers: int = 0
+
+
 class Lookups(Protocol):
     """Shares answers between the checks of one operation, so that 50 machines ask about their image once."""
 
@@ -164,6 +180,7 @@ class Kind(ABC, Generic[P]):
     updatable: ClassVar[frozenset[str]] = frozenset()  # spec keys that change without a replacement
     stoppable: ClassVar[bool] = False  # `update` follows `Request.running`
     relabels: ClassVar[bool] = False  # `update` writes `Request.labels` when "labels" has changed
+    booked: ClassVar[bool] = False  # its `count` and `where` ask the pool for hosts
     idempotent: ClassVar[bool] = False  # the cloud itself refuses a twin with the same token or name
     timeout: ClassVar[float] = 600.0  # seconds to become ready, or to go
     delete_batch: ClassVar[int] = 1  # the most that `delete_many` takes
@@ -223,7 +240,8 @@ class Provider(ABC):
     pace: tuple[float, float] = (0.5, 5.0)  # the least and most seconds between two listings
     call_timeout: float = 60.0
     patience: float = 120.0  # seconds of transient errors before a call is given up
-    concurrency: int = 16  # changing calls in flight
+    concurrency: int = 16  # creates and updates in flight
+    delete_concurrency: int = 16
 
     def __init__(self, options: Any, home: Path) -> None:
         """Does no I/O. `home` is a private folder for this type's use, which may not exist yet."""
@@ -246,6 +264,18 @@ class Provider(ABC):
     def changes(self, labels: Mapping[str, str], cursor: str | None) -> AsyncIterator[Change] | None:
         """The cloud's event stream, if it has one. The caller reconnects."""
         return None
+
+    async def hypervisors(self) -> Sequence[Hypervisor]:
+        """For a provider with a "booking" kind: the hosts that could be booked."""
+        raise PermanentError("this provider has no hypervisors to book")
+
+    async def enrol(self, names: Sequence[str]) -> None:
+        """Keeps these hypervisors for bookings alone. Must be safe to repeat."""
+        raise NotImplementedError
+
+    async def withdraw(self, names: Sequence[str]) -> None:
+        """Gives these hypervisors back to everybody. Must be safe to repeat."""
+        raise NotImplementedError
 
     async def close(self) -> None:  # noqa: B027 (optional)
         """Lets go of connections and helper processes."""

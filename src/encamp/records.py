@@ -101,6 +101,11 @@ class Record:
     message: str = ""
 
     @property
+    def holds(self) -> list[str]:
+        """The keys of what cannot be deleted before it."""
+        return [*self.uses, self.part_of] if self.part_of else self.uses
+
+    @property
     def values(self) -> dict[str, Any]:
         """What references to it can name."""
         return {"id": self.id, "name": self.name, **self.outputs, **self.facts}
@@ -131,5 +136,10 @@ class EnvironmentRecord:
     secrets: list[str] = field(default_factory=list)
     private_key: str = ""
     public_key: str = ""
+    rsa_keys: list[str] = field(default_factory=list)  # private and public, once a password is to be generated
+    lease: dict[str, Any] | None = None  # as the file last had it
+    starts: float | None = None  # set for a lease, whose start and end Encamp keeps by itself
+    warned: float | None = None  # the end that the lease's warning was last given for
+    booked: dict[str, dict[str, Any]] = field(default_factory=dict)  # how to show its hosts before they are up
     outputs: dict[str, Any] = field(default_factory=dict)
     message: str = ""

@@ -16,9 +16,9 @@ from encamp.cli import changing, machines, reporting, setup
 _SECTIONS = {
     "Getting started": (setup.init, setup.doctor, setup.schema, setup.completion),
     "Environments": (changing.check, changing.plan, changing.up, changing.down, changing.run, changing.gc),
-    "Changing one": (changing.scale, changing.stop, changing.start, changing.extend),
+    "Changing one": (changing.scale, changing.stop, changing.start, changing.extend, changing.move),
     "Looking": (reporting.list_, reporting.status, reporting.events, reporting.output),
-    "Machines": (machines.ssh, machines.exec_, machines.cp),
+    "Machines": (machines.ssh, machines.exec_, machines.cp, machines.password),
 }
 
 

@@ -60,6 +60,7 @@ def plan(file: str | None, as_json: bool, **wanted: Any) -> None:
 @click.command()
 @options.environment
 @options.wanted
+@click.option("--wait", is_flag=True, help="Wait for a lease to start, and see that it ends on time.")
 @options.lock_timeout
 @options.as_json
 def up(file: str | None, as_json: bool, lock_timeout: float | None, **wanted: Any) -> None:
@@ -100,9 +101,13 @@ def _change(
     # A second `extend` might add its duration twice.
     is_extend = click.get_current_context().info_name == "extend"
     hint = "`encamp status` shows the end as it is now." if is_extend else "the same command again finishes it."
-    status = execute(
-        lambda service: operation(service, service.name_of(file, name)), lock_timeout=lock_timeout, hint=hint
-    )
+
+    async def work(service: Service) -> Status:
+        found = service.name_of(file, name)
+        await service.catch_up(but_start=found)
+        return await operation(service, found)
+
+    status = execute(work, lock_timeout=lock_timeout, hint=hint)
     if as_json:
         print_json(status)
     else:
@@ -173,6 +178,17 @@ def start(patterns: tuple[str, ...], **common: Any) -> None:
 def extend(by: float, **common: Any) -> None:
     """Move the end later, by a duration such as 2h."""
     _change(lambda service, name: service.extend(name, by), **common)
+
+
+@click.command()
+@click.argument("words", nargs=-1, required=True, metavar="TIME")
+@_changes
+def move(words: tuple[str, ...], **common: Any) -> None:
+    """Move a scheduled lease to another start.
+
+    TIME is such as 2030-01-02 09:00, +2h, `now` or `earliest`.
+    """
+    _change(lambda service, name: service.move(name, " ".join(words)), **common)
 
 
 class _Wrapper(click.Command):

@@ -25,6 +25,31 @@ def _hosts(file: str | None, name: str | None, pattern: str) -> list[Host]:
     return hosts
 
 
+def _one_host(file: str | None, name: str | None, machine: str | None) -> Host:
+    from encamp.errors import InputError
+    from encamp.text import listed
+
+    hosts = _hosts(file, name, machine or "all")
+    hosts = [host for host in hosts if host.name == machine] or hosts
+    if len(hosts) > 1:
+        raise InputError(f"name one machine: {listed((host.name for host in hosts), 10)}. `encamp exec` runs on many")
+    return hosts[0]
+
+
+@click.command()
+@options.environment
+@click.argument("machine", required=False, shell_complete=options.complete_machines)
+def password(file: str | None, name: str | None, machine: str | None) -> None:
+    """Print a machine's generated password."""
+    from encamp.environments.commands import route_of
+    from encamp.errors import InputError
+
+    host = _one_host(file, name, machine)
+    if not (found := route_of(host).password):
+        raise InputError(f"{host.name} has no password; a Windows machine gets one with `password: generated`")
+    click.echo(found)
+
+
 @click.command()
 @options.environment
 @click.argument("machine", required=False, shell_complete=options.complete_machines)
@@ -32,16 +57,10 @@ def _hosts(file: str | None, name: str | None, pattern: str) -> list[Host]:
 def ssh(file: str | None, name: str | None, machine: str | None, command: tuple[str, ...]) -> None:
     """Open a shell on a machine, or run one command there."""
     from encamp.environments.commands import route_of, shell_line
-    from encamp.errors import InputError
-    from encamp.ssh import openssh, remote
-    from encamp.text import listed
+    from encamp.ssh import remote
 
-    hosts = _hosts(file, name, machine or "all")
-    hosts = [host for host in hosts if host.name == machine] or hosts
-    if len(hosts) > 1:
-        raise InputError(f"name one machine: {listed((host.name for host in hosts), 10)}. `encamp exec` runs on many")
-    on_terminal = ["-t"] if command and sys.stdin.isatty() and sys.stdout.isatty() else []
-    words = [*openssh.command(route_of(hosts[0]), *on_terminal), *([shell_line(command)] if command else [])]
+    route, terminal = route_of(_one_host(file, name, machine)), sys.stdin.isatty() and sys.stdout.isatty()
+    words = remote.interactive(route, shell_line(command) if command else None, terminal=terminal)
     try:
         os.execvp(words[0], words)
     except FileNotFoundError:

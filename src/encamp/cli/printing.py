@@ -62,7 +62,7 @@ def time_left(expires: str | None) -> str:
 def headline(status: Status) -> None:
     state = click.style(status.status, fg=_COLOURS.get(status.status), bold=True)
     details = [f"id {status.id}"] if status.id else []
-    details += [time_left(status.expires)] if status.status != "down" else []
+    details += [time_left(status.expires)] if status.status not in ("down", "scheduled") else []
     click.echo(f"{status.name or 'It'} is {state}" + (f" ({', '.join(details)})" if details else ""))
     if status.message:
         click.echo(with_file(status.message))

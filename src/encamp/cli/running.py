@@ -13,6 +13,7 @@ from typing import TypeVar
 from encamp.cli.failure import report_interruption
 from encamp.cli.printing import say
 from encamp.cli.progress import Progress, for_stderr
+from encamp.environments import timekeeping
 from encamp.environments.service import Service
 
 T = TypeVar("T")
@@ -68,4 +69,6 @@ def reading() -> Iterator[Service]:
     """For commands that need the store alone."""
     service = Service()
     with closing(service.store):
+        if timekeeping.anything_due(service):
+            execute(Service.catch_up)
         yield service

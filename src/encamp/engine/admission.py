@@ -14,7 +14,7 @@ from encamp.engine.run import Run, Sighting, fill_known
 from encamp.errors import InputError, NoCapacityError, Problem, SettingError
 from encamp.model import Label, Phase
 from encamp.provider import Observed, Request
-from encamp.records import Node, State, name_of
+from encamp.records import Node, State, name_of, place_of
 from encamp.spec.blueprint import Blueprint
 from encamp.text import span
 
@@ -41,7 +41,8 @@ class Admission:
         self.plan = Plan({})
         self.externals: dict[str, Observed] = {}
         self._run, self._dry_run = run, dry_run
-        self._checked: dict[str, Request] = {}
+        self._checked: dict[tuple[str | None, str], Request] = {}  # by site and key
+        self._short: dict[str, NoCapacityError] = {}
         self._placed: dict[str, Mapping[str, Any]] = {}
         self._lookups: dict[str | None, SiteLookups] = {}
 
@@ -51,21 +52,37 @@ class Admission:
         self.seen = await survey(self._run, self._run.records.values(), patient=not self._dry_run)
         first_choices = dict(self.choices)
         deadline = Deadline(self.blueprint.header.capacity_wait, _CAPACITY_PACE)
-        could_fit: NoCapacityError | None = None
-        while True:
-            try:
-                await self._check_all()
-                return
-            except NoCapacityError as error:
-                could_fit = could_fit if error.never else error
-                if self._fall_back_for(error):
-                    continue
-                if could_fit is None or self._dry_run or deadline.left <= 0:
-                    raise could_fit or error from None
-            self._run.journal.say("", "waiting", f"for room, up to {span(deadline.left)}: {could_fit}", "info")
+        while shortage := await self._fit():
+            if shortage.never or self._dry_run or deadline.left <= 0:
+                raise shortage
+            self._run.journal.say("", "waiting", f"for room, up to {span(deadline.left)}: {shortage}", "info")
             await asyncio.sleep(deadline.pause("") if deadline.left > 0 else 0)
             await self.aclose()
-            self.choices, could_fit = dict(first_choices), None
+            self.choices, self._checked = dict(first_choices), {}
+
+    async def _fit(self) -> NoCapacityError | None:
+        """Takes fallbacks until everything fits, or else returns why it does not."""
+        passing: dict[str, NoCapacityError] = {}  # shortages that waiting could end, by entry
+        while short := await self._check_all():
+            passing.update((key, error) for key, error in short.items() if not error.never)
+            movable = [key for key in reversed(short) if self._has_fallback(key)]
+            if not movable:
+                reasons = [passing.get(key, error) for key, error in short.items()]
+                return next((reason for reason in reasons if reason.never), reasons[0])
+            for key in movable[: await self._fewest_to_move(movable)]:
+                self.fall_back(key, short[key])
+        return None
+
+    async def _fewest_to_move(self, movable: list[str]) -> int:
+        """How many must take their next fallback for the rest to keep their choice. Found by halving."""
+        choices, low, high = self.choices, 1, len(movable)
+        while low < high:
+            middle = (low + high) // 2
+            self.choices = choices | {key: choices.get(key, 0) + 1 for key in movable[:middle]}
+            enough = (await self._check_all()).keys().isdisjoint(movable[middle:])
+            low, high = (low, middle) if enough else (middle + 1, high)
+        self.choices = choices
+        return low
 
     async def aclose(self) -> None:
         while self._lookups:
@@ -73,19 +90,21 @@ class Admission:
 
     def fall_back(self, key: str, why: object) -> bool:
         """Moves an entry to its next fallback, if it has one."""
-        choice = self.choices.get(key, 0) + 1
-        if choice >= len(self.blueprint.options.get(key, ())):
+        if not self._has_fallback(key):
             return False
-        self.choices[key] = choice
+        for node in self.blueprint.options[key][self.choices.get(key, 0)]:
+            if key in (node.key, node.part_of):
+                self._placed.pop(node.key, None)
+        choice = self.choices[key] = self.choices.get(key, 0) + 1
         self._run.journal.say(key, "waiting", f"taking fallback {choice}: {why}", "warning")
         return True
 
+    def _has_fallback(self, key: str) -> bool:
+        return self.choices.get(key, 0) + 1 < len(self.blueprint.options.get(key, ()))
+
     async def resolved(self, node: Node, spec: Mapping[str, Any]) -> dict[str, Any]:
-        """What a create needs beside its spec. It is checked again if references have been filled in since."""
-        checked = self._checked.get(node.key)
-        if checked is None or checked.spec != spec:
-            checked = await self._check(node, spec)
-        return {**checked.resolved, **self._placed.get(node.key, {})}
+        """What a create needs beside its spec."""
+        return {**(await self._check(node, spec)).resolved, **self._placed.get(node.key, {})}
 
     async def find_external(self, node: Node, spec: Mapping[str, Any]) -> Observed | None:
         request = self._request(node, spec)
@@ -104,11 +123,14 @@ class Admission:
         return self._lookups[site]
 
     async def _check(self, node: Node, spec: Mapping[str, Any]) -> Request:
-        request, lookups = self._request(node, spec), self._lookups_for(node.site)
-        kind = self._run.kind(node)
-        resolved = await self._run.cloud(node.site).call(lambda: kind.check(request, lookups), timeout=_CHECK_SECONDS)
-        self._checked[node.key] = dataclasses.replace(request, resolved=resolved)
-        return self._checked[node.key]
+        """Asks again only if the spec has changed, as it does when references are filled in."""
+        checked = self._checked.get((node.site, node.key))
+        if checked is None or checked.spec != spec:
+            request, lookups = self._request(node, spec), self._lookups_for(node.site)
+            cloud, kind = self._run.cloud(node.site), self._run.kind(node)
+            resolved = await cloud.call(lambda: kind.check(request, lookups), timeout=_CHECK_SECONDS)
+            checked = self._checked[node.site, node.key] = dataclasses.replace(request, resolved=resolved)
+        return checked
 
     async def _find_retained(self) -> None:
         """A retained volume that this store has never heard of is found by its labels."""
@@ -126,7 +148,9 @@ class Admission:
         nodes = (node for options in self.blueprint.options.values() for node in options[0])
         await together(adopt(n) for n in nodes if n.retain and not n.external and n.key not in run.records)
 
-    async def _check_all(self) -> None:
+    async def _check_all(self) -> dict[str, NoCapacityError]:
+        """Plans for the present choices. Returns the entries that have no room, with why."""
+        self._short, self._placed = {}, {}
         self.plan = plan = make_plan(self._run, self.blueprint.graph(self.choices), self.seen, self.replace)
         problems = [] if self._dry_run else self.refusals()
         if not problems:
@@ -139,11 +163,14 @@ class Admission:
                 dataclasses.replace(p, message=self._run.journal.hide(p.message)) for p in distinct.values()
             )
         by_site: dict[str | None, list[Request]] = {}
-        for node in plan.graph.values():
-            if self._is_new(node) and node.key in self._checked:
-                by_site.setdefault(node.site, []).append(self._checked[node.key])
-        self._placed = {}
+        for node in filter(self._is_new, plan.graph.values()):
+            if (request := self._checked.get((node.site, node.key))) and not self._short:
+                # The id of what it replaces, which goes first and so leaves its room.
+                record = self._run.records.get(node.key)
+                replaced = record.id if record and place_of(record.site) == place_of(node.site) else None
+                by_site.setdefault(node.site, []).append(dataclasses.replace(request, id=replaced))
         await together(self._make_room(site, requests) for site, requests in by_site.items())
+        return {key: self._short[key] for key in plan.graph if key in self._short}
 
     def _is_new(self, node: Node) -> bool:
         return self.plan.decisions[node.key].action in (Action.CREATE, Action.REPLACE)
@@ -165,6 +192,8 @@ class Admission:
                 await self._check(node, spec)
         except SettingError as error:
             return node.origin.problem(str(error), error.setting)
+        except NoCapacityError as error:
+            self._note_shortage(node.site, [node.key], error)
         return None
 
     async def _make_room(self, site: str | None, requests: list[Request]) -> None:
@@ -172,13 +201,16 @@ class Admission:
         try:
             self._placed.update(await cloud.call(lambda: cloud.provider.admit(requests, lookups)))
         except NoCapacityError as error:
-            keys = error.keys or [request.key for request in requests]
-            raise NoCapacityError(f"no room on {name_of(site)}: {error}", never=error.never, keys=keys) from error
+            keys = [request.key for request in requests]
+            named = set(error.keys)
+            self._note_shortage(site, [key for key in keys if key in named] or keys, error)
 
-    def _fall_back_for(self, error: NoCapacityError) -> bool:
-        """Moves one entry at a time, the last first, so that as many as fit keep their first choice."""
-        keys = (self.plan.graph[key].part_of or key for key in reversed(error.keys) if key in self.plan.graph)
-        return any(self.fall_back(key, error) for key in keys if self._is_new(self.plan.graph[key]))
+    def _note_shortage(self, site: str | None, keys: list[str], error: NoCapacityError) -> None:
+        shortage = NoCapacityError(f"no room on {name_of(site)}: {error}", never=error.never, keys=keys)
+        for key in keys:
+            # A part moves with its machine, unless that is there to stay.
+            owner = self.plan.graph[self.plan.graph[key].part_of or key]
+            self._short[owner.key if self._is_new(owner) else key] = shortage
 
     def needs_consent(self, key: str, decision: Decision) -> bool:
         record = self._run.records.get(key)

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 from encamp.engine.pacing import Backoff, cancel
 from encamp.engine.watcher import Listing, Watcher
-from encamp.errors import ProviderError, TransientError
+from encamp.errors import PermanentError, ProviderError, TransientError
 from encamp.provider import Change, Kind, Observed, Provider, Query
 from encamp.records import Site
 from encamp.spec.catalog import Catalog
@@ -26,9 +26,11 @@ class Cloud:
         self.provider = provider
         self.kinds: dict[str, Kind[Any]] = {name: kind(provider) for name, kind in provider.kinds.items()}
         self.slots = asyncio.Semaphore(provider.concurrency)
+        self._delete_slots = asyncio.Semaphore(provider.delete_concurrency)
         self.watchers = {name: Watcher(functools.partial(self._list, name), provider.pace[0]) for name in self.kinds}
         self._clock = clock
         self._doomed: dict[str, tuple[list[Observed], asyncio.Task[None]]] = {}
+        self._batches: set[asyncio.Task[None]] = set()
         self._stream: asyncio.Task[None] | None = None
         self._listeners = 0
 
@@ -65,10 +67,19 @@ class Cloud:
             return
         if kind_name not in self._doomed or len(self._doomed[kind_name][0]) >= kind.delete_batch:
             fresh: list[Observed] = []
-            self._doomed[kind_name] = (fresh, asyncio.create_task(self._delete_batch(kind_name, fresh)))
+            task = asyncio.create_task(self._delete_batch(kind_name, fresh))
+            self._doomed[kind_name] = (fresh, task)
+            self._batches.add(task)
+            task.add_done_callback(self._batches.discard)
         batch, task = self._doomed[kind_name]
         batch.append(observed)
-        await asyncio.shield(task)
+        try:
+            await asyncio.shield(task)
+        except PermanentError:
+            if len(batch) == 1:
+                raise
+            # One that the cloud will not delete must not keep the rest of its batch alive.
+            await self.call(lambda: kind.delete(observed), changes=True)
 
     async def _delete_batch(self, kind_name: str, batch: list[Observed]) -> None:
         await asyncio.sleep(0.01)  # everyone whom the same listing woke joins in
@@ -110,7 +121,7 @@ class Cloud:
             delay = min(delay * 2 + 0.05, 30.0)
 
     async def close(self) -> None:
-        await cancel(task for _, task in self._doomed.values())
+        await cancel(self._batches)
         for watcher in self.watchers.values():
             await watcher.close()
 

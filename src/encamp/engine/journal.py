@@ -31,6 +31,9 @@ class Journal:
         self.claimed = False
         self._committed: asyncio.Future[None] | None = None
         self._timer: asyncio.TimerHandle | None = None
+        self._held_by: dict[str, dict[str, None]] = {}  # only grows, so `holders` checks what it reads
+        for record in self.records.values():
+            self._index(record)
 
     def claim(self) -> None:
         self.store.claim(self.environment)
@@ -55,7 +58,17 @@ class Journal:
             record.state, record.message = state, self.hide(message)
             self.say(record.key, state, message, level)
         self.records[record.key] = self._batch.records[record.key] = record
+        self._index(record)
         self._flush_soon()
+
+    def holders(self, key: str) -> list[Record]:
+        """The records that use `key` or are part of it."""
+        records = filter(None, map(self.records.get, self._held_by.get(key, ())))
+        return [record for record in records if key in record.holds]
+
+    def _index(self, record: Record) -> None:
+        for key in record.holds:
+            self._held_by.setdefault(key, {})[record.key] = None
 
     def forget(self, record: Record) -> None:
         del self.records[record.key]

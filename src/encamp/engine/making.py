@@ -28,9 +28,7 @@ async def create(run: Run, record: Record) -> Observed:
     backoff = Backoff(cloud.provider.patience)
     in_doubt = record.creates > 0
     while True:
-        if in_doubt and (found := await find_unanswered(run, record)):
-            record.id = found.id
-            run.journal.save(record)
+        if in_doubt and (found := await find_unanswered(run, record, patient=not run.kind(record).idempotent)):
             return found
         before = record.creates
         try:
@@ -40,16 +38,24 @@ async def create(run: Run, record: Record) -> Observed:
             in_doubt = record.creates > before
             run.journal.say(record.key, State.CREATING, f"trying again: {error}", "info")
             await backoff.wait(error)
+        except (PermanentError, NoCapacityError):
+            # What took the name, or the last of the room, may be our own earlier call.
+            if record.creates and (found := await find_unanswered(run, record, patient=True)):
+                return found
+            raise
 
 
-async def find_unanswered(run: Run, record: Record) -> Observed | None:
-    """Looks for the token until the listing can be believed. An idempotent kind needs no such wait."""
+async def find_unanswered(run: Run, record: Record, *, patient: bool) -> Observed | None:
+    """Looks for the token, and gives the record what it finds. If `patient`, until the listing can be believed."""
     cloud = run.cloud(record.site)
     deadline = Deadline(float("inf"), cloud.provider.pace)
     sighting = await run.sight(record)
-    while not (sighting.found or sighting.settled or run.kind(record).idempotent):
+    while patient and not (sighting.found or sighting.settled):
         run.journal.say(record.key, State.CREATING, "looking for the result of an unanswered create")
         sighting = await run.sight(record, min(deadline.pause(""), record.settles - run.clock()))
+    if sighting.found:
+        record.id = sighting.found.id
+        run.journal.save(record)
     return sighting.found
 
 

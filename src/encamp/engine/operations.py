@@ -8,14 +8,14 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from encamp.engine import making
 from encamp.engine.admission import Admission
 from encamp.engine.expiry import publish_expiry
-from encamp.engine.pacing import together
+from encamp.engine.pacing import UnhealthyError, together
 from encamp.engine.plan import MARKER, Action, is_ours, survey, unwanted
 from encamp.engine.readiness import Probe
 from encamp.engine.reconciler import Perform, Reconciler
 from encamp.engine.removing import Remover
 from encamp.engine.run import Run, describe, fill
 from encamp.engine.sweeping import sweep_strays
-from encamp.errors import EncampError, NoCapacityError, OperationError, PermanentError
+from encamp.errors import EncampError, NoCapacityError, OperationError, PermanentError, ProviderError
 from encamp.records import Record, State
 from encamp.text import counted
 
@@ -55,7 +55,7 @@ async def bring_up(
     journal.save_environment()
     left = await _release(run, unwanted(run, graph))
     if resumed or twins or _in_doubt(run.records.values()):
-        await _sweep_after_grace(run)
+        left |= await _sweep_after_grace(run)
     if left:
         journal.save_environment("degraded", f"{counted(len(left), 'resource')} could not be deleted")
         raise _failure(run, left, "Everything wanted is ready", "up")
@@ -66,23 +66,11 @@ async def bring_up(
 async def take_down(run: Run, *, purge: bool = False) -> None:
     run.journal.save_environment("deleting")
     doubt = _in_doubt(run.records.values())
-    stray_error: dict[str, str] = {}
-
-    async def sweep() -> None:
-        try:
-            await sweep_strays(run)
-        except EncampError as error:
-            stray_error["strays"] = str(error)
-
-    async def release() -> None:
-        left.update(await _release(run, list(run.records.values()), purge=purge))
-
     # Side by side: they share their first listings, and a stray may be what keeps a network in use.
-    left: dict[str, str] = {}
-    await together([sweep(), release()])
-    if doubt and not left:
-        await sweep()
-    if left := left or stray_error:
+    strays, left = await together([_sweep(run), _release(run, list(run.records.values()), purge=purge)])
+    if (doubt or strays) and not left:
+        strays = await _sweep(run)
+    if left := left or strays:
         run.journal.save_environment("failed", f"{counted(len(left), 'resource')} could not be deleted")
         raise _failure(run, left, f"Left: {counted(len(run.records), 'resource')}", "down")
     _end(run, "")
@@ -115,18 +103,29 @@ def _in_doubt(records: Iterable[Record]) -> bool:
     return any(record.creates > 1 or (record.creates and record.id is None) for record in records)
 
 
-async def _sweep_after_grace(run: Run) -> None:
+async def _sweep(run: Run) -> dict[str, str]:
+    """Returns why any strays are left."""
+    try:
+        await sweep_strays(run)
+    except (ProviderError, UnhealthyError) as error:
+        return {"strays": str(error)}
+    return {}
+
+
+async def _sweep_after_grace(run: Run) -> dict[str, str]:
     """A second create may have made a twin, which shows once listings have caught up with it."""
     repeated = [record for record in run.records.values() if record.creates > 1]
     settled = max((record.settles for record in repeated if not run.kind(record).idempotent), default=0.0)
     if settled > run.clock():
         run.journal.say("", run.environment.status, "waiting to see whether a repeated create made a twin")
         await asyncio.sleep(settled - run.clock())
-    await sweep_strays(run)
+    if left := await _sweep(run):
+        return left
     for record in repeated:
         if record.settles <= run.clock():
             record.creates = 1
             run.journal.save(record)
+    return {}
 
 
 async def _release(run: Run, records: list[Record], *, purge: bool = False) -> dict[str, str]:
@@ -191,9 +190,7 @@ async def _abort(run: Run) -> dict[str, str]:
     doubt = _in_doubt(added)
     await _release(run, [record for record in added if record.adopted and record.retain])
     left = await Remover(run).remove([record for record in added if not (record.adopted and record.retain)])
-    if doubt and not left:
-        await sweep_strays(run)
-    return left
+    return await _sweep(run) if doubt and not left else left
 
 
 def _end(run: Run, message: str) -> None:
@@ -203,7 +200,8 @@ def _end(run: Run, message: str) -> None:
     environment.manifest, environment.overrides, environment.outputs, environment.pins = {}, {}, {}, {}
     environment.last_ready = environment.expires = environment.ttl = None
     environment.private_key = environment.public_key = ""
-    environment.tethered = False
+    environment.starts = environment.lease = environment.warned = None
+    environment.tethered, environment.rsa_keys, environment.booked = False, [], {}
     if not run.records:
         environment.sites, environment.kinds, environment.secrets = {}, {}, []
     run.journal.save_files({}, keep=())

@@ -29,7 +29,7 @@ class Backoff:
         now = asyncio.get_running_loop().time()
         self._since = now if self._since is None else self._since
         left = self._since + self._patience - now
-        if left <= 0:
+        if left <= (error.retry_after or 0):
             raise PermanentError(f"{error} (tried for {span(now - self._since)})") from error
         # Jitter keeps a hundred callers that failed together from coming back together.
         delay = max(self._delay * random.uniform(0.5, 1.0), error.retry_after or 0)

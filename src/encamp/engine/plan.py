@@ -141,7 +141,7 @@ def make_plan(run: Run, graph: dict[str, Node], seen: Mapping[str, Sighting], re
         if record and is_ours(record) and decision.action not in (Action.CREATE, Action.REPLACE):
             if key in replace:
                 decision = Decision(Action.REPLACE, "asked for")
-            elif lost := [other for other in (*record.uses, record.part_of) if other in replaced]:
+            elif lost := [other for other in record.holds if other in replaced]:
                 decision = Decision(Action.REPLACE, f"{lost[0]} is replaced")
         if decision.action == Action.REPLACE:
             replaced.add(key)

@@ -33,7 +33,7 @@ def facts_of(record: Record, parts: Iterable[Record]) -> dict[str, Any]:
     answered = record.facts.get("address")
     facts.setdefault("address", answered if answered in candidates else candidates[0])
     facts.setdefault("addresses", {})
-    facts.setdefault("port", profile["ssh"].get("port", 22))
+    facts.setdefault("port", profile["ssh"].get("port", 5986 if profile["connection"] == "winrm" else 22))
     return {**facts, "user": profile["user"] or facts.get("user"), "hostname": profile["hostname"]}
 
 

@@ -81,7 +81,7 @@ class Reconciler:
 
     async def _wait_for(self, keys: Iterable[str]) -> None:
         for task in [self._task(key) for key in keys]:
-            if not await asyncio.shield(task):
+            if not await (task if task.done() else asyncio.shield(task)):
                 raise _BlockedError
 
     async def _see_through(self, key: str) -> bool:
@@ -132,7 +132,8 @@ class Reconciler:
                     and not (record and (record.proven or record.external))
                 )
                 level = "warning" if again else "error"
-                if record and record.state != State.DELETING:
+                # One still at rest was not touched: the failure is that of something being added to it.
+                if record and record.state not in (State.DELETING, State.READY, State.STOPPED):
                     self._journal.save(record, State.FAILED, describe(error), level)
                 else:
                     self._journal.say(node.key, State.FAILED, describe(error), level)
@@ -239,6 +240,8 @@ class Reconciler:
         return before != (record.profile, record.facts)
 
     async def _attach(self, parts: list[Node]) -> None:
+        tasks: dict[str, asyncio.Task[None]]
+
         async def attach(part: Node) -> None:
             await self._wait_for(key for key in part.after if key != part.part_of and key not in tasks)
             await asyncio.gather(*(asyncio.shield(tasks[key]) for key in part.after if key in tasks))
@@ -247,8 +250,8 @@ class Reconciler:
             except UnhealthyError as error:  # it has had its retries, and the machine is not to blame
                 raise PermanentError(f"{part.key}: {error}") from error
 
-        tasks = {part.key: asyncio.create_task(attach(part)) for part in parts}
-        await together(tasks.values())
+        if tasks := {part.key: asyncio.create_task(attach(part)) for part in parts}:
+            await together(tasks.values())
 
     async def _act(self, node: Node) -> None:
         run = self._run

@@ -25,7 +25,8 @@ async def delete_until_gone(cloud: Cloud, kind: str, look: Look, found: Iterable
     left, sure = (list(found), False) if found else await look(0.0)
     while left or not sure:
         due = [each for each in left if each.phase != Phase.DELETING and asked.get(each.id, 0.0) <= loop.time()]
-        await together(cloud.delete(kind, each) for each in due)
+        for each in due:  # more than one only for twins
+            await cloud.delete(kind, each)
         asked.update((each.id, loop.time() + ask_again_after(cloud.provider.grace)) for each in due)
         if deadline is None:
             deadline = Deadline(cloud.kinds[kind].timeout + cloud.provider.grace, cloud.provider.pace)
@@ -62,11 +63,12 @@ async def destroy(run: Run, record: Record, reason: str = "") -> None:
 def bound_to(run: Run, key: str) -> list[Record]:
     """The records that cannot exist without `key`, however indirectly."""
     found: dict[str, Record] = {}
-    newest = {key}
-    while newest:
-        bound = [r for r in run.records.values() if r.part_of in newest or not newest.isdisjoint(r.uses)]
-        newest = {record.key for record in bound} - found.keys()
-        found.update((record.key, record) for record in bound)
+    waiting = [key]
+    while waiting:
+        for record in run.journal.holders(waiting.pop()):
+            if record.key not in found:
+                found[record.key] = record
+                waiting.append(record.key)
     return list(found.values())
 
 
@@ -81,7 +83,7 @@ class Remover:
         """Removes all it can, each as soon as those that hold it are gone. Returns why the rest are left."""
         holders: dict[str, list[Record]] = {}
         for record in records:
-            for key in filter(None, (*record.uses, record.part_of)):
+            for key in record.holds:
                 holders.setdefault(key, []).append(record)
         for record in records:
             if record.token not in self._tasks:

@@ -7,9 +7,10 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 
 from encamp.engine.cloud import Cloud
-from encamp.engine.pacing import Deadline, together
+from encamp.engine.pacing import Deadline, UnhealthyError, together
 from encamp.engine.removing import delete_until_gone
 from encamp.engine.run import Run
+from encamp.errors import ProviderError
 from encamp.model import Label
 from encamp.provider import Observed
 from encamp.records import place_of
@@ -36,13 +37,28 @@ async def find(cloud: Cloud, labels: Mapping[str, str], kinds: Iterable[str] | N
 
 
 async def delete(cloud: Cloud, doomed: Iterable[Found], on_gone: Callable[[Found], None]) -> None:
-    """With no records there is no graph, so kinds go in the reverse of their order of creation."""
+    """Deletes all it can, and then raises the first failure.
+
+    With no records there is no graph, so kinds go in the reverse of their order of creation.
+    """
+    failures: list[Exception] = []
+
+    async def attempt(found: Found) -> None:
+        try:
+            await _delete(cloud, found)
+        except (ProviderError, UnhealthyError) as error:
+            failures.append(error)
+        else:
+            on_gone(found)
+
     doomed = list(doomed)
     for kind in reversed(cloud.kinds):
-        await together(_delete(cloud, found, on_gone) for found in doomed if found.kind == kind)
+        await together(attempt(found) for found in doomed if found.kind == kind)
+    if failures:
+        raise failures[0]
 
 
-async def _delete(cloud: Cloud, found: Found, on_gone: Callable[[Found], None]) -> None:
+async def _delete(cloud: Cloud, found: Found) -> None:
     observed = found.observed
     labels = {Label.ID: observed.labels[Label.ID]}
 
@@ -51,7 +67,6 @@ async def _delete(cloud: Cloud, found: Found, on_gone: Callable[[Found], None]) 
         return [each for each in listing.matching(labels, observed.labels[Label.TOKEN]) if each.id == observed.id], True
 
     await delete_until_gone(cloud, found.kind, look, [observed])
-    on_gone(found)
 
 
 async def erase(
@@ -62,7 +77,11 @@ async def erase(
     while True:
         settled = deadline.left <= 0
         doomed = [each for each in await find(cloud, labels) if retained or Label.RETAIN not in each.observed.labels]
-        await delete(cloud, doomed, on_gone)
+        try:
+            await delete(cloud, doomed, on_gone)
+        except (ProviderError, UnhealthyError):
+            if settled:  # before that, something not listed yet may be what holds it
+                raise
         if settled and not doomed:
             return
         await asyncio.sleep(max(deadline.left, 0))

@@ -1,24 +1,22 @@
-"""From records to hosts and their routes, and the two things the reconciler does with those."""
+"""From records to hosts and their routes."""
 
 from __future__ import annotations
 
-import asyncio
-import dataclasses
-import importlib
 import re
-from collections.abc import Callable, Mapping
-from functools import cached_property
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from encamp.environments.workspace import Workspace
-from encamp.errors import TransientError
+from encamp.errors import PermanentError
 from encamp.model import Host, Route
-from encamp.records import Node, Record, name_of
-from encamp.spec.bundle import Bundle
+from encamp.records import Record, name_of
+from encamp.ssh import bridge, keys
 from encamp.ssh.openssh import quoted_path
 
 if TYPE_CHECKING:
-    from encamp.ssh.probe import Prober
+    pass
 
 
 def natural(key: str) -> list[Any]:
@@ -60,12 +58,19 @@ class Access:
         given = {name.lower() for name in options}
         if record.external:
             options.update((name, value) for name, value in self._checking().items() if name.lower() not in given)
-        key = ssh.get("key") or (None if record.external else self._workspace.key_file())
+        password = profile.get("password")
+        key = ssh.get("key") or (None if record.external else self._workspace.key_file(rsa=password == "generated"))
+        if password == "generated":
+            password = _decrypted(facts.get("encrypted_password"), key)
+        if profile["connection"] == "winrm":
+            user = facts["user"] or "Administrator"
+            return Route(facts["address"], facts["port"], user, connection="winrm", password=password)
+        if profile["connection"] == "exec":
+            script = self._workspace.script(f"exec-{record.key}", bridge.ssh_lookalike(facts["exec"]))
+            return Route(facts["address"], connection="exec", bridge=tuple(facts["exec"]), bridge_script=script)
         personal = record.external or "proxyjump" in given
         jump = self._jump(record, ssh.get("jump"))
-        return Route(
-            facts["address"], facts["port"], facts["user"], key, options, jump, profile["connection"], personal
-        )
+        return Route(facts["address"], facts["port"], facts["user"], key, options, jump, "ssh", personal, password)
 
     def _jump(self, record: Record, jump: str | None) -> Route | None:
         if jump is None or f"machines.{jump}" == record.key:
@@ -84,59 +89,8 @@ class Access:
         return {"StrictHostKeyChecking": "accept-new", "UserKnownHostsFile": f"{ours} ~/.ssh/known_hosts"}
 
 
-class Visitor:
-    """Logs in and runs playbooks for one `up`."""
-
-    def __init__(
-        self, records: Mapping[str, Record], workspace: Workspace, bundle: Bundle, graph: Mapping[str, Node]
-    ) -> None:
-        self._records, self._workspace, self._bundle, self._graph = records, workspace, bundle, graph
-        self._access = Access(records, workspace)
-
-    @cached_property
-    def loading(self) -> asyncio.Future[Prober]:
-        """The SSH library is slow to import, so that happens beside the first creates."""
-        return asyncio.ensure_future(asyncio.to_thread(lambda: importlib.import_module("encamp.ssh.probe").Prober()))
-
-    async def probe(self, record: Record) -> str:
-        prober, route = await asyncio.shield(self.loading), self._access.route(record)
-        if route is None:
-            raise TransientError("it has no address")
-
-        async def attempt(address: str) -> str:
-            await prober.check(dataclasses.replace(route, address=address), (record.profile or {})["ready"])
-            return address
-
-        candidates = record.facts.get("candidates") or ()
-        if route.address not in candidates or len(candidates) == 1:
-            return await attempt(route.address)
-        return await _first_to_answer([asyncio.create_task(attempt(address)) for address in candidates])
-
-    async def perform(self, record: Record, progress: Callable[[str], None]) -> Mapping[str, Any]:
-        from encamp.lifecycle.playbook import run_playbook
-
-        hosts = [self._declared_host(node) for node in self._graph.values() if node.profile]
-        hosts.sort(key=lambda host: natural(host.name))
-        return await run_playbook(record.spec, hosts, self._bundle, self._workspace.ensure(), progress)
-
-    def _declared_host(self, node: Node) -> Host:
-        """One that is not up yet is still in its groups, though it has no address."""
-        record = self._records.get(node.key)
-        if record is None or record.profile is None:
-            record = Record(node.key, node.kind, node.site, "", profile=dict(node.profile or {}))
-        return self._access.host(record)
-
-
-async def _first_to_answer(attempts: list[asyncio.Task[str]]) -> str:
-    problems = []
-    try:
-        for attempt in asyncio.as_completed(attempts):
-            try:
-                return await attempt
-            except TransientError as error:
-                problems.append(str(error))
-    finally:
-        for task in attempts:
-            task.cancel()
-        await asyncio.gather(*attempts, return_exceptions=True)
-    raise TransientError("; ".join(sorted(problems)))
+def _decrypted(encrypted: str | None, key: str | None) -> str | None:
+    """None where it cannot be had, since a status or a `down` must work all the same."""
+    with suppress(OSError, PermanentError):
+        return keys.decrypt_password(encrypted, Path(key).read_bytes()) if encrypted and key else None
+    return None

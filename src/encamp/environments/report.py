@@ -47,6 +47,16 @@ class MachineStatus(_Reported):
 
 
 @dataclass(frozen=True, kw_only=True)
+class BookingStatus(_Reported):
+    """The hosts that one entry of the file holds in the pool."""
+
+    key: str
+    status: str
+    hosts: list[str]
+    message: str
+
+
+@dataclass(frozen=True, kw_only=True)
 class Status(_Reported):
     """An environment as it stands. Times are UTC, and secrets read `***`."""
 
@@ -57,6 +67,8 @@ class Status(_Reported):
     outputs: dict[str, Any] = field(default_factory=dict)
     machines: list[MachineStatus] = field(default_factory=list)
     resources: list[ResourceStatus] = field(default_factory=list)
+    starts: str | None = None  # of a lease
+    bookings: list[BookingStatus] = field(default_factory=list)
     owner: str = ""
     created: str | None = None
     message: str = ""

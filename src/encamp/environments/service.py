@@ -8,14 +8,18 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from encamp.booking.ledger import Ledger
+from encamp.booking.model import SCHEDULED, WHOLE_HOSTS
+from encamp.booking.times import local
 from encamp.engine import operations
 from encamp.engine.expiry import publish_expiry
 from encamp.engine.pacing import together
 from encamp.engine.plan import is_ours
 from encamp.engine.run import Run
-from encamp.environments import doctor, naming
+from encamp.environments import doctor, naming, timekeeping
 from encamp.environments.access import Access
 from encamp.environments.collecting import GRACE_SECONDS, Collector
+from encamp.environments.leases import Lease, heal
 from encamp.environments.naming import File
 from encamp.environments.overrides import Overrides
 from encamp.environments.providers import Directory
@@ -27,6 +31,7 @@ from encamp.environments.workspace import Workspace
 from encamp.errors import EncampError, InputError, NotFoundError, OperationError, SettingError
 from encamp.model import Event, Host, Route
 from encamp.outputs import FORMATS
+from encamp.records import EnvironmentRecord
 from encamp.spec.blueprint import MAX_RESOURCES
 from encamp.spec.manifest import Source
 from encamp.spec.steps import select
@@ -44,6 +49,7 @@ class UpOptions:
     replace: Sequence[str] = ()
     reset: bool = False
     keep_on_failure: bool = False
+    wait: bool = False  # for a lease: until it has started, and then keep its time
 
 
 class Service(State):
@@ -88,6 +94,35 @@ class Service(State):
     async def up(self, file: File, options: UpOptions, *, undo_if_cancelled: bool = False) -> Status:
         source = Source(file)
         name = naming.name_for_file(self, source, options.name, options.variables)
+        await timekeeping.catch_up(self, but_start=name)
+        run = await self._up(source, name, options, undo_if_cancelled)
+        if run.environment.status == SCHEDULED and (options.wait or name in self._tethers):
+            await timekeeping.wait_for_start(self, name)
+            await timekeeping.catch_up(self, but_start=name)
+            async with self.turn(name, "up"), self.writing(self.stored(name)) as run:
+                await Wanted.from_store(run).apply()
+        self._see_to_time(run.environment, keep=options.wait)
+        return recorded_status(run)
+
+    def _see_to_time(self, environment: EnvironmentRecord, *, keep: bool) -> None:
+        if environment.starts is None or environment.expires is None or environment.tethered:
+            return
+        if keep:
+            timekeeping.start_keeper(self, environment)
+        elif not timekeeping.is_kept(self, environment):
+            what, when = (
+                ("starts", environment.starts) if environment.status == SCHEDULED else ("ends", environment.expires)
+            )
+            self.warn(
+                f"nothing is keeping time, so {environment.name} {what} only with the first encamp command after "
+                f"{local(when)}. `encamp up --wait` keeps it on time"
+            )
+
+    async def catch_up(self, but_start: str | None = None) -> None:
+        """Starts, warns and ends the leases whose time has come."""
+        await timekeeping.catch_up(self, but_start=but_start)
+
+    async def _up(self, source: Source, name: str, options: UpOptions, undo_if_cancelled: bool) -> Run:
         async with self.turn(name, "up"), self.writing(self.stored_or_new(name)) as run:
             environment = run.environment
             if is_new := environment.status in ("new", "down"):
@@ -106,7 +141,7 @@ class Service(State):
                 if undo_if_cancelled and is_new and run.journal.claimed:
                     await operations.take_down(run)
                 raise
-        return recorded_status(run)
+        return run
 
     async def down(self, name: str, *, purge: bool = False) -> Status:
         async with self.turn(name, "down"):
@@ -144,6 +179,7 @@ class Service(State):
         return status
 
     async def status(self, name: str) -> Status:
+        await self.catch_up()
         environment = self.stored(name, ended=True)
         return await observed_status(self.reading(environment), has_writer=self.has_writer(environment))
 
@@ -153,6 +189,7 @@ class Service(State):
 
     async def statuses(self) -> list[Status]:
         """Of every environment that is up, or that has retained something."""
+        await self.catch_up()
         runs = [self.reading(environment) for environment in self.store.environments(owner=self.owner)]
         alive = (run for run in runs if run.environment.status != "down" or run.records)
         return await together(observed_status(run, has_writer=self.has_writer(run.environment)) for run in alive)
@@ -180,6 +217,8 @@ class Service(State):
                 raise InputError(f"{group}={count}: a count is from 0 to the limit of 10,000 resources")
         async with self.turn(name, "scale"), self.writing(self.stored(name)) as run:
             wanted = Wanted.from_store(run)
+            if remove and any(f"machines.{group}" in wanted.blueprint.asks for group in counts):
+                raise InputError("--remove does not go with hosts from the pool, where the highest numbers go first")
             wanted.overrides.scale(wanted.blueprint, counts, remove)
             wanted.compile()
             await wanted.apply()
@@ -216,7 +255,7 @@ class Service(State):
             overrides = Overrides(environment.overrides)
             earlier = overrides.get("ttl", "", environment.ttl) or {"ttl": None if environment.ttl else seconds}
             overrides.set("ttl", "", {**earlier, "by": "extend", "expires": environment.expires}, environment.ttl)
-            _remember(run, overrides)
+            _remember(run, overrides, Lease(run))
             try:
                 await publish_expiry(run)
             except EncampError as error:
@@ -225,21 +264,51 @@ class Service(State):
             run.journal.say("", "extended", f"until {recorded_status(run).expires}", "info")
         return recorded_status(run)
 
+    async def move(self, name: str, start: str) -> Status:
+        async with self.turn(name, "move"), self.writing(self.stored(name)) as run:
+            environment, lease = run.environment, Lease(run)
+            if environment.status != SCHEDULED or environment.starts is None or environment.expires is None:
+                raise InputError(f"{name} is not scheduled, so its start cannot move; `encamp extend` moves an end")
+            lease.move(start, environment.expires - environment.starts)
+            lease.book()
+            overrides = Overrides(environment.overrides)
+            overrides.set("ttl", "", {"by": "move", "ttl": None, "expires": environment.expires}, environment.ttl)
+            _remember(run, overrides)
+            run.journal.save_environment(SCHEDULED, f"from {local(environment.starts)}")
+        await self.catch_up()
+        return recorded_status(self.reading(self.stored(name, ended=True)))
+
     async def collect(
         self, file: File, provider: str | None, *, grace: float = GRACE_SECONDS, remove: bool
     ) -> Collection:
-        return await Collector(self, Directory(self, file)).collect(provider, grace, remove=remove)
+        collection = await Collector(self, Directory(self, file)).collect(provider, grace, remove=remove)
+        if remove:
+            await self._heal(Directory(self, file))
+            await self.catch_up()
+        return collection
+
+    async def _heal(self, directory: Directory) -> None:
+        with self.store.database.reading() as connection:
+            providers = {host.provider for host in Ledger(connection, 0).hosts.values()} - {WHOLE_HOSTS}
+        for name in sorted(providers):
+            try:
+                for said in await heal(self.store, self.clouds.at(directory.sites(name)[0]), name, self.clouds.clock()):
+                    self.warn(said)
+            except EncampError as error:
+                self.warn(f"cannot check the hypervisors of {name}: {error}")
 
     async def doctor(self, file: File) -> list[Finding]:
         return await doctor.examine(self, Directory(self, file))
 
 
-def _remember(run: Run, overrides: Overrides) -> None:
+def _remember(run: Run, overrides: Overrides, lease: Lease | None = None) -> None:
     """Stores a choice that no later abort should undo."""
     environment = run.environment
     environment.overrides = overrides.stored()
     if environment.last_ready and environment.last_ready["manifest"] == environment.manifest:
         environment.last_ready["overrides"] = overrides.stored()
+    if lease and environment.starts is not None:
+        lease.book()
     run.take_over()
 
 
@@ -250,7 +319,14 @@ def _hidden(host: Host, hide: Redactor) -> Host:
         if shown is None:
             return None
         address, user, options = hide([shown.address, shown.user, dict(shown.options)])
-        return dataclasses.replace(shown, address=address, user=user, options=options, jump=route(shown.jump))
+        return dataclasses.replace(
+            shown,
+            password=shown.password and "***",
+            address=address,
+            user=user,
+            options=options,
+            jump=route(shown.jump),
+        )
 
     texts = {name: hide(getattr(host, name)) for name in ("hostname", "id", "role", "domain", "os")}
     return dataclasses.replace(host, route=route(host.route), variables=hide(dict(host.variables)), **texts)

@@ -6,17 +6,19 @@ import dataclasses
 import json
 from collections.abc import Mapping
 
+from encamp.booking.ledger import Ledger
+from encamp.booking.model import SCHEDULED, Booking
 from encamp.engine.making import note
 from encamp.engine.plan import MARKER, is_ours, survey
 from encamp.engine.readiness import facts_of
 from encamp.engine.run import Run, Sighting
 from encamp.environments.access import Access, natural
-from encamp.environments.report import MachineStatus, ResourceStatus, Status
+from encamp.environments.report import BookingStatus, MachineStatus, ResourceStatus, Status
 from encamp.environments.workspace import JSON_FILE, Workspace
 from encamp.errors import ProviderError
 from encamp.model import Host, Phase
 from encamp.outputs import FORMATS
-from encamp.records import Record, State, name_of
+from encamp.records import EnvironmentRecord, Record, State, name_of
 from encamp.text import listed, timestamp
 
 _UNDER_WAY = ("new", "creating", "updating", "aborting")
@@ -76,7 +78,7 @@ def recorded_status(run: Run) -> Status:
     environment, workspace = run.environment, Workspace(run.journal.store.home, run.environment)
     hosts = Access(run.records, workspace).hosts()
     records = sorted((each for each in run.records.values() if each.kind != MARKER), key=lambda each: natural(each.key))
-    return Status(
+    status = Status(
         name=environment.name,
         id=environment.id,
         status=environment.status,
@@ -88,6 +90,60 @@ def recorded_status(run: Run) -> Status:
         created=timestamp(environment.created),
         message=environment.message,
         files={} if environment.status == "down" else dict(workspace.paths()),
+    )
+    return status if environment.starts is None else _with_lease(status, run)
+
+
+def _with_lease(status: Status, run: Run) -> Status:
+    environment = run.environment
+    with run.journal.store.database.reading() as connection:
+        ledger = Ledger(connection, run.clock())
+        held = ledger.bookings(environment=environment.id)
+        waiting = [
+            _booked(environment, ledger, each, slot)
+            for each in held
+            if each.ask.key in environment.booked
+            for slot in each.hosts
+        ]
+    degraded = next((each.degraded for each in held if each.degraded), None)
+    at_rest = status.status in (SCHEDULED, *_AT_REST)
+    return dataclasses.replace(
+        status,
+        starts=timestamp(environment.starts or 0),
+        status="degraded" if degraded and at_rest else status.status,
+        message=degraded if degraded and at_rest else status.message,
+        machines=waiting if status.status == SCHEDULED else status.machines,
+        bookings=[
+            BookingStatus(
+                key=each.ask.key,
+                status="degraded" if each.degraded else each.state,
+                hosts=list(each.hosts.values()),
+                message=each.degraded or "",
+            )
+            for each in held
+        ],
+    )
+
+
+def _booked(environment: EnvironmentRecord, ledger: Ledger, booking: Booking, slot: int) -> MachineStatus:
+    """A host that has not been handed over yet, as the machine that it will be."""
+    shown, host = environment.booked[booking.ask.key], ledger.host(booking.hosts[slot])
+    name = booking.ask.key.partition(".")[2] + (f"-{slot}" if shown["numbered"] else "")
+    port = host.properties.get("port", "22")
+    return MachineStatus(
+        name=name,
+        status=SCHEDULED,
+        provider=shown["provider"],
+        id=host.name,
+        address=host.properties.get("address", host.name),
+        port=int(port) if port.isascii() and port.isdigit() else None,
+        user=host.properties.get("user", ledger.rules.user),
+        groups=shown["groups"],
+        hostname=name,
+        role=None,
+        addresses={},
+        ssh_key=None,
+        message=host.name,
     )
 
 

@@ -4,25 +4,28 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import aclosing
 from typing import Any
 
+from encamp.booking.model import SCHEDULED, Booking
+from encamp.booking.times import local
 from encamp.engine import operations
 from encamp.engine.admission import Admission
 from encamp.engine.plan import Action
 from encamp.engine.run import Run
-from encamp.environments.access import Visitor
+from encamp.environments.leases import Lease, heal
 from encamp.environments.overrides import Overrides
 from encamp.environments.report import PlannedChange, PlanReport
+from encamp.environments.visiting import Visitor
 from encamp.environments.workspace import Workspace
-from encamp.errors import InputError, NoCapacityError, OperationError, ProviderError
+from encamp.errors import EncampError, InputError, NoCapacityError, OperationError, ProviderError
 from encamp.records import name_of
 from encamp.spec.blueprint import Blueprint, compile_manifest
 from encamp.spec.manifest import Manifest, Source
 from encamp.spec.tree import free_data
 from encamp.ssh import keys
-from encamp.text import suggest
+from encamp.text import listed, suggest
 
 
 class Wanted:
@@ -31,6 +34,8 @@ class Wanted:
     def __init__(self, run: Run, manifest: Manifest, overrides: Overrides) -> None:
         self.overrides = overrides
         self._run, self._manifest = run, manifest
+        self.lease = Lease(run)
+        self._bookings = self.lease.bookings()
         environment = run.environment
         environment.secrets = sorted({*environment.secrets, *manifest.secrets})
         run.journal.hide.add(environment.secrets)
@@ -45,7 +50,7 @@ class Wanted:
         if reset:
             environment.pins = {}
             if "ttl " in environment.overrides:
-                environment.expires = environment.ttl = None
+                environment.expires = environment.ttl = environment.lease = None
         in_file = free_data(source.variables)
         manifest = source.manifest(variables, overrides.variables(in_file))
         for name, value in variables.items():
@@ -61,14 +66,16 @@ class Wanted:
     def compile(self) -> Blueprint:
         scaled = functools.partial(self.overrides.get, "scale")
         catalog = self._run.clouds.catalog
-        self.blueprint = compile_manifest(
-            self._manifest, catalog, self._public_key, scaled, self.overrides.names("stop")
-        )
+        stopped, booked = self.overrides.names("stop"), {each.ask.key: each.hosts for each in self._bookings}
+        self.blueprint = compile_manifest(self._manifest, catalog, self._public_key, scaled, stopped, booked)
         return self.blueprint
 
-    def _public_key(self, private: str | None) -> str:
+    def _public_key(self, private: str | None, rsa: bool) -> str:
+        environment = self._run.environment
         if private is None:
-            return self._run.environment.public_key
+            if rsa and not environment.rsa_keys:
+                environment.rsa_keys = list(keys.generate(rsa=True))
+            return environment.rsa_keys[1] if rsa else environment.public_key
         if private not in self._manifest.keys:
             self._manifest.keys[private] = keys.public_half(private)
         return self._manifest.keys[private]
@@ -76,18 +83,21 @@ class Wanted:
     def set_expiry(self, ttl: float | None, default_ttl: float | None) -> None:
         """Repeating `up` does not move the end, unless the ttl has changed or the end has passed."""
         environment, now = self._run.environment, self._run.clock()
-        in_file = self.blueprint.header.ttl
+        in_file, had_lease = self.blueprint.header.ttl, environment.lease is not None
+        if self.lease.follow(self.blueprint):
+            self.overrides.drop("ttl", "")
         chosen = self.overrides.get("ttl", "", in_file)
         expired = environment.expires is not None and environment.expires <= now
         ttl = ttl or (chosen.get("ttl") if chosen and expired else None)
         if ttl:
-            environment.expires = now + ttl
+            environment.expires = max(now, environment.starts or 0 if environment.lease else 0) + ttl
             self.overrides.set("ttl", "", {"by": "--ttl", "ttl": ttl, "expires": environment.expires}, in_file)
-        elif expired or in_file != environment.ttl or not environment.manifest:
+        elif not environment.lease and (had_lease or expired or in_file != environment.ttl or not environment.manifest):
             lifetime = in_file or default_ttl
             environment.expires = now + lifetime if lifetime else None
             self.overrides.drop("ttl", "")
         environment.ttl = in_file
+        self.lease.require(self.blueprint)
 
     def _admission(self, replace: Iterable[str], *, dry_run: bool) -> Admission:
         environment = self._run.environment
@@ -129,10 +139,21 @@ class Wanted:
             ) from error
 
     async def plan(self, replace: Iterable[str] = ()) -> PlanReport:
-        async with aclosing(self._admission(replace, dry_run=True)) as admission:
-            await self._admit(admission)
+        if self._run.environment.starts is not None:
+            self._take(self.lease.book(self.lease.with_held(self.blueprint.asks), dry_run=True))
+        admission = await self._rehearse(replace)
         run, hide, plan = self._run, self._run.journal.hide, admission.plan
-        changes = []
+        changes = [
+            PlannedChange(
+                key=each.ask.key,
+                kind="booking",
+                provider=each.ask.provider,
+                action="book",
+                reason=f"{listed(each.hosts.values())} from {local(each.start)} to {local(each.end)}",
+            )
+            for each in self._bookings
+            if each not in self.lease.bookings()
+        ]
         for key, decision in plan.decisions.items():
             if decision.action != Action.KEEP:
                 subject = plan.graph.get(key) or run.records[key]
@@ -146,16 +167,78 @@ class Wanted:
         return PlanReport(
             name=run.environment.name,
             changes=changes,
-            unchanged=len(plan.decisions) - len(changes),
+            unchanged=sum(decision.action == Action.KEEP for decision in plan.decisions.values()),
             overrides=hide(self.overrides.described()),
             needs_replace=[key for key, decision in plan.decisions.items() if admission.needs_consent(key, decision)],
             warnings=hide([str(warning) for warning in self.blueprint.warnings]),
         )
 
-    async def apply(self, replace: Iterable[str] = ()) -> None:
-        run, journal, environment = self._run, self._run.journal, self._run.environment
+    async def _rehearse(self, replace: Iterable[str]) -> Admission:
+        async with aclosing(self._admission(replace, dry_run=True)) as admission:
+            try:
+                await self._admit(admission)
+            except NoCapacityError as error:
+                if error.never or not self.lease.is_ahead:  # what is full today says nothing of its start
+                    raise
+        return admission
+
+    def _take(self, bookings: list[Booking]) -> None:
+        header, self._bookings = self.blueprint.header, bookings
+        self.compile().header = header
+
+    async def apply(self, replace: Sequence[str] = ()) -> None:
+        environment = self._run.environment
         for warning in self.blueprint.warnings:
-            journal.say("", "warning", str(warning), "warning")
+            self._run.journal.say("", "warning", str(warning), "warning")
+        if environment.starts is None:
+            await self._bring_up(replace)
+            return
+        is_new, asks = environment.status == "new", self.blueprint.asks
+        await self._book(replace)
+        if self.lease.is_ahead:
+            return
+        try:
+            self.lease.begin()
+            await self._bring_up(replace)
+        except EncampError:
+            if is_new and environment.status == SCHEDULED:  # refused at the last moment, so it holds nothing
+                await operations.take_down(self._run)
+            raise
+        if self.lease.with_held(asks) != list(asks.values()):
+            self.lease.book(list(asks.values()))
+
+    async def _book(self, replace: Sequence[str]) -> None:
+        """Stores what is wanted and books its hosts, once everything else has been found sound."""
+        run, environment = self._run, self._run.environment
+        if problems := (await self._rehearse(replace)).refusals():
+            raise InputError(problems)
+        for site in (site for site in self.blueprint.sites.values() if "booking" in run.clouds.at(site).kinds):
+            if any(ask.provider == site.name for ask in self.blueprint.asks.values()):
+                for said in await heal(run.journal.store, run.clouds.at(site), site.name, run.clock()):
+                    run.journal.say("", "warning", said, "warning")
+        was, environment.overrides = environment.status, self.overrides.stored()
+        environment.status = was if self.lease.has_begun else SCHEDULED
+        environment.booked = self._booked_machines()
+        self._store_manifest()
+        self._take(self.lease.book(self.lease.with_held(self.blueprint.asks)))
+        run.take_over()
+        if self.lease.is_ahead:
+            run.journal.save_environment(SCHEDULED, f"from {local(environment.starts or 0)}")
+
+    def _booked_machines(self) -> dict[str, dict[str, Any]]:
+        return {
+            node.origin.entry: {
+                "groups": node.profile["groups"],
+                "numbered": node.key != node.origin.entry,
+                "provider": name_of(node.site),
+            }
+            for options in self.blueprint.options.values()
+            for node in options[0]
+            if node.profile and node.origin.entry in self.blueprint.asks
+        }
+
+    async def _bring_up(self, replace: Sequence[str]) -> None:
+        run, journal, environment = self._run, self._run.journal, self._run.environment
         async with aclosing(self._admission(replace, dry_run=False)) as admission:
             await self._admit(admission)
 
@@ -168,7 +251,9 @@ class Wanted:
             self._store_manifest()
             run.take_over()
             graph, decisions = admission.plan.graph, admission.plan.decisions
-            visitor = Visitor(run.records, Workspace(journal.store.home, environment), self._manifest.bundle, graph)
+            visitor = Visitor(
+                run.records, Workspace(journal.store.home, environment), self._manifest.bundle, graph, journal.hide
+            )
             new = [node for key, node in graph.items() if node.profile and decisions[key].action != Action.KEEP]
             if any((node.profile or {})["ready"] != "none" for node in new):
                 visitor.loading  # noqa: B018 (starts it)

@@ -19,20 +19,25 @@ class Workspace:
     def __init__(self, home: Path, environment: EnvironmentRecord) -> None:
         self.folder = home / "environments" / environment.id
         self._environment = environment
-        self._has_key = False
+        self._keys: set[str] = set()
 
     def ensure(self) -> Path:
         self.folder.parent.mkdir(0o700, exist_ok=True)
         self.folder.mkdir(0o700, exist_ok=True)
         return self.folder
 
-    def key_file(self) -> str:
-        if not self._has_key:
-            self.write("key", self._environment.private_key)
-            self._has_key = True
-        return str(self.folder / "key")
+    def key_file(self, *, rsa: bool = False) -> str:
+        name = "rsa-key" if rsa else "key"
+        if name not in self._keys:
+            self.write(name, self._environment.rsa_keys[0] if rsa else self._environment.private_key)
+            self._keys.add(name)
+        return str(self.folder / name)
 
-    def write(self, name: str, text: str) -> None:
+    def script(self, name: str, text: str) -> str:
+        self.write(name, text, 0o700)
+        return str(self.folder / name)
+
+    def write(self, name: str, text: str, mode: int = 0o600) -> None:
         """Readable by its owner alone, and never seen half written."""
         with suppress(FileNotFoundError):
             if (self.folder / name).read_text() == text:
@@ -40,6 +45,7 @@ class Workspace:
         descriptor, draft = tempfile.mkstemp(dir=self.ensure())
         with os.fdopen(descriptor, "w") as file:
             file.write(text)
+            os.fchmod(descriptor, mode)
         Path(draft).replace(self.folder / name)
 
     def paths(self) -> Mapping[str, str]:

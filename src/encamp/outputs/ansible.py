@@ -42,6 +42,14 @@ def _variables(host: Host) -> dict[str, Any]:
 
 
 def _connection(route: Route) -> dict[str, Any]:
+    if route.connection == "winrm":
+        login = {"host": route.address, "port": route.port, "user": route.user, "password": route.password}
+        # A new machine's certificate is its own, so nobody can vouch for it.
+        winrm = {"connection": "winrm", **login, "winrm_server_cert_validation": "ignore"}
+        return {f"ansible_{name}": value for name, value in winrm.items()}
+    if route.bridge_script:
+        ssh = {"executable": route.bridge_script, "args": "", "transfer_method": "piped", "use_tty": False}
+        return {"ansible_host": route.address, **{f"ansible_ssh_{name}": value for name, value in ssh.items()}}
     options = openssh.options(route)
     checking = next(value for name, value in options.items() if name.lower() == "stricthostkeychecking")
     return {

@@ -12,6 +12,8 @@ from encamp.outputs.dumping import dump
 def pytest_mh(hosts: Sequence[Host]) -> str:
     def entry(host: Host, route: Route) -> dict[str, Any]:
         login = {"host": route.address, "port": route.port, "username": route.user, "private_key": route.key}
+        if route.connection == "winrm":  # the frameworks reach Windows by SSH
+            login = {"host": route.address, "username": route.user, "password": route.password}
         return {
             "hostname": host.hostname,
             "os": {"family": "windows" if _is_windows(host, route) else "linux"},
@@ -31,6 +33,7 @@ def pytest_multihost(hosts: Sequence[Host]) -> str:
                 "ip": route.address,
                 "external_hostname": route.address,
                 "username": route.user,
+                "password": route.password,
                 "host_type": "windows" if _is_windows(host, route) else None,
             }
         )
@@ -43,7 +46,7 @@ def pytest_multihost(hosts: Sequence[Host]) -> str:
 def _by_domain(hosts: Sequence[Host], entry: Callable[[Host, Route], Any]) -> dict[str, list[Any]]:
     domains: dict[str, list[Any]] = {}
     for host in hosts:
-        if host.route:
+        if host.route and not host.route.bridge:
             domain = host.domain or host.hostname.partition(".")[2] or "default"
             domains.setdefault(domain, []).append(entry(host, host.route))
     return domains

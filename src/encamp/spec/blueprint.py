@@ -7,12 +7,13 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from encamp.declarations import SECTIONS
+from encamp.booking.model import Ask
+from encamp.declarations import SECTIONS, Range
 from encamp.errors import Problem
 from encamp.records import Node, Origin, Site
 from encamp.spec import references, tree
 from encamp.spec.catalog import Catalog
-from encamp.spec.entries import Entry, Expander, Option
+from encamp.spec.entries import Booked, Entry, Expander, Option, PublicKey
 from encamp.spec.links import Linker, sorter_for
 from encamp.spec.manifest import Header, Manifest
 from encamp.spec.sites import Sites
@@ -32,6 +33,7 @@ class Blueprint:
     sites: dict[str, Site]
     counts: dict[str, int] = field(default_factory=dict)  # each group's count in the file
     members: dict[str, list[int]] = field(default_factory=dict)  # and the indexes it has now
+    asks: dict[str, Ask] = field(default_factory=dict)  # what it needs from the pool, by entry key
     warnings: list[Problem] = field(default_factory=list)
 
     def graph(self, choices: Mapping[str, int]) -> dict[str, Node]:
@@ -46,18 +48,19 @@ class Blueprint:
 
 class _Identity(Settings):
     name: Name
-    count: Count | None = None
+    count: Count | Range | None = None
 
 
 def compile_manifest(
     manifest: Manifest,
     catalog: Catalog,
-    public_key: Callable[[str | None], str],
+    public_key: PublicKey,
     scaled: Callable[[str, int], Sequence[int] | None] = lambda group, count: None,
     stopped: Collection[str] = (),
+    booked: Booked | None = None,
 ) -> Blueprint:
     """`scaled` gives a group's indexes when its count is overridden. Raises InputError with every problem."""
-    compiler = _Compiler(manifest, catalog, public_key, scaled)
+    compiler = _Compiler(manifest, catalog, public_key, scaled, booked or {})
     blueprint = compiler.compile()
     if compiler.checker.problems:
         raise compiler.checker.refusal()
@@ -74,21 +77,23 @@ class _Compiler:
         self,
         manifest: Manifest,
         catalog: Catalog,
-        public_key: Callable[[str | None], str],
+        public_key: PublicKey,
         scaled: Callable[[str, int], Sequence[int] | None],
+        booked: Booked,
     ) -> None:
         self.checker = Checker(manifest.bundle.directory, manifest.problems, manifest.secrets, manifest.secret_marks)
-        self._manifest, self._catalog, self._scaled = manifest, catalog, scaled
+        self._manifest, self._catalog, self._scaled, self._booked = manifest, catalog, scaled, booked
         self._document = manifest.document
         self._top = origin_of("", self._document, manifest.mark)
         self._sites = Sites(manifest, catalog, self.checker)
-        self._expander = Expander(manifest, catalog, self._sites, self.checker, public_key)
+        self._expander = Expander(manifest, catalog, self._sites, self.checker, public_key, booked)
         self._groups: dict[str, list[str]] = {"all": []}
         self._broken: set[str] = set()
         self._steps = Steps(self._groups, manifest.bundle, self.checker, self._broken)
         sections = (*SECTIONS, "configure")
         header = self.checker.read(Header, tree.without(self._document, *sections), self._top, also=sections)
         self._result = Blueprint(header or Header(), {}, self._sites.by_id, warnings=self.checker.warnings)
+        self._result.asks = self._expander.asks
 
     def compile(self) -> Blueprint:
         self._expander.check_defaults("defaults", self._document.get("defaults"), self._top.marks.get("defaults"))
@@ -146,17 +151,23 @@ class _Compiler:
         origin = entry.origin(settings)
         identity = self.checker.read(_Identity, {"name": entry.name, "count": settings.get("count")}, origin)
         members: list[tuple[str, int | None]] = [(entry.name, None)]
-        if identity and identity.count is not None:
-            indexes = self._scaled(entry.name, identity.count)
-            indexes = range(1, min(identity.count, MAX_RESOURCES + 1) + 1) if indexes is None else indexes
+        scaled = None
+        if identity and (count := identity.count) is not None:
+            least, most = (count.min, count.max) if isinstance(count, Range) else (count, count)
+            indexes = scaled = self._scaled(entry.name, most)
+            if entry.key in self._booked:
+                indexes = list(self._booked[entry.key])[: most if scaled is None else len(scaled)]
+            indexes = range(1, min(least, MAX_RESOURCES + 1) + 1) if indexes is None else indexes
             self._check_size(len(self._result.options) + len(indexes), origin, "count")
-            self._result.counts[entry.name], self._result.members[entry.name] = identity.count, list(indexes)
+            self._result.counts[entry.name], self._result.members[entry.name] = most, list(indexes)
             members = [(f"{entry.name}-{index}", index) for index in indexes]
         elif not identity:
             self._broken.add("machines")  # there is no telling which machines there are
         if entry.name in ("all", "ungrouped", "localhost"):
             self.checker.add(origin, "", f"Ansible keeps the name {entry.name!r} for itself; choose another")
         found = self._add(entry, members)
+        if scaled is not None and (ask := self._result.asks.get(entry.key)):
+            self._result.asks[entry.key] = dataclasses.replace(ask, least=len(scaled), most=len(scaled))
         written = [str(group) for group in as_list(settings.get("groups", []))]
         for group in (entry.name, *(() if members else written)):
             self._groups.setdefault(group, [])

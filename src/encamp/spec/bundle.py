@@ -80,6 +80,7 @@ class Bundle:
             self.read(path, "playbook")
             playbook = Path(absolute(path, self.directory))
             beside = [found for pattern in _BESIDE_A_PLAYBOOK for found in playbook.parent.glob(pattern)]
+            beside += Path(self.directory).glob("ansible.cfg")
             named = [found for pattern in globs for found in self._matching(pattern)]
             try:
                 gathered = self._gather([playbook, *beside, *named], playbook.parent)

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from encamp.declarations import SECTIONS, Declaration, Machine
+from encamp.booking.model import WHOLE_HOSTS, Ask
+from encamp.booking.parsing import parse
+from encamp.declarations import SECTIONS, Declaration, Machine, Range
 from encamp.errors import InputError, SettingError
 from encamp.provider import Declared, Kind, Resource
 from encamp.records import Node, Origin, name_of
@@ -20,6 +22,11 @@ from encamp.values import absolute, check_name
 
 Option = tuple[Node, ...]
 """One way to make an entry: its own node and those its provider adds."""
+
+PublicKey = Callable[[str | None, bool], str]
+"""The public half of a private key file, or of the environment's own key, which on request is an RSA one."""
+Booked = Mapping[str, Mapping[int, str]]
+"""The hosts that each entry has been given from the pool, by slot."""
 
 # Encamp itself acts on these, whatever the provider.
 _COMMON = {
@@ -64,10 +71,12 @@ class Expander:
         catalog: Catalog,
         sites: Sites,
         checker: Checker,
-        public_key: Callable[[str | None], str],
+        public_key: PublicKey,
+        booked: Booked,
     ) -> None:
         self._manifest, self._catalog, self._sites, self._checker = manifest, catalog, sites, checker
-        self._public_key = public_key
+        self._public_key, self._booked = public_key, booked
+        self.asks: dict[str, Ask] = {}  # by entry key
         self._types = catalog.types
         self._texts: dict[str, str] = {}
         self.users: dict[str, str] = {}  # the provider of the first machine that uses each network, volume ...
@@ -82,11 +91,13 @@ class Expander:
             self._checker.read(Machine, settings, origin_of(entry, defaults, mark), also=self._types)
 
     def provider_name(self, settings: dict[str, Any], implied: str | None = None) -> str | None:
+        with suppress(KeyError):  # a machine goes where its booking is
+            implied = implied or references.dig(self._manifest.document, f"bookings.{settings.get('booking')}.provider")
         name = settings.get("provider") or implied or self._defaults.get("provider")
         if name is None and len(self._sites.declared) == 1:
             return next(iter(self._sites.declared))
         if name is None and not self._sites.declared and "image" not in {**self._defaults, **settings}:
-            return "static" if "address" in settings else "local"
+            return "static" if "address" in settings else WHOLE_HOSTS if "where" in settings else "local"
         return None if name is None else str(name)
 
     def inherited(self, entry: Entry, own: dict[str, Any], provider: str | None) -> tree.Map:
@@ -133,7 +144,7 @@ class Expander:
                     return
             try:
                 if name:
-                    yield name, self._nodes(entry, name, reading)
+                    yield name, self._nodes(entry, name, index, reading)
             except SettingError as error:
                 self._checker.add(origin, error.setting, str(error))
                 self.unread.append((tree.without(filled, "fallback"), origin))
@@ -155,8 +166,11 @@ class Expander:
                         there = False
         return there
 
-    def _key(self, path: str | None) -> str:
-        return self._public_key(references.literal(path))
+    def _key(self, path: str | None, *, rsa: bool = False) -> str:
+        key = self._public_key(references.literal(path), rsa)
+        if rsa and not key.startswith("ssh-rsa "):
+            raise SettingError("ssh.key", "a generated password needs an RSA key; name one, or remove `key`")
+        return key
 
     def check_alone(self, entry: Entry) -> None:
         """What can be said of an entry whose provider is not known."""
@@ -205,23 +219,50 @@ class Expander:
         if isinstance(declaration, Machine):
             for key in _links(declaration):
                 self.users.setdefault(key, site.name)
+            if declaration.connection == "winrm" and not declaration.password:
+                self._checker.add(origin, "connection", "winrm logs in by password; add `password: generated`")
             if declaration.connection not in instance.connections:
                 offered = " or ".join(sorted(instance.connections))
                 self._checker.add(origin, "connection", f"the {site.type} provider connects by {offered} only")
-        return _Reading(site_id, kind, declaration, options, origin)
+        reading = _Reading(site_id, kind, declaration, options, origin)
+        self._note_ask(entry, reading)
+        return reading
 
-    def _nodes(self, entry: Entry, name: str, reading: _Reading) -> Option:
+    def _note_ask(self, entry: Entry, reading: _Reading) -> None:
+        count, where = getattr(reading.settings, "count", None), getattr(reading.settings, "where", "")
+        if not reading.kind.booked:
+            if isinstance(count, Range):
+                self._checker.add(reading.origin, "count", "only hosts from the pool take {min, max}; give a number")
+            return
+        for setting in ("fallback", "external"):
+            if getattr(reading.settings, setting, None):
+                self._checker.add(reading.origin, setting, "cannot go with hosts from the pool; remove it")
+        try:
+            parse(where)
+        except ValueError as error:
+            self._checker.add(reading.origin, "where", str(error))
+        least, most = (count.min, count.max) if isinstance(count, Range) else (1 if count is None else count,) * 2
+        source = WHOLE_HOSTS if entry.section == "machines" else name_of(reading.site)
+        self.asks[entry.key] = Ask(entry.key, least, most, where, source)
+
+    def _nodes(self, entry: Entry, name: str, index: int | None, reading: _Reading) -> Option:
         key, settings, profile = f"{entry.section}.{name}", reading.settings, None
         hostname = public_key = None
         if isinstance(settings, Machine):
             profile = _profile(settings, entry.name, name)
-            hostname, public_key = profile["hostname"], self._key(settings.ssh.key)
+            hostname, public_key = (
+                profile["hostname"],
+                self._key(settings.ssh.key, rsa=settings.password == "generated"),
+            )
             if settings.user_data and settings.user_data.file:
                 text = self._text(settings.user_data.file, "user_data.file")
                 content = settings.user_data.model_copy(update={"text": text, "file": None})
                 settings = settings.model_copy(update={"user_data": content})
         declared = Declared(
-            key, name, name_of(reading.site), settings, reading.options, self._text, hostname, public_key
+            *(key, name, name_of(reading.site), settings, reading.options, self._text, hostname, public_key),
+            entry=entry.key,
+            index=index,
+            hosts=tuple(self._booked.get(key, {}).values()),
         )
         itself = Resource(key, SECTIONS[entry.section][0], {"name": settings.name or name}, external=True)
         resources = reading.kind.adopt(declared, itself) if settings.external is True else reading.kind.expand(declared)
@@ -271,6 +312,7 @@ def _links(machine: Machine) -> list[str]:
         *(f"networks.{item.network}" for item in machine.networks if item.network),
         *(f"volumes.{item.volume}" for item in machine.volumes if item.volume),
         *(f"security_groups.{item}" for item in machine.security_groups),
+        *([f"bookings.{machine.booking}"] if machine.booking else []),
     ]
 
 
@@ -288,5 +330,5 @@ def _profile(machine: Machine, group: str, name: str) -> dict[str, Any]:
         "ssh": machine.ssh.model_dump(exclude_defaults=True),
         "ready": machine.ready if isinstance(machine.ready, str) else machine.ready.model_dump(),
         "links": _links(machine),
-        **{key: getattr(machine, key) for key in ("role", "domain", "os", "vars", "user", "connection")},
+        **{key: getattr(machine, key) for key in ("role", "domain", "os", "vars", "user", "connection", "password")},
     }

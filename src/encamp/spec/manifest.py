@@ -10,8 +10,9 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, Field, ValidationInfo, field_validator
 
+from encamp.booking.times import parse_time
 from encamp.declarations import SECTIONS
 from encamp.errors import InputError, Problem
 from encamp.records import Site
@@ -20,10 +21,33 @@ from encamp.spec.bundle import Bundle
 from encamp.spec.validation import MAX_PROBLEMS
 from encamp.spec.variables import Variables
 from encamp.text import label_value, nearest, suggest
-from encamp.values import Count, Data, Duration, Name, Settings, Wait
+from encamp.values import Count, Data, Duration, Line, Name, Settings, Text, Wait
 
+EARLIEST = "earliest"
 FILE_NAMES = ("encamp.yaml", "encamp.yml")
 _SECRET_NAME = "name: is shown everywhere, so it cannot hold a secret; use ${env.X} or ${vars.X}"
+
+
+class Reminder(Settings):
+    """A command to run on this computer shortly before the end."""
+
+    before: Duration = 900.0
+    run: Text = Field(description="A shell line, run in the file's folder.")
+
+
+class Lease(Settings):
+    """A window of time for which the environment is up."""
+
+    start: Line = Field("now", description="A time such as 2030-01-02 09:00+01:00, `now` or `earliest`.")
+    length: Duration = Field(alias="for", description="Such as 8h.")
+    warn: Reminder | None = None
+
+    @field_validator("start")
+    @classmethod
+    def _is_a_time(cls, start: str) -> str:
+        if start.lower() != EARLIEST:
+            parse_time(start, 0)
+        return start
 
 
 class Header(Settings):
@@ -32,6 +56,7 @@ class Header(Settings):
     version: Annotated[Literal[1], BeforeValidator(lambda value: 1 if value == "1" else value)] = 1
     name: Name | None = Field(None, description="Default: the folder's name. Unique per owner.")
     ttl: Duration | None = Field(None, description="How long it lives, such as 4h. Default: until `down`.")
+    lease: Lease | None = None
     on_failure: Literal["retry", "abort", "keep"] = "retry"
     retries: Count = Field(2, description="New tries for a resource that fails, under `on_failure: retry`.")
     capacity_wait: Wait = Field(600.0, description="How long `up` waits for room before it gives up.")
@@ -39,6 +64,13 @@ class Header(Settings):
     providers: Data = Field(default_factory=dict)
     defaults: Data = Field(default_factory=dict)
     outputs: Data = Field(default_factory=dict, description="Values to report once it is up.")
+
+    @field_validator("lease")
+    @classmethod
+    def _has_one_end(cls, lease: Lease | None, info: ValidationInfo) -> Lease | None:
+        if lease and info.data.get("ttl"):
+            raise ValueError("`ttl` says when it ends too; keep one of the two")
+        return lease
 
 
 @dataclass

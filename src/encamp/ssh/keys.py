@@ -2,23 +2,26 @@
 
 from __future__ import annotations
 
+import base64
+import functools
 import shlex
 import stat
 from pathlib import Path
 
 from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives import serialization
-from cryptography.hazmat.primitives.asymmetric import ed25519
+from cryptography.hazmat.primitives.asymmetric import ed25519, padding
+from cryptography.hazmat.primitives.asymmetric.rsa import RSAPrivateKey, generate_private_key
 from cryptography.hazmat.primitives.serialization import Encoding, PrivateFormat, PublicFormat
 
-from encamp.errors import SettingError
+from encamp.errors import PermanentError, SettingError
 
 _LARGEST_KEY = 2**20
 
 
-def generate() -> tuple[str, str]:
+def generate(*, rsa: bool = False) -> tuple[str, str]:
     """A private key and its public half, as OpenSSH writes them."""
-    key = ed25519.Ed25519PrivateKey.generate()
+    key = generate_private_key(65537, 3072) if rsa else ed25519.Ed25519PrivateKey.generate()
     private = key.private_bytes(Encoding.PEM, PrivateFormat.OpenSSH, serialization.NoEncryption())
     return private.decode(), key.public_key().public_bytes(Encoding.OpenSSH, PublicFormat.OpenSSH).decode()
 
@@ -48,3 +51,16 @@ def public_half(path: str) -> str:
     except (OSError, ValueError):
         fix = f"if it has a passphrase, add it to ssh-agent and keep {file.name}.pub beside it"
         raise SettingError("ssh.key", f"cannot read the key in {path}; {fix}") from None
+
+
+@functools.lru_cache(maxsize=256)
+def decrypt_password(encrypted: str, private_key: bytes) -> str:
+    """A Windows password, as clouds hand it over: base64, encrypted to the machine's RSA key."""
+    load = serialization.load_ssh_private_key if b"OPENSSH" in private_key else serialization.load_pem_private_key
+    try:
+        key = load(private_key, None)
+        if isinstance(key, RSAPrivateKey):
+            return key.decrypt(base64.b64decode(encrypted), padding.PKCS1v15()).decode()
+    except (ValueError, TypeError, UnsupportedAlgorithm):
+        pass
+    raise PermanentError("the generated password cannot be decrypted; it takes the RSA key, with no passphrase")

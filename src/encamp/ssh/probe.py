@@ -35,7 +35,9 @@ class Prober:
 
     async def check(self, route: Route, ready: str | Mapping[str, Any]) -> None:
         """Returns if the machine is ready. Otherwise raises TransientError with what is in the way."""
-        if isinstance(ready, Mapping):
+        if route.connection == "winrm":
+            await _knock(route)
+        elif isinstance(ready, Mapping):
             result = await self._run(route, ready["command"])
             if not result.ok:
                 raise TransientError(f"logged in, but `{ready['command']}` {_ending(result)}")
@@ -91,6 +93,18 @@ class Prober:
             connection = await connecting
         stack.callback(connection.close)  # with no wait for a goodbye, which a dead peer would never say
         return connection
+
+
+async def _knock(route: Route) -> None:
+    """WinRM's logins depend on how the image is set up, so an open port is all that we ask."""
+    try:
+        async with asyncio.timeout(_CONNECT_SECONDS):
+            transport, _ = await asyncio.get_running_loop().create_connection(
+                asyncio.Protocol, route.address, route.port
+            )
+    except OSError as error:
+        raise TransientError(f"WinRM at {route.address}:{route.port} {_in_words(error)}") from None
+    transport.close()
 
 
 def _where(route: Route) -> str:

@@ -6,10 +6,11 @@ import asyncio
 from collections.abc import Callable
 from contextlib import closing, suppress
 from dataclasses import dataclass
+from typing import Any
 
-from encamp.errors import PermanentError
+from encamp.errors import OperationError, PermanentError
 from encamp.model import Route
-from encamp.ssh import openssh
+from encamp.ssh import bridge, openssh
 
 NO_CONNECTION = 255  # what ssh exits with when it, and not the command, has failed
 
@@ -40,18 +41,45 @@ async def run(
     connect_seconds: int = 30,
 ) -> Result:
     """With `sinks`, stdout and stderr go to them as they arrive, and not into the result."""
+    if _takes_commands(route).bridge:
+        return await execute(bridge.command(route, command), stdin, sinks)
     words = openssh.command(route, "-T", BatchMode="yes", ConnectTimeout=str(connect_seconds), ServerAliveInterval="30")
     return await execute([*words, command], stdin, sinks)
 
 
 async def copy(route: Route, sources: list[str], target: str, *, upload: bool) -> Result:
-    return await execute(openssh.copy_command(route, sources, target, upload=upload))
+    if not _takes_commands(route).bridge:
+        return await execute(openssh.copy_command(route, sources, target, upload=upload))
+    if upload:
+        line, packed = bridge.upload(sources, target)
+        return await run(route, line, stdin=packed)
+    for source in sources:
+        out, err = bytearray(), bytearray()
+        if status := (await run(route, bridge.download(source), sinks=(out.extend, err.extend))).status:
+            return Result(status, "", err.decode(errors="replace"))
+        bridge.unpack(bytes(out), source, target)
+    return Result(0, "", "")
 
 
-async def execute(words: list[str], stdin: bytes | None = None, sinks: tuple[Sink, Sink] | None = None) -> Result:
+def interactive(route: Route, line: str | None, *, terminal: bool) -> list[str]:
+    """The program that gives the user a shell, or runs `line`, on the user's own input and output."""
+    if _takes_commands(route).bridge:
+        return bridge.command(route, line, terminal=terminal)
+    return [*openssh.command(route, *(["-t"] if line and terminal else [])), *([line] if line else [])]
+
+
+def _takes_commands(route: Route) -> Route:
+    if route.connection == "winrm":
+        raise OperationError(f"{route.address} connects by WinRM; use a playbook, or `encamp password` and a client")
+    return route
+
+
+async def execute(
+    words: list[str], stdin: bytes | None = None, sinks: tuple[Sink, Sink] | None = None, **where: Any
+) -> Result:
     pipe = asyncio.subprocess.PIPE
     try:
-        process = await asyncio.create_subprocess_exec(*words, stdin=pipe, stdout=pipe, stderr=pipe)
+        process = await asyncio.create_subprocess_exec(*words, stdin=pipe, stdout=pipe, stderr=pipe, **where)
     except FileNotFoundError:
         raise missing_client(words[0]) from None
     out, err = bytearray(), bytearray()

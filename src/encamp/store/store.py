@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -71,8 +71,10 @@ class Store:
 
     def environments(self, **equal: str) -> list[EnvironmentRecord]:
         """Those whose columns have the given values, by name."""
-        table = tables.environments
-        query = table.select().filter_by(**equal).order_by(table.c.name)
+        return self._environments(*(tables.environments.c[name] == value for name, value in equal.items()))
+
+    def _environments(self, *conditions: sa.ColumnElement[bool]) -> list[EnvironmentRecord]:
+        query = tables.environments.select().where(*conditions).order_by(tables.environments.c.name)
         with self.database.reading() as connection:
             rows = connection.execute(query).mappings().all()
         return [EnvironmentRecord(**{name: row[name] for name in _COLUMNS}, **row["data"]) for row in rows]
@@ -100,19 +102,38 @@ class Store:
         with self.database.reading() as connection:
             return {row.digest: row.content for row in connection.execute(query)}
 
-    def claim(self, environment: EnvironmentRecord) -> None:
-        """Makes the caller the one writer. A new environment takes the place of an ended one of its name."""
+    def leases(self) -> list[EnvironmentRecord]:
+        """The environments whose start and end Encamp keeps by itself."""
+        return self._environments(tables.environments.c.data["starts"].as_float().is_not(None))
+
+    def claim(
+        self,
+        environment: EnvironmentRecord,
+        also: Callable[[sa.Connection], None] | None = None,
+        *,
+        rehearsal: bool = False,
+    ) -> None:
+        """Makes the caller the one writer. A new environment takes the place of an ended one of its name.
+
+        `also` is stored with the environment as it then stands, or neither is. A rehearsal is rolled back.
+        """
         table = tables.environments
         with self.database.writing() as connection:
             if environment.epoch == 0:
                 ended = table.delete().filter_by(owner=environment.owner, name=environment.name, status="down")
                 connection.execute(ended)
                 try:
-                    connection.execute(table.insert(), {**_row(environment), "epoch": 1})
+                    connection.execute(table.insert(), _row(environment))
                 except sa.exc.IntegrityError:
                     raise _taken_over(environment) from None
-            else:
-                _write_fenced(connection, environment, {"epoch": environment.epoch + 1})
+            if also:
+                also(connection)
+            if rehearsal:
+                connection.rollback()
+                return
+            _write_fenced(
+                connection, environment, {**(_row(environment) if also else {}), "epoch": environment.epoch + 1}
+            )
         environment.epoch += 1
 
     def write(self, environment: EnvironmentRecord, batch: Batch) -> None:
@@ -120,6 +141,8 @@ class Store:
         with self.database.writing() as connection:
             if batch.environment:
                 _write_fenced(connection, environment, _row(environment))
+                if environment.status == "down":  # in the same transaction, so that no kill leaves hosts booked
+                    connection.execute(tables.bookings.delete().filter_by(environment=whose))
             elif connection.scalar(_STILL_OURS, {"whose": whose}) != environment.epoch:
                 raise _taken_over(environment)
             if batch.records:

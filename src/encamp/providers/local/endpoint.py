@@ -144,7 +144,11 @@ class _Server(asyncssh.SSHServer):
         return True
 
     def validate_public_key(self, username: str, key: asyncssh.SSHKey) -> bool:
-        return key.public_data == asyncssh.import_public_key(self._machine.spec()["public_key"]).public_data
+        allowed = [self._machine.spec()["public_key"]]
+        with suppress(OSError):  # so that playbooks can let others in, as on any machine
+            allowed += (self._machine.folder / "home/.ssh/authorized_keys").read_text(errors="replace").splitlines()
+        # A line with options in front is not honoured at all, which is safer than ignoring them.
+        return key.export_public_key().decode().split()[:2] in [line.split()[:2] for line in allowed]
 
     def connection_requested(self, dest_host: str, dest_port: int, orig_host: str, orig_port: int) -> bool:
         return True  # so that it can be a jump host

@@ -1,0 +1,169 @@
+"""An environment's window of time, and the hosts that it holds in the pool for that window."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+
+import sqlalchemy as sa
+
+from encamp.booking import moving, reserving
+from encamp.booking.ledger import Ledger
+from encamp.booking.model import ACTIVE, SCHEDULED, WHOLE_HOSTS, Ask, Booking, Holder
+from encamp.booking.times import local, parse_time
+from encamp.engine.cloud import Cloud
+from encamp.engine.run import Run
+from encamp.errors import InputError, NoCapacityError
+from encamp.spec.blueprint import Blueprint
+from encamp.spec.manifest import EARLIEST
+from encamp.store.store import Store
+
+_UNHEALTHY = "disabled or down"
+
+
+class Lease:
+    """`starts` and `expires` change in memory, and are stored in the same transaction as the bookings."""
+
+    def __init__(self, run: Run) -> None:
+        self._run, self._environment, self._store = run, run.environment, run.journal.store
+        self._earliest = False
+
+    @property
+    def has_begun(self) -> bool:
+        return self._environment.status not in ("new", SCHEDULED)
+
+    @property
+    def is_ahead(self) -> bool:
+        return not self.has_begun and (self._environment.starts or 0) > self._run.clock()
+
+    def bookings(self) -> list[Booking]:
+        if self._environment.starts is None or not self._environment.epoch:
+            return []
+        with self._store.database.reading() as connection:
+            return Ledger(connection, self._run.clock()).bookings(environment=self._environment.id)
+
+    def follow(self, blueprint: Blueprint) -> bool:
+        """Takes the window from the file's `lease`, if that is new. What `move` and `extend` chose holds until then."""
+        environment, lease = self._environment, blueprint.header.lease
+        written = lease.model_dump() if lease else None
+        before, environment.lease = environment.lease, written
+        if lease is None or written is None:
+            return False
+        if not before or any(before[key] != written[key] for key in ("start", "length")):
+            if self.has_begun:
+                environment.starts = environment.starts or int(environment.created)
+                self._set(environment.starts, environment.starts + lease.length)
+            else:
+                self.move(lease.start, lease.length, late=True)
+            return True
+        return False
+
+    def move(self, start: str, length: float, *, late: bool = False) -> None:
+        """With `late`, a start that has passed is now, and the end stays where it was meant to be."""
+        now = self._run.clock()
+        self._earliest = start.lower() == EARLIEST
+        try:
+            starts = int(now) if self._earliest else parse_time(start, now)
+        except ValueError as error:
+            raise InputError(str(error)) from None
+        if starts < int(now) and not late:
+            raise InputError(f"{local(starts)} has passed; give a later time, `now` or `earliest`")
+        self._set(max(starts, int(now)), starts + length)
+
+    def _set(self, starts: float, ends: float) -> None:
+        if ends <= self._run.clock():
+            raise InputError(f"lease: it ended at {local(ends)}; give it a later `start` or a longer `for`")
+        self._environment.starts, self._environment.expires = starts, math.ceil(ends)
+
+    def require(self, blueprint: Blueprint) -> None:
+        """Hosts from the pool make a lease of any environment."""
+        environment = self._environment
+        for key in blueprint.asks if environment.expires is None else ():
+            origin = next(
+                node.origin for each in blueprint.options.values() for node in each[0] if node.origin.entry == key
+            )
+            raise InputError(
+                origin.problem("hosts from the pool are booked for a time; give the file a `ttl` or a `lease`")
+            )
+        if blueprint.asks or environment.lease:
+            environment.starts = environment.starts or int(self._run.clock())
+            if not environment.lease and not self.has_begun:
+                environment.starts = min(environment.starts, int(self._run.clock()))
+        elif not self.bookings():
+            environment.starts = None
+
+    def book(self, asks: Sequence[Ask] | None = None, *, dry_run: bool = False) -> list[Booking]:
+        """Stores the window and books `asks` for it, or does neither. By default they are what it has now."""
+        environment, booked = self._environment, []
+        wanted = [each.ask for each in self.bookings()] if asks is None else [ask for ask in asks if ask.most]
+
+        def reserve(connection: sa.Connection) -> None:
+            booked.extend(self._reserve(Ledger(connection, self._run.clock()), wanted))
+
+        try:
+            self._store.claim(environment, reserve, rehearsal=dry_run)
+        except NoCapacityError as error:
+            raise NoCapacityError(f"{error}.\nNothing was changed.", never=error.never) from None
+        return booked
+
+    def _reserve(self, ledger: Ledger, asks: Sequence[Ask]) -> list[Booking]:
+        environment = self._environment
+        if environment.starts is None or environment.expires is None:
+            return reserving.reserve(ledger, self._holder, [], 0, 0)
+        start, end = int(environment.starts), math.ceil(environment.expires)
+        held = ledger.bookings(environment=environment.id)
+        if self._earliest and asks:
+            opening = reserving.find_opening(ledger, asks, end - start, ignoring=[each.id for each in held])
+            environment.starts, environment.expires = start, end = opening.start, opening.end
+        unchanged = {(each.ask, each.start, each.end) for each in held} == {(ask, start, end) for ask in asks}
+        try:
+            with ledger.connection.begin_nested():
+                return reserving.reserve(ledger, self._holder, asks, start, end)
+        except NoCapacityError:
+            if unchanged:  # a degraded booking that cannot be made whole goes on with what it has
+                return held
+            raise
+
+    @property
+    def _holder(self) -> Holder:
+        return Holder(self._environment.id, self._environment.name, self._environment.owner)
+
+    def with_held(self, asks: Mapping[str, Ask]) -> list[Ask]:
+        """`asks`, and also the hosts that they would give back: those are ours until they have been cleaned."""
+        wider = dict(asks)
+        for booking in (each for each in self.bookings() if each.state == ACTIVE):
+            ask = asks.get(booking.ask.key, booking.ask)
+            wider[ask.key] = dataclasses.replace(ask, most=max(ask.most, len(booking.hosts)))
+        return list(wider.values())
+
+    def begin(self) -> None:
+        """From here on its hosts cannot be swapped."""
+        with writing_ledger(self._store, self._run.clock()) as ledger:
+            for booking in ledger.bookings(environment=self._environment.id, state=SCHEDULED):
+                ledger.set_state(booking, ACTIVE)
+
+
+@contextmanager
+def writing_ledger(store: Store, now: float) -> Iterator[Ledger]:
+    with store.database.writing() as connection:
+        yield Ledger(connection, now)
+
+
+async def heal(store: Store, cloud: Cloud, provider: str, now: float) -> list[str]:
+    """Quarantines the pool's hypervisors that their cloud has disabled, and releases those that are back."""
+    with store.database.reading() as connection:
+        if provider == WHOLE_HOSTS or not any(h.provider == provider for h in Ledger(connection, now).hosts.values()):
+            return []
+    healthy = {each.name for each in await cloud.call(cloud.provider.hypervisors) if each.healthy}
+    said = []
+    with writing_ledger(store, now) as ledger:
+        for host in [host for host in ledger.hosts.values() if host.provider == provider]:
+            if host.name not in healthy and host.quarantine is None:
+                moving.quarantine(ledger, host.name, f"{_UNHEALTHY} on {provider}")
+                said.append(f"{host.name} is {_UNHEALTHY}, so it is quarantined")
+            elif host.name in healthy and (host.quarantine or "").startswith(_UNHEALTHY):
+                ledger.put_host(dataclasses.replace(host, quarantine=None))
+                said.append(f"{host.name} is back, and can be booked again")
+    return said

@@ -1,0 +1,164 @@
+"""Calls to AWS: the SDK in threads, with its own retries off, as the reconciler has those."""
+
+from __future__ import annotations
+
+import asyncio
+import threading
+import time
+from collections.abc import Collection, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+from botocore import exceptions as sdk
+
+from encamp.provider import PermanentError, TransientError
+from encamp.providers.aws import refusals
+from encamp.providers.aws.options import AwsOptions
+from encamp.providers.aws.refusals import RefusalError
+
+Item = Mapping[str, Any]
+
+_THREADS = 32
+_CONNECT_SECONDS = 5
+_READ_SECONDS = 45
+_SECONDS_FOR_FIRST_CONTACT = 3.0
+_MOST_FILTER_VALUES = 200
+
+
+def filters(wanted: Mapping[str, str | Sequence[str]]) -> list[dict[str, Any]]:
+    return [
+        {"Name": name, "Values": [value] if isinstance(value, str) else list(value)} for name, value in wanted.items()
+    ]
+
+
+class Api:
+    def __init__(self, options: AwsOptions) -> None:
+        self.known_account: str | None = None
+        self._options = options
+        self._threads = ThreadPoolExecutor(_THREADS, "aws")
+        self._lock = threading.Lock()  # a client may be shared by threads, and a session may not
+        self._session: Any = None
+        self._clients: dict[str, Any] = {}
+        self._answered = False
+        self._silent_since: float | None = None
+
+    async def call(self, action: str, *, service: str = "ec2", passing: Collection[str] = (), **given: Any) -> Item:
+        """One request. Arguments that are None are left out."""
+        arguments = {name: value for name, value in given.items() if value is not None}
+        loop = asyncio.get_running_loop()
+        return await loop.run_in_executor(self._threads, self._send, service, action, arguments, passing)
+
+    async def attempt(self, action: str, harmless: Collection[str], **given: Any) -> Item | None:
+        """As `call`, but None when it is refused with a `harmless` code."""
+        try:
+            return await self.call(action, **given)
+        except RefusalError as error:
+            if error.code not in harmless:
+                raise
+            return None
+
+    async def describe(self, action: str, key: str, wanted: Mapping[str, str | Sequence[str]]) -> list[Item]:
+        """All pages. It asks by filter and never by id, as one id that is not known yet fails the whole call."""
+        return await self.pages(action, key, Filters=filters(wanted))
+
+    async def describe_each(self, action: str, key: str, name: str, values: Collection[str]) -> list[Item]:
+        ordered, found = sorted(values), []
+        for start in range(0, len(ordered), _MOST_FILTER_VALUES):
+            found += await self.describe(action, key, {name: ordered[start : start + _MOST_FILTER_VALUES]})
+        return found
+
+    async def pages(self, action: str, key: str, **given: Any) -> list[Item]:
+        page = await self.call(action, **given)
+        found = list(page.get(key, ()))
+        while token := page.get("NextToken"):
+            page = await self.call(action, **given, NextToken=token)
+            found += page.get(key, ())
+        return found
+
+    async def account(self) -> str:
+        if self.known_account is None:
+            self.known_account = str((await self.call("get_caller_identity", service="sts"))["Account"])
+        return self.known_account
+
+    def close(self) -> None:
+        self._threads.shutdown(wait=False, cancel_futures=True)
+        for client in list(self._clients.values()):
+            client.close()
+
+    def _client(self, service: str) -> Any:
+        # These take a third of a second to load, which commands that make no call need not pay.
+        from botocore.config import Config
+        from botocore.session import Session
+
+        options = self._options
+        with self._lock:
+            if service not in self._clients:
+                self._session = self._session or Session(profile=options.profile)
+                if self._session.get_credentials() is None:
+                    raise sdk.NoCredentialsError
+                if not options.region:
+                    raise PermanentError("no AWS region is set; give the provider a `region`, or set AWS_REGION")
+                config = Config(
+                    retries={"total_max_attempts": 1},
+                    connect_timeout=_CONNECT_SECONDS,
+                    read_timeout=_READ_SECONDS,
+                    max_pool_connections=_THREADS,
+                    user_agent_extra="encamp",
+                )
+                self._clients[service] = self._session.create_client(
+                    service, options.region, endpoint_url=self._endpoint(service), config=config
+                )
+            return self._clients[service]
+
+    def _endpoint(self, service: str) -> str | None:
+        """One of AWS's own serves EC2 alone. Any other stands in for all of AWS, so nothing goes past it."""
+        endpoint = self._options.endpoint
+        own = any(domain in (endpoint or "") for domain in (".amazonaws.com", ".api.aws"))
+        return None if own and service != "ec2" else endpoint
+
+    def _send(self, service: str, action: str, arguments: dict[str, Any], passing: Collection[str]) -> Item:
+        from botocore.parsers import ResponseParserError
+
+        try:
+            answer: Item = getattr(self._client(service), action)(**arguments)
+        except sdk.ClientError as error:
+            self._answered = True
+            said, status = error.response.get("Error", {}), error.response["ResponseMetadata"]["HTTPStatusCode"]
+            code = said.get("Code") or str(status)
+            if code in refusals.EXPIRED:
+                self._forget_credentials()
+            name = f"{service}:{error.operation_name}"
+            raise refusals.sort(name, status, code, said.get("Message") or "", passing) from error
+        except sdk.ConnectionError as error:
+            raise self._unreachable(error) from error
+        except (sdk.HTTPClientError, sdk.IncompleteReadError, ResponseParserError) as error:
+            raise TransientError(f"AWS gave no whole answer: {_first_line(error)}") from error
+        except sdk.NoCredentialsError as error:
+            self._forget_credentials()
+            raise PermanentError(f"there are no AWS credentials; {refusals.LOG_IN}") from error
+        except (sdk.ParamValidationError, sdk.InvalidRegionError) as error:
+            raise PermanentError(" ".join(str(error).split())) from error
+        except sdk.BotoCoreError as error:
+            self._forget_credentials()
+            raise PermanentError(f"cannot log in to AWS: {_first_line(error)}; {refusals.LOG_IN}") from error
+        self._answered = True
+        return answer
+
+    def _forget_credentials(self) -> None:
+        """The next call reads them anew, and so sees a renewed file."""
+        with self._lock:
+            self._session, self._clients = None, {}
+
+    def _unreachable(self, error: Any) -> Exception:
+        """An endpoint that has never answered is more likely wrong than busy, so it gets little patience."""
+        message = f"cannot reach AWS ({_first_line(error)}); check the network, and the `region` and `endpoint`"
+        self._silent_since = self._silent_since or time.monotonic()
+        # TLS can also break after the request has gone out.
+        refused = not isinstance(error, sdk.SSLError)
+        if self._answered or time.monotonic() - self._silent_since < _SECONDS_FOR_FIRST_CONTACT:
+            return TransientError(message, refused=refused)
+        return PermanentError(message)
+
+
+def _first_line(error: Exception) -> str:
+    return str(error).partition("\n")[0].rstrip(".")

@@ -1,0 +1,85 @@
+"""Finds an image by id, name, tag or SSM parameter, and the instance type that it must suit."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from encamp.provider import Lookups, SettingError
+from encamp.providers.aws.api import Api, Item, filters
+
+_ID = re.compile(r"ami-[0-9a-f]+")
+_NO_SUCH_IMAGE = ("InvalidAMIID.NotFound", "InvalidAMIID.Malformed", "InvalidAMIID.Unavailable")
+# EC2 does not say whom an image lets in, but its name gives the distribution away.
+_USERS = {"ubuntu": "ubuntu", "debian": "admin", "fedora-coreos": "core", "fedora": "fedora", "rocky": "rocky"}
+
+
+async def resolve(api: Api, lookups: Lookups, name: str, size: str, owners: Sequence[str]) -> dict[str, Any]:
+    architectures = await lookups.once(f"type {size}", lambda: _architectures(api, size))
+    what = f"image for {','.join(architectures)} of {','.join(owners)}"
+    image = await lookups.pin(what, name, lambda name: _find(api, name, architectures, owners))
+    if image["architecture"] not in architectures:
+        runs = " or ".join(architectures)
+        raise SettingError("size", f"{size} runs {runs}, and the image is for {image['architecture']}; change one")
+    return image
+
+
+async def _architectures(api: Api, size: str) -> list[str]:
+    answer = await api.attempt("describe_instance_types", ["InvalidInstanceType"], InstanceTypes=[size])
+    if not (answer and answer["InstanceTypes"]):
+        raise SettingError("size", f"there is no instance type {size!r} in this region; write one such as t3.small")
+    return sorted(answer["InstanceTypes"][0]["ProcessorInfo"]["SupportedArchitectures"])
+
+
+async def _find(api: Api, name: str, architectures: Sequence[str], owners: Sequence[str]) -> dict[str, Any]:
+    if name.startswith("ssm:"):
+        name = await _parameter(api, name.removeprefix("ssm:"))
+    if _ID.fullmatch(name):
+        answer = await api.attempt("describe_images", _NO_SUCH_IMAGE, ImageIds=[name])
+        found = [image for image in (answer["Images"] if answer else ()) if image["State"] == "available"]
+        missing = f"there is no image {name} in this region; an image has another id in each"
+    else:
+        wanted = filters({**_filter(name), "state": "available", "architecture": architectures})
+        # Anybody can publish an image under any name, so a search never goes past the given owners.
+        found = await api.pages("describe_images", "Images", Owners=list(owners), Filters=wanted)
+        missing = (
+            f"no image of {' or '.join(owners)} matches {name!r} for {' or '.join(architectures)}; "
+            "check the name, or name its owner's account in `aws.image_owners`"
+        )
+    if not found:
+        raise SettingError("image", missing)
+    return _summary(max(found, key=lambda image: (image.get("CreationDate", ""), image["ImageId"])))
+
+
+def _filter(name: str) -> dict[str, str]:
+    if not name.startswith("tag:"):
+        return {"name": name}
+    key, _, value = name.partition("=")
+    if key == "tag:" or not value:
+        raise SettingError("image", f"{name!r} names no tag; write tag:KEY=VALUE")
+    return {key: value}
+
+
+async def _parameter(api: Api, path: str) -> str:
+    answer = await api.attempt("get_parameter", ["ParameterNotFound", "ValidationException"], service="ssm", Name=path)
+    if answer is None:
+        raise SettingError("image", f"there is no SSM parameter {path!r} in this region; check its path")
+    if not _ID.fullmatch(value := str(answer["Parameter"]["Value"])):
+        raise SettingError("image", f"the SSM parameter {path!r} holds no image id; name one that does")
+    return value
+
+
+def _summary(image: Item) -> dict[str, Any]:
+    root, name = image.get("RootDeviceName"), image.get("Name", "").lower()
+    disks = {disk["DeviceName"]: disk.get("Ebs", {}) for disk in image.get("BlockDeviceMappings", ())}
+    windows = image.get("Platform", "").lower() == "windows"
+    return {
+        "id": image["ImageId"],
+        "architecture": image["Architecture"],
+        "root_device": root if image.get("RootDeviceType") == "ebs" else None,
+        "root_size": disks.get(root, {}).get("VolumeSize", 0),
+        "disks": [device for device, disk in disks.items() if disk],
+        "windows": windows,
+        "user": "Administrator" if windows else next((_USERS[word] for word in _USERS if word in name), "ec2-user"),
+    }

@@ -1,0 +1,174 @@
+"""An EC2 instance as a machine."""
+
+from __future__ import annotations
+
+import asyncio
+import dataclasses
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from encamp.provider import (
+    Declared,
+    Label,
+    Lookups,
+    Machine,
+    NoCapacityError,
+    Observed,
+    Phase,
+    Query,
+    Request,
+    Resource,
+    SettingError,
+)
+from encamp.providers.aws import launching, specs
+from encamp.providers.aws.api import Item
+from encamp.providers.aws.options import MachineOptions
+from encamp.providers.aws.refusals import NO_CAPACITY, RefusalError
+from encamp.providers.aws.tagged import Tagged, tags_of
+
+if TYPE_CHECKING:
+    from encamp.providers.aws import AwsProvider
+
+_PHASES = {"running": Phase.READY, "stopped": Phase.STOPPED, "shutting-down": Phase.DELETING}
+_MADE_JUST_NOW = ("InvalidKeyPair.NotFound", "InvalidGroup.NotFound", "InvalidSubnetID.NotFound")
+_ENDED_BY_ITS_USER = ("", "Client.UserInitiatedShutdown", "Client.InstanceInitiatedShutdown")
+
+
+class Instance(Tagged):
+    understands = frozenset(
+        {"image", "size", "networks", "volumes", "security_groups", "public_ip", "user_data", "password"}
+    )
+    Options = MachineOptions
+    outputs = frozenset({"private_address", "zone", "interface", "size", "image"})
+    # `near` and `key_name` matter only at launch. A changed `public_ip` is worth a new look at the addresses.
+    updatable = frozenset({"tags", "security_groups", "near", "key_name", "public_ip"})
+    stoppable = idempotent = True
+    timeout = 900.0  # what AWS tells us to allow for a Windows password
+    delete_batch = 200
+    resource_type = "instance"
+    listing = ("describe_instances", "Reservations")
+    id_filter = ("i-", "instance-id")
+    not_found = "InvalidInstanceID.NotFound"
+
+    def __init__(self, provider: AwsProvider) -> None:
+        super().__init__(provider)
+        # One that EC2 ended stays listed for an hour. It shows as failed, with the reason, until we delete it.
+        self._cleared: set[str] = set()
+
+    def expand(self, declared: Declared[Machine]) -> Iterable[Resource]:
+        return specs.resources(declared, self.provider.options.login_from)
+
+    def adopt(self, declared: Declared[Machine], itself: Resource) -> Iterable[Resource]:
+        specs.check_disks(declared.settings)
+        if any(disk.size for disk in declared.settings.volumes):
+            raise SettingError("volumes", "an external machine can have only declared volumes; name one")
+        return [itself, *specs.links(declared)]
+
+    async def resolve(self, request: Request, lookups: Lookups) -> Mapping[str, Any]:
+        return await launching.resolve(self.provider, request.spec, lookups)
+
+    async def items(self, wanted: Mapping[str, str | Sequence[str]]) -> list[Item]:
+        reservations = await super().items(wanted)
+        if reservations:
+            self.api.known_account = reservations[0]["OwnerId"]
+        return [instance for reservation in reservations for instance in reservation["Instances"]]
+
+    def read(self, item: Item, request: Request | None) -> Observed | None:
+        state, reason, labels = item["State"]["Name"], item.get("StateReason") or {}, tags_of(item)
+        if labels.get(Label.TOKEN) != item.get("ClientToken"):
+            labels = {}  # somebody's copy of ours, tags and all
+        if state == "terminated":
+            code = reason.get("Code", "")
+            if not request or code in _ENDED_BY_ITS_USER or item["InstanceId"] in self._cleared:
+                return None
+            said = reason.get("Message") or code
+            no_room = code.partition(".")[2] in (*NO_CAPACITY, "SpotInstanceTermination")
+            error = NoCapacityError(said) if no_room else None
+            return Observed(item["InstanceId"], Phase.FAILED, labels, message=said, error=error)
+        phase = _PHASES.get(state, Phase.PENDING)
+        interfaces = sorted(item.get("NetworkInterfaces", ()), key=lambda each: each["Attachment"]["DeviceIndex"])
+        outputs = _outputs(item, interfaces, request) if phase == Phase.READY or request is None else None
+        message = "" if phase == Phase.READY else f"it is {state}"
+        return Observed(item["InstanceId"], phase, labels, outputs, message, raw=interfaces)
+
+    async def observe(self, query: Query) -> Iterable[Observed]:
+        found = await super().observe(query)
+        windows = {request.token for request in query.expected if request.spec["password"]}
+        if not windows:
+            return found
+
+        async def complete(each: Observed) -> Observed:
+            if each.phase != Phase.READY or each.labels.get(Label.TOKEN) not in windows:
+                return each
+            return await self._with_password(each) if query.outputs else dataclasses.replace(each, outputs=None)
+
+        return await asyncio.gather(*map(complete, found))
+
+    async def _with_password(self, running: Observed) -> Observed:
+        answer = await self.api.attempt("get_password_data", [self.not_found], InstanceId=running.id)
+        if password := (answer or {}).get("PasswordData", "").strip():
+            return dataclasses.replace(running, outputs={**(running.outputs or {}), "encrypted_password": password})
+        return dataclasses.replace(running, phase=Phase.PENDING, outputs=None, message="waiting for its password")
+
+    async def create(self, request: Request) -> Observed:
+        # Its own disks go with it, so they take no labels: with them they would pass for volumes of ours.
+        tagging = [*self.tagging(request), {"ResourceType": "volume", "Tags": self.tags(request, {})}]
+        made = await self.api.call(
+            "run_instances", passing=_MADE_JUST_NOW, TagSpecifications=tagging, **launching.arguments(request)
+        )
+        return Observed(made["Instances"][0]["InstanceId"], Phase.PENDING, request.labels, message="it is pending")
+
+    async def advance(self, request: Request, observed: Observed) -> None:
+        if "security_groups" in request.changed:
+            for interface, groups in zip(observed.raw, request.spec["security_groups"], strict=False):
+                if groups:
+                    await self.api.call(
+                        "modify_network_interface_attribute",
+                        passing=_MADE_JUST_NOW,
+                        NetworkInterfaceId=interface["NetworkInterfaceId"],
+                        Groups=groups,
+                    )
+        if not request.changed:
+            await self.api.call(
+                "start_instances" if request.running else "stop_instances",
+                passing=[self.not_found, "IncorrectInstanceState"],
+                InstanceIds=[observed.id],
+            )
+
+    async def delete(self, observed: Observed) -> None:
+        await self.delete_many([observed])
+
+    async def delete_many(self, batch: Sequence[Observed]) -> None:
+        self._cleared.update(each.id for each in batch if each.phase == Phase.FAILED)
+        if not (alive := [each for each in batch if each.phase != Phase.FAILED]):
+            return
+        try:
+            await self.api.call("terminate_instances", InstanceIds=[each.id for each in alive])
+        except RefusalError as error:
+            # One unknown id spares all the others.
+            unknown = {alive[0].id} if len(alive) == 1 else set(re.findall(r"i-[0-9a-f]+", str(error)))
+            rest = [each for each in alive if each.id not in unknown]
+            if error.code != self.not_found or len(rest) == len(alive):
+                raise
+            await self.delete_many(rest)
+
+
+def _outputs(instance: Item, interfaces: Sequence[Item], request: Request | None) -> dict[str, Any]:
+    """With no request, the instance is somebody else's, and its networks go by their ids."""
+    names = [each.get("SubnetId") for each in interfaces]
+    if request:
+        wanted = zip(request.spec["networks"], request.resolved["subnets"], strict=True)
+        names = [each.get("as") or chosen[0]["name"] for each, chosen in wanted] or ["default"]
+    addresses = {name: each.get("PrivateIpAddress") for name, each in zip(names, interfaces, strict=False)}
+    public, private = instance.get("PublicIpAddress"), instance.get("PrivateIpAddress")
+    return {
+        **({"address": public} if public else {"candidates": list(addresses.values()) or [private]}),
+        "addresses": {**addresses, "public": public} if public else addresses,
+        "private_address": private,
+        "user": request.resolved["image"]["user"] if request else None,
+        "zone": instance["Placement"]["AvailabilityZone"],
+        "interface": interfaces[0]["NetworkInterfaceId"] if interfaces else None,
+        "size": instance["InstanceType"],
+        "image": instance["ImageId"],
+    }

@@ -1,0 +1,100 @@
+"""From a machine's spec to the arguments of RunInstances."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from encamp.provider import Lookups, Request, SettingError, is_pending
+from encamp.providers.aws import images, placing, zones
+from encamp.providers.aws.options import MachineOptions
+
+if TYPE_CHECKING:
+    from encamp.providers.aws import AwsProvider
+
+_MOST_USER_DATA = 16384  # bytes, before base64
+
+
+async def resolve(provider: AwsProvider, spec: Mapping[str, Any], lookups: Lookups) -> dict[str, Any]:
+    options = MachineOptions.model_construct(**spec["aws"])
+    if (length := len((spec["user_data"] or "").encode())) > _MOST_USER_DATA:
+        raise SettingError("user_data", f"is {length} bytes, and EC2 takes {_MOST_USER_DATA}; move some to a playbook")
+    image = None
+    if not any(map(is_pending, (spec["image"], spec["size"], *options.image_owners))):
+        image = await images.resolve(provider.api, lookups, spec["image"], spec["size"], options.image_owners)
+        _check_image(image, spec)
+    if options.zone:
+        await zones.choose(provider.api, lookups, options.zone)
+    if not spec["networks"]:
+        await placing.default_vpc(provider, lookups)
+    zone, subnets = options.zone or spec["near"], []
+    for each in spec["networks"]:
+        if "port" in each:
+            await placing.locate(provider, lookups, {"port": each["port"]}, "zone")
+        subnets.append(await placing.choices(provider, lookups, each["one_of"], zone) if "one_of" in each else [])
+    return {"image": image, "subnets": subnets}
+
+
+def _check_image(image: Mapping[str, Any], spec: Mapping[str, Any]) -> None:
+    if spec["root_size"] and not image["root_device"]:
+        raise SettingError("volumes", "this image does not boot from EBS, so its root disk has no size to set")
+    if spec["root_size"] and spec["root_size"] < image["root_size"]:
+        raise SettingError("volumes", f"this image needs a root disk of at least {image['root_size']}GiB")
+    if spec["password"] and not image["windows"]:
+        raise SettingError("password", "EC2 generates one only for a Windows image; change `image`")
+    if image["windows"] and (spec["ssh"] or "").startswith("ssh-ed25519"):
+        fix = "set `connection: winrm` and `password: generated`, or name an RSA key in `ssh.key`"
+        raise SettingError("image", f"EC2 takes no Ed25519 key for Windows; {fix}")
+
+
+def arguments(request: Request) -> dict[str, Any]:
+    spec, options = request.spec, MachineOptions.model_construct(**request.spec["aws"])
+    profile, zone = options.instance_profile, options.zone or spec["near"]
+    given = {
+        "ClientToken": request.token,
+        "MinCount": 1,
+        "MaxCount": 1,
+        "ImageId": request.resolved["image"]["id"],
+        "InstanceType": spec["size"],
+        "KeyName": spec["key_name"],
+        "UserData": spec["user_data"] or None,
+        "BlockDeviceMappings": _disks(request) or None,
+        "MetadataOptions": {"HttpTokens": "optional" if options.imdsv1 else "required"},
+        "IamInstanceProfile": {"Arn" if profile.startswith("arn:") else "Name": profile} if profile else None,
+    }
+    if options.spot:
+        # One-time: a persistent request would make a new instance after `down`.
+        price = {"MaxPrice": f"{options.max_price:f}"} if options.max_price else {}
+        terms = {"SpotInstanceType": "one-time", "InstanceInterruptionBehavior": "terminate", **price}
+        given["InstanceMarketOptions"] = {"MarketType": "spot", "SpotOptions": terms}
+    if spec["networks"]:
+        return {**given, "NetworkInterfaces": _interfaces(request, options)}
+    return {**given, "SecurityGroupIds": spec["security_groups"][0], "Placement": zone and {"AvailabilityZone": zone}}
+
+
+def _disks(request: Request) -> list[dict[str, Any]]:
+    """Each goes with the machine, even where the image says otherwise."""
+    image, spec = request.resolved["image"], request.spec
+    disks: dict[str, dict[str, Any]] = {device: {} for device in image["disks"]}
+    if spec["root_size"]:
+        disks[image["root_device"]] = {"VolumeSize": spec["root_size"]}
+    disks.update((disk["device"], {"VolumeSize": disk["size"], "VolumeType": "gp3"}) for disk in spec["volumes"])
+    return [{"DeviceName": device, "Ebs": {**ebs, "DeleteOnTermination": True}} for device, ebs in disks.items()]
+
+
+def _interfaces(request: Request, options: MachineOptions) -> list[dict[str, Any]]:
+    interfaces = []
+    for index, each in enumerate(request.spec["networks"]):
+        if "port" in each:
+            interfaces.append({"DeviceIndex": index, "NetworkInterfaceId": each["port"]})
+            continue
+        given = {
+            "DeviceIndex": index,
+            "SubnetId": each.get("id") or request.resolved["subnets"][index][0]["id"],
+            "Groups": request.spec["security_groups"][index],
+            "PrivateIpAddress": each["address"],
+            "AssociatePublicIpAddress": options.auto_public_ip,
+            "DeleteOnTermination": True,
+        }
+        interfaces.append({name: value for name, value in given.items() if value is not None})
+    return interfaces

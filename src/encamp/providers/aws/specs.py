@@ -1,0 +1,145 @@
+"""From a machine in the file to resources."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+from encamp.declarations import Interface
+from encamp.provider import Declared, Machine, Resource, SettingError, reference
+from encamp.providers.aws import placing
+from encamp.providers.aws.attachment import DEVICES
+from encamp.providers.aws.options import MachineOptions
+from encamp.providers.aws.security_group import AMONG_MEMBERS
+from encamp.providers.aws.volume import gibibytes
+from encamp.text import digest
+
+_DEFAULT_SIZE = "t3.micro"
+_SSH, _WINRM = 22, 5986
+
+
+def resources(declared: Declared[Machine], login_from: str) -> Iterator[Resource]:
+    machine: Machine = declared.settings
+    options: MachineOptions = declared.options
+    _refuse_the_impossible(machine, options)
+    groups = []  # the keys for each interface
+    for interface in machine.networks or [None]:
+        if interface and interface.port:
+            groups.append([])
+        elif machine.security_groups:
+            groups.append([f"security_groups.{name}" for name in machine.security_groups])
+        else:
+            yield from (made := list(_login_groups(declared, interface, login_from)))
+            groups.append([group.key for group in made])
+    if key_pair := _key_pair(declared):
+        yield key_pair
+    own = [disk for disk in machine.volumes if disk.size and not disk.boot]
+    volumes = [f"volumes.{disk.volume}" for disk in machine.volumes if disk.volume]
+    spec = {
+        "image": machine.image,
+        "size": machine.size or _DEFAULT_SIZE,
+        "networks": [_interface(interface) for interface in machine.networks],
+        "security_groups": [[reference(key) for key in keys] for keys in groups],
+        "root_size": next((gibibytes(disk.size) for disk in machine.volumes if disk.boot and disk.size), None),
+        "volumes": [
+            {"size": gibibytes(disk.size or 0), "device": disk.device or device}
+            for disk, device in zip(own, DEVICES, strict=False)
+        ],
+        "near": reference(volumes[0], "zone") if volumes else None,
+        "user_data": machine.user_data and machine.user_data.text,
+        "ssh": key_pair and declared.public_key,
+        "key_name": key_pair and reference(key_pair.key, "name"),
+        "password": machine.password == "generated",
+        "public_ip": machine.public_ip,
+        "tags": options.tags,
+        "aws": options.model_dump(mode="json", exclude={"tags"}, exclude_defaults=True),
+    }
+    networks = [f"networks.{interface.network}" for interface in machine.networks if interface.network]
+    # Not the key pair: a running machine does without it.
+    uses = dict.fromkeys([*networks, *(key for keys in groups for key in keys)])
+    yield Resource(declared.key, "machine", spec, tuple(uses))
+    yield from links(declared, first_position=len(own))
+
+
+def links(declared: Declared[Machine], first_position: int = 0) -> Iterator[Resource]:
+    """What is added to a machine once it runs, and so can be added to an external one."""
+    key, name, machine = declared.key, declared.name, declared.settings
+    for position, disk in enumerate((disk for disk in machine.volumes if disk.volume), first_position):
+        volume = f"volumes.{disk.volume}"
+        spec = {
+            "volume": reference(volume),
+            "machine": reference(key),
+            "zones": [reference(volume, "zone"), reference(key, "zone")],
+            "device": disk.device,
+            "position": position,
+        }
+        yield Resource(f"attachments.{disk.volume}@{name}", "attachment", spec, (volume,), part_of=key)
+    if machine.public_ip:
+        if machine.public_ip is True:
+            address = Resource(f"public_ips.{name}@{declared.provider}", "address", {"tags": declared.options.tags})
+        else:
+            address = Resource(f"held_ips.{name}", "address", {"name": machine.public_ip}, external=True)
+        yield address
+        spec = {
+            "allocation": reference(address.key),
+            "address": reference(address.key, "address"),
+            "interface": reference(key, "interface"),
+        }
+        yield Resource(f"associations.{name}", "association", spec, (address.key,), part_of=key)
+
+
+def check_disks(machine: Machine) -> None:
+    if len(machine.volumes) > len(DEVICES):
+        raise SettingError("volumes", f"has more than the limit of {len(DEVICES)} disks")
+    if sum(disk.boot for disk in machine.volumes) > 1:
+        raise SettingError("volumes", "only one disk can have `boot`")
+    for disk in machine.volumes:
+        if disk.mount:
+            raise SettingError("volumes", "EC2 mounts nothing; drop `mount`, and mount it in `user_data` or a playbook")
+        if disk.boot and (disk.volume or disk.device):
+            raise SettingError("volumes", "the root disk is made from the image; write {size: 20GiB, boot: true}")
+
+
+def _refuse_the_impossible(machine: Machine, options: MachineOptions) -> None:
+    check_disks(machine)
+    if not machine.image:
+        raise SettingError("image", "an AWS machine needs one: an id, a name, tag:KEY=VALUE or ssm:PATH")
+    if options.zone and any(not interface.one_of for interface in machine.networks):
+        raise SettingError("aws.zone", "a machine is in its network's zone; set `aws.zone` on the network")
+    if options.auto_public_ip is not None and (len(machine.networks) != 1 or machine.networks[0].port):
+        raise SettingError("aws.auto_public_ip", "needs exactly one network, which is no `port`; or use `public_ip`")
+    if options.key_pair and not machine.ssh.key:
+        raise SettingError("aws.key_pair", "needs that pair's private key; name its file in `ssh.key`")
+
+
+def _interface(interface: Interface) -> dict[str, Any]:
+    if interface.network:
+        return {"as": interface.network, "id": reference(f"networks.{interface.network}"), "address": interface.address}
+    if interface.port:
+        return {"as": interface.port, "port": interface.port}
+    return {"one_of": list(interface.one_of), "address": interface.address}
+
+
+def _key_pair(declared: Declared[Machine]) -> Resource | None:
+    if name := declared.options.key_pair:
+        return Resource(f"key_pairs.{digest(name)[:8]}@{declared.provider}", "key_pair", {"name": name}, external=True)
+    key = " ".join((declared.public_key or "").split()[:2])
+    if declared.settings.connection == "winrm" and declared.settings.password != "generated":
+        return None
+    if not key.startswith(("ssh-rsa ", "ssh-ed25519 ")):
+        raise SettingError("ssh.key", "EC2 takes only RSA and Ed25519 keys; name one of those, or none")
+    return Resource(f"key_pairs.{digest(key)[:8]}@{declared.provider}", "key_pair", {"public_key": key})
+
+
+def _login_groups(declared: Declared[Machine], interface: Interface | None, source: str) -> Iterator[Resource]:
+    """A VPC's own default group lets nobody in from outside, and is shared with strangers."""
+    network = interface.network if interface else None
+    scope = f"{network or digest(interface.one_of)[:8]}@{declared.provider}" if interface else declared.provider
+    where = placing.beside([interface] if interface else [], "vpc")
+    rules = {"default": [list(AMONG_MEMBERS), ["tcp", _SSH, _SSH, source]]}
+    port = _WINRM if declared.settings.connection == "winrm" else declared.settings.ssh.port or _SSH
+    if port != _SSH:
+        rules[f"login-{port}"] = [["tcp", port, port, source]]
+    for name, allowed in rules.items():
+        uses = (f"networks.{network}",) if network else ()
+        yield Resource(f"security_groups.{name}@{scope}", "security_group", {"where": where, "rules": allowed}, uses)

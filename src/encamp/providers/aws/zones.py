@@ -1,0 +1,18 @@
+"""Availability zones."""
+
+from __future__ import annotations
+
+from encamp.provider import Lookups, SettingError, is_pending
+from encamp.providers.aws.api import Api
+from encamp.text import suggest
+
+
+async def choose(api: Api, lookups: Lookups, wanted: str | None) -> str:
+    """With no wish, always the region's first, so that networks and volumes made apart can meet on one machine."""
+    zones = await lookups.once(
+        "zones", lambda: api.describe("describe_availability_zones", "AvailabilityZones", {"state": "available"})
+    )
+    names = [zone["ZoneName"] for zone in zones]
+    if wanted and not is_pending(wanted) and wanted not in names:
+        raise SettingError("aws.zone", f"there is no zone {wanted!r} in this region; {suggest(wanted, names)}")
+    return wanted or str(min(zone["ZoneName"] for zone in zones if zone.get("ZoneType") != "local-zone"))

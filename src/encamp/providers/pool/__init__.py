@@ -1,0 +1,44 @@
+"""Whole hosts from the pool. Making one is handing it over, and deleting one is taking it back."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from typing import Any, ClassVar
+
+from encamp.booking.ledger import Ledger
+from encamp.provider import Kind, Provider
+from encamp.providers.pool.host import WholeHost
+from encamp.store.store import Store
+from encamp.text import counted
+
+
+class PoolProvider(Provider):
+    """Its cloud is the pool's own tables, in the same state folder."""
+
+    kinds: ClassVar[dict[str, type[Kind[Any]]]] = {"machine": WholeHost}
+    grace = 0.0
+    pace = (0.02, 2.0)
+    call_timeout = 3600.0  # a call may run a playbook
+    patience = 3600.0  # and a host may still be in its last holder's
+    concurrency = delete_concurrency = 32
+
+    @cached_property
+    def _store(self) -> Store:
+        return Store(self.home.parent)
+
+    @contextmanager
+    def ledger(self, *, writing: bool = False) -> Iterator[Ledger]:
+        database = self._store.database
+        with database.writing() if writing else database.reading() as connection:
+            yield Ledger(connection, time.time())
+
+    async def diagnose(self) -> str:
+        with self.ledger() as ledger:
+            return f"{counted(len(ledger.hosts), 'host')}; `encamp pool add` adds one"
+
+    async def close(self) -> None:
+        if "_store" in vars(self):
+            self._store.close()

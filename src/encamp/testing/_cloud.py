@@ -1,0 +1,243 @@
+"""A cloud in memory that misbehaves as real ones do. Its provider is in `_memory`."""
+
+from __future__ import annotations
+
+import asyncio
+import heapq
+import itertools
+import math
+import random
+import time
+from collections import Counter
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal, TypeVar
+
+from encamp.provider import Label, NoCapacityError, PermanentError, Phase, Request, TransientError
+
+T = TypeVar("T")
+
+
+@dataclass
+class Weather:
+    """Seconds, and chances per call. The defaults make an instant, faultless cloud."""
+
+    latency: float = 0.0
+    build: float = 0.0  # the most that a machine takes to come or to go
+    lag: float = 0.0  # each listing shows the world of up to this long ago
+    stall: float = 0.0  # the most that a stalled call takes to land
+    stalls: float = 0.0
+    throttles: float = 0.0
+    outages: float = 0.0
+    lost_replies: float = 0.0
+    failed_builds: float = 0.0
+    ignores_filters: bool = False
+    # What a second create with one token does. A key replays the first answer, and a unique name refuses.
+    repeats: Literal["twin", "replay", "refuse"] = "twin"
+
+
+@dataclass(slots=True)
+class Thing:
+    id: str
+    kind: str
+    name: str
+    labels: dict[str, str]
+    spec: dict[str, Any]
+    history: list[tuple[float, Phase | None]]  # None is gone
+    foreign: bool = False
+    error: NoCapacityError | None = None
+    doomed: bool = False
+
+    @property
+    def key(self) -> str:
+        return self.labels.get(Label.RESOURCE, self.name)
+
+    def phase(self, at: float) -> Phase | None:
+        return next((phase for since, phase in reversed(self.history) if since <= at), None)
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    time: float
+    verb: str
+    kind: str
+    key: str
+
+
+@dataclass
+class Mishap:
+    """A fault that a test has asked for: an error, "lost", "hang", or for a build "fail", "full" or "slow"."""
+
+    verb: str
+    subject: str  # a key or a kind
+    what: Exception | str
+    times: float = math.inf
+
+
+@dataclass
+class MemoryCloud:
+    clock: Callable[[], float] = time.time
+    weather: Weather = field(default_factory=Weather)
+    seed: int = 0
+    quota: float = math.inf  # machines; known at admission
+    room: float = math.inf  # machines; known only when a create is refused
+    images: dict[str, str] = field(default_factory=lambda: {"linux": "image-1", "other": "image-2"})
+    on_step: Callable[[], None] = lambda: None  # before and after each call
+    on_create: Callable[[Thing], None] = lambda thing: None
+
+    def __post_init__(self) -> None:
+        self.calls: list[Call] = []
+        self.twins: list[Thing] = []  # each was made while another stood for the same resource
+        self.mishaps: list[Mishap] = []
+        self._things: dict[str, Thing] = {}
+        self._by_identity: dict[tuple[str, ...], list[Thing]] = {}
+        self._users: dict[str, list[Thing]] = {}
+        self._in_flight: list[tuple[float, int, Callable[[float], None]]] = []
+        self._numbers = itertools.count(1)
+        self._random = random.Random(self.seed)
+
+    def fail(self, verb: str, subject: str, what: Exception | str, times: float = math.inf) -> None:
+        self.mishaps.append(Mishap(verb, subject, what, times))
+
+    def alive(self, kind: str | None = None, *, foreign: bool = False, at: float | None = None) -> list[Thing]:
+        """The truth, which no listing is bound to tell."""
+        if at is None:
+            self._catch_up(at := self.clock())
+        things = self._things.values()
+        return [each for each in things if kind in (None, each.kind) and each.foreign == foreign and each.phase(at)]
+
+    def count(self, *verbs: str) -> Counter[str]:
+        """Calls so far, by kind."""
+        return Counter(call.kind for call in self.calls if call.verb in verbs)
+
+    def plant(self, kind: str, name: str, labels: Mapping[str, str] | None = None, *, foreign: bool = True) -> Thing:
+        """Something that was there all along."""
+        thing = Thing(self._new_id(kind), kind, name, dict(labels or {}), {}, [(-math.inf, Phase.READY)], foreign)
+        self._things[thing.id] = thing
+        return thing
+
+    def force(self, thing: Thing, phase: Phase | None) -> None:
+        """Changes it behind Encamp's back."""
+        thing.doomed = phase is None
+        _enter(thing, self.clock(), phase)
+
+    async def call(self, verb: str, kind: str, key: str, act: Callable[[float], T]) -> T:
+        """Once sent, `act` happens at its time whether or not the caller lives to hear of it."""
+        self.on_step()
+        weather, chance = self.weather, self._random.random
+        self.calls.append(Call(self.clock(), verb, kind, key))
+        mishap = self._mishap(verb, kind, key)
+        if isinstance(mishap, Exception):
+            raise mishap
+        if chance() < weather.throttles:
+            raise TransientError("429 Too Many Requests", refused=True, retry_after=1.0)
+        if chance() < weather.outages:
+            raise TransientError("503 Service Unavailable")
+        stalled = chance() < weather.stalls
+        delay = chance() * (weather.stall if stalled else weather.latency)
+        answers: list[T] = []
+        errors: list[Exception] = []
+
+        def land(at: float) -> None:
+            try:
+                answers.append(act(at))
+            except (TransientError, PermanentError, NoCapacityError) as error:
+                errors.append(error)
+
+        due = self.clock() + delay
+        heapq.heappush(self._in_flight, (due, next(self._numbers), land))
+        if mishap == "hang" or (stalled and chance() < 0.5):
+            await asyncio.Future()
+        if delay:
+            await asyncio.sleep(delay)
+        self._catch_up(max(due, self.clock()))
+        self.on_step()
+        if errors:
+            raise errors[0]
+        if mishap == "lost" or chance() < weather.lost_replies:
+            raise TransientError("connection reset by peer")
+        return answers[0]
+
+    def listing(self, kind: str, labels: Mapping[str, str], at: float) -> list[tuple[Thing, Phase]]:
+        at -= self._random.random() * self.weather.lag
+        wanted = {} if self.weather.ignores_filters else labels
+        things = (each for each in self._things.values() if each.kind == kind and wanted.items() <= each.labels.items())
+        return [(thing, phase) for thing in things if (phase := thing.phase(at))]
+
+    def create(self, request: Request, at: float) -> Thing:
+        kind, labels = request.kind, dict(request.labels)
+        namesakes = self._by_identity.setdefault((labels[Label.ID], labels[Label.RESOURCE]), [])
+        for earlier in (each for each in namesakes if each.name == request.name and each.phase(at)):
+            if self.weather.repeats == "replay":
+                return earlier
+            if self.weather.repeats == "refuse":
+                raise PermanentError(f"409 the name {request.name} is taken")
+        for needed in request.spec.get("needs", ()):
+            if needed not in self._things or self._things[needed].doomed:
+                raise PermanentError(f"404 there is no {needed}")
+        most = min(self.quota, self.room)
+        if kind == "machine" and most < math.inf and len(self.alive("machine", at=at)) >= most:
+            raise NoCapacityError("no valid host was found")
+        thing = Thing(self._new_id(kind), kind, request.name, labels, {**request.spec, **request.resolved}, [])
+        self._build(thing, at)
+        if any(not each.doomed for each in namesakes):
+            self.twins.append(thing)
+        namesakes.append(thing)
+        self._things[thing.id] = thing
+        for needed in request.spec.get("needs", ()):
+            self._users.setdefault(needed, []).append(thing)
+        self.on_create(thing)
+        return thing
+
+    def update(self, request: Request, thing_id: str, at: float) -> None:
+        thing = self._things[thing_id]
+        if thing.doomed:
+            raise PermanentError(f"404 there is no {thing_id}")
+        thing.spec.update((key, request.spec.get(key)) for key in request.changed - {"labels"})
+        if "labels" in request.changed:
+            thing.labels.update(request.labels)
+        if thing.phase(at) in (Phase.READY, Phase.STOPPED):
+            _enter(thing, at, Phase.READY if request.running else Phase.STOPPED)
+
+    def delete(self, thing_id: str, at: float) -> None:
+        thing = self._things.get(thing_id)
+        if thing is None or thing.doomed:
+            return
+        for user in self._users.get(thing_id, ()):
+            if user.phase(at):
+                raise TransientError(f"409 {thing_id} is in use by {user.id}", refused=True)
+        thing.doomed = True
+        _enter(thing, at, Phase.DELETING)
+        thing.history.append((at + self._seconds_to_build(thing), None))
+
+    def _build(self, thing: Thing, at: float) -> None:
+        mishap = self._mishap("build", thing.kind, thing.key)
+        unlucky = thing.kind == "machine" and self._random.random() < self.weather.failed_builds
+        thing.error = NoCapacityError("no valid host was found") if mishap == "full" else None
+        done = at + (300.0 if mishap == "slow" else self._seconds_to_build(thing))
+        thing.history += [(at, Phase.PENDING), (done, Phase.FAILED if unlucky or mishap in _FAILS else Phase.READY)]
+
+    def _seconds_to_build(self, thing: Thing) -> float:
+        return self._random.random() * self.weather.build if thing.kind == "machine" else 0.0
+
+    def _mishap(self, verb: str, kind: str, key: str) -> Exception | str | None:
+        for mishap in self.mishaps:
+            if mishap.verb == verb and mishap.subject in (kind, key) and mishap.times > 0:
+                mishap.times -= 1
+                return mishap.what
+        return None
+
+    def _catch_up(self, now: float) -> None:
+        while self._in_flight and self._in_flight[0][0] <= now:
+            due, _, land = heapq.heappop(self._in_flight)
+            land(due)
+
+    def _new_id(self, kind: str) -> str:
+        return f"{kind}-{next(self._numbers)}"
+
+
+_FAILS = ("fail", "full")
+
+
+def _enter(thing: Thing, at: float, phase: Phase | None) -> None:
+    thing.history = [*(entry for entry in thing.history if entry[0] <= at), (at, phase)]

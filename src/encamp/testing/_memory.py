@@ -1,0 +1,162 @@
+"""The provider for clouds in memory: `Service(providers={"memory": provider_for(main=cloud)})`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, ClassVar, TypeVar
+
+from encamp.provider import (
+    Declared,
+    Kind,
+    Lookups,
+    Machine,
+    Network,
+    NoCapacityError,
+    Observed,
+    Phase,
+    Provider,
+    Query,
+    Request,
+    Resource,
+    SettingError,
+    Settings,
+    Volume,
+    reference,
+)
+from encamp.testing._cloud import MemoryCloud, Thing
+
+T = TypeVar("T")
+
+
+def _observed(thing: Thing, phase: Phase) -> Observed:
+    # The documentation range, which leads nowhere.
+    outputs = {"address": f"2001:db8::{thing.id.rpartition('-')[2][-4:]}"} if thing.kind == "machine" else {}
+    failed = phase == Phase.FAILED
+    message = "the build failed" if failed else ""
+    return Observed(thing.id, phase, dict(thing.labels), outputs, message, thing.error if failed else None, thing.key)
+
+
+class _MemoryKind(Kind["MemoryProvider"]):
+    name: ClassVar[str]
+
+    async def _call(self, verb: str, key: str, act: Callable[[MemoryCloud, float], T]) -> T:
+        cloud = self.provider.cloud
+        return await cloud.call(verb, self.name, key, lambda at: act(cloud, at))
+
+    async def find(self, request: Request) -> Observed | None:
+        listed = await self._call("find", request.key, lambda cloud, at: cloud.listing(self.name, {}, at))
+        return next((_observed(*each) for each in listed if request.spec["name"] in (each[0].name, each[0].id)), None)
+
+    async def observe(self, query: Query) -> Iterable[Observed]:
+        listed = await self._call("observe", "", lambda cloud, at: cloud.listing(self.name, query.labels, at))
+        return [_observed(*each) for each in listed]
+
+    async def create(self, request: Request) -> Observed:
+        def create(cloud: MemoryCloud, at: float) -> Observed:
+            thing = cloud.create(request, at)
+            return _observed(thing, thing.phase(at) or Phase.PENDING)
+
+        return await self._call("create", request.key, create)
+
+    async def update(self, request: Request, observed: Observed) -> Observed | None:
+        await self._call("update", request.key, lambda cloud, at: cloud.update(request, observed.id, at))
+        return None
+
+    async def delete(self, observed: Observed) -> None:
+        await self._call("delete", observed.raw, lambda cloud, at: cloud.delete(observed.id, at))
+
+    async def delete_many(self, batch: Sequence[Observed]) -> None:
+        await self._call("delete", "", lambda cloud, at: [cloud.delete(each.id, at) for each in batch])  # type: ignore[func-returns-value]
+
+
+class _Marker(_MemoryKind):
+    name = "marker"
+
+
+class _Network(_MemoryKind):
+    name = "network"
+    understands = frozenset({"cidr"})
+
+    def expand(self, declared: Declared[Network]) -> Iterable[Resource]:
+        return [Resource(declared.key, self.name, {"cidr": declared.settings.cidr})]
+
+
+class _Volume(_MemoryKind):
+    name = "volume"
+    understands = updatable = frozenset({"size"})
+
+    def expand(self, declared: Declared[Volume]) -> Iterable[Resource]:
+        return [Resource(declared.key, self.name, {"size": declared.settings.size})]
+
+
+class _Attachment(_MemoryKind):
+    name = "attachment"
+
+
+class _Machine(_MemoryKind):
+    name = "machine"
+    understands = frozenset({"image", "size", "networks", "volumes", "environment"})
+    outputs = frozenset({"address"})
+    stoppable = True
+
+    def expand(self, declared: Declared[Machine]) -> Iterable[Resource]:
+        machine, key = declared.settings, declared.key
+        networks = tuple(f"networks.{each.network}" for each in machine.networks)
+        spec = {"image": machine.image or "linux", "size": machine.size, "environment": machine.environment}
+        yield Resource(key, self.name, {**spec, "needs": [reference(each) for each in networks]}, uses=networks)
+        for disk in machine.volumes:
+            volume = f"volumes.{disk.volume}"
+            needs = {"needs": [reference(key), reference(volume)]}
+            yield Resource(f"attachments.{declared.name}-{disk.volume}", "attachment", needs, (volume,), key)
+
+    async def check(self, request: Request, lookups: Lookups) -> Mapping[str, Any]:
+        async def find(name: str) -> dict[str, str]:
+            images = await self._call("check", name, lambda cloud, _: dict(cloud.images))
+            if name not in images and name not in images.values():
+                raise SettingError("image", f"there is no image {name!r}")
+            return {"id": images.get(name, name)}
+
+        return {"image_id": (await lookups.pin("image", request.spec["image"], find))["id"]}
+
+
+class _Options(Settings):
+    cloud: str = "main"
+
+
+class MemoryProvider(Provider):
+    Options = _Options
+    clouds: ClassVar[Mapping[str, MemoryCloud]]
+    grace = 10.0
+    call_timeout = 20.0
+
+    def __init__(self, options: _Options, home: Path) -> None:
+        super().__init__(options, home)
+        self.cloud = self.clouds[options.cloud]
+
+    @property
+    def place(self) -> str:
+        return str(self.options.cloud)
+
+    async def diagnose(self) -> str:
+        return f"the cloud {self.place}, in memory"
+
+    async def admit(self, requests: Sequence[Request], lookups: Lookups) -> Mapping[str, Mapping[str, Any]]:
+        cloud = self.cloud
+        machines = [request for request in requests if request.kind == "machine"]
+        used = await cloud.call("admit", "", "", lambda at: {each.id for each in cloud.alive("machine", at=at)})
+        free = cloud.quota - len(used - {request.id for request in machines})
+        if machines and len(machines) > free:
+            message = f"{len(machines)} wanted, and the quota leaves {free}"
+            raise NoCapacityError(message, never=len(machines) > cloud.quota, keys=[each.key for each in machines])
+        return {}
+
+
+def provider_for(traits: Mapping[str, Any] | None = None, **clouds: MemoryCloud) -> type[MemoryProvider]:
+    """A provider type over `clouds`. `traits`, such as `relabels`, are set on every kind."""
+    idempotent = all(cloud.weather.repeats != "twin" for cloud in clouds.values())
+    kinds = {
+        kind.name: type(kind.__name__, (kind,), {"idempotent": idempotent, **(traits or {})})
+        for kind in (_Marker, _Network, _Volume, _Machine, _Attachment)
+    }
+    return type("MemoryProvider", (MemoryProvider,), {"clouds": clouds, "kinds": kinds})
