@@ -1,3 +1,4 @@
+# Needs:
 """The engine alone, on an instant provider: CPU time and peak memory of `up` and `down`. Exits 1 on a missed target."""
 
 import argparse

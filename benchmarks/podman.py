@@ -1,3 +1,4 @@
+# Needs: mrack podman
 """Systemd containers up to SSH login and down again: Encamp, a bare script and mrack, taking turns."""
 
 import argparse

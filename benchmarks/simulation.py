@@ -1,3 +1,4 @@
+# Needs:
 """Crash safety: kills `up` and `down` at every step, on all cores. Exits 1 on any fault, or if it cannot find one."""
 
 import argparse

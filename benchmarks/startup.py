@@ -1,3 +1,4 @@
+# Needs: mrack
 """`encamp --help` beside `mrack --help`."""
 
 import statistics

@@ -248,25 +248,6 @@ class Machine(Declaration):
             raise ValueError("ends inside quotes or after a backslash; close them, or write a list of words") from None
 
 
-class Step(Settings):
-    """A playbook to run once its machines are ready."""
-
-    name: Name | None = Field(None, description="Default: the playbook's name.")
-    playbook: Line
-    hosts: Lines = Field(("all",), description="Machines, groups or patterns.")
-    vars: Data = Field(default_factory=dict)
-    after: Names = Field((), description="Steps or machines to wait for.")
-    files: Lines = Field((), description="More files, as globs, whose change runs it again.")
-    timeout: Duration = 3600.0
-
-    @field_validator("hosts")
-    @classmethod
-    def _names_some(cls, hosts: tuple[str, ...]) -> tuple[str, ...]:
-        if not "".join(hosts).strip(",: "):
-            raise ValueError("is empty; name machines or groups, or write `all`")
-        return hosts
-
-
 SECTIONS: dict[str, tuple[str, type[Declaration]]] = {
     "networks": ("network", Network),
     "volumes": ("volume", Volume),

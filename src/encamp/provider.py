@@ -85,6 +85,7 @@ class Declared(Generic[D]):
     entry: str = ""  # the key as written in the file, such as "machines.client"
     index: int | None = None  # within its group
     hosts: tuple[str, ...] = ()  # for a booking: its hypervisors' names. Empty until they are booked
+    first_user: Declared[Machine] | None = None  # for a network, volume or group: the first machine that names it
 
 
 @dataclass(frozen=True, slots=True)

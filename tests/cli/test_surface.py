@@ -3,8 +3,10 @@
 import re
 import subprocess
 import sys
+from pathlib import Path
 
 import click
+import pytest
 
 from encamp.cli import cli
 from encamp.cli.reporting import FORMAT_NAMES
@@ -45,15 +47,29 @@ def test_bash_completes_commands_flags_environments_and_machines(project):
     assert shown.stdout.splitlines() == ["scale schema", "--replace --reset", "staging", "web-1 web-2"], shown.stderr
 
 
-def test_the_manual_gives_each_command_exactly_its_flags():
-    for name, command in cli.commands.items():
-        (usage,) = re.findall(rf"^encamp {name}\b.*(?:\n {{4,}}\S.*)*", MANUAL.partition("\n## Which")[0], re.MULTILINE)
-        options = [each for each in command.params if isinstance(each, click.Option) and not each.hidden]
-        written = re.findall(r"\[(--?[a-z][a-z-]*)", usage)
-        assert len(written) == len(options), name
-        for option in options:
-            assert set(option.opts) & set(written), (name, option.opts)
-            assert all(re.search(rf"`{flag}[` ]", MANUAL) for flag in option.opts), option.opts
+def leaves(group, words="encamp"):
+    for name, command in group.commands.items():
+        if isinstance(command, click.Group):
+            yield from leaves(command, f"{words} {name}")
+        else:
+            yield f"{words} {name}", command
+
+
+@pytest.mark.parametrize(("words", "command"), leaves(cli), ids=dict(leaves(cli)))
+def test_the_manual_gives_each_command_exactly_its_flags(words, command):
+    """Each command has one usage line, in a `text` block of some page, and that page explains its flags."""
+    ((usage, page),) = [
+        (usage, page)
+        for page in map(Path.read_text, ROOT.glob("docs/**/*.md"))
+        for block in re.findall(r"^```text\n(encamp .*?)^```", page, re.MULTILINE | re.DOTALL)
+        for usage in re.findall(rf"^{words}(?![\w-]).*(?:\n {{4,}}\S.*)*", block, re.MULTILINE)
+    ]
+    options = [each for each in command.params if isinstance(each, click.Option) and not each.hidden]
+    written = re.findall(r"[\[ ](--?[a-z][a-z-]*)", usage)
+    assert len(written) == len(options)
+    for option in options:
+        assert set(option.opts) & set(written), option.opts
+        assert all(re.search(rf"`{flag}[` ]", MANUAL + page) for flag in option.opts), option.opts
 
 
 def test_the_manual_names_every_format_variable_and_label():

@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from encamp.environments.access import Visitor
+from encamp.environments.visiting import Visitor
 from encamp.errors import BusyError, OperationError, PermanentError
 from encamp.model import Label
 

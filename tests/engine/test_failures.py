@@ -5,7 +5,7 @@ import itertools
 
 import pytest
 
-from encamp.environments.access import Visitor
+from encamp.environments.visiting import Visitor
 from encamp.environments.service import UpOptions
 from encamp.errors import BusyError, OperationError, PermanentError, TransientError
 from encamp.model import Label, Phase

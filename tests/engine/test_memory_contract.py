@@ -18,6 +18,8 @@ machines: {box: {networks: [net], volumes: [data]}}
 
     @pytest.fixture(params=["twin", "replay"])
     def contract_provider(self, request):
-        provider = provider_for({"relabels": request.param == "replay"}, main=MemoryCloud(weather=Weather(repeats=request.param)))
+        provider = provider_for(
+            {"relabels": request.param == "replay"}, main=MemoryCloud(weather=Weather(repeats=request.param))
+        )
         provider.grace, provider.pace = 0.05, (0.01, 0.05)  # the contract runs on real time
         return provider

@@ -22,7 +22,9 @@ def test_a_kill_at_any_step_leaves_no_leak_and_no_twin_and_spares_what_is_foreig
 
 def test_a_killed_process_neither_writes_nor_calls_again(bench, monkeypatch):
     def trace(world):
-        stored = [(each, bench.store.records(each.id), bench.store.events(each.id)) for each in bench.store.environments()]
+        stored = [
+            (each, bench.store.records(each.id), bench.store.events(each.id)) for each in bench.store.environments()
+        ]
         return repr([stored, world.cloud.calls, sorted(bench.home.glob("environments/*/*"))])
 
     world, at_death, step = crashes.World(bench, 0), [], crashes.Process.step

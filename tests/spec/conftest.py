@@ -29,7 +29,7 @@ class Folder:
 
     def compiled(self, manifest, **options):
         return compile_manifest(
-            manifest, self.catalog, lambda path: keys.public_half(path) if path else "own key", **options
+            manifest, self.catalog, lambda path, rsa: keys.public_half(path) if path else "own key", **options
         )
 
     def blueprint(self, content, **given):

@@ -5,10 +5,11 @@ import pytest
 import yaml
 from jsonschema import Draft202012Validator
 
-from encamp.declarations import SECTIONS, Disk, Interface, Port, Rule, Ssh, Step
+from encamp.declarations import SECTIONS, Disk, Interface, Port, Rule, Ssh
 from encamp.spec.catalog import Catalog
 from encamp.spec.manifest import Header
 from encamp.spec.schema import json_schema
+from encamp.spec.steps import Step
 from tests.spec.samples import FULL
 from tests.spec.test_bad_input import SLIPS
 from tests.support import ROOT
@@ -56,4 +57,5 @@ def test_every_example_in_the_reference_compiles(folder, monkeypatch, number):
 def test_the_reference_names_every_key():
     models = [Header, Step, Ssh, Interface, Disk, Port, Rule, *(model for _, model in SECTIONS.values())]
     keys = {field.alias or name for model in models for name, field in model.model_fields.items()}
-    assert [key for key in keys if not re.search(rf"[`{{ .]{key}[`:]", PAGE)] == []
+    manual = "\n".join(page.read_text() for page in ROOT.glob("docs/*.md"))
+    assert [key for key in keys if not re.search(rf"[`{{ .]{key}[`:]", manual)] == []

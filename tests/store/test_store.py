@@ -86,7 +86,11 @@ os.write(1, f"{Store(pathlib.Path(sys.argv[1])).id}\\n".encode())
 def test_what_is_written_reads_back_and_what_is_dropped_goes(store, environment):
     record, event = Record("machines.a", "machine", "site", "token", spec={"x": ["'; --"]}), Event(1.0, "", "ready")
     store.write(environment, Batch(True, {record.key: record}, [event], {"a": b"1", "b": b"2"}))
-    assert (store.environments(), store.records("e1"), store.events("e1")) == ([environment], {record.key: record}, [(1, event)])
+    assert (store.environments(), store.records("e1"), store.events("e1")) == (
+        [environment],
+        {record.key: record},
+        [(1, event)],
+    )
     store.write(environment, Batch(records={record.key: None}, keep_files={"b"}))
     assert (store.records("e1"), store.files("e1"), store.events("e1", after=1)) == ({}, {"b": b"2"}, [])
 

@@ -149,8 +149,14 @@ class Ledger:
         self.drop(booking.id)
         holder = booking.holder
         row: Mapping[str, Any] = {
-            **{"id": booking.id, "environment": holder.id, "name": holder.name, "owner": holder.owner},
-            **{"starts": booking.start, "ends": booking.end, "state": booking.state, "degraded": booking.degraded},
+            "id": booking.id,
+            "environment": holder.id,
+            "name": holder.name,
+            "owner": holder.owner,
+            "starts": booking.start,
+            "ends": booking.end,
+            "state": booking.state,
+            "degraded": booking.degraded,
             "ask": dataclasses.asdict(booking.ask),
         }
         self.connection.execute(bookings.insert(), row)

@@ -119,7 +119,7 @@ class _Placing:
             had = set(earlier.hosts.values()) if earlier else set()
             usable = [host for host in hosts if host not in barred and host not in self._kept]
             if had or last_resort:
-                usable.sort(key=lambda host: (host in last_resort, host not in had))  # noqa: B023 (used at once)
+                usable.sort(key=lambda host: (host in last_resort, host not in had))
             if earlier and earlier.state == ACTIVE and earlier.ask == ask:  # only its window changes
                 booking.degraded = earlier.degraded
                 demands.append(Demand((), 0, 0))

@@ -11,14 +11,16 @@ from typing import Any
 import click
 
 import encamp
-from encamp.cli import changing, machines, reporting, setup
+from encamp.cli import changing, clusters, machines, mrack, pool, reporting, scale_out, setup, steps, team
 
-_SECTIONS = {
+_SECTIONS: dict[str, tuple[click.Command, ...]] = {
     "Getting started": (setup.init, setup.doctor, setup.schema, setup.completion),
     "Environments": (changing.check, changing.plan, changing.up, changing.down, changing.run, changing.gc),
-    "Changing one": (changing.scale, changing.stop, changing.start, changing.extend, changing.move),
+    "Changing one": (changing.scale, changing.stop, changing.start, changing.extend, changing.move, *steps.COMMANDS),
     "Looking": (reporting.list_, reporting.status, reporting.events, reporting.output),
-    "Machines": (machines.ssh, machines.exec_, machines.cp, machines.password),
+    "Machines": (machines.ssh, machines.exec_, machines.cp, machines.password, *clusters.COMMANDS),
+    "Sharing": (*pool.COMMANDS, *team.COMMANDS, *scale_out.COMMANDS),
+    "Coming from elsewhere": mrack.COMMANDS,
 }
 
 

@@ -48,6 +48,7 @@ class Cloud:
         call: Callable[[], Awaitable[T]],
         *,
         changes: bool = False,
+        deletes: bool = False,
         timeout: float | None = None,
         patience: float | None = None,
     ) -> T:
@@ -55,7 +56,7 @@ class Cloud:
         backoff = Backoff(patience or self.provider.patience)
         while True:
             try:
-                async with self.slots if changes else nullcontext():
+                async with self._delete_slots if deletes else self.slots if changes else nullcontext():
                     return await self.once(call, timeout)
             except TransientError as error:
                 await backoff.wait(error)
@@ -63,7 +64,7 @@ class Cloud:
     async def delete(self, kind_name: str, observed: Observed) -> None:
         kind = self.kinds[kind_name]
         if kind.delete_batch == 1:
-            await self.call(lambda: kind.delete(observed), changes=True)
+            await self.call(lambda: kind.delete(observed), deletes=True)
             return
         if kind_name not in self._doomed or len(self._doomed[kind_name][0]) >= kind.delete_batch:
             fresh: list[Observed] = []
@@ -79,13 +80,13 @@ class Cloud:
             if len(batch) == 1:
                 raise
             # One that the cloud will not delete must not keep the rest of its batch alive.
-            await self.call(lambda: kind.delete(observed), changes=True)
+            await self.call(lambda: kind.delete(observed), deletes=True)
 
     async def _delete_batch(self, kind_name: str, batch: list[Observed]) -> None:
         await asyncio.sleep(0.01)  # everyone whom the same listing woke joins in
         if kind_name in self._doomed and self._doomed[kind_name][0] is batch:
             del self._doomed[kind_name]
-        await self.call(lambda: self.kinds[kind_name].delete_many(batch), changes=True)
+        await self.call(lambda: self.kinds[kind_name].delete_many(batch), deletes=True)
 
     async def _list(self, kind: str, query: Query) -> Listing:
         async def listed() -> Listing:

@@ -5,13 +5,13 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Callable, Collection, Iterable, Mapping
 
-from encamp.engine import making
+from encamp.engine import acting, making
 from encamp.engine.admission import Admission
 from encamp.engine.expiry import publish_expiry
 from encamp.engine.pacing import UnhealthyError, together
 from encamp.engine.plan import MARKER, Action, is_ours, survey, unwanted
 from encamp.engine.readiness import Probe
-from encamp.engine.reconciler import Perform, Reconciler
+from encamp.engine.reconciler import Reconciler
 from encamp.engine.removing import Remover
 from encamp.engine.run import Run, describe, fill
 from encamp.engine.sweeping import sweep_strays
@@ -22,16 +22,14 @@ from encamp.text import counted
 _MOST_FAILURES_SHOWN = 10
 
 
-async def bring_up(
-    run: Run, admission: Admission, probe: Probe, perform: Perform, remember: Callable[[], None]
-) -> None:
+async def bring_up(run: Run, admission: Admission, probe: Probe, remember: Callable[[], None]) -> None:
     """`remember` notes the fallbacks taken, whatever the outcome."""
     environment, journal = run.environment, run.journal
     resumed = environment.status not in ("ready", "stopped") and bool(run.records)
     twins = any(len(sighting.copies) > 1 for sighting in admission.seen.values())
     if any(decision.action != Action.KEEP for decision in admission.plan.decisions.values()):
         journal.save_environment("creating" if environment.last_ready is None else "updating")
-    reconciler = Reconciler(run, admission, probe, perform)
+    reconciler = Reconciler(run, admission, probe)
     failures = reconciler.failures
     try:
         await publish_expiry(run)
@@ -77,6 +75,7 @@ async def take_down(run: Run, *, purge: bool = False) -> None:
 
 
 async def stop(run: Run, records: Collection[Record]) -> None:
+    await acting.pause(run, [record.key.partition(".")[2] for record in records])
     seen = await survey(run, records)
 
     async def stop_one(record: Record) -> str | None:

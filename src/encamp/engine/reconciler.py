@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable
 from contextlib import AsyncExitStack
 from typing import Any
 
-from encamp.engine import making
+from encamp.engine import acting, making
 from encamp.engine.admission import Admission
 from encamp.engine.pacing import UnhealthyError, cancel, together
-from encamp.engine.plan import Action, Decision, decide, fingerprint, is_precious
+from encamp.engine.plan import Action, Decision, decide, is_precious
 from encamp.engine.readiness import Probe, facts_of, wait_for_login
 from encamp.engine.removing import Remover, bound_to
 from encamp.engine.run import Run, describe, fill, place
@@ -18,10 +18,6 @@ from encamp.errors import NoCapacityError, OperationError, PermanentError
 from encamp.model import Label
 from encamp.provider import Observed
 from encamp.records import Node, Record, State
-from encamp.text import listed, span
-
-Perform = Callable[[Record, Callable[[str], None]], Awaitable[Mapping[str, Any]]]
-"""Runs an action, given its record and a way to report progress. Returns its outputs."""
 
 
 class _BlockedError(Exception):
@@ -31,11 +27,11 @@ class _BlockedError(Exception):
 class Reconciler:
     """One task per resource. A machine's task also makes its parts, between its boot and its login."""
 
-    def __init__(self, run: Run, admission: Admission, probe: Probe, perform: Perform) -> None:
-        self.graph = dict(admission.plan.graph)
+    def __init__(self, run: Run, admission: Admission, probe: Probe) -> None:
+        self.graph = run.graph = dict(admission.plan.graph)
         self.failures: dict[str, Exception] = {}
         self._run, self._journal, self._admission = run, run.journal, admission
-        self._probe, self._perform = probe, perform
+        self._probe = probe
         header = admission.blueprint.header
         self._retries = header.retries if header.on_failure == "retry" else 0
         self._keep_going = header.on_failure == "keep"
@@ -254,29 +250,7 @@ class Reconciler:
             await together(tasks.values())
 
     async def _act(self, node: Node) -> None:
-        run = self._run
-        spec = fill(node.spec, run.records)
-        wanted = fingerprint(spec, run.records)
-        record = run.records.get(node.key) or run.new_record(node, spec)
-        if place(record, node):
-            self._journal.save(record)
-        if (record.id, record.state) == (wanted, State.READY) and node.key not in self._forced:
-            return
-        if stopped := [name for name in spec["hosts"] if not self.graph[f"machines.{name}"].running]:
-            self._journal.save(record, State.PENDING, f"it runs once {listed(stopped)} is started", "warning")
-            return
-        record.spec = spec
-        self._journal.save(record, State.PENDING, "running")
-        await self._journal.commit()
-        started, timeout = run.clock(), node.timeout
-        try:
-            async with asyncio.timeout(timeout):
-                outputs = await self._perform(record, lambda said: self._journal.say(node.key, "running", said))
-        except TimeoutError:
-            raise PermanentError(f"timed out after {span(timeout or 0)}; give it a longer `timeout`") from None
-        record.id, record.outputs, record.proven = wanted, {"outputs": dict(outputs)}, True
-        self._journal.save(record, State.READY, f"ran in {span(run.clock() - started)}")
-        await self._journal.commit()
+        await acting.perform(self._run, node, forced=node.key in self._forced)
 
 
 def _way_in(record: Record) -> list[Any]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Awaitable, Callable, Collection, Iterable
 
+from encamp.engine import acting
 from encamp.engine.cloud import Cloud
 from encamp.engine.making import ask_again_after
 from encamp.engine.pacing import Deadline, together
@@ -37,6 +38,8 @@ async def delete_until_gone(cloud: Cloud, kind: str, look: Look, found: Iterable
 async def destroy(run: Run, record: Record, reason: str = "") -> None:
     """Removes one resource and then its record. If this fails, the record stays."""
     journal = run.journal
+    if record.site is None:
+        await acting.retire(run, record)
     if record.site is None or record.external or not (record.creates or record.id):
         journal.forget(record)
         journal.say(record.key, "released" if record.external else "deleted", level="info")
@@ -85,6 +88,11 @@ class Remover:
         for record in records:
             for key in record.holds:
                 holders.setdefault(key, []).append(record)
+        retiring: set[str] = set()
+        for action in acting.last_first(records):
+            retiring.add(action.key)
+            for key in (key for key in action.after if key not in retiring):
+                holders.setdefault(key, []).append(action)
         for record in records:
             if record.token not in self._tasks:
                 work = self._remove(record, holders.get(record.key, []), reason)

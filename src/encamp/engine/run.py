@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -62,9 +62,38 @@ def fill_known(
     return filled, pending
 
 
+class Actor:
+    """Carries out an action: a resource that no cloud holds, such as a playbook run.
+
+    One that has several steps keeps its progress in `record.resolved`, and commits it after each.
+    """
+
+    def __init__(self, run: Run, record: Record) -> None:
+        self.run, self.record = run, record
+
+    async def perform(self) -> Mapping[str, Any]:
+        """Brings about `record.spec`, and returns what references can name."""
+        raise NotImplementedError
+
+    async def pause(self, machines: Collection[str]) -> bool:
+        """These of its machines are about to stop. True if it is to be performed again once they have started."""
+        return False
+
+    async def retire(self) -> None:
+        """Its record is about to go, before its machines do."""
+
+    def progress(self, message: str) -> None:
+        self.run.journal.say(self.record.key, "running", message)
+
+
 class Run:
-    def __init__(self, journal: Journal, clouds: Clouds) -> None:
+    def __init__(
+        self, journal: Journal, clouds: Clouds, actor: Callable[[Run, Record], Actor], *, sandboxed: bool = False
+    ) -> None:
         self.journal, self.clouds, self.clock = journal, clouds, clouds.clock
+        self.actor = actor
+        self.sandboxed = sandboxed  # its file is somebody else's, who gets none of this process's rights
+        self.graph: Mapping[str, Node] = {}  # what is wanted, while that is being brought about
         self.environment, self.records = journal.environment, journal.records
         self.selector = {Label.STORE: journal.store.id, Label.ID: self.environment.id}
         self._clouds: dict[str | None, Cloud] = {}

@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from encamp.environments.workspace import Workspace
 from encamp.errors import PermanentError
@@ -14,9 +14,6 @@ from encamp.model import Host, Route
 from encamp.records import Record, name_of
 from encamp.ssh import bridge, keys
 from encamp.ssh.openssh import quoted_path
-
-if TYPE_CHECKING:
-    pass
 
 
 def natural(key: str) -> list[Any]:

@@ -16,7 +16,7 @@ from encamp.engine.expiry import publish_expiry
 from encamp.engine.pacing import together
 from encamp.engine.plan import is_ours
 from encamp.engine.run import Run
-from encamp.environments import doctor, naming, timekeeping
+from encamp.environments import doctor, naming, scaling, timekeeping
 from encamp.environments.access import Access
 from encamp.environments.collecting import GRACE_SECONDS, Collector
 from encamp.environments.leases import Lease, heal
@@ -32,7 +32,6 @@ from encamp.errors import EncampError, InputError, NotFoundError, OperationError
 from encamp.model import Event, Host, Route
 from encamp.outputs import FORMATS
 from encamp.records import EnvironmentRecord
-from encamp.spec.blueprint import MAX_RESOURCES
 from encamp.spec.manifest import Source
 from encamp.spec.steps import select
 from encamp.store.locks import Lock
@@ -212,17 +211,7 @@ class Service(State):
         return FORMATS[output_format].render(hosts)
 
     async def scale(self, name: str, counts: Mapping[str, int], remove: Sequence[str] = ()) -> Status:
-        for group, count in counts.items():
-            if not 0 <= count <= MAX_RESOURCES:
-                raise InputError(f"{group}={count}: a count is from 0 to the limit of 10,000 resources")
-        async with self.turn(name, "scale"), self.writing(self.stored(name)) as run:
-            wanted = Wanted.from_store(run)
-            if remove and any(f"machines.{group}" in wanted.blueprint.asks for group in counts):
-                raise InputError("--remove does not go with hosts from the pool, where the highest numbers go first")
-            wanted.overrides.scale(wanted.blueprint, counts, remove)
-            wanted.compile()
-            await wanted.apply()
-        return recorded_status(run)
+        return await scaling.scale(self, name, counts, remove)
 
     async def stop(self, name: str, patterns: Sequence[str] = ()) -> Status:
         async with self.turn(name, "stop"), self.writing(self.stored(name)) as run:

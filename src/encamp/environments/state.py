@@ -14,6 +14,7 @@ from encamp.engine.cloud import Clock, Clouds
 from encamp.engine.journal import Journal, Listener
 from encamp.engine.pacing import Deadline
 from encamp.engine.run import Run
+from encamp.environments.actors import actor_for
 from encamp.environments.status import write_outputs
 from encamp.errors import BusyError, NotFoundError, OperationError
 from encamp.model import Event, new_id
@@ -52,6 +53,7 @@ class State:
         self.clouds = Clouds(Catalog(self.store.home, providers), clock)
         self.listener: Listener = listener or (lambda event: None)
         self.lock_timeout = LOCK_SECONDS
+        self.sandboxed = False
 
     async def aclose(self) -> None:
         await self.clouds.close()
@@ -78,7 +80,8 @@ class State:
         return EnvironmentRecord(new_id(), name, self.owner, created=self.clouds.clock())
 
     def reading(self, environment: EnvironmentRecord) -> Run:
-        return Run(Journal(self.store, environment, self.clouds.clock, self.listener), self.clouds)
+        journal = Journal(self.store, environment, self.clouds.clock, self.listener)
+        return Run(journal, self.clouds, actor_for, sandboxed=self.sandboxed)
 
     def has_writer(self, environment: EnvironmentRecord) -> bool:
         return self.store.lock(environment.owner, environment.name).holder() is not None

@@ -14,6 +14,7 @@ from encamp.engine import operations
 from encamp.engine.admission import Admission
 from encamp.engine.plan import Action
 from encamp.engine.run import Run
+from encamp.environments.access import Access
 from encamp.environments.leases import Lease, heal
 from encamp.environments.overrides import Overrides
 from encamp.environments.report import PlannedChange, PlanReport
@@ -251,16 +252,14 @@ class Wanted:
             self._store_manifest()
             run.take_over()
             graph, decisions = admission.plan.graph, admission.plan.decisions
-            visitor = Visitor(
-                run.records, Workspace(journal.store.home, environment), self._manifest.bundle, graph, journal.hide
-            )
+            visitor = Visitor(Access(run.records, Workspace(journal.store.home, environment)))
             new = [node for key, node in graph.items() if node.profile and decisions[key].action != Action.KEEP]
             if any((node.profile or {})["ready"] != "none" for node in new):
                 visitor.loading  # noqa: B018 (starts it)
             for notice in {run.cloud(node.site).provider.notice for node in new if node.key not in run.records}:
                 if notice:
                     journal.say("", "notice", notice, "warning")
-            await operations.bring_up(run, admission, visitor.probe, visitor.perform, remember)
+            await operations.bring_up(run, admission, visitor.probe, remember)
 
     def _store_manifest(self) -> None:
         environment, bundle = self._run.environment, self._manifest.bundle

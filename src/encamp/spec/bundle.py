@@ -90,6 +90,18 @@ class Bundle:
             self._playbooks[key] = sorted({self.relative(path), *gathered})
         return {name: [self.digests[name], name in self._executable] for name in self._playbooks[key]}
 
+    def folder(self, path: str, setting: str) -> dict[str, list[Any]]:
+        """All the files in a folder, as `playbook` gives them. Empty if there is no such folder."""
+        key = f"{self.relative(path)}/"
+        if key not in self._playbooks:
+            top = Path(absolute(path, self.directory))
+            try:
+                self._playbooks[key] = sorted(self._gather([top], top)) if top.is_dir() else []
+            except OSError as error:
+                message = f"cannot read {error.filename}: {error.strerror}; make it readable, or move it away"
+                raise SettingError(setting, message) from None
+        return {name: [self.digests[name], name in self._executable] for name in self._playbooks[key]}
+
     def _matching(self, pattern: str) -> list[Path]:
         if not (found := _glob(Path(self.directory), pattern)):
             raise SettingError("files", f"{pattern!r} matches no file; paths start at this file's folder")

@@ -80,6 +80,7 @@ class Expander:
         self._types = catalog.types
         self._texts: dict[str, str] = {}
         self.users: dict[str, str] = {}  # the provider of the first machine that uses each network, volume ...
+        self._first_users: dict[str, Declared[Any]] = {}
         self.unread: list[tuple[Any, Origin]] = []  # the settings of faulty entries
         defaults = manifest.document.get("defaults")
         self._defaults: dict[str, Any] = defaults if isinstance(defaults, dict) else {}
@@ -263,7 +264,10 @@ class Expander:
             entry=entry.key,
             index=index,
             hosts=tuple(self._booked.get(key, {}).values()),
+            first_user=self._first_users.get(key),
         )
+        for link in profile["links"] if profile else ():
+            self._first_users.setdefault(link, declared)
         itself = Resource(key, SECTIONS[entry.section][0], {"name": settings.name or name}, external=True)
         resources = reading.kind.adopt(declared, itself) if settings.external is True else reading.kind.expand(declared)
         nodes = []

@@ -200,7 +200,7 @@ def providers_only(own: Any, declared: dict[str, Any], directory: Path) -> Manif
 
 def _as_meant(top: tree.Map, problems: list[Problem]) -> tree.Map:
     """Notes a mistyped section and reads on as if it were right, or all that refers to it would be wrong too."""
-    sections = ["vars", "providers", "defaults", "configure", *SECTIONS]
+    sections = ["vars", "providers", "defaults", "configure", "clusters", *SECTIONS]
     known = [*Header.model_fields, *sections]
     for key in [key for key in top if key not in known][:MAX_PROBLEMS]:
         if (meant := nearest(key, known)) and meant in sections and meant not in top:

@@ -7,10 +7,11 @@ from typing import Any
 
 from pydantic.json_schema import GenerateJsonSchema, models_json_schema
 
-from encamp.declarations import SECTIONS, Step
+from encamp.declarations import SECTIONS
 from encamp.errors import InputError
 from encamp.spec.catalog import Catalog
 from encamp.spec.manifest import Header
+from encamp.spec.steps import Step
 from encamp.values import Settings
 
 _REFERENCE = {"type": "string", "pattern": r"\$\{"}

@@ -8,18 +8,38 @@ from pathlib import PurePath
 from typing import Any, TypeVar
 
 import yaml
+from pydantic import Field, field_validator
 
-from encamp.declarations import Step
 from encamp.errors import Problem, SettingError
 from encamp.records import Node, Origin
 from encamp.spec import references, tree
 from encamp.spec.bundle import Bundle
 from encamp.spec.validation import Checker, origin_of
 from encamp.text import label_value, suggest
+from encamp.values import Data, Duration, Line, Lines, Name, Names, Settings
 
 T = TypeVar("T")
 Groups = Mapping[str, Sequence[str]]
 """Machine names by group. Every machine is also a group of one, and `all` holds them all."""
+
+
+class Step(Settings):
+    """A playbook to run once its machines are ready."""
+
+    name: Name | None = Field(None, description="Default: the playbook's name.")
+    playbook: Line
+    hosts: Lines = Field(("all",), description="Machines, groups or patterns.")
+    vars: Data = Field(default_factory=dict)
+    after: Names = Field((), description="Steps or machines to wait for.")
+    files: Lines = Field((), description="More files, as globs, whose change runs it again.")
+    timeout: Duration = 3600.0
+
+    @field_validator("hosts")
+    @classmethod
+    def _names_some(cls, hosts: tuple[str, ...]) -> tuple[str, ...]:
+        if not "".join(hosts).strip(",: "):
+            raise ValueError("is empty; name machines or groups, or write `all`")
+        return hosts
 
 
 def select(patterns: Iterable[str], groups: Groups) -> list[str]:

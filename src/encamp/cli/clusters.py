@@ -1,0 +1,5 @@
+"""Clusters."""
+
+import click
+
+COMMANDS: tuple[click.Command, ...] = ()

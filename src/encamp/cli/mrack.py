@@ -1,0 +1,5 @@
+"""mrack's command line."""
+
+import click
+
+COMMANDS: tuple[click.Command, ...] = ()

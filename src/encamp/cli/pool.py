@@ -1,0 +1,5 @@
+"""The pool of bookable hosts."""
+
+import click
+
+COMMANDS: tuple[click.Command, ...] = ()

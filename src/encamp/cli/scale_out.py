@@ -1,0 +1,5 @@
+"""Workers, and the move to PostgreSQL."""
+
+import click
+
+COMMANDS: tuple[click.Command, ...] = ()

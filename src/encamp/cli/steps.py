@@ -1,0 +1,5 @@
+"""A package's steps."""
+
+import click
+
+COMMANDS: tuple[click.Command, ...] = ()

@@ -1,0 +1,5 @@
+"""The server and its tokens."""
+
+import click
+
+COMMANDS: tuple[click.Command, ...] = ()

@@ -1,0 +1,18 @@
+"""The actor behind each kind of action. They are slow to import, so that waits until one is needed."""
+
+from __future__ import annotations
+
+import pkgutil
+
+from encamp.engine.run import Actor, Run
+from encamp.records import Record
+
+_ACTORS = {
+    "playbook": "encamp.environments.playbooks:PlaybookActor",
+    "package": "encamp.environments.packages:PackageActor",
+}
+
+
+def actor_for(run: Run, record: Record) -> Actor:
+    actor: type[Actor] = pkgutil.resolve_name(_ACTORS[record.kind])
+    return actor(run, record)
