@@ -78,7 +78,7 @@ def earliest(demands: Sequence[Demand], held: Iterable[Held], start: int, length
                 busy_until[host] = end
                 heapq.heappush(ends, (end, host))
             following = next(upcoming, None)
-        if min(surplus, default=0) >= 0 and (len(demands) == 1 or assign(_without(least, busy_until))):
+        if min(surplus, default=0) >= 0 and (len(demands) == 1 or assign(_without(least, busy_until)) is not None):
             return start
         # Nothing can fit before enough hosts have come free for the demand that is furthest short.
         for _ in range(max(-min(surplus), 1)):

@@ -5,19 +5,38 @@ from __future__ import annotations
 import dataclasses
 import json
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
 
 import sqlalchemy as sa
 
 from encamp.booking.allocation import Held
-from encamp.booking.model import MAINTENANCE, Ask, Booking, Holder, OwnerLimits, PoolHost, Rules
+from encamp.booking.model import ACTIVE, MAINTENANCE, SCHEDULED, Ask, Booking, Holder, OwnerLimits, PoolHost, Rules
 from encamp.booking.parsing import parse
 from encamp.errors import InputError, NotFoundError
-from encamp.store.tables import allocations, bookings, hosts, settings
+from encamp.model import Label
+from encamp.records import Site
+from encamp.store.database import Database
+from encamp.store.tables import allocations, bookings, hosts, settings, tenancies
 from encamp.text import suggest
 
 _STORED = {"stored": True}
+
+
+@contextmanager
+def reading(database: Database, now: float) -> Iterator[Ledger]:
+    with database.reading() as connection:
+        yield Ledger(connection, now)
+
+
+@contextmanager
+def writing(database: Database, now: float, *, rehearsal: bool = False) -> Iterator[Ledger]:
+    """A rehearsal is rolled back."""
+    with database.writing() as connection:
+        yield Ledger(connection, now)
+        if rehearsal:
+            connection.rollback()
 
 
 class Ledger:
@@ -49,6 +68,17 @@ class Ledger:
         self.connection.execute(hosts.delete().filter_by(name=name))
         del self.hosts[name]
 
+    def tenant(self, name: str) -> str | None:
+        """The environment that a whole host has been handed over to."""
+        data = self.connection.scalar(sa.select(tenancies.c.data).filter_by(host=name))
+        return str(data["labels"][Label.ENV]) if data else None
+
+    def select(self, where: str) -> list[PoolHost]:
+        """Healthy or not."""
+        self.check_properties(where)
+        requirement = parse(where)
+        return [host for host in self.hosts.values() if requirement.matches(host.properties)]
+
     def matching(self, ask: Ask) -> list[str]:
         """The healthy hosts that fit."""
         requirement = parse(ask.where)
@@ -60,9 +90,13 @@ class Ledger:
             and requirement.matches(host.properties)
         ]
 
-    def check_properties(self, ask: Ask) -> None:
+    def check_properties(self, where: str) -> None:
         """A property that no host has is far more likely a typo than a wish."""
-        for name in parse(ask.where).names():
+        try:
+            names = dict.fromkeys(parse(where).names())
+        except ValueError as error:
+            raise InputError(str(error)) from None
+        for name in names:
             if self.hosts and not any(name in host.properties for host in self.hosts.values()):
                 known = sorted({each for host in self.hosts.values() for each in host.properties})
                 near = suggest(name, known)
@@ -88,6 +122,13 @@ class Ledger:
     def put_owner_limits(self, limits: Iterable[OwnerLimits]) -> None:
         self._put_setting("pool-owners", [each.model_dump(mode="json") for each in limits])
 
+    def sites(self) -> dict[str, Site]:
+        """The clouds that hypervisors came from, so that any process can reach them again."""
+        return {name: Site(**site) for name, site in (self._setting("pool-sites") or {}).items()}
+
+    def put_site(self, site: Site) -> None:
+        self._put_setting("pool-sites", {**(self._setting("pool-sites") or {}), site.name: dataclasses.asdict(site)})
+
     def _setting(self, name: str) -> Any:
         value = self.connection.scalar(sa.select(settings.c.value).filter_by(name=name))
         return value and json.loads(value)
@@ -104,9 +145,10 @@ class Ledger:
         for row in self.connection.execute(query.order_by(bookings.c.starts, bookings.c.id, allocations.c.slot)):
             if row.id not in found:
                 holder = Holder(row.environment, row.name, row.owner)
-                found[row.id] = Booking(
-                    row.id, holder, Ask(**row.ask), row.starts, row.ends, row.state, {}, row.degraded
-                )
+                # With no environment there is nothing to hand over, so the clock alone starts it.
+                has_begun = row.state == SCHEDULED and row.environment is None and row.starts <= self.now
+                state = ACTIVE if has_begun else row.state
+                found[row.id] = Booking(row.id, holder, Ask(**row.ask), row.starts, row.ends, state, {}, row.degraded)
             if row.host is not None:
                 found[row.id].hosts[row.slot] = row.host
         return list(found.values())
@@ -117,6 +159,19 @@ class Ledger:
         held = held if start is None else held.where(allocations.c.ends > start)
         held = held if end is None else held.where(allocations.c.starts < end)
         return self.bookings(bookings.c.id.in_(held.correlate(None)))
+
+    def bookings_during(self, start: int, end: int | None = None) -> list[Booking]:
+        return self.bookings(bookings.c.ends > start, *([] if end is None else [bookings.c.starts < end]))
+
+    def degraded(self) -> list[Booking]:
+        """Those that have gone short, and have not begun."""
+        short = self.bookings(bookings.c.degraded.is_not(None), bookings.c.ends > self.now)
+        return [booking for booking in short if booking.state == SCHEDULED]
+
+    def next_starts(self) -> dict[str, int]:
+        """When each host is next taken."""
+        query = sa.select(allocations.c.host, sa.func.min(allocations.c.starts)).where(allocations.c.starts > self.now)
+        return {host: start for host, start in self.connection.execute(query.group_by(allocations.c.host))}
 
     def held(self, start: int, *, ignoring: Iterable[str] = ()) -> Iterator[Held]:
         """Every host's taken windows that end after `start`, in order of start. Read only as far as wanted."""
@@ -144,6 +199,18 @@ class Ledger:
         """When its hosts are free again."""
         return booking.end + (0 if booking.state == MAINTENANCE else self.gap)
 
+    def apply_gap(self) -> None:
+        """Gives the bookings that exist the gap of today's rules, as far as there is room before the next."""
+        place = (allocations.c.booking, allocations.c.slot, allocations.c.host, allocations.c.starts)
+        query = sa.select(*place, bookings.c.ends, bookings.c.state).join_from(allocations, bookings)
+        following: dict[str, int] = {}
+        for booking, slot, host, starts, ends, state in self.connection.execute(query.order_by(place[3].desc())).all():
+            if state != MAINTENANCE:
+                until = min(ends + self.gap, following.get(host, ends + self.gap))
+                change = allocations.update().filter_by(booking=booking, slot=slot)
+                self.connection.execute(change, {"ends": max(until, starts + 1)})
+            following[host] = starts
+
     def put(self, booking: Booking) -> None:
         """Raises IntegrityError if the database finds that one of its hosts is taken."""
         self.drop(booking.id)
@@ -160,11 +227,14 @@ class Ledger:
             "ask": dataclasses.asdict(booking.ask),
         }
         self.connection.execute(bookings.insert(), row)
-        # The past cannot clash: a host that joins a running booking may have been somebody else's until now.
-        window = {"starts": min(max(booking.start, self.now), booking.end - 1), "ends": self.until(booking)}
+        window = self._window(booking)
         places = [{"booking": booking.id, "slot": slot, "host": host, **window} for slot, host in booking.hosts.items()]
         if places:
             self.connection.execute(allocations.insert(), places)
+
+    def _window(self, booking: Booking) -> dict[str, int]:
+        # The past cannot clash: a host that joins a running booking may have been somebody else's until now.
+        return {"starts": min(max(booking.start, self.now), booking.end - 1), "ends": self.until(booking)}
 
     def drop(self, booking_id: str) -> None:
         self.connection.execute(bookings.delete().filter_by(id=booking_id))
@@ -180,11 +250,14 @@ class Ledger:
         booking.hosts.pop(slot, None)
         if host:
             booking.hosts[slot] = host
-            window = {"starts": max(booking.start, self.now), "ends": self.until(booking)}
+            window = self._window(booking)
             self.connection.execute(allocations.insert(), {"booking": booking.id, "slot": slot, "host": host, **window})
         elif why:
-            booking.degraded = why
-            self.connection.execute(bookings.update().filter_by(id=booking.id), {"degraded": why})
+            self.set_degraded(booking, why)
+
+    def set_degraded(self, booking: Booking, why: str | None) -> None:
+        booking.degraded = why
+        self.connection.execute(bookings.update().filter_by(id=booking.id), {"degraded": why})
 
 
 def _not_of(booking_ids: Iterable[str]) -> list[sa.ColumnElement[bool]]:

@@ -49,6 +49,10 @@ class PoolHost:
     def provider(self) -> str:
         return self.properties.get("provider", WHOLE_HOSTS)
 
+    @property
+    def is_hypervisor(self) -> bool:
+        return self.provider != WHOLE_HOSTS
+
 
 @dataclass(frozen=True, slots=True)
 class Ask:
@@ -66,7 +70,7 @@ class Ask:
 
 @dataclass(frozen=True, slots=True)
 class Holder:
-    """Whose a booking is: an environment's id, and its name and owner."""
+    """Whose a booking is: an environment's id, and its name and owner. With no id, nothing is handed over."""
 
     id: str | None
     name: str
@@ -84,3 +88,6 @@ class Booking:
     # By slot, from 1. A slot keeps its number when its host is swapped, so machines keep their names.
     hosts: dict[int, str] = field(default_factory=dict)
     degraded: str | None = None  # why it has fewer hosts than it was given
+
+    def slot_of(self, name: str) -> int:
+        return next(slot for slot, host in self.hosts.items() if host == name)

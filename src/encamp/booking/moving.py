@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 from collections.abc import Collection, Sequence
 
 from encamp.booking import allocation
@@ -50,18 +51,31 @@ def plan_maintenance(ledger: Ledger, hosts: Sequence[str], start: int, end: int,
     return booking
 
 
-def quarantine(ledger: Ledger, name: str, reason: str) -> list[Booking]:
-    """Takes a host out of use. Its future bookings move to healthy matches or are degraded, and are returned."""
-    ledger.put_host(dataclasses.replace(ledger.host(name), quarantine=reason))
-    future = [booking for booking in ledger.bookings_on([name], ledger.now) if booking.state == SCHEDULED]
-    for booking in future:
-        replace_host(ledger, booking, name)
-    return future
+def quarantine(ledger: Ledger, names: Collection[str], reason: str) -> None:
+    """Takes hosts out of use. Their future bookings move to healthy matches, or are degraded."""
+    for name in names:  # all of them first, so that no booking moves to one that is about to follow
+        ledger.put_host(dataclasses.replace(ledger.host(name), quarantine=reason))
+    for booking in ledger.bookings_on(names, ledger.now) if names else ():
+        for name in [host for host in booking.hosts.values() if host in names and booking.state == SCHEDULED]:
+            replace_host(ledger, booking, name)
 
 
 def replace_host(ledger: Ledger, booking: Booking, name: str) -> str | None:
     """Returns the host that took its place, if there was one."""
-    slot = next(slot for slot, host in booking.hosts.items() if host == name)
     healthy = next(iter(_alternatives(ledger, booking)), None) if booking.end > ledger.now else None
-    ledger.move(booking, slot, healthy, f"{name} is quarantined, and no other host that matches is free")
+    why = f"{name} is quarantined, and no other host that matches is free"
+    ledger.move(booking, booking.slot_of(name), healthy, why)
     return healthy
+
+
+def refill(ledger: Ledger) -> None:
+    """Gives degraded bookings the hosts that they lack, the earliest booking first."""
+    for booking in ledger.degraded():
+        empty = (slot for slot in itertools.count(1) if slot not in booking.hosts)
+        # At least one, for the host that it lost. No more than that beyond its least: its owner has limits.
+        wanted = min(max(booking.ask.least - len(booking.hosts), 1), booking.ask.most - len(booking.hosts))
+        found = _alternatives(ledger, booking)[:wanted]
+        for host in found:
+            ledger.move(booking, next(empty), host)
+        if len(found) == wanted:
+            ledger.set_degraded(booking, None)

@@ -16,7 +16,7 @@ _TOKEN = re.compile(
     r"""\s*(?:(?P<quoted>"[^"]*"|'[^']*')|(?P<symbol>[=!<>]=|[=<>()\[\],])"""
     r"""|(?P<word>[0-9.]+[ ](?i:[kmgtp]i?b)\b|[\w$+.:/@-]+)|(?P<stray>\S))"""
 )
-_NAME = re.compile(r"\$?([A-Za-z_][\w.:-]*)")
+_NAME = re.compile(r"\$?([^\W\d][\w.:-]*)")
 _KEYWORDS = ("and", "or", "not", "in")
 _EXAMPLE = 'such as memory_mb >= 65536 and gpu in ["a100", "h100"]'
 _TOO_DEEP = f"the requirement is nested deeper than the limit of {MAX_DEPTH} levels; flatten it"
@@ -38,7 +38,8 @@ def parse(text: str) -> Requirement:
         raise ValueError(f'this starts like JSON, but is not ({error}); write it as [">=", "$vcpus", "8"]') from None
 
 
-def _property(word: object) -> str | None:
+def property_name(word: object) -> str | None:
+    """As it is stored, if `word` can be one."""
     found = _NAME.fullmatch(word) if isinstance(word, str) and word.lower() not in _KEYWORDS else None
     return found[1].lower() if found else None
 
@@ -53,7 +54,7 @@ def _from_json(node: Any, depth: int) -> Requirement:
             return Joined(word, tuple(_from_json(part, depth + 1) for part in parts))
         case ["not", inner]:
             return Not(_from_json(inner, depth + 1))
-        case [str(sign), str(subject), *values] if subject.startswith("$") and (name := _property(subject)):
+        case [str(sign), str(subject), *values] if subject.startswith("$") and (name := property_name(subject)):
             values = values[0] if sign == "in" and len(values) == 1 and isinstance(values[0], list) else values
             texts = [json.dumps(value) if isinstance(value, bool) else value for value in values]
             if texts and all(isinstance(value, str) and value for value in texts):
@@ -108,7 +109,7 @@ class _Parser:
         if self._take("("):
             inner = self._joined("or", depth + 1)
             return inner if self._take(")") else self._refuse("a closing bracket")
-        name = _property(self._peek("word")) or self._refuse("a property's name")
+        name = property_name(self._peek("word")) or self._refuse("a property's name")
         self._next += 1
         if sign := self._take(*OPERATORS, "="):
             return self._comparison(name, "==" if sign == "=" else sign)

@@ -30,7 +30,7 @@ def find_opening(
 ) -> Opening:
     """The earliest. Raises NoCapacityError if the pool can never have one."""
     for ask in asks:
-        ledger.check_properties(ask)
+        ledger.check_properties(ask.where)
     after = max(after or 0, ledger.now)
     demands = [Demand(ledger.matching(ask), ask.least, ask.most) for ask in asks]
     start = allocation.earliest(demands, ledger.held(after, ignoring=ignoring), after, length + ledger.gap)
@@ -44,19 +44,21 @@ def find_opening(
     return Opening(start, start + length, hosts or [])
 
 
-def reserve(ledger: Ledger, holder: Holder, asks: Sequence[Ask], start: int, end: int) -> list[Booking]:
-    """Makes the holder's bookings match `asks` and the window, whether it has none yet or they are to change.
+def reserve(
+    ledger: Ledger, holder: Holder, asks: Sequence[Ask], start: int, end: int, held: Sequence[Booking] = ()
+) -> list[Booking]:
+    """Makes the holder's bookings match `asks` and the window. `held` are those that it has so far.
 
     After an error the caller must roll back: other bookings may have been moved on the way.
     """
-    before = {booking.ask.key: booking for booking in ledger.bookings(environment=holder.id)}
+    before = {booking.ask.key: booking for booking in held}
     same_asks = {key: booking.ask for key, booking in before.items()} == {ask.key: ask for ask in asks}
     same_window = all((booking.start, booking.end) == (start, end) for booking in before.values())
     if same_asks and same_window and not any(each.degraded and each.state == SCHEDULED for each in before.values()):
         return list(before.values())
     for ask in asks:
         if ask.key not in before or before[ask.key].ask != ask:
-            ledger.check_properties(ask)
+            ledger.check_properties(ask.where)
     running = any(booking.state == ACTIVE for booking in before.values())
     after = [
         Booking(new_id(), holder, ask, start, end, ACTIVE if running else SCHEDULED, _kept(ledger, ask, before))
@@ -96,7 +98,7 @@ class _Placing:
             return
         ledger, first = self._ledger, self._bookings[0]
         start, until = max(first.start, ledger.now), ledger.until(first)
-        _check_length(ledger, first)
+        check_length(ledger, first.holder.owner, first.end - first.start)
         matching = [ledger.matching(booking.ask) for booking in self._bookings]
         taken = ledger.taken(start, until)
         found = self._assign(matching, taken) if taken.isdisjoint(self._kept) else None
@@ -179,14 +181,11 @@ def _needs(ask: Ask, matching: Sequence[str]) -> str:
     return f"{ask.key} needs {counted(ask.least, 'host')}, {len(matching)} match"
 
 
-def _check_length(ledger: Ledger, booking: Booking) -> None:
-    own = ledger.owner_limits().get(booking.holder.owner)
+def check_length(ledger: Ledger, owner: str, length: int) -> None:
+    own = ledger.owner_limits().get(owner)
     limit = (own and own.max_length) or ledger.rules.max_length
-    if limit and booking.end - booking.start > limit:
-        length = span(booking.end - booking.start)
-        raise NoCapacityError(
-            f"{length} is over {booking.holder.owner}'s limit of {span(limit)} for one booking", never=True
-        )
+    if limit and length > limit:
+        raise NoCapacityError(f"{span(length)} is over {owner}'s limit of {span(limit)} for one booking", never=True)
 
 
 def _fit_allowance(ledger: Ledger, bookings: Sequence[Booking], kept: Collection[str]) -> None:

@@ -4,23 +4,21 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 
 import sqlalchemy as sa
 
-from encamp.booking import moving, reserving
-from encamp.booking.ledger import Ledger
-from encamp.booking.model import ACTIVE, SCHEDULED, WHOLE_HOSTS, Ask, Booking, Holder
+from encamp.booking import reserving
+from encamp.booking.ledger import Ledger, writing
+from encamp.booking.model import ACTIVE, SCHEDULED, Ask, Booking, Holder
 from encamp.booking.times import local, parse_time
-from encamp.engine.cloud import Cloud
 from encamp.engine.run import Run
+from encamp.environments.hypervisors import heal
 from encamp.errors import InputError, NoCapacityError
 from encamp.spec.blueprint import Blueprint
 from encamp.spec.manifest import EARLIEST
-from encamp.store.store import Store
 
-_UNHEALTHY = "disabled or down"
+__all__ = ["Lease", "heal"]
 
 
 class Lease:
@@ -110,17 +108,17 @@ class Lease:
 
     def _reserve(self, ledger: Ledger, asks: Sequence[Ask]) -> list[Booking]:
         environment = self._environment
-        if environment.starts is None or environment.expires is None:
-            return reserving.reserve(ledger, self._holder, [], 0, 0)
-        start, end = int(environment.starts), math.ceil(environment.expires)
         held = ledger.bookings(environment=environment.id)
+        if environment.starts is None or environment.expires is None:
+            return reserving.reserve(ledger, self._holder, [], 0, 0, held)
+        start, end = int(environment.starts), math.ceil(environment.expires)
         if self._earliest and asks:
             opening = reserving.find_opening(ledger, asks, end - start, ignoring=[each.id for each in held])
             environment.starts, environment.expires = start, end = opening.start, opening.end
         unchanged = {(each.ask, each.start, each.end) for each in held} == {(ask, start, end) for ask in asks}
         try:
             with ledger.connection.begin_nested():
-                return reserving.reserve(ledger, self._holder, asks, start, end)
+                return reserving.reserve(ledger, self._holder, asks, start, end, held)
         except NoCapacityError:
             if unchanged:  # a degraded booking that cannot be made whole goes on with what it has
                 return held
@@ -140,30 +138,6 @@ class Lease:
 
     def begin(self) -> None:
         """From here on its hosts cannot be swapped."""
-        with writing_ledger(self._store, self._run.clock()) as ledger:
+        with writing(self._store.database, self._run.clock()) as ledger:
             for booking in ledger.bookings(environment=self._environment.id, state=SCHEDULED):
                 ledger.set_state(booking, ACTIVE)
-
-
-@contextmanager
-def writing_ledger(store: Store, now: float) -> Iterator[Ledger]:
-    with store.database.writing() as connection:
-        yield Ledger(connection, now)
-
-
-async def heal(store: Store, cloud: Cloud, provider: str, now: float) -> list[str]:
-    """Quarantines the pool's hypervisors that their cloud has disabled, and releases those that are back."""
-    with store.database.reading() as connection:
-        if provider == WHOLE_HOSTS or not any(h.provider == provider for h in Ledger(connection, now).hosts.values()):
-            return []
-    healthy = {each.name for each in await cloud.call(cloud.provider.hypervisors) if each.healthy}
-    said = []
-    with writing_ledger(store, now) as ledger:
-        for host in [host for host in ledger.hosts.values() if host.provider == provider]:
-            if host.name not in healthy and host.quarantine is None:
-                moving.quarantine(ledger, host.name, f"{_UNHEALTHY} on {provider}")
-                said.append(f"{host.name} is {_UNHEALTHY}, so it is quarantined")
-            elif host.name in healthy and (host.quarantine or "").startswith(_UNHEALTHY):
-                ledger.put_host(dataclasses.replace(host, quarantine=None))
-                said.append(f"{host.name} is back, and can be booked again")
-    return said

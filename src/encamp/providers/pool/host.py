@@ -94,7 +94,7 @@ class WholeHost(Kind["PoolProvider"]):
         """The environment that is `starting` never had the host, so it too gets another."""
         with self.provider.ledger(writing=True) as ledger:
             if ledger.host(name).quarantine is None:
-                moving.quarantine(ledger, name, reason)
+                moving.quarantine(ledger, [name], reason)
             for booking in ledger.bookings(environment=starting) if starting else ():
                 if name in booking.hosts.values():
                     moving.replace_host(ledger, booking, name)
