@@ -42,6 +42,7 @@ class Site:
     name: str
     type: str
     options: Mapping[str, Any]
+    made_by: str | None = None  # the key of the environment's own cluster, which has the real options
 
 
 def place_of(site: str | None) -> str | None:

@@ -145,7 +145,7 @@ class Admission:
                 record.state, record.proven, record.adopted = State.RETAINED, True, True
                 run.journal.save(record)
 
-        nodes = (node for options in self.blueprint.options.values() for node in options[0])
+        nodes = (node for options in self.blueprint.options.values() for node in options[0] if run.can_reach(node.site))
         await together(adopt(n) for n in nodes if n.retain and not n.external and n.key not in run.records)
 
     async def _check_all(self) -> dict[str, NoCapacityError]:
@@ -154,7 +154,8 @@ class Admission:
         self.plan = plan = make_plan(self._run, self.blueprint.graph(self.choices), self.seen, self.replace)
         problems = [] if self._dry_run else self.refusals()
         if not problems:
-            wanted = [node for node in plan.graph.values() if node.site and (node.external or self._is_new(node))]
+            nodes = (node for node in plan.graph.values() if node.site and self._run.can_reach(node.site))
+            wanted = [node for node in nodes if node.external or self._is_new(node)]
             problems = [problem for problem in await together(map(self._check_node, wanted)) if problem]
         if problems:
             # A group shares its lines, so its first member speaks for all.

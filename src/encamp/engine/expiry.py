@@ -23,6 +23,7 @@ def _expiry_in(labels: Mapping[str, str]) -> str:
 async def publish_expiry(run: Run) -> None:
     expires = _expiry_in(run.labels("", ""))
     ours = [record for record in run.records.values() if is_ours(record) and record.state != State.RETAINED]
+    ours = [record for record in ours if not run.maker_of(record.site)]  # no other store can reach those
     stale = [record for record in ours if record.kind != MARKER and _expiry_in(record.labels) != expires]
     relabelled = [record for record in stale if run.kind(record).relabels and record.state != State.DELETING]
     seen = await survey(run, relabelled)

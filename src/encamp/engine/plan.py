@@ -16,6 +16,7 @@ from encamp.text import digest, listed
 
 MARKER = "marker"
 _HOLDS_WORK = ("machine", "volume", "stack")
+_WHY_AGAIN = dict.fromkeys(("authority", "drain", "cluster"), "the cluster changes")
 
 
 class Action(StrEnum):
@@ -69,7 +70,7 @@ async def survey(run: Run, records: Iterable[Record], *, patient: bool = True) -
             sighting = await run.sight(record, min(deadline.pause(""), record.settles - run.clock()))
         return sighting
 
-    ours = [record for record in records if is_ours(record)]
+    ours = [record for record in records if is_ours(record) and run.can_reach(record.site)]
     return dict(zip((record.token for record in ours), await together(map(look, ours)), strict=True))
 
 
@@ -135,6 +136,8 @@ def make_plan(run: Run, graph: dict[str, Node], seen: Mapping[str, Sighting], re
         record = run.records.get(key)
         if node.site is None:
             decision = _decide_action(run, node, spec, bool(pending) or key in replace, plan.unknown)
+        elif record and not run.can_reach(record.site):
+            decision = Decision(Action.FINISH, "its cluster is not up")
         else:
             sighting = seen.get(record.token) if record else None
             decision = decide(run, node, spec, pending, sighting.found if sighting else None)
@@ -162,5 +165,5 @@ def _decide_action(run: Run, node: Node, spec: Mapping[str, Any], forced: bool, 
         return Decision(Action.RUN, "it did not finish")
     new_hosts = any(f"machines.{name}" in unknown for name in spec["hosts"])
     if forced or new_hosts or record.id != fingerprint(spec, run.records):
-        return Decision(Action.RUN, "its files, variables or hosts changed")
+        return Decision(Action.RUN, _WHY_AGAIN.get(node.kind, "its files, variables or hosts changed"))
     return Decision(Action.KEEP)

@@ -10,7 +10,7 @@ from typing import Any
 from encamp.engine import acting, making
 from encamp.engine.admission import Admission
 from encamp.engine.pacing import UnhealthyError, cancel, together
-from encamp.engine.plan import Action, Decision, decide, is_precious
+from encamp.engine.plan import Action, Decision, decide, is_precious, survey
 from encamp.engine.readiness import Probe, facts_of, wait_for_login
 from encamp.engine.removing import Remover, bound_to
 from encamp.engine.run import Run, describe, fill, place
@@ -49,7 +49,7 @@ class Reconciler:
         decisions = self._admission.plan.decisions
         changing = [node for node in self.graph.values() if decisions[node.key].action != Action.KEEP]
         async with AsyncExitStack() as stack:
-            for site in dict.fromkeys(node.site for node in changing if node.site):
+            for site in dict.fromkeys(node.site for node in changing if node.site and self._run.can_reach(node.site)):
                 store = {Label.STORE: self._run.selector[Label.STORE]}
                 await stack.enter_async_context(self._run.cloud(site).listening(store))
             for node in changing:
@@ -155,6 +155,8 @@ class Reconciler:
         run = self._run
         record = run.records.get(node.key)
         sighting = self._admission.seen.pop(record.token, None) if record else None
+        if record and sighting is None and run.maker_of(record.site):  # its cluster was not up at admission
+            sighting = (await survey(run, [record])).get(record.token)
         observed = sighting.found if sighting else None
         decision = self._decide(node, spec, observed)
         if record and decision.action in (Action.REPLACE, Action.CREATE):

@@ -94,6 +94,10 @@ class Remover:
             for key in (key for key in action.after if key not in retiring):
                 holders.setdefault(key, []).append(action)
         for record in records:
+            # What is on a cluster goes with it, so a cluster that no longer answers holds nothing up.
+            maker = self._run.maker_of(record.site)
+            if maker and (maker in retiring or maker not in self._run.records):
+                record.creates, record.id = 0, None
             if record.token not in self._tasks:
                 work = self._remove(record, holders.get(record.key, []), reason)
                 self._tasks[record.token] = asyncio.create_task(work)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import re
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
@@ -12,7 +13,7 @@ from encamp.engine.journal import Journal
 from encamp.errors import EncampError, PermanentError
 from encamp.model import Label, new_id
 from encamp.provider import Kind, Observed, Request
-from encamp.records import Node, Record, Site
+from encamp.records import Node, Record, Site, State
 from encamp.spec import references
 from encamp.text import label_value, suggest
 
@@ -82,6 +83,10 @@ class Actor:
     async def retire(self) -> None:
         """Its record is about to go, before its machines do."""
 
+    def provider_options(self) -> Mapping[str, Any]:
+        """For one that provides a site: how to reach that."""
+        raise NotImplementedError
+
     def progress(self, message: str) -> None:
         self.run.journal.say(self.record.key, "running", message)
 
@@ -109,8 +114,22 @@ class Run:
 
     def cloud(self, site: str | None) -> Cloud:
         if site not in self._clouds:
-            self._clouds[site] = self.clouds.at(Site(**self.environment.sites[site or ""]))
+            stored = Site(**self.environment.sites[site or ""])
+            if stored.made_by:
+                if not ((maker := self.records.get(stored.made_by)) and maker.proven):
+                    return self.clouds.at(stored)
+                stored = dataclasses.replace(stored, options=self.actor(self, maker).provider_options())
+            self._clouds[site] = self.clouds.at(stored)
         return self._clouds[site]
+
+    def maker_of(self, site: str | None) -> str | None:
+        """The key of the action that provides this site, if one does."""
+        return self.environment.sites[site].get("made_by") if site else None
+
+    def can_reach(self, site: str | None) -> bool:
+        """False for a cluster of the environment's own that is not up."""
+        key = self.maker_of(site)
+        return key is None or (key in self.records and self.records[key].state == State.READY)
 
     def kind(self, of: Node | Record) -> Kind[Any]:
         return self.cloud(of.site).kinds[of.kind]

@@ -89,7 +89,9 @@ async def erase(
 
 async def sweep_strays(run: Run) -> None:
     """Deletes what carries this environment's id and matches no record, such as a twin that was listed late."""
-    places = {place_of(site): site for site in run.environment.kinds}
+    is_ending = run.environment.status in ("deleting", "aborting")
+    sites = [site for site in run.environment.kinds if run.can_reach(site) and not (is_ending and run.maker_of(site))]
+    places = {place_of(site): site for site in sites}
     await together(_sweep_site(run, site) for site in places.values())
 
 

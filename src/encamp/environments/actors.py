@@ -10,6 +10,9 @@ from encamp.records import Record
 _ACTORS = {
     "playbook": "encamp.environments.playbooks:PlaybookActor",
     "package": "encamp.environments.packages:PackageActor",
+    "authority": "encamp.environments.cluster_actors:AuthorityActor",
+    "drain": "encamp.environments.cluster_actors:DrainActor",
+    "cluster": "encamp.environments.cluster_actors:ClusterActor",
 }
 
 

@@ -77,7 +77,7 @@ class Collector:
         return place_of(self._state.clouds.catalog.site_id(site))
 
     def _distinct(self, sites: Iterable[Site]) -> list[Site]:
-        return list({self._place(site): site for site in sites}.values())
+        return list({self._place(site): site for site in sites if not site.made_by}.values())
 
     def _reason(self, environment: EnvironmentRecord) -> str | None:
         now = self._state.clouds.clock()

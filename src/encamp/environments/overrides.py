@@ -10,6 +10,13 @@ from encamp.spec.blueprint import Blueprint
 from encamp.text import listed, suggest, timestamp
 
 
+def resized(current: Sequence[int], staying: Sequence[int], count: int) -> list[int]:
+    """The first `count` of `staying`, made up with new numbers."""
+    # Never a number that is in use now: that would keep the very machine that was to go.
+    free = sorted(set(range(1, count + len(current) + 1)).difference(current))
+    return sorted([*staying, *free][:count])
+
+
 class Overrides:
     """Entries are keyed `KIND NAME`, and hold the `value` chosen and the file's `basis` at the time."""
 
@@ -63,10 +70,8 @@ class Overrides:
                 raise InputError(f"--remove {name}: it is not in {listed(counts)}; {suggest(name, members)}")
         for group, count in counts.items():
             current = blueprint.members[group]
-            kept = [index for index in current if f"{group}-{index}" not in remove][:count]
-            # Never a number that is in use now: that would keep the very machine that was to go.
-            free = sorted(set(range(1, count + len(current) + 1)).difference(current))
-            self.set("scale", group, sorted(kept + free[: count - len(kept)]), blueprint.counts[group])
+            staying = [index for index in current if f"{group}-{index}" not in remove]
+            self.set("scale", group, resized(current, staying, count), blueprint.counts[group])
 
     def described(self) -> list[str]:
         lines = []
@@ -76,7 +81,8 @@ class Overrides:
             if kind == "var":
                 lines.append(f"--var {name}={value}")
             elif kind == "scale":
-                lines.append(f"scale {name}={len(value)} (the file says {entry['basis']})")
+                if len(value) != entry["basis"]:
+                    lines.append(f"scale {name}={len(value)} (the file says {entry['basis']})")
             elif kind == "stop":
                 lines.append(f"stop {name.partition('.')[2]}")
             elif kind == "fallback":

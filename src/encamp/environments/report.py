@@ -57,6 +57,27 @@ class BookingStatus(_Reported):
 
 
 @dataclass(frozen=True, kw_only=True)
+class Counts(_Reported):
+    wanted: int
+    actual: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class ClusterStatus(_Reported):
+    """One cluster. Addresses are by member, such as `k8s-node-1`."""
+
+    name: str
+    status: str
+    reason: str
+    template: str
+    masters: Counts
+    nodes: Counts
+    api_address: str | None
+    master_addresses: dict[str, str]
+    node_addresses: dict[str, str]
+
+
+@dataclass(frozen=True, kw_only=True)
 class Status(_Reported):
     """An environment as it stands. Times are UTC, and secrets read `***`."""
 
@@ -69,6 +90,7 @@ class Status(_Reported):
     resources: list[ResourceStatus] = field(default_factory=list)
     starts: str | None = None  # of a lease
     bookings: list[BookingStatus] = field(default_factory=list)
+    clusters: list[ClusterStatus] = field(default_factory=list)
     owner: str = ""
     created: str | None = None
     message: str = ""

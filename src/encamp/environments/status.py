@@ -9,9 +9,10 @@ from collections.abc import Mapping
 from encamp.booking.ledger import Ledger
 from encamp.booking.model import SCHEDULED, Booking
 from encamp.engine.making import note
-from encamp.engine.plan import MARKER, is_ours, survey
+from encamp.engine.plan import MARKER, survey
 from encamp.engine.readiness import facts_of
 from encamp.engine.run import Run, Sighting
+from encamp.environments import clusters
 from encamp.environments.access import Access, natural
 from encamp.environments.report import BookingStatus, MachineStatus, ResourceStatus, Status
 from encamp.environments.workspace import JSON_FILE, Workspace
@@ -33,7 +34,9 @@ async def observed_status(run: Run, *, has_writer: bool) -> Status:
     except ProviderError as error:
         return dataclasses.replace(recorded_status(run), status="unknown", message=run.journal.hide(str(error)))
     drifted = [
-        record.key for record in run.records.values() if is_ours(record) and _drift(run, record, seen[record.token])
+        record.key
+        for record in run.records.values()
+        if record.token in seen and _drift(run, record, seen[record.token])
     ]
     refresh_facts(run.records)
     which = f" -e {environment.name}" if environment.named else ""
@@ -86,6 +89,7 @@ def recorded_status(run: Run) -> Status:
         outputs=run.journal.hide(environment.outputs),
         machines=[_machine(host, run.records[f"machines.{host.name}"], run) for host in hosts],
         resources=[_resource(record) for record in records],
+        clusters=clusters.statuses(run),
         owner=environment.owner,
         created=timestamp(environment.created),
         message=environment.message,

@@ -14,6 +14,7 @@ from encamp.engine import operations
 from encamp.engine.admission import Admission
 from encamp.engine.plan import Action
 from encamp.engine.run import Run
+from encamp.environments import resizing
 from encamp.environments.access import Access
 from encamp.environments.leases import Lease, heal
 from encamp.environments.overrides import Overrides
@@ -140,6 +141,7 @@ class Wanted:
             ) from error
 
     async def plan(self, replace: Iterable[str] = ()) -> PlanReport:
+        await self._follow_clusters()
         if self._run.environment.starts is not None:
             self._take(self.lease.book(self.lease.with_held(self.blueprint.asks), dry_run=True))
         admission = await self._rehearse(replace)
@@ -183,12 +185,18 @@ class Wanted:
                     raise
         return admission
 
+    async def _follow_clusters(self) -> None:
+        resizing.refuse_changes(self._run, self.blueprint)
+        if await resizing.follow_file(self._run, self.blueprint, self.overrides):
+            self._take(self._bookings)
+
     def _take(self, bookings: list[Booking]) -> None:
         header, self._bookings = self.blueprint.header, bookings
         self.compile().header = header
 
     async def apply(self, replace: Sequence[str] = ()) -> None:
         environment = self._run.environment
+        await self._follow_clusters()
         for warning in self.blueprint.warnings:
             self._run.journal.say("", "warning", str(warning), "warning")
         if environment.starts is None:

@@ -13,6 +13,7 @@ from encamp.errors import Problem
 from encamp.records import Node, Origin, Site
 from encamp.spec import references, tree
 from encamp.spec.catalog import Catalog
+from encamp.spec.clusters import OUTPUTS, Layout, node_group, read_cluster
 from encamp.spec.entries import Booked, Entry, Expander, Option, PublicKey
 from encamp.spec.links import Linker, sorter_for
 from encamp.spec.manifest import Header, Manifest
@@ -24,6 +25,7 @@ from encamp.values import Count, Name, Settings, as_list
 
 MAX_RESOURCES = 10_000
 _MACHINE_OUTPUTS = ("address", "addresses", "port", "user", "hostname")
+_ACTION_OUTPUTS = {"cluster": OUTPUTS, "authority": ("certificate", "key", "token"), "drain": ("nodes",)}
 
 
 @dataclass
@@ -34,6 +36,7 @@ class Blueprint:
     counts: dict[str, int] = field(default_factory=dict)  # each group's count in the file
     members: dict[str, list[int]] = field(default_factory=dict)  # and the indexes it has now
     asks: dict[str, Ask] = field(default_factory=dict)  # what it needs from the pool, by entry key
+    clusters: dict[str, Layout] = field(default_factory=dict)  # by name
     warnings: list[Problem] = field(default_factory=list)
 
     def graph(self, choices: Mapping[str, int]) -> dict[str, Node]:
@@ -69,7 +72,13 @@ def compile_manifest(
             tuple(dataclasses.replace(node, running=node.key != key) for node in option)
             for option in blueprint.options[key]
         ]
+    catalog.guard.check(blueprint.header, blueprint.options)
     return blueprint
+
+
+def _as_maker(node: Node, cluster: str) -> Node:
+    machines = (key for key in node.after if not key.startswith("configure."))
+    return dataclasses.replace(node, after=(*machines, f"{cluster}.drain"))
 
 
 class _Compiler:
@@ -89,8 +98,9 @@ class _Compiler:
         self._expander = Expander(manifest, catalog, self._sites, self.checker, public_key, booked)
         self._groups: dict[str, list[str]] = {"all": []}
         self._broken: set[str] = set()
+        self._of_clusters: list[Entry] = []
         self._steps = Steps(self._groups, manifest.bundle, self.checker, self._broken)
-        sections = (*SECTIONS, "configure")
+        sections = (*SECTIONS, "clusters", "configure")
         header = self.checker.read(Header, tree.without(self._document, *sections), self._top, also=sections)
         self._result = Blueprint(header or Header(), {}, self._sites.by_id, warnings=self.checker.warnings)
         self._result.asks = self._expander.asks
@@ -99,6 +109,8 @@ class _Compiler:
         self._expander.check_defaults("defaults", self._document.get("defaults"), self._top.marks.get("defaults"))
         for name in self._sites.declared:
             self._expander.check_defaults(f"providers.{name}.defaults", self._sites.defaults(name), None)
+        for entry in self._entries("clusters"):
+            self._add_cluster(entry)
         for entry in self._entries("machines"):
             self._add_machines(entry)
         unsure = bool(self._broken or self._expander.unread)
@@ -114,12 +126,51 @@ class _Compiler:
         self._sites.check_unused()
         steps = self._section("configure", list)
         self._check_size(len(self._result.options) + len(steps), self._top, "configure")
-        for node in self._steps.nodes(steps):
+        for node in self._steps.nodes(self._with_cluster_steps(steps)):
             self._result.options[node.key] = [(node,)]
-        if not self.checker.problems and not any(self._document.get(section) for section in SECTIONS):
+        self._order_clusters()
+        if not self.checker.problems and not any(self._document.get(section) for section in (*SECTIONS, "clusters")):
             self.checker.add(self._top, "", "declares nothing; add a machine, such as `machines: {box: {}}`")
         self._link()
         return self._result
+
+    def _add_cluster(self, entry: Entry) -> None:
+        if entry.name in (*self._sites.declared, *self._catalog.types):
+            self.checker.add(entry.origin(), "", f"a provider is also called {entry.name}; rename the cluster")
+        if (layout := read_cluster(entry, self._manifest.bundle, self.checker, self._scaled)) is None:
+            self._broken.update((entry.key, "machines", "configure"))
+            return
+        self._result.clusters[entry.name] = layout
+        group = node_group(entry.name)
+        self._result.counts[group], self._result.members[group] = layout.settings.nodes, layout.indexes
+        self._of_clusters += layout.entries()
+        self._result.options.update((node.key, [(node,)]) for node in layout.actions())
+
+    def _with_cluster_steps(self, written: list[Any]) -> list[Any]:
+        """The file's steps keep their numbers, which messages use. `_order_clusters` puts the clusters' first."""
+        steps = tree.Items()
+        steps += written
+        steps.marks = dict(getattr(written, "marks", {}))
+        for layout in self._result.clusters.values():
+            if step := layout.step():
+                if layout.entry.mark:
+                    steps.marks[len(steps)] = layout.entry.mark
+                steps.append(step)
+        return steps
+
+    def _order_clusters(self) -> None:
+        """A cluster is drained before it shrinks, and stands before any step of the file runs on its machines."""
+        options = self._result.options
+        for layout in self._result.clusters.values():
+            key = layout.entry.key
+            for option in options.pop(layout.maker, ()):
+                options[layout.maker] = [
+                    tuple(_as_maker(node, key) if node.key == layout.maker else node for node in option)
+                ]
+                own = {f"machines.{name}" for name in (*layout.masters, *layout.nodes)}
+                for other, ((node, *_), *_) in options.items():
+                    if other.startswith("configure.") and other != layout.maker and own.intersection(node.after):
+                        options[other] = [(dataclasses.replace(node, after=(*node.after, key)),)]
 
     def _section(self, name: str, shape: type[Any]) -> Any:
         value = self._document.get(name, shape())
@@ -144,6 +195,7 @@ class _Compiler:
             self._broken.add(entry.key)
             if section == "machines":
                 self._groups.setdefault(name, [])
+        yield from (entry for entry in self._of_clusters if entry.section == section)
 
     def _add_machines(self, entry: Entry) -> None:
         provider = self._expander.provider_name(entry.settings)
@@ -183,7 +235,9 @@ class _Compiler:
         for name, options in found.items():
             key = f"{entry.section}.{name}"
             if key in self._result.options:
-                self.checker.add(entry.origin(), "", f"another machine is also called {name}; rename one")
+                self.checker.add(
+                    entry.origin(), "", f"another of the {entry.section} is also called {name}; rename one"
+                )
             elif options:
                 self._result.options[key] = options
             else:
@@ -211,6 +265,6 @@ class _Compiler:
 
     def _outputs_of(self, node: Node) -> set[str]:
         if node.site is None:
-            return {"outputs"}
+            return set(_ACTION_OUTPUTS.get(node.kind, ("outputs",)))
         kind = self._catalog.provider(self._sites.by_id[node.site]).kinds[node.kind]
         return {"id", "name", *kind.outputs, *(_MACHINE_OUTPUTS if node.profile else ())}

@@ -10,6 +10,7 @@ from pathlib import Path
 from encamp.errors import InputError
 from encamp.provider import Provider
 from encamp.records import Site
+from encamp.spec.guard import Guard
 from encamp.text import digest, suggest
 
 
@@ -18,6 +19,7 @@ class Catalog:
         self._home = home
         self._classes = dict(extra or {})
         self._providers: dict[str, Provider] = {}
+        self.guard = Guard()  # a server puts its own here (rule 13)
 
     @property
     def types(self) -> list[str]:

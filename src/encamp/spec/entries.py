@@ -168,6 +168,8 @@ class Expander:
         return there
 
     def _key(self, path: str | None, *, rsa: bool = False) -> str:
+        if path:
+            self._catalog.guard.check_key(path)
         key = self._public_key(references.literal(path), rsa)
         if rsa and not key.startswith("ssh-rsa "):
             raise SettingError("ssh.key", "a generated password needs an RSA key; name one, or remove `key`")
@@ -199,6 +201,11 @@ class Expander:
         if (site_id := self._site(provider, origin, sound=declaration is not None)) is None:
             return None
         site = self._sites.by_id[site_id]
+        is_declared = provider in self._sites.declared
+        if declaration and (refusals := list(self._catalog.guard.refusals(site, is_declared, settings, declaration))):
+            for setting, message in refusals:
+                self._checker.add(origin, setting, message)
+            return None
         instance = self._catalog.provider(site)
         if kind_name not in instance.kinds:
             message = f"the {site.type} provider has no {entry.section}; remove it or set another `provider`"
@@ -282,7 +289,7 @@ class Expander:
                 reading.site,
                 spec,
                 reading.origin,
-                uses=tuple(resource.uses),
+                uses=(*resource.uses, *filter(None, [self._sites.by_id[reading.site].made_by])),
                 part_of=resource.part_of,
                 profile=profile if own else None,
                 external=resource.external or (own and settings.external),

@@ -16,7 +16,7 @@ from encamp.spec.validation import Checker
 from encamp.text import nearest, suggest
 from encamp.values import is_pending
 
-_SPACES = ("vars", "env", "secret", "index", "configure", *SECTIONS)
+_SPACES = ("vars", "env", "secret", "index", "configure", "clusters", *SECTIONS)
 
 
 class Linker:

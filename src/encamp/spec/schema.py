@@ -10,6 +10,7 @@ from pydantic.json_schema import GenerateJsonSchema, models_json_schema
 from encamp.declarations import SECTIONS
 from encamp.errors import InputError
 from encamp.spec.catalog import Catalog
+from encamp.spec.clusters import Cluster
 from encamp.spec.manifest import Header
 from encamp.spec.steps import Step
 from encamp.values import Settings
@@ -48,7 +49,7 @@ def json_schema(catalog: Catalog) -> dict[str, Any]:
     for name in catalog.types:
         with suppress(InputError):  # its extra is not installed
             providers[name] = catalog.provider_class(name)
-    models: list[type[Settings]] = [Header, Step, *(model for _, model in SECTIONS.values())]
+    models: list[type[Settings]] = [Header, Step, Cluster, *(model for _, model in SECTIONS.values())]
     for provider in providers.values():
         models += [provider.Options, *(kind.Options for kind in provider.kinds.values())]
     found, top = models_json_schema([(model, "validation") for model in models], schema_generator=_Lenient)
@@ -78,6 +79,7 @@ def json_schema(catalog: Catalog) -> dict[str, Any]:
     ]
     header["properties"].update(
         providers=by_name({"anyOf": sites}),
+        clusters=by_name(found[Cluster, "validation"]),
         defaults={"anyOf": [machine, _EMPTY]},
         configure={"type": ["array", "null"], "items": found[Step, "validation"]},
     )
@@ -86,6 +88,8 @@ def json_schema(catalog: Catalog) -> dict[str, Any]:
         _REFERENCE,
         _EMPTY,
     ]
+    for part in ("machine", "master", "node"):
+        definitions["Cluster"]["properties"][part]["anyOf"] = [machine, _EMPTY]
     for name in _SHORT_FORMS:
         definitions[name] = {"anyOf": [definitions[name], _SCALAR]}
     del definitions["Header"]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from typing import Any
 
 from encamp.errors import InputError
@@ -26,6 +27,8 @@ class Sites:
         declared = manifest.document.get("providers")
         self.declared: dict[str, Any] = declared if isinstance(declared, dict) else {}
         self._unreadable = not isinstance(declared, dict | None)
+        clusters = manifest.document.get("clusters")
+        self._clusters = list(clusters) if isinstance(clusters, dict) else []
         self.by_id: dict[str, Site] = {}
         self._ids: dict[str, str | None] = {}
 
@@ -36,8 +39,7 @@ class Sites:
 
     def id(self, name: str, user: Origin) -> str | None:
         """The id of the site called `name`, or None after noting why there is none."""
-        if name not in self.declared and name not in self._catalog.types:
-            known = [*self.declared, *self._catalog.types]
+        if name not in (known := [*self.declared, *self._catalog.types, *self._clusters]):
             if not self._unreadable:
                 self._checker.add(user, "provider", f"there is no provider {name!r}; {suggest(name, known)}")
             return None
@@ -55,7 +57,19 @@ class Sites:
             if name not in self._ids:
                 self._read(name, None)
 
+    def _of_cluster(self, name: str, user: Origin) -> Site | None:
+        """These options lead nowhere. They only give it a place of its own until the cluster stands."""
+        try:
+            self._catalog.provider_class("kubernetes")
+        except InputError as error:
+            self._checker.add(user, "provider", str(error))
+            return None
+        options = {"kubeconfig": [os.devnull], "server": f"https://{name}.invalid", "namespace": "default"}
+        return Site(name, "kubernetes", options, made_by=f"clusters.{name}")
+
     def _read(self, name: str, user: Origin | None) -> Site | None:
+        if user and name in self._clusters and name not in self.declared:
+            return self._of_cluster(name, user)
         entry = {} if self.declared.get(name) is None else self.declared[name]
         origin = user or Origin("")
         if name in self.declared:

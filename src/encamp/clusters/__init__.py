@@ -1,0 +1,1 @@
+"""Cluster templates, certificates, and what Encamp asks of a cluster's API."""
