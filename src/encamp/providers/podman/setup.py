@@ -1,0 +1,33 @@
+"""A container's `setup` commands. They run through Podman, so they can be what starts sshd."""
+
+from __future__ import annotations
+
+import tarfile
+from collections.abc import Sequence
+
+from encamp.provider import PermanentError
+from encamp.providers.podman.api import Api, MissingError
+
+_DONE = ".encamp-setup-done"
+_MOST_CHARACTERS = 300
+
+
+async def is_done(api: Api, container: str) -> bool:
+    try:
+        await api.read(f"/libpod/containers/{container}/archive", path=f"/{_DONE}")
+    except MissingError:
+        return False
+    return True
+
+
+async def run(api: Api, container: str, commands: Sequence[str]) -> None:
+    """The mark is made last, so after a kill they all run again."""
+    for number, command in enumerate(commands, 1):
+        # With a terminal, the output comes as plain text and not in frames.
+        body = {"Cmd": ["sh", "-c", command], "AttachStdout": True, "AttachStderr": True, "Tty": True}
+        session = (await api.call("POST", f"/libpod/containers/{container}/exec", body))["Id"]
+        said = await api.call("POST", f"/libpod/exec/{session}/start", {"Tty": True})
+        if status := (await api.get(f"/libpod/exec/{session}/json"))["ExitCode"]:
+            words = " ".join(said.decode(errors="replace").split())[-_MOST_CHARACTERS:]
+            raise PermanentError(f"setup command {number} exited with {status}" + (f": {words}" if words else ""))
+    await api.call("PUT", f"/libpod/containers/{container}/archive", tarfile.TarInfo(_DONE).tobuf(), path="/")
