@@ -1,89 +1,80 @@
-"""Opens the database and brings its schema up to date."""
+"""What a store needs of a database, and bringing its schema up to date."""
 
 from __future__ import annotations
 
-import os
-import sqlite3
-from collections.abc import Iterator
-from contextlib import contextmanager
-from pathlib import Path
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from typing import TypeVar
 
 import sqlalchemy as sa
 
 from encamp.errors import OperationError
 from encamp.model import new_id
-from encamp.store import tables
-from encamp.store.locks import exclusively
+from encamp.store import schema, tables
+from encamp.store.locks import Lock
+from encamp.store.overlap import NO_OVERLAP
 
-_MIGRATIONS = Path(__file__).parent / "migrations"
+T = TypeVar("T")
 
 
-class Database:
-    """A SQLite file that only its owner can read."""
+class UnavailableError(OperationError):
+    """The database is away. A write that raised this may or may not have been stored."""
 
-    def __init__(self, path: Path) -> None:
-        self._path = path
-        self._engine = sa.create_engine(
-            "sqlite://", creator=self._connect, poolclass=sa.QueuePool, hide_parameters=True
-        )
-        # Switching a new file to WAL does not wait for other processes, so first opens take turns.
-        with exclusively(path.parent):
-            if not path.exists():
-                os.close(os.open(path, os.O_CREAT | os.O_WRONLY, 0o600))
-            with self.reading() as connection:
-                current = _revision(connection) == tables.REVISION
-            if not current:
-                with self.writing() as connection:
-                    self._upgrade(connection)
 
-    def _connect(self) -> sqlite3.Connection:
-        connection = sqlite3.connect(self._path, timeout=60, isolation_level=None, check_same_thread=False)
-        # FULL: a stored intent must survive a power cut. Secure delete: keys go when their row does.
-        for pragma in ("journal_mode=WAL", "synchronous=FULL", "foreign_keys=ON", "secure_delete=ON"):
-            connection.execute(f"PRAGMA {pragma}")
-        return connection
+class Database(ABC):
+    """Transactions are short, and never span an `await` or a call to a cloud."""
 
-    @contextmanager
-    def _transaction(self, begin: str) -> Iterator[sa.Connection]:
-        try:
-            with self._engine.begin() as connection:
-                connection.exec_driver_sql(begin)
-                yield connection
-        except (sa.exc.OperationalError, sa.exc.DatabaseError) as error:
-            if isinstance(error, sa.exc.IntegrityError):
-                raise
-            raise OperationError(
-                f"cannot use the state in {self._path}: {error.orig}. Check that its disk has room and that "
-                "the file is whole; `encamp down --id ID --provider P` works with an empty ENCAMP_HOME"
-            ) from error
+    name: str  # for messages, so without a password
 
-    @contextmanager
-    def reading(self) -> Iterator[sa.Connection]:
-        with self._transaction("BEGIN") as connection:
-            yield connection
+    @abstractmethod
+    def reading(self) -> AbstractContextManager[sa.Connection]:
+        """A transaction that sees one moment."""
 
-    @contextmanager
-    def writing(self) -> Iterator[sa.Connection]:
-        """A transaction that takes the write lock first, so what it reads cannot change under it."""
-        with self._transaction("BEGIN IMMEDIATE") as connection:
-            yield connection
+    @abstractmethod
+    def writing(self, *, alone: bool = True) -> AbstractContextManager[sa.Connection]:
+        """A transaction that takes the write lock first, so what it reads cannot change under it.
 
-    def close(self) -> None:
-        self._engine.dispose()
+        One that is not `alone` may run beside others, and must lock the rows that it depends on.
+        """
 
-    def _upgrade(self, connection: sa.Connection) -> None:
-        revision = _revision(connection)
-        if revision is None:
-            tables.metadata.create_all(connection, checkfirst=False)
-            for trigger in tables.NO_OVERLAP:
-                connection.exec_driver_sql(trigger)
-            tables.version.create(connection)
-            connection.execute(tables.version.insert().values(version_num=tables.REVISION))
-            connection.execute(tables.settings.insert().values(name="store", value=new_id()))
-        elif revision > tables.REVISION:
-            raise OperationError(f"a newer Encamp wrote {self._path}; upgrade Encamp to use it")
-        else:
-            migrate(connection)
+    @abstractmethod
+    def lock(self, name: str, *, fences: bool = False) -> Lock:
+        """If it `fences`, a task that has lost it can write nothing more."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    def patiently(self, work: Callable[[], T]) -> T:
+        """Does `work` again if the database goes away in the middle of it, so it must be safe to repeat."""
+        return work()
+
+    def erase_old_copies(self) -> None:  # noqa: B027
+        """Removes from the disk what has been overwritten, where the database allows that."""
+
+    def _prepare(self) -> None:
+        with self.reading() as connection:
+            if _revision(connection) == schema.REVISION:
+                return
+        with self.writing() as connection:
+            revision = _revision(connection)
+            if revision is None:
+                self._create(connection)
+            elif revision > schema.REVISION:
+                raise OperationError(f"a newer Encamp wrote {self.name}; upgrade Encamp to use it")
+            elif revision < schema.REVISION:
+                self._migrate(connection)
+
+    def _create(self, connection: sa.Connection) -> None:
+        schema.every_table().create_all(connection, checkfirst=False)
+        for statement in NO_OVERLAP[connection.dialect.name]:
+            connection.exec_driver_sql(statement)
+        tables.version.create(connection)
+        connection.execute(tables.version.insert().values(version_num=schema.REVISION))
+        connection.execute(tables.settings.insert().values(name="store", value=new_id()))
+
+    def _migrate(self, connection: sa.Connection) -> None:
+        migrate(connection)
 
 
 def _revision(connection: sa.Connection) -> str | None:
@@ -92,9 +83,14 @@ def _revision(connection: sa.Connection) -> str | None:
     return str(connection.scalar(sa.select(tables.version.c.version_num)))
 
 
+def setting(connection: sa.Connection, name: str) -> str | None:
+    value: str | None = connection.scalar(sa.select(tables.settings.c.value).filter_by(name=name))
+    return value
+
+
 def migrate(connection: sa.Connection, revision: str = "head") -> None:
     from alembic import command, config  # slow to import, and needed once per upgrade
 
     settings = config.Config(attributes={"connection": connection})
-    settings.set_main_option("script_location", str(_MIGRATIONS).replace("%", "%%"))
+    settings.set_main_option("script_location", str(schema.MIGRATIONS).replace("%", "%%"))
     command.upgrade(settings, revision)

@@ -1,4 +1,4 @@
-"""Locks that the kernel frees when their holder dies."""
+"""Locks, and the kind that the kernel frees when its holder dies."""
 
 from __future__ import annotations
 
@@ -8,6 +8,21 @@ import socket
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Protocol
+
+
+class Lock(Protocol):
+    def acquire(self, purpose: str) -> bool:
+        """Takes it if it is free. Never waits for it."""
+
+    def release(self) -> None: ...
+
+    def holder(self) -> str | None:
+        """Who holds it now, or None."""
+
+
+def signature(purpose: str) -> str:
+    return f"`{purpose}` (pid {os.getpid()} on {socket.gethostname()})"
 
 
 @contextmanager
@@ -21,7 +36,7 @@ def exclusively(folder: Path) -> Iterator[None]:
         os.close(descriptor)
 
 
-class Lock:
+class FileLock:
     """A lock file that names its holder and exists only while it is held, or after a crash."""
 
     def __init__(self, path: Path) -> None:
@@ -39,7 +54,7 @@ class Lock:
             self._descriptor = descriptor
             with suppress(OSError):  # a full disk must not stop a `down`
                 os.ftruncate(descriptor, 0)
-                os.write(descriptor, f"`{purpose}` (pid {os.getpid()} on {socket.gethostname()})".encode())
+                os.write(descriptor, signature(purpose).encode())
         return True
 
     def release(self) -> None:
@@ -51,7 +66,6 @@ class Lock:
         self._descriptor = None
 
     def holder(self) -> str | None:
-        """Who holds it now, or None."""
         with suppress(FileNotFoundError), exclusively(self._path.parent), self._path.open() as file:
             if not _try_lock(file.fileno()):
                 return file.read() or "another process"

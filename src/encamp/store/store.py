@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Collection
+import itertools
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import sqlalchemy as sa
 
@@ -14,9 +15,13 @@ from encamp.errors import BusyError, OperationError
 from encamp.model import Event
 from encamp.records import EnvironmentRecord, Record
 from encamp.store import tables
-from encamp.store.database import Database
+from encamp.store.database import Database, setting
 from encamp.store.locks import Lock
+from encamp.store.opening import STATE_FILE, Location
+from encamp.store.sealing import Sealer
 from encamp.text import label_value
+
+T = TypeVar("T")
 
 _COLUMNS = ("id", "owner", "name", "status", "expires", "epoch")
 _ENVIRONMENT_DATA = [f.name for f in dataclasses.fields(EnvironmentRecord) if f.name not in _COLUMNS]
@@ -28,7 +33,9 @@ _FENCE = (
     .where(tables.environments.c.id == sa.bindparam("whose"))
     .where(tables.environments.c.epoch == sa.bindparam("when"))
 )
-_STILL_OURS = sa.select(tables.environments.c.epoch).where(tables.environments.c.id == sa.bindparam("whose"))
+_STILL_OURS = (
+    sa.select(tables.environments.c.epoch).where(tables.environments.c.id == sa.bindparam("whose")).with_for_update()
+)
 _DELETE_RECORD = (
     (tables.resources.delete())
     .where(tables.resources.c.environment == sa.bindparam("whose"))
@@ -48,36 +55,79 @@ class Batch:
 
 
 class Store:
-    """One state folder."""
+    """One state: a folder, and its database, which is a SQLite file in it unless a PostgreSQL URL is given.
 
-    def __init__(self, home: Path) -> None:
+    `seal` is for a server. It encrypts the state from then on, as one in PostgreSQL always is.
+    """
+
+    def __init__(
+        self, home: Path, database: str | None = None, key_file: Path | None = None, *, seal: bool = False
+    ) -> None:
         self.home = home
         try:
             home.mkdir(mode=0o700, parents=True, exist_ok=True)
-            self.database = Database(home / "state.db")
+            self.location = location = Location.of(home, database, key_file)
+            self.database = opened = location.open()
+            self.sealer = Sealer(lambda: _read(opened, location.key))
+            try:
+                self.id, self.sealer.key = self.read(lambda at: (str(setting(at, "store")), location.key(at)))
+                if (seal or location.url) and not self.sealer.key:
+                    self._seal()
+                if seal and not (home / STATE_FILE).exists():
+                    location.remember()
+            except BaseException:
+                self.close()
+                raise
         except OSError as error:
             raise OperationError(
                 f"cannot keep state in {home}: {error.strerror}. Set ENCAMP_HOME to a folder you can write to"
             ) from error
-        with self.database.reading() as connection:
-            query = sa.select(tables.settings.c.value).where(tables.settings.c.name == "store")
-            self.id: str = connection.execute(query).scalar_one()
 
     def close(self) -> None:
         self.database.close()
 
+    def read(self, work: Callable[[sa.Connection], T]) -> T:
+        """Unlike `database.reading`, this starts again if the database restarts in the middle."""
+        return _read(self.database, work)
+
     def lock(self, owner: str, name: str, role: str = "writer") -> Lock:
-        return Lock(self.home / "locks" / f"{label_value(owner)}+{label_value(name)}+{role}")
+        return self.database.lock(f"{label_value(owner)}+{label_value(name)}+{role}", fences=role == "writer")
+
+    def _seal(self) -> None:
+        with self.database.writing() as connection:
+            if not (key := self.location.key(connection)):
+                self.sealer.key = key = self.location.first_key(connection)
+                for table in (tables.environments, tables.resources, tables.files):
+                    for place in connection.execute(sa.select(*table.primary_key)).mappings().all():
+                        row = connection.execute(table.select().filter_by(**place)).mappings().one()
+                        connection.execute(table.update().filter_by(**place), self._sealed(table, dict(row)))
+            self.sealer.key = key
+        self.database.erase_old_copies()
+
+    def _sealed(self, table: sa.Table, row: dict[str, Any]) -> dict[str, Any]:
+        context = "/".join([table.name, *(row[column.name] for column in table.primary_key)])
+        if table is tables.files:
+            return {**row, "content": self.sealer.seal(row["content"], context)}
+        clear = ["starts"] if table is tables.environments else []
+        return {**row, "data": self.sealer.seal_fields(row["data"], context, clear=clear)}
+
+    def _row(self, environment: EnvironmentRecord) -> dict[str, Any]:
+        row = {**_fields(environment, _COLUMNS), "data": _fields(environment, _ENVIRONMENT_DATA)}
+        return self._sealed(tables.environments, row)
+
+    def _rows(self, query: sa.Select[Any]) -> Sequence[sa.Row[Any]]:
+        return self.read(lambda connection: connection.execute(query).all())
 
     def environments(self, **equal: str) -> list[EnvironmentRecord]:
         """Those whose columns have the given values, by name."""
         return self._environments(*(tables.environments.c[name] == value for name, value in equal.items()))
 
     def _environments(self, *conditions: sa.ColumnElement[bool]) -> list[EnvironmentRecord]:
-        query = tables.environments.select().where(*conditions).order_by(tables.environments.c.name)
-        with self.database.reading() as connection:
-            rows = connection.execute(query).mappings().all()
-        return [EnvironmentRecord(**{name: row[name] for name in _COLUMNS}, **row["data"]) for row in rows]
+        rows = self._rows(tables.environments.select().where(*conditions))
+        return [
+            EnvironmentRecord(**_fields(row, _COLUMNS), **self.sealer.open_fields(row.data, f"environments/{row.id}"))
+            for row in sorted(rows, key=lambda row: row.name)  # here, because databases differ in their order
+        ]
 
     def environment(self, owner: str, name: str) -> EnvironmentRecord | None:
         return next(iter(self.environments(owner=owner, name=name)), None)
@@ -85,26 +135,27 @@ class Store:
     def records(self, environment: str) -> dict[str, Record]:
         table = tables.resources
         query = sa.select(table.c.key, table.c.data).where(table.c.environment == environment)
-        with self.database.reading() as connection:
-            return {key: Record(key=key, **data) for key, data in connection.execute(query)}
+        return {
+            key: Record(key=key, **self.sealer.open_fields(data, f"resources/{environment}/{key}"))
+            for key, data in self._rows(query)
+        }
 
     def events(self, environment: str, after: int = 0) -> list[tuple[int, Event]]:
         """Each event with its number, which a later call can continue `after`."""
         table = tables.events
         query = sa.select(table.c.number, *(table.c[name] for name in _EVENT_COLUMNS))
         query = query.where(table.c.environment == environment, table.c.number > after)
-        with self.database.reading() as connection:
-            return [(row[0], Event(*row[1:])) for row in connection.execute(query.order_by(table.c.number))]
+        return [(row[0], Event(*row[1:])) for row in self._rows(query.order_by(table.c.number))]
 
     def files(self, environment: str) -> dict[str, bytes]:
         table = tables.files
         query = sa.select(table.c.digest, table.c.content).where(table.c.environment == environment)
-        with self.database.reading() as connection:
-            return {row.digest: row.content for row in connection.execute(query)}
+        return {digest: self.sealer.open(data, f"files/{environment}/{digest}") for digest, data in self._rows(query)}
 
-    def leases(self) -> list[EnvironmentRecord]:
+    def leases(self, begun_by: float | None = None) -> list[EnvironmentRecord]:
         """The environments whose start and end Encamp keeps by itself."""
-        return self._environments(tables.environments.c.data["starts"].as_float().is_not(None))
+        starts = tables.environments.c.data["starts"].as_float()
+        return self._environments(starts.is_not(None) if begun_by is None else starts <= begun_by)
 
     def claim(
         self,
@@ -118,12 +169,12 @@ class Store:
         `also` is stored with the environment as it then stands, or neither is. A rehearsal is rolled back.
         """
         table = tables.environments
-        with self.database.writing() as connection:
+        with self.database.writing(alone=bool(also) or environment.epoch == 0) as connection:
             if environment.epoch == 0:
                 ended = table.delete().filter_by(owner=environment.owner, name=environment.name, status="down")
                 connection.execute(ended)
                 try:
-                    connection.execute(table.insert(), _row(environment))
+                    connection.execute(table.insert(), self._row(environment))
                 except sa.exc.IntegrityError:
                     raise _taken_over(environment) from None
             if also:
@@ -132,33 +183,51 @@ class Store:
                 connection.rollback()
                 return
             _write_fenced(
-                connection, environment, {**(_row(environment) if also else {}), "epoch": environment.epoch + 1}
+                connection, environment, {**(self._row(environment) if also else {}), "epoch": environment.epoch + 1}
             )
         environment.epoch += 1
 
     def write(self, environment: EnvironmentRecord, batch: Batch) -> None:
-        whose = environment.id
-        with self.database.writing() as connection:
-            if batch.environment:
-                _write_fenced(connection, environment, _row(environment))
-                if environment.status == "down":  # in the same transaction, so that no kill leaves hosts booked
-                    connection.execute(tables.bookings.delete().filter_by(environment=whose))
-            elif connection.scalar(_STILL_OURS, {"whose": whose}) != environment.epoch:
-                raise _taken_over(environment)
-            if batch.records:
-                connection.execute(_DELETE_RECORD, [{"whose": whose, "which": key} for key in batch.records])
-            records = [
-                {"environment": whose, "key": key, "data": _fields(record, _RECORD_DATA)}
-                for key, record in batch.records.items()
-                if record
-            ]
-            if records:
-                connection.execute(tables.resources.insert(), records)
-            if batch.events:
-                events = [{"environment": whose, **_fields(event, _EVENT_COLUMNS)} for event in batch.events]
-                connection.execute(tables.events.insert(), events)
-            if batch.files or batch.keep_files is not None:
-                _write_files(connection, whose, batch)
+        attempts = itertools.count()
+        ends = batch.environment and environment.status == "down"
+
+        def attempt() -> None:
+            again = next(attempts) > 0
+            with self.database.writing(alone=ends) as connection:
+                if batch.environment:
+                    _write_fenced(connection, environment, self._row(environment))
+                elif connection.scalar(_STILL_OURS, {"whose": environment.id}) != environment.epoch:
+                    raise _taken_over(environment)
+                if ends:  # in the same transaction, so that no kill leaves hosts booked
+                    connection.execute(tables.bookings.delete().filter_by(environment=environment.id))
+                if batch.records:
+                    self._write_records(connection, environment.id, batch)
+                if batch.events:
+                    _write_events(connection, environment.id, batch, again=again)
+                if batch.files or batch.keep_files is not None:
+                    self._write_files(connection, environment.id, batch)
+
+        self.database.patiently(attempt)
+
+    def _write_records(self, connection: sa.Connection, whose: str, batch: Batch) -> None:
+        connection.execute(_DELETE_RECORD, [{"whose": whose, "which": key} for key in batch.records])
+        rows = [
+            self._sealed(tables.resources, {"environment": whose, "key": key, "data": _fields(record, _RECORD_DATA)})
+            for key, record in batch.records.items()
+            if record
+        ]
+        if rows:
+            connection.execute(tables.resources.insert(), rows)
+
+    def _write_files(self, connection: sa.Connection, whose: str, batch: Batch) -> None:
+        table = tables.files
+        stored = set(connection.scalars(sa.select(table.c.digest).where(table.c.environment == whose)))
+        for digest in batch.files.keys() - stored:
+            row = {"environment": whose, "digest": digest, "content": batch.files[digest]}
+            connection.execute(table.insert(), self._sealed(table, row))
+        if batch.keep_files is not None:
+            for digest in (stored | batch.files.keys()).difference(batch.keep_files):
+                connection.execute(table.delete().filter_by(environment=whose, digest=digest))
 
     def forget(self, environment: EnvironmentRecord) -> None:
         """Drops an ended environment's last trace, unless it has been brought up again since."""
@@ -171,8 +240,12 @@ def _fields(value: object, names: Collection[str]) -> dict[str, Any]:
     return {name: getattr(value, name) for name in names}
 
 
-def _row(environment: EnvironmentRecord) -> dict[str, Any]:
-    return {**_fields(environment, _COLUMNS), "data": _fields(environment, _ENVIRONMENT_DATA)}
+def _read(database: Database, work: Callable[[sa.Connection], T]) -> T:
+    def attempt() -> T:
+        with database.reading() as connection:
+            return work(connection)
+
+    return database.patiently(attempt)
 
 
 def _write_fenced(connection: sa.Connection, environment: EnvironmentRecord, values: dict[str, Any]) -> None:
@@ -180,16 +253,13 @@ def _write_fenced(connection: sa.Connection, environment: EnvironmentRecord, val
         raise _taken_over(environment)
 
 
-def _write_files(connection: sa.Connection, environment: str, batch: Batch) -> None:
-    table = tables.files
-    stored = set(connection.scalars(sa.select(table.c.digest).where(table.c.environment == environment)))
-    for digest in batch.files.keys() - stored:
-        connection.execute(
-            table.insert(), {"environment": environment, "digest": digest, "content": batch.files[digest]}
-        )
-    if batch.keep_files is not None:
-        for digest in (stored | batch.files.keys()).difference(batch.keep_files):
-            connection.execute(table.delete().filter_by(environment=environment, digest=digest))
+def _write_events(connection: sa.Connection, whose: str, batch: Batch, *, again: bool) -> None:
+    rows = [{"environment": whose, **_fields(event, _EVENT_COLUMNS)} for event in batch.events]
+    for row in rows:  # a command's output may hold what no text column can
+        row["message"] = row["message"].replace("\0", "\ufffd").encode(errors="replace").decode()
+    # The last attempt may have been stored with its answer lost. All else in a batch can be written twice.
+    if not (again and connection.scalar(sa.select(tables.events.c.number).filter_by(**rows[-1]))):
+        connection.execute(tables.events.insert(), rows)
 
 
 def _taken_over(environment: EnvironmentRecord) -> BusyError:

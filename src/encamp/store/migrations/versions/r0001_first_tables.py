@@ -36,7 +36,7 @@ def upgrade() -> None:
     )
     op.create_table(
         "events",
-        sa.Column("number", sa.Integer, primary_key=True),
+        sa.Column("number", sa.BigInteger().with_variant(sa.Integer, "sqlite"), primary_key=True),
         _environment(),
         sa.Column("time", sa.Float, nullable=False),
         sa.Column("resource", sa.String, nullable=False),
@@ -52,3 +52,11 @@ def upgrade() -> None:
         sa.Column("content", sa.LargeBinary, nullable=False),
         sa.PrimaryKeyConstraint("environment", "digest"),
     )
+    if op.get_bind().dialect.name == "postgresql":
+        op.create_table(
+            "locks",
+            sa.Column("name", sa.String, primary_key=True),
+            sa.Column("process", sa.String, nullable=False),
+            sa.Column("holder", sa.String, nullable=False),
+            sa.Column("expires", sa.DateTime(timezone=True), nullable=False),
+        )

@@ -47,6 +47,13 @@ def upgrade() -> None:
         sa.Column("token", sa.String, nullable=False),
         sa.Column("data", sa.JSON, nullable=False),
     )
+    if op.get_bind().dialect.name == "postgresql":
+        op.execute("CREATE EXTENSION IF NOT EXISTS btree_gist")
+        op.execute(
+            "ALTER TABLE allocations ADD CONSTRAINT no_overlap EXCLUDE USING gist "
+            "(host WITH =, int8range(starts, ends) WITH &&)"
+        )
+        return
     for action in ("INSERT", "UPDATE"):
         op.execute(
             f"""CREATE TRIGGER no_overlap_on_{action.lower()} AFTER {action} ON allocations

@@ -1,0 +1,88 @@
+"""A server's bearer tokens. Only a digest of each is stored."""
+
+from __future__ import annotations
+
+import dataclasses
+import hmac
+import re
+import secrets
+from dataclasses import dataclass
+
+import sqlalchemy as sa
+
+from encamp.errors import NotFoundError
+from encamp.model import new_id
+from encamp.store.database import Database
+from encamp.store.team_tables import tokens
+from encamp.text import digest
+
+_SHAPE = re.compile(r"encamp_([a-z0-9]{10})_[\w-]{43}", re.ASCII)
+
+
+@dataclass(frozen=True)
+class Token:
+    id: str
+    owner: str
+    admin: bool
+    note: str
+    created: float
+    expires: float | None
+    revoked: float | None = None
+
+    def status(self, now: float) -> str:
+        return "revoked" if self.revoked else "expired" if self.expires and self.expires <= now else "valid"
+
+
+_ALL = sa.select(*(tokens.c[each.name] for each in dataclasses.fields(Token)))
+_ONE = _ALL.add_columns(tokens.c.digest).where(tokens.c.id == sa.bindparam("id"))
+
+
+class Tokens:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def create(self, owner: str, admin: bool, now: float, ttl: float | None, note: str = "") -> tuple[Token, str]:
+        """The token, and its text, which cannot be had again."""
+        with self._database.writing() as connection:
+            return _insert(connection, Token(new_id(), owner, admin, note, now, now + ttl if ttl else None))
+
+    def create_first(self, owner: str, now: float) -> str | None:
+        """An administrator's, unless there has ever been one."""
+        with self._database.writing() as connection:
+            if connection.execute(_ALL.where(tokens.c.admin).limit(1)).first():
+                return None
+            return _insert(connection, Token(new_id(), owner, True, "the first", now, None))[1]
+
+    def find(self, text: str) -> Token | None:
+        """A token has 256 random bits, so a plain digest is as good as a slow one."""
+        if not (shape := _SHAPE.fullmatch(text)):
+            return None
+        with self._database.reading() as connection:
+            row = connection.execute(_ONE, {"id": shape[1]}).first()
+        return Token(*row[:-1]) if row and hmac.compare_digest(row[-1], digest(text.encode())) else None
+
+    def get(self, token_id: str) -> Token | None:
+        with self._database.reading() as connection:
+            row = connection.execute(_ONE, {"id": token_id}).first()
+        return Token(*row[:-1]) if row else None
+
+    def page(self, owner: str | None, after: str = "", limit: int | None = None) -> list[Token]:
+        query = _ALL.where(tokens.c.id > after).order_by(tokens.c.id).limit(limit)
+        with self._database.reading() as connection:
+            return [Token(*row) for row in connection.execute(query.filter_by(owner=owner) if owner else query)]
+
+    def revoke(self, token_id: str, owner: str | None, now: float) -> Token:
+        """With `owner`, another's token is as good as none."""
+        token = self.get(token_id)
+        if token is None or owner not in (None, token.owner):
+            raise NotFoundError(f"there is no token with the id {token_id[:12]!r}; see `encamp token list`")
+        token = dataclasses.replace(token, revoked=token.revoked or now)
+        with self._database.writing() as connection:
+            connection.execute(tokens.update().filter_by(id=token_id).values(revoked=token.revoked))
+        return token
+
+
+def _insert(connection: sa.Connection, token: Token) -> tuple[Token, str]:
+    text = f"encamp_{token.id}_{secrets.token_urlsafe(32)}"
+    connection.execute(tokens.insert(), {**dataclasses.asdict(token), "digest": digest(text.encode())})
+    return token, text
