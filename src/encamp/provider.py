@@ -9,7 +9,7 @@ from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, ClassVar, Generic, Protocol, TypeVar
+from typing import Any, ClassVar, Generic, Literal, Protocol, TypeVar
 
 from encamp.declarations import Booking, Declaration, Machine, Network, SecurityGroup, Stack, Volume
 from encamp.errors import NoCapacityError, PermanentError, SettingError, TransientError
@@ -67,7 +67,8 @@ class Resource:
     # and its outputs are laid over the machine's.
     part_of: str | None = None
     # Something that exists already: it is looked up with `find`, and never changed.
-    external: bool = False
+    # With "if-exists", it is made when `find` gives None.
+    external: bool | Literal["if-exists"] = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -85,7 +86,11 @@ class Declared(Generic[D]):
     entry: str = ""  # the key as written in the file, such as "machines.client"
     index: int | None = None  # within its group
     hosts: tuple[str, ...] = ()  # for a booking: its hypervisors' names. Empty until they are booked
-    first_user: Declared[Machine] | None = None  # for a network, volume or group: the first machine that names it
+    users: tuple[Declared[Machine], ...] = ()  # for a network, volume or group: the machines that name it
+
+    @property
+    def first_user(self) -> Declared[Machine] | None:
+        return self.users[0] if self.users else None
 
 
 @dataclass(frozen=True, slots=True)
@@ -155,6 +160,10 @@ class Lookups(Protocol):
     def dry_run(self) -> bool:
         """True in `check` and `plan`, which may not even download an image."""
 
+    @property
+    def held(self) -> Sequence[Request]:
+        """What this environment has made in this cloud already."""
+
     async def once(self, what: str, ask: Callable[[], Awaitable[T]], timeout: float | None = None) -> T:
         """The result of `ask()`, shared by all callers that name the same `what`.
 
@@ -180,6 +189,7 @@ class Kind(ABC, Generic[P]):
     outputs: ClassVar[frozenset[str]] = frozenset()  # what references may name, beside `id`
     updatable: ClassVar[frozenset[str]] = frozenset()  # spec keys that change without a replacement
     stoppable: ClassVar[bool] = False  # `update` follows `Request.running`
+    mends: ClassVar[bool] = False  # one that was ready and has failed takes another `update`, not a replacement
     relabels: ClassVar[bool] = False  # `update` writes `Request.labels` when "labels" has changed
     booked: ClassVar[bool] = False  # its `count` and `where` ask the pool for hosts
     idempotent: ClassVar[bool] = False  # the cloud itself refuses a twin with the same token or name

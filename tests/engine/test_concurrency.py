@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from encamp.environments.visiting import Visitor
+from encamp.environments.playbooks import PlaybookActor
 from encamp.errors import BusyError, OperationError, PermanentError
 from encamp.model import Label
 
@@ -61,8 +61,8 @@ def test_one_file_under_two_names_makes_two_that_do_not_touch(lab):
 def test_a_playbook_runs_until_it_has_succeeded_once_for_its_files_and_hosts(lab, monkeypatch):
     runs = []
 
-    async def perform(self, record, progress):
-        runs.append(record.key)
+    async def perform(actor):
+        runs.append(actor.record.key)
         if len(runs) == 1:
             raise PermanentError("a task failed")
         return {}
@@ -71,10 +71,10 @@ def test_a_playbook_runs_until_it_has_succeeded_once_for_its_files_and_hosts(lab
         lab.up(**options)
         return len(runs)
 
-    monkeypatch.setattr(Visitor, "perform", perform)
-    (lab.folder / "site.yml").write_text("[]")
+    monkeypatch.setattr(PlaybookActor, "perform", perform)
+    (lab.folder / "site.yml").write_text("- hosts: all")
     with pytest.raises(OperationError, match="a task failed"):
         lab.up("{on_failure: keep, machines: {a: {}, b: {}}, configure: [{playbook: site.yml, hosts: a}]}")
     assert [runs_after(), runs_after(), runs_after(replace=["b"]), runs_after(replace=["a"])] == [2, 2, 2, 3]
-    (lab.folder / "site.yml").write_text("[] # edited")
+    (lab.folder / "site.yml").write_text("- hosts: all # edited")
     assert runs_after() == 4

@@ -5,8 +5,8 @@ import itertools
 
 import pytest
 
-from encamp.environments.visiting import Visitor
 from encamp.environments.service import UpOptions
+from encamp.environments.visiting import Visitor
 from encamp.errors import BusyError, OperationError, PermanentError, TransientError
 from encamp.model import Label, Phase
 from encamp.testing._memory import MemoryProvider

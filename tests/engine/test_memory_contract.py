@@ -9,7 +9,8 @@ from encamp.testing._memory import provider_for
 
 class TestMemory(ProviderContract):
     file = """
-defaults: {provider: memory, ready: none}
+providers: {memory: {}}
+defaults: {ready: none}
 ttl: 1h
 networks: {net: {cidr: 10.0.0.0/24}}
 volumes: {data: {size: 1GiB}}

@@ -165,7 +165,7 @@ class World:
 
 
 class Bench:
-    """The files and the real SQLite store. Its connections stay open between processes, which saves most of the time."""
+    """The files and the real SQLite store. Its connections stay open between processes, to save time."""
 
     def __init__(self, folder):
         self.home = folder / "state"
@@ -177,9 +177,9 @@ class Bench:
         self._writing, self.store.database.writing = self.store.database.writing, self._stepped_writing
 
     @contextmanager
-    def _stepped_writing(self):
+    def _stepped_writing(self, **options):
         self.on_step()
-        with self._writing() as connection:
+        with self._writing(**options) as connection:
             yield connection
         self.on_step()
 
@@ -212,7 +212,7 @@ def bench():
             folder = tempfile.TemporaryDirectory()
         made = Bench(Path(stack.enter_context(folder)))
         stack.callback(made.store.close)
-        stack.enter_context(mock.patch.object(state, "Store", lambda home: made.store))
+        stack.enter_context(mock.patch.object(state, "Store", return_value=made.store))
         stack.enter_context(mock.patch.dict("os.environ", XDG_CONFIG_HOME=folder.name))
         stack.callback(random.setstate, random.getstate())
         yield made

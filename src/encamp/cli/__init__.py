@@ -65,4 +65,6 @@ def main() -> None:
     # Start-up makes many objects and hardly any garbage, so at its usual pace the collector only costs time.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
+    if os.path.basename(sys.argv[0]) == "mrack":  # noqa: PTH119 (pathlib is slow to load)
+        mrack.mrack(prog_name="mrack")
     cli(prog_name="encamp")

@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Collection, Iterable
 from typing import TypeVar
 
 from encamp.engine.plan import fingerprint
-from encamp.engine.run import Run, describe, fill, place
+from encamp.engine.run import Actor, Run, describe, fill, place
 from encamp.errors import OperationError, PermanentError
 from encamp.records import Node, Record, State
 from encamp.text import listed, span
@@ -15,6 +15,13 @@ from encamp.text import listed, span
 T = TypeVar("T")
 
 _PARTING_SECONDS = 3600.0  # a backstop: actors set shorter deadlines of their own
+
+
+class Resumable(Actor):
+    """An actor that need not wait for all of its machines to have started again."""
+
+    async def resume(self, machines: Collection[str]) -> None:
+        """These of its machines are running, while others are still stopped."""
 
 
 async def perform(run: Run, node: Node, *, forced: bool) -> None:
@@ -27,6 +34,9 @@ async def perform(run: Run, node: Node, *, forced: bool) -> None:
         return
     if stopped := [name for name in spec["hosts"] if not run.graph[f"machines.{name}"].running]:
         state = State.STOPPED if record.state == State.STOPPED else State.PENDING
+        running = [name for name in record.spec["hosts"] if name in spec["hosts"] and name not in stopped]
+        if state == State.STOPPED and running and isinstance(actor := run.actor(run, record), Resumable):
+            await _within(node.timeout, actor.resume(running))
         journal.save(record, state, f"it runs once {listed(stopped)} is started", "warning")
         return
     if record.kind != node.kind:

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from typing import Any, TypeVar
 
 from encamp.engine.pacing import cancel
+from encamp.engine.plan import is_ours
 from encamp.engine.run import Run
 from encamp.errors import SettingError
+from encamp.provider import Request
 from encamp.records import name_of, place_of
 
 T = TypeVar("T")
@@ -22,6 +24,11 @@ class SiteLookups:
         self.dry_run = dry_run
         self._run, self._site = run, site
         self._answers: dict[str, asyncio.Task[Any]] = {}
+
+    @property
+    def held(self) -> Sequence[Request]:
+        ours = (record for record in self._run.records.values() if is_ours(record))
+        return [self._run.request(record) for record in ours if place_of(record.site) == place_of(self._site)]
 
     async def once(self, what: str, ask: Callable[[], Awaitable[T]], timeout: float | None = None) -> T:
         if what not in self._answers:

@@ -89,7 +89,9 @@ def decide(
         if node.external is True or (node.external and record):
             return Decision(Action.KEEP if record and record.state == State.READY else Action.USE)
         return Decision(Action.CREATE)
-    if trouble := _trouble(record, observed):
+    has_failed = observed is not None and observed.phase == Phase.FAILED
+    mendable = has_failed and record.proven and record.state != State.DELETING and run.kind(record).mends
+    if not mendable and (trouble := _trouble(record, observed)):
         return trouble
     if node.external is True:
         return Decision(Action.REPLACE, "it is now external")
@@ -100,8 +102,9 @@ def decide(
     kind = run.kind(node)
     if fixed := changed - kind.updatable:
         return Decision(Action.REPLACE, f"{listed(sorted(fixed))} changed")
-    if changed:
-        return Decision(Action.UPDATE, f"{listed(sorted(changed))} changed", changed)
+    if changed or mendable:
+        reason = f"{listed(sorted(changed))} changed" if changed else "its last change failed"
+        return Decision(Action.UPDATE, reason, changed or kind.updatable)
     if (
         observed
         and record.proven

@@ -41,9 +41,7 @@ async def _scale_cluster(run: Run, wanted: Wanted, name: str, counts: dict[str, 
     """Takes the cluster's count out of `counts`, and returns the rest of `remove`."""
     cluster, group = Standing(run, name), node_group(name)
     if f"{name}-master" in counts:
-        raise InputError(
-            f"the masters of {name} cannot change; `encamp scale {name}=N` resizes its nodes"
-        )
+        raise InputError(f"the masters of {name} cannot change; `encamp scale {name}=N` resizes its nodes")
     if (count := counts.pop(name, counts.pop(group, None))) is None:
         return remove
     members = {each: resizing.member_called(cluster, each) for each in remove}

@@ -16,7 +16,8 @@ from encamp.engine.plan import Action
 from encamp.engine.run import Run
 from encamp.environments import resizing
 from encamp.environments.access import Access
-from encamp.environments.leases import Lease, heal
+from encamp.environments.hypervisors import heal
+from encamp.environments.leases import Lease
 from encamp.environments.overrides import Overrides
 from encamp.environments.report import PlannedChange, PlanReport
 from encamp.environments.visiting import Visitor
@@ -273,4 +274,6 @@ class Wanted:
         environment, bundle = self._run.environment, self._manifest.bundle
         environment.manifest = self._manifest.stored()
         earlier = (environment.last_ready or {}).get("manifest", {}).get("bundle", {}).get("digests", {})
-        self._run.journal.save_files(bundle.contents, keep={*bundle.digests.values(), *earlier.values()})
+        actions = (record for record in self._run.records.values() if record.site is None)
+        in_use = (stored for record in actions for stored, _ in record.spec.get("files", {}).values())
+        self._run.journal.save_files(bundle.contents, keep={*bundle.digests.values(), *earlier.values(), *in_use})

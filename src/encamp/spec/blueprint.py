@@ -25,7 +25,12 @@ from encamp.values import Count, Name, Settings, as_list
 
 MAX_RESOURCES = 10_000
 _MACHINE_OUTPUTS = ("address", "addresses", "port", "user", "hostname")
-_ACTION_OUTPUTS = {"cluster": OUTPUTS, "authority": ("certificate", "key", "token"), "drain": ("nodes",)}
+_ACTION_OUTPUTS = {
+    "package": ("outputs", "topology"),
+    "cluster": OUTPUTS,
+    "authority": ("certificate", "key", "token"),
+    "drain": ("nodes",),
+}
 
 
 @dataclass

@@ -12,7 +12,7 @@ from encamp.booking.parsing import parse
 from encamp.declarations import SECTIONS, Declaration, Machine, Range
 from encamp.errors import InputError, SettingError
 from encamp.provider import Declared, Kind, Resource
-from encamp.records import Node, Origin, name_of
+from encamp.records import Node, Origin, Site, name_of
 from encamp.spec import references, tree
 from encamp.spec.catalog import Catalog
 from encamp.spec.manifest import Manifest
@@ -35,6 +35,7 @@ _COMMON = {
 }
 # Nothing is lost where these mean nothing, and one file can then switch between providers.
 _DESCRIPTIVE = {"image", "size", "cpus", "memory"}
+_LONGEST_WINDOWS_NAME = 15
 _LEAST_SETTINGS = 20  # what a machine costs, against the limit, even with none written
 
 
@@ -80,7 +81,7 @@ class Expander:
         self._types = catalog.types
         self._texts: dict[str, str] = {}
         self.users: dict[str, str] = {}  # the provider of the first machine that uses each network, volume ...
-        self._first_users: dict[str, Declared[Any]] = {}
+        self._named_by: dict[str, list[Declared[Any]]] = {}
         self.unread: list[tuple[Any, Origin]] = []  # the settings of faulty entries
         defaults = manifest.document.get("defaults")
         self._defaults: dict[str, Any] = defaults if isinstance(defaults, dict) else {}
@@ -225,16 +226,19 @@ class Expander:
         if declaration.name and not declaration.external:
             self._checker.add(origin, "name", "is passed over without `external`; rename the key", warning=True)
         if isinstance(declaration, Machine):
-            for key in _links(declaration):
-                self.users.setdefault(key, site.name)
-            if declaration.connection == "winrm" and not declaration.password:
-                self._checker.add(origin, "connection", "winrm logs in by password; add `password: generated`")
-            if declaration.connection not in instance.connections:
-                offered = " or ".join(sorted(instance.connections))
-                self._checker.add(origin, "connection", f"the {site.type} provider connects by {offered} only")
+            self._note_machine(declaration, site, origin)
         reading = _Reading(site_id, kind, declaration, options, origin)
         self._note_ask(entry, reading)
         return reading
+
+    def _note_machine(self, machine: Machine, site: Site, origin: Origin) -> None:
+        for key in _links(machine):
+            self.users.setdefault(key, site.name)
+        if machine.connection == "winrm" and not machine.password:
+            self._checker.add(origin, "connection", "winrm logs in by password; add `password: generated`")
+        if machine.connection not in (offered := self._catalog.provider(site).connections):
+            message = f"the {site.type} provider connects by {' or '.join(sorted(offered))} only"
+            self._checker.add(origin, "connection", message)
 
     def _note_ask(self, entry: Entry, reading: _Reading) -> None:
         count, where = getattr(reading.settings, "count", None), getattr(reading.settings, "where", "")
@@ -258,6 +262,9 @@ class Expander:
         hostname = public_key = None
         if isinstance(settings, Machine):
             profile = _profile(settings, entry.name, name)
+            if settings.connection == "winrm" and len(profile["hostname"].partition(".")[0]) > _LONGEST_WINDOWS_NAME:
+                message = "Windows cuts a name to 15 characters; shorten it, or set `hostname`"
+                self._checker.add(reading.origin, "hostname", message, warning=True)
             hostname, public_key = (
                 profile["hostname"],
                 self._key(settings.ssh.key, rsa=settings.password == "generated"),
@@ -271,10 +278,10 @@ class Expander:
             entry=entry.key,
             index=index,
             hosts=tuple(self._booked.get(key, {}).values()),
-            first_user=self._first_users.get(key),
+            users=tuple(self._named_by.get(key, ())),
         )
         for link in profile["links"] if profile else ():
-            self._first_users.setdefault(link, declared)
+            self._named_by.setdefault(link, []).append(declared)
         itself = Resource(key, SECTIONS[entry.section][0], {"name": settings.name or name}, external=True)
         resources = reading.kind.adopt(declared, itself) if settings.external is True else reading.kind.expand(declared)
         nodes = []

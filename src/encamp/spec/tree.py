@@ -130,18 +130,22 @@ def read(path: Path, shown: str, problems: list[Problem]) -> Map:
     return parse(decode(data, shown), shown, problems)
 
 
-def parse(text: str, shown: str, problems: list[Problem]) -> Map:
+def parse_any(text: str, shown: str, problems: list[Problem]) -> Any:
     composer = _Composer(shown, problems)
     try:
         for event in yaml.parse(text, Loader=_LOADER):
             composer.take(event)
     except yaml.YAMLError as error:
         raise InputError(_syntax_problem(error, text, shown)) from None
-    if composer.top is None:
-        return Map()
-    if not isinstance(composer.top, Map):
-        raise InputError(Problem("must be a mapping of keys, such as `machines:`", shown, 1))
     return composer.top
+
+
+def parse(text: str, shown: str, problems: list[Problem]) -> Map:
+    if (top := parse_any(text, shown, problems)) is None:
+        return Map()
+    if not isinstance(top, Map):
+        raise InputError(Problem("must be a mapping of keys, such as `machines:`", shown, 1))
+    return top
 
 
 def _syntax_problem(error: yaml.YAMLError, text: str, shown: str) -> Problem:

@@ -28,6 +28,7 @@ class PodmanProvider(Provider):
     call_timeout = 180.0
     patience = 10.0
     concurrency = 16
+    delete_concurrency = 64  # a delete mostly waits
 
     def __init__(self, options: PodmanOptions, home: Path) -> None:
         super().__init__(options, home)

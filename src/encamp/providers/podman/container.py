@@ -19,7 +19,7 @@ from encamp.provider import (
     SettingError,
     is_pending,
 )
-from encamp.providers.podman import images, login, logs, specs
+from encamp.providers.podman import images, login, logs, setup, specs
 from encamp.providers.podman.api import is_ours, label_filter, segment
 
 if TYPE_CHECKING:
@@ -81,6 +81,8 @@ class Container(Kind["PodmanProvider"]):
         for container in (each for each in listed or () if is_ours(each["Names"][0], each["Labels"])):
             request = expected.get(container["Labels"][Label.TOKEN]) if query.outputs else None
             phase, outputs = _PHASES.get(container["State"], Phase.PENDING), None
+            if request and phase == Phase.READY and await self._awaits_setup(request, container["Id"]):
+                phase = Phase.INCOMPLETE
             if request and phase == Phase.READY:
                 ports = {
                     f"{port['PrivatePort']}/{port['Type']}": [
@@ -95,6 +97,9 @@ class Container(Kind["PodmanProvider"]):
                 Observed(container["Id"], phase, container["Labels"], outputs, message, raw=container["State"])
             )
         return found
+
+    async def _awaits_setup(self, request: Request, container: str) -> bool:
+        return "setup" in request.spec["podman"] and not await setup.is_done(self.provider.api, container)
 
     async def _ending(self, container: Mapping[str, Any], expected: Mapping[str, Request]) -> str:
         """The log costs a call, so it is read only for one that is waited for and may have died while booting."""
@@ -112,9 +117,12 @@ class Container(Kind["PodmanProvider"]):
     async def update(self, request: Request, observed: Observed) -> Observed:
         api, path = self.provider.api, f"/libpod/containers/{observed.id}"
         if observed.phase == Phase.INCOMPLETE:
-            await login.authorize(api, observed.id, request.spec["user"], request.spec["ssh"]["key"])
+            keys = [request.spec["ssh"]["key"], *request.spec["podman"].get("authorized_keys", ())]
+            await login.authorize(api, observed.id, request.spec["user"], "\n".join(keys))
         if request.running or observed.phase == Phase.INCOMPLETE:
             await api.call("POST", f"{path}/{'unpause' if observed.raw == 'paused' else 'start'}")
+            if await self._awaits_setup(request, observed.id):
+                await setup.run(api, observed.id, request.spec["podman"]["setup"])
         if not request.running:
             await api.call("POST", f"{path}/stop")
         result = _inspected(await api.get(f"{path}/json"), request, False)

@@ -19,6 +19,7 @@ class PodmanNetworkOptions(Settings):
     """What a Podman network alone understands."""
 
     internal: bool = Field(False, description="Its machines cannot reach anything outside it.")
+    ipv6: bool = Field(False, description="Its machines get IPv6 addresses too.")
 
 
 class PodmanNetwork(Kind["PodmanProvider"]):
@@ -29,7 +30,7 @@ class PodmanNetwork(Kind["PodmanProvider"]):
 
     def expand(self, declared: Declared[Network]) -> Iterable[Resource]:
         spec = {"cidr": declared.settings.cidr, "internal": declared.options.internal}
-        return [Resource(declared.key, "network", spec)]
+        return [Resource(declared.key, "network", {**spec, "ipv6": True} if declared.options.ipv6 else spec)]
 
     async def find(self, request: Request) -> Observed | None:
         found = await self.provider.api.find(f"/libpod/networks/{segment(request.spec['name'])}/json")
@@ -47,7 +48,7 @@ class PodmanNetwork(Kind["PodmanProvider"]):
             "dns_enabled": True,
             "internal": request.spec.get("internal", False),
             "subnets": [{"subnet": cidr}] if cidr else [],
-            "ipv6_enabled": bool(cidr and ipaddress.ip_network(cidr).version == 6),
+            "ipv6_enabled": request.spec.get("ipv6") or bool(cidr and ipaddress.ip_network(cidr).version == 6),
         }
         return _observed(await self.provider.api.call("POST", "/libpod/networks/create", body))
 

@@ -8,8 +8,9 @@ from typing import Any, Literal
 from pydantic import Field, field_validator
 
 from encamp.provider import Declared, Machine, Request, Resource, SettingError, Settings, is_pending, reference
+from encamp.providers.podman import hosting
 from encamp.text import suggest
-from encamp.values import Lines, Text
+from encamp.values import IpAddress, Lines, Size, Text
 
 _LOOPBACK = "127.0.0.1"
 _CPU_PERIOD = 100_000
@@ -37,6 +38,14 @@ class PodmanMachineOptions(Settings):
     devices: Lines = Field((), description="Such as /dev/fuse.")
     sysctls: dict[str, Text] = Field(default_factory=dict)
     publish_ssh: bool | None = Field(None, description="Log in by a port on loopback. Default: when rootless.")
+    authorized_keys: Lines = Field((), description="More public keys to let in.")
+    setup: tuple[Text, ...] = Field((), description="Shell lines to run in it after its first start, before a login.")
+    binds: hosting.Binds = Field((), description="This computer's folders, such as ./src:/src:ro.")
+    tmpfs: hosting.Tmpfs = Field((), description="Such as /run.")
+    security_options: hosting.SecurityOptions = Field((), description="As `podman run --security-opt` takes them.")
+    shm_size: Size | None = None
+    dns: tuple[IpAddress, ...] = Field((), description="Name servers.")
+    extra_hosts: Lines = Field((), description="NAME:IP lines for its /etc/hosts.")
 
     @field_validator("capabilities", "drop_capabilities")
     @classmethod
@@ -138,6 +147,7 @@ def create_body(request: Request) -> dict[str, Any]:
         "devices": [{"path": path} for path in own.get("devices", ())],
         "sysctl": own.get("sysctls", {}),
         "resource_limits": limits or None,
+        **hosting.body(own),
     }
 
 

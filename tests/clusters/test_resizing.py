@@ -1,0 +1,145 @@
+import asyncio
+
+import pytest
+
+from encamp.errors import InputError, OperationError
+
+FILE = "clusters: {k8s: {template: own, nodes: %d, timeout: 5m}}"
+
+
+def scale(lab, count, *remove):
+    return lab.run(lab.service().scale("lab", {"k8s": count}, remove))
+
+
+def nodes(lab):
+    return sorted(int(key[-1]) for key in lab.things() if "-node-" in key)
+
+
+def test_growing_changes_the_count_alone(lab, plane):
+    lab.up(FILE % 2)
+    before = lab.ids()
+    (cluster,) = scale(lab, 3).clusters
+    assert before.items() < lab.ids().items()
+    assert (cluster.status, cluster.nodes.wanted, cluster.nodes.actual) == ("ready", 3, 3)
+    assert list(cluster.node_addresses) == plane.given[1]["cluster_nodes"] == ["k8s-node-1", "k8s-node-2", "k8s-node-3"]
+    assert plane.given[0]["cluster_ca_key"] == plane.given[1]["cluster_ca_key"]
+    assert not lab.plan().changes
+
+
+@pytest.mark.parametrize("by", ["scale", "file"])
+def test_shrinking_takes_empty_nodes_whatever_the_namespace(lab, plane, by):
+    lab.up(FILE % 4)
+    plane.run("agent", "k8s-node-1", owner="DaemonSet")
+    plane.run("static", "k8s-node-1", **{"kubernetes.io/config.mirror": "x"})
+    plane.run("job", "k8s-node-3", phase="Succeeded")
+    plane.run("dns", "k8s-node-2", namespace="kube-system")
+    plane.run("web", "k8s-node-4")
+    scale(lab, 2) if by == "scale" else lab.up(FILE % 2)
+    assert nodes(lab) == [2, 4]
+    assert sorted(plane.nodes) == ["k8s-master-1", "k8s-node-2", "k8s-node-4"]
+    assert len(plane.pods) == 5
+    assert not lab.plan().changes
+
+
+def test_a_new_count_in_the_file_keeps_the_nodes_that_a_scale_chose(lab, plane):
+    lab.up(FILE % 3)
+    scale(lab, 1, "k8s-node-1", "k8s-node-2")
+    kept = lab.ids()
+    lab.up(FILE % 1)
+    assert (lab.ids(), lab.plan().overrides) == (kept, [])
+
+
+def test_a_named_node_goes_first_and_is_drained_before_its_machine_is_deleted(lab, plane):
+    address = lab.up(FILE % 3).clusters[0].node_addresses["k8s-node-1"]
+    plane.run("web", "k8s-node-1")
+    plane.protected.add("web")
+
+    async def relent():
+        await asyncio.sleep(60)
+        assert (nodes(lab), plane.cordoned()) == ([1, 2, 3], ["k8s-node-1"])
+        (cluster,) = (await lab.service().status("lab")).clusters
+        assert (cluster.status, cluster.nodes.wanted, cluster.nodes.actual) == ("updating", 2, 3)
+        plane.protected.clear()
+
+    lab.run(lab.service().scale("lab", {"k8s": 2}, [address]), relent())
+    assert plane.log == [("mark", "k8s-node-1"), ("evict", "web"), ("delete", "k8s-node-1")]
+    assert nodes(lab) == [2, 3]
+
+
+def test_a_drain_that_times_out_says_so_keeps_the_node_and_can_be_tried_again(lab, plane):
+    lab.up(FILE % 2)
+    plane.run("db", "k8s-node-2")
+    plane.protected.add("db")
+    with pytest.raises(OperationError, match=r"timed out after 5m: draining k8s-node-2.*default/db.*budget"):
+        scale(lab, 1, "k8s-node-2")
+    (cluster,) = lab.status().clusters
+    assert (cluster.status, "default/db" in cluster.reason) == ("failed", True)
+    assert (nodes(lab), plane.cordoned()) == ([1, 2], [])
+    plane.protected.clear()
+    assert scale(lab, 1, "k8s-node-2").clusters[0].status == "ready"
+    assert nodes(lab) == [1]
+
+
+@pytest.mark.parametrize("then", ["up", "scale", "undo"])
+def test_a_resize_that_is_cut_short_goes_on(lab, plane, then):
+    lab.up(FILE % 3)
+    plane.run("db", "k8s-node-1")
+    plane.protected.add("db")
+    with pytest.raises(TimeoutError):
+        lab.run(asyncio.wait_for(lab.service().scale("lab", {"k8s": 2}, ["k8s-node-1"]), 30))
+    plane.protected.clear()
+    {"up": lab.up, "scale": lambda: scale(lab, 2, "k8s-node-1"), "undo": lambda: scale(lab, 3)}[then]()
+    assert (nodes(lab), plane.cordoned()) == ([1, 2, 3] if then == "undo" else [2, 3], [])
+
+
+def test_with_the_api_gone_nothing_is_deleted_undrained_unless_the_file_says_so_and_down_works(lab, plane):
+    lab.up(FILE % 2)
+    plane.is_up = False
+    with pytest.raises(OperationError, match=r"cannot drain.*`drain: false`"):
+        scale(lab, 1)
+    assert nodes(lab) == [1, 2]
+    lab.up("clusters: {k8s: {template: own, nodes: 1, drain: false, ready: none}}")
+    assert nodes(lab) == [1]
+    lab.down()
+    assert not lab.things()
+
+
+def test_the_node_of_a_growth_that_was_undone_is_forgotten(lab, plane):
+    lab.up(FILE % 1)
+    plane.joins_ready = False
+    with pytest.raises(OperationError, match="timed out after 5m: waiting for k8s-node-2 to be Ready: no pod network"):
+        scale(lab, 2)
+    assert nodes(lab) == [1]
+    assert lab.up().clusters[0].status == "ready"
+    assert sorted(plane.nodes) == ["k8s-master-1", "k8s-node-1"]
+
+
+def test_any_other_change_is_refused_by_name(lab, plane):
+    lab.up(FILE % 1)
+    changes = lab.changes()
+    with pytest.raises(InputError) as caught:
+        lab.up("clusters: {k8s: {template: own, nodes: 2, masters: 3, parameters: {flavor: large}}}")
+    named = [problem.message.partition(":")[0] for problem in caught.value.problems]
+    assert named == ["clusters.k8s.masters", "clusters.k8s.parameters.flavor"]
+    with pytest.raises(InputError, match="masters of k8s cannot change"):
+        lab.run(lab.service().scale("lab", {"k8s-master": 3}))
+    with pytest.raises(InputError, match="k8s-node-7: it is no node of k8s"):
+        scale(lab, 0, "k8s-node-7")
+    assert lab.changes() == changes
+
+
+def test_a_stopped_cluster_says_so_and_is_not_resized(lab, plane):
+    lab.up(FILE % 2)
+    assert lab.run(lab.service().stop("lab")).clusters[0].status == "stopped"
+    with pytest.raises(InputError, match="k8s is stopped"):
+        scale(lab, 1)
+    assert lab.run(lab.service().start("lab")).clusters[0].status == "ready"
+
+
+def test_a_node_deleted_behind_our_back_shows_in_the_actual_count(lab, plane):
+    lab.up(FILE % 2)
+    lab.cloud.delete(lab.ids()["machines.k8s-node-2"], lab.time())
+    lab.wait(60)
+    (cluster,) = lab.status().clusters
+    assert (cluster.status, cluster.nodes.wanted, cluster.nodes.actual) == ("degraded", 2, 1)
+    assert lab.up().clusters[0].nodes.actual == 2
