@@ -18,7 +18,8 @@ from encamp.errors import InputError, NotFoundError
 from encamp.model import Label
 from encamp.records import Site
 from encamp.store.database import Database
-from encamp.store.tables import allocations, bookings, hosts, settings, tenancies
+from encamp.store.pool_tables import allocations, bookings, hosts, tenancies
+from encamp.store.tables import settings
 from encamp.text import suggest
 
 _STORED = {"stored": True}
@@ -59,9 +60,9 @@ class Ledger:
     def put_host(self, host: PoolHost) -> None:
         values = {"properties": dict(host.properties), "quarantine": host.quarantine}
         if host.name in self.hosts:
-            self.connection.execute(hosts.update().filter_by(name=host.name), values)
+            self.connection.execute(hosts.update().filter_by(name=host.name), {**values, "updated": self.now})
         else:
-            self.connection.execute(hosts.insert(), {"name": host.name, **values})
+            self.connection.execute(hosts.insert(), {"name": host.name, "created": self.now, **values})
         self.hosts[host.name] = host
 
     def drop_host(self, name: str) -> None:
@@ -171,7 +172,7 @@ class Ledger:
     def next_starts(self) -> dict[str, int]:
         """When each host is next taken."""
         query = sa.select(allocations.c.host, sa.func.min(allocations.c.starts)).where(allocations.c.starts > self.now)
-        return {host: start for host, start in self.connection.execute(query.group_by(allocations.c.host))}
+        return dict(self.connection.execute(query.group_by(allocations.c.host)).tuples().all())
 
     def held(self, start: int, *, ignoring: Iterable[str] = ()) -> Iterator[Held]:
         """Every host's taken windows that end after `start`, in order of start. Read only as far as wanted."""

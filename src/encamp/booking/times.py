@@ -11,7 +11,8 @@ from encamp.values import parse_duration
 
 _FORMAT = "write 2030-01-02 09:00, with +01:00 or Europe/Prague after it if it is not local time"
 _WRITTEN = re.compile(
-    r"(?P<date>\d{4}[-/.]\d{1,2}[-/.]\d{1,2})(?:[T ]+(?P<hour>\d{1,2}):(?P<minute>\d\d)(?::(?P<second>\d\d)(?:[.,]\d+)?)?"
+    r"(?P<date>\d{4}[-/.]\d{1,2}[-/.]\d{1,2})"
+    r"(?:[T ]+(?P<hour>\d{1,2}):(?P<minute>\d\d)(?::(?P<second>\d\d)(?:[.,]\d+)?)?"
     r"\s*(?P<half>[ap]m)?)?\s*(?P<zone>\S+)?",
     re.IGNORECASE | re.ASCII,
 )

@@ -1,5 +1,181 @@
 """The pool of bookable hosts."""
 
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING, Any, TypeVar
+
 import click
 
-COMMANDS: tuple[click.Command, ...] = ()
+from encamp.cli import options
+
+if TYPE_CHECKING:
+    from encamp.environments.pool import Pool
+
+T = TypeVar("T")
+Pairs = tuple[tuple[str, str], ...]
+
+_where = click.option("--where", default="", metavar="EXPR", help="Only hosts that match, such as 'gpu == a100'.")
+
+
+def _report(call: Callable[[Pool], Awaitable[T]], printer: str, file: str | None = None) -> None:
+    """`printer` names a function of pool_printing, which is too heavy to import for `--help`."""
+    from encamp.cli import pool_printing
+    from encamp.cli.printing import print_json
+    from encamp.cli.running import execute
+
+    async def work(service: Any) -> T:
+        await service.catch_up()
+        service.pool.file = file
+        return await call(service.pool)
+
+    result = execute(work, live=False, hint="run the same command again.")
+    (print_json if options.wants_json() else getattr(pool_printing, printer))(result)
+
+
+def _moment(text: str) -> str:
+    """A time with no zone is this computer's, wherever the pool is kept."""
+    import time
+
+    from encamp.booking.times import parse_time
+    from encamp.text import timestamp
+
+    return "now" if text.strip().lower() == "now" else timestamp(parse_time(text, time.time()))
+
+
+def _values(pairs: Pairs) -> dict[str, str]:
+    from pathlib import Path
+
+    from encamp.values import absolute
+
+    files = ("key", "prepare", "clean") if click.get_current_context().info_name == "rules" else ("key",)
+    return {name: absolute(value, Path.cwd()) if value and name.lower() in files else value for name, value in pairs}
+
+
+@click.group()
+def pool() -> None:
+    """Manage the bookable hosts, and see when they are free."""
+
+
+@pool.command()
+@click.argument("name")
+@click.argument("properties", nargs=-1, type=options.assignment, metavar="[KEY=VALUE]...")
+@options.as_json
+def add(name: str, properties: Pairs, as_json: bool) -> None:
+    """Add a host, with any properties.
+
+    To log in, Encamp reads address, port, user and key.
+    """
+    _report(lambda pool: pool.add(name, _values(properties)), "print_host")
+
+
+@pool.command("import")
+@click.argument("source", required=False, type=click.Path(readable=False), metavar="[FILE]")
+@click.option("--provider", metavar="NAME", help="Take this cloud's hypervisors, and keep them for bookings.")
+@click.option("--host", "names", multiple=True, metavar="NAME", help="Only this hypervisor. Default: all idle ones.")
+@options.file
+@click.option("--dry-run", is_flag=True, help="Say what would change.")
+@options.as_json
+def import_(
+    source: str | None, provider: str | None, names: tuple[str, ...], file: str | None, dry_run: bool, as_json: bool
+) -> None:
+    """Add or update hosts from CSV, YAML, an Ansible inventory or a cloud."""
+    printer = "print_rehearsal" if dry_run else "print_import"
+    if provider and source is None:
+        _report(lambda pool: pool.import_hypervisors(provider, list(names), dry_run), printer, file)
+    elif source and provider is None and not names and file is None:
+        from encamp.spec.host_files import read_hosts
+
+        hosts = read_hosts(source)
+        _report(lambda pool: pool.import_hosts(hosts, dry_run), printer)
+    else:
+        raise click.UsageError("give either a FILE of hosts, or --provider NAME; --host and -f go with --provider")
+
+
+@pool.command("list")
+@_where
+@options.as_json
+def list_(where: str, as_json: bool) -> None:
+    """List the hosts, and who has them now."""
+    _report(lambda pool: pool.hosts(where), "print_hosts")
+
+
+@pool.command("set")
+@click.argument("name")
+@click.argument("properties", nargs=-1, type=options.assignment, metavar="[KEY=VALUE]...")
+@click.option("--quarantine", metavar="WHY", help="Take it out of use, and move its future bookings.")
+@click.option("--release", is_flag=True, help="End its quarantine.")
+@options.as_json
+def set_(name: str, properties: Pairs, quarantine: str | None, release: bool, as_json: bool) -> None:
+    """Change a host. KEY= with no value takes a property away."""
+    if quarantine is not None and (release or not quarantine.strip()):
+        raise click.UsageError("give either --quarantine with a reason, or --release")
+    if not (properties or quarantine or release):
+        raise click.UsageError("say what to change: KEY=VALUE, --quarantine WHY or --release")
+    _report(lambda pool: pool.change(name, _values(properties), quarantine, release), "print_host")
+
+
+@pool.command()
+@click.argument("names", nargs=-1, required=True, metavar="NAME...")
+@options.as_json
+def remove(names: tuple[str, ...], as_json: bool) -> None:
+    """Remove hosts that have no bookings and no servers."""
+    _report(lambda pool: pool.remove(list(names)), "print_removed")
+
+
+@pool.command()
+@click.option("--count", type=click.IntRange(min=1), default=1, metavar="N", help="How many hosts. Default: 1.")
+@click.option("--for", "length", type=options.lifetime, required=True, metavar="D", help="How long, such as 8h.")
+@_where
+@click.option("--after", type=_moment, default="now", metavar="TIME", help="No earlier than this. Default: now.")
+@click.option("--provider", metavar="NAME", help="Among this cloud's hypervisors. Default: whole hosts.")
+@options.as_json
+def when(count: int, length: float, where: str, after: str, provider: str | None, as_json: bool) -> None:
+    """Find the earliest window that fits. Books nothing."""
+    _report(lambda pool: pool.when(count, length, where, after, provider), "print_window")
+
+
+@pool.command()
+@click.option("--from", "start", type=_moment, default="now", metavar="TIME", help="Default: now.")
+@click.option("--for", "length", type=options.lifetime, metavar="D", help="Default: until the last booking ends.")
+@_where
+@options.as_json
+def calendar(start: str, length: float | None, where: str, as_json: bool) -> None:
+    """Show who has which host when, as a timeline."""
+    _report(lambda pool: pool.calendar(start, length, where), "print_calendar")
+
+
+@pool.command()
+@click.argument("names", nargs=-1, metavar="[NAME]...")
+@click.option("--start", type=_moment, default="now", metavar="TIME", help="Default: now.")
+@click.option("--for", "length", type=options.lifetime, metavar="D", help="How long, such as 2h.")
+@click.option("--reason", default="", metavar="TEXT", help="What the calendar says of it.")
+@click.option("--cancel", metavar="ID", help="End or call off the window with this id.")
+@options.as_json
+def maintenance(
+    names: tuple[str, ...], start: str, length: float | None, reason: str, cancel: str | None, as_json: bool
+) -> None:
+    """Block hosts for a window. Scheduled bookings move to equal hosts."""
+    if cancel and not (names or length):
+        _report(lambda pool: pool.cancel_maintenance(cancel), "print_cancelled")
+    elif names and length and cancel is None:
+        _report(lambda pool: pool.plan_maintenance(list(names), start, length, reason), "print_maintenance")
+    else:
+        raise click.UsageError("give either hosts and --for D, or --cancel with an id from `encamp pool calendar`")
+
+
+@pool.command()
+@click.argument("changes", nargs=-1, type=options.assignment, metavar="[RULE=VALUE]...")
+@click.option("--owner", metavar="NAME", help="Set limits for this owner alone.")
+@options.as_json
+def rules(changes: Pairs, owner: str | None, as_json: bool) -> None:
+    """Show or set the pool's rules. RULE= with no value restores the default.
+
+    They are gap, max_length, max_host_hours, prepare, clean, user and key.
+    """
+    if owner is not None and not changes:
+        raise click.UsageError("--owner goes with max_length=D or max_host_hours=N")
+    _report(lambda pool: pool.set_rules(_values(changes), owner) if changes else pool.rules(), "print_rules")
+
+
+COMMANDS: tuple[click.Command, ...] = (pool,)

@@ -16,14 +16,21 @@ _SECONDS_AFTER_A_FAILURE = 30.0
 
 
 async def keep(home: Path, environment_id: str) -> None:
-    async with aclosing(State(home)) as state:
+    """Its own lease alone: another's slow start must not make this one's end late."""
+    async with aclosing(State(home)) as state, asyncio.TaskGroup() as hooks:
+        not_before = 0.0
         while (home / "state.db").exists():
-            await timekeeping.catch_up(state)
-            alive = [each for each in state.store.leases() if each.id == environment_id]
-            if not alive:
+            environment = next(iter(state.store.environments(id=environment_id)), None)
+            if environment is None or (time := timekeeping.next_time(environment)) is None:
                 return
-            stuck = alive[0].status == "failed" and timekeeping.due(alive[0], state.clouds.clock())
-            await asyncio.sleep(_SECONDS_AFTER_A_FAILURE if stuck else timekeeping.SECONDS_BETWEEN_READS)
+            now = state.clouds.clock()
+            if timekeeping.due(environment, now) == "warn":  # a slow hook must not either
+                hooks.create_task(timekeeping.attend(state, environment))
+            elif max(time, not_before) <= now:
+                not_before = now + _SECONDS_AFTER_A_FAILURE if environment.status == "failed" else 0.0
+                await timekeeping.attend(state, environment)
+            pause = timekeeping.SECONDS_BETWEEN_READS
+            await asyncio.sleep(min(time - now, pause) if time > now else pause)
 
 
 def main(home: Path, environment_id: str) -> None:

@@ -4,19 +4,21 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import sqlalchemy as sa
 
 from encamp.booking import reserving
-from encamp.booking.ledger import Ledger, writing
+from encamp.booking.ledger import Ledger, reading, writing
 from encamp.booking.model import ACTIVE, SCHEDULED, Ask, Booking, Holder
 from encamp.booking.times import local, parse_time
+from encamp.engine import operations
 from encamp.engine.run import Run
 from encamp.environments.hypervisors import heal
 from encamp.errors import InputError, NoCapacityError
 from encamp.spec.blueprint import Blueprint
 from encamp.spec.manifest import EARLIEST
+from encamp.text import counted
 
 __all__ = ["Lease", "heal"]
 
@@ -137,7 +139,33 @@ class Lease:
         return list(wider.values())
 
     def begin(self) -> None:
-        """From here on its hosts cannot be swapped."""
+        """From here on its hosts cannot be swapped. It does not begin with fewer than it must have."""
         with writing(self._store.database, self._run.clock()) as ledger:
             for booking in ledger.bookings(environment=self._environment.id, state=SCHEDULED):
+                if len(booking.hosts) < booking.ask.least:
+                    raise NoCapacityError(
+                        f"{booking.ask.key} has {len(booking.hosts)} of the {counted(booking.ask.least, 'host')} "
+                        f"that it needs: {booking.degraded}.\nNothing was handed over. Mend the host or ask for fewer, "
+                        f"then run `encamp up -e {self._environment.name}`."
+                    )
                 ledger.set_state(booking, ACTIVE)
+
+    def can_spare(self, before: Sequence[Booking], failures: Iterable[Exception]) -> bool:
+        """Whether all that went wrong is that hosts have failed since `before`, and enough are left."""
+        now = self.bookings()
+        return (
+            all(isinstance(error, NoCapacityError) for error in failures)
+            and sum(len(each.hosts) for each in now) < sum(len(each.hosts) for each in before)
+            and all(len(each.hosts) >= each.ask.least for each in now)
+        )
+
+
+async def take_down(run: Run, *, purge: bool = False) -> None:
+    """As the engine's, and says which hosts could not be taken back in good order."""
+    mine = [host for booking in Lease(run).bookings() if booking.state == ACTIVE for host in booking.hosts.values()]
+    await operations.take_down(run, purge=purge)
+    if mine:
+        with reading(run.journal.store.database, run.clock()) as ledger:
+            failed = [host for name in mine if (host := ledger.hosts.get(name)) and host.quarantine]
+        for host in failed:
+            run.journal.say("", "warning", f"{host.name} is quarantined: {host.quarantine}", "warning")

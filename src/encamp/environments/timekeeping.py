@@ -11,9 +11,9 @@ from pathlib import Path
 
 from encamp.booking.model import SCHEDULED
 from encamp.booking.times import local
-from encamp.engine import operations
 from encamp.engine.pacing import together
 from encamp.engine.run import Run
+from encamp.environments import leases
 from encamp.environments.state import State
 from encamp.environments.wanting import Wanted
 from encamp.environments.workspace import Workspace
@@ -28,35 +28,62 @@ SECONDS_BETWEEN_READS = 0.5  # another process may move, extend or end a lease a
 _HOOK_SECONDS = 300.0
 
 
+def _steps(environment: EnvironmentRecord) -> list[tuple[float, str]]:
+    """What is still to come, and when, the most pressing first."""
+    if environment.starts is None or environment.expires is None or environment.status == "down":
+        return []
+    steps, lease = [(environment.expires, "end")], environment.lease or {}
+    # A start that was cut short is still due, unless it was an `up` for now, whose user saw it stop.
+    was_ahead = lease.get("start", "now").lower() != "now" and environment.starts > environment.created
+    if environment.status == SCHEDULED or (environment.status == "creating" and was_ahead):
+        steps.append((environment.starts, "start"))
+    elif lease.get("warn") and environment.warned != environment.expires:
+        steps.append((environment.expires - lease["warn"]["before"], "warn"))
+    return steps
+
+
 def due(environment: EnvironmentRecord, now: float) -> str | None:
     """What the time calls for: "end", "start", "warn" or nothing."""
-    if environment.starts is None or environment.expires is None or environment.status == "down":
-        return None
-    if environment.expires <= now:
-        return "end"
-    # A start that was cut short is still due.
-    if environment.status == SCHEDULED or (
-        environment.status == "creating" and environment.starts > environment.created
-    ):
-        return "start" if environment.starts <= now else None
-    warn = (environment.lease or {}).get("warn")
-    return "warn" if warn and environment.warned != environment.expires <= now + warn["before"] else None
+    return next((step for time, step in _steps(environment) if time <= now), None)
+
+
+def next_time(environment: EnvironmentRecord) -> float | None:
+    """From when `due` has something to say, which may be in the past. None without a lease."""
+    return min((time for time, _ in _steps(environment)), default=None)
+
+
+def _waiting(state: State, step: str | None = None) -> list[EnvironmentRecord]:
+    now = state.clouds.clock()
+    return [each for each in state.store.leases(now) if (found := due(each, now)) and step in (None, found)]
 
 
 def anything_due(state: State) -> bool:
-    return any(due(environment, state.clouds.clock()) for environment in state.store.leases())
+    return bool(_waiting(state))
 
 
 async def catch_up(state: State, *, but_start: str | None = None) -> None:
     """Ends come first, since they free the hosts that starts need. A failure here is only a warning."""
+    if not anything_due(state):
+        return
+    await end_expired(state)
+    starts = [each for each in _waiting(state, "start") if (each.owner, each.name) != (state.owner, but_start)]
+    await together(attend(state, each) for each in starts)
+    await together(attend(state, each) for each in _waiting(state, "warn"))
 
-    def waiting(step: str) -> list[EnvironmentRecord]:
-        return [environment for environment in state.store.leases() if due(environment, state.clouds.clock()) == step]
 
-    await together(_take_step(state, each, "end", _end) for each in waiting("end"))
-    starts = [each for each in waiting("start") if (each.owner, each.name) != (state.owner, but_start)]
-    await together(_take_step(state, each, "start", _start) for each in starts)
-    await together(_warn(state, each) for each in waiting("warn"))
+async def end_expired(state: State) -> None:
+    await together(attend(state, each) for each in _waiting(state, "end"))
+
+
+async def attend(state: State, environment: EnvironmentRecord) -> None:
+    """Takes the step that is due for this one, unless another process is writing to it."""
+    match due(environment, state.clouds.clock()):
+        case "end":
+            await _take_step(state, environment, "end", _end)
+        case "start":
+            await _take_step(state, environment, "start", _start)
+        case "warn":
+            await _warn(state, environment)
 
 
 async def _take_step(state: State, seen: EnvironmentRecord, step: str, work: Callable[[Run], Awaitable[None]]) -> bool:
@@ -77,7 +104,7 @@ async def _take_step(state: State, seen: EnvironmentRecord, step: str, work: Cal
 async def _end(run: Run) -> None:
     run.take_over()
     run.journal.say("", "expired", f"the lease of {run.environment.name} has ended", "warning")
-    await operations.take_down(run)
+    await leases.take_down(run)
 
 
 async def _start(run: Run) -> None:
@@ -138,11 +165,11 @@ def is_kept(state: State, environment: EnvironmentRecord) -> bool:
 
 
 async def wait_for_start(state: State, name: str) -> None:
+    """Returns at its start, wherever that is moved to. It sees to no other lease, as that could make it late."""
     said = None
     while (environment := state.stored(name)).status == SCHEDULED:
         if (left := (environment.starts or 0) - state.clouds.clock()) <= 0:
             return
         if said != environment.starts:
             state.warn(f"for its lease to start at {local(said := environment.starts or 0)}", "waiting")
-        await catch_up(state, but_start=name)
         await asyncio.sleep(min(left, SECONDS_BETWEEN_READS))

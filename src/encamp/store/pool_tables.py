@@ -10,6 +10,8 @@ hosts = sa.Table(
     sa.Column("name", sa.String, primary_key=True),
     sa.Column("properties", sa.JSON, nullable=False),
     sa.Column("quarantine", sa.Text),
+    sa.Column("created", sa.BigInteger),
+    sa.Column("updated", sa.BigInteger),
 )
 
 bookings = sa.Table(
@@ -48,5 +50,14 @@ tenancies = sa.Table(
     metadata,
     sa.Column("host", sa.String, sa.ForeignKey("hosts.name"), primary_key=True),
     sa.Column("token", sa.String, nullable=False),
+    sa.Column("data", sa.JSON, nullable=False),
+)
+
+# What Blazar's API says of a lease beyond its bookings, which it outlives.
+blazar_leases = sa.Table(
+    "blazar_leases",
+    metadata,
+    sa.Column("id", sa.String, primary_key=True),
+    sa.Column("owner", sa.String, nullable=False),
     sa.Column("data", sa.JSON, nullable=False),
 )

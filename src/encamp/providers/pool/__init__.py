@@ -8,9 +8,11 @@ from contextlib import contextmanager
 from functools import cached_property
 from typing import Any, ClassVar
 
+from encamp.booking import ledger as ledgers
 from encamp.booking.ledger import Ledger
-from encamp.provider import Kind, Provider
+from encamp.provider import Kind, Provider, TransientError
 from encamp.providers.pool.host import WholeHost
+from encamp.store.database import UnavailableError
 from encamp.store.store import Store
 from encamp.text import counted
 
@@ -26,19 +28,21 @@ class PoolProvider(Provider):
     concurrency = delete_concurrency = 32
 
     @cached_property
-    def _store(self) -> Store:
+    def store(self) -> Store:
         return Store(self.home.parent)
 
     @contextmanager
     def ledger(self, *, writing: bool = False) -> Iterator[Ledger]:
-        database = self._store.database
-        with database.writing() if writing else database.reading() as connection:
-            yield Ledger(connection, time.time())
+        try:
+            with (ledgers.writing if writing else ledgers.reading)(self.store.database, time.time()) as ledger:
+                yield ledger
+        except UnavailableError as error:
+            raise TransientError(str(error)) from error
 
     async def diagnose(self) -> str:
         with self.ledger() as ledger:
             return f"{counted(len(ledger.hosts), 'host')}; `encamp pool add` adds one"
 
     async def close(self) -> None:
-        if "_store" in vars(self):
-            self._store.close()
+        if "store" in vars(self):
+            self.store.close()

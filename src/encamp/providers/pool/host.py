@@ -22,7 +22,7 @@ from encamp.provider import (
     TransientError,
 )
 from encamp.providers.pool.steward import Steward, route_to
-from encamp.store.tables import tenancies
+from encamp.store.pool_tables import tenancies
 
 if TYPE_CHECKING:
     from encamp.providers.pool import PoolProvider  # noqa: F401 (named as text below)
@@ -47,8 +47,7 @@ class WholeHost(Kind["PoolProvider"]):
             if row := ledger.connection.execute(tenancies.select().filter_by(token=request.token)).first():
                 return _observed(row.host, row.data)
             name = _booked_host(ledger, request)
-            if row := ledger.connection.execute(tenancies.select().filter_by(host=name)).first():
-                holder = row.data["labels"][Label.ENV]
+            if holder := ledger.tenant(name):
                 raise TransientError(f"{name} has not been taken back from {holder} yet", refused=True)
             data = {"labels": dict(request.labels), "phase": Phase.INCOMPLETE}
             ledger.connection.execute(tenancies.insert(), {"host": name, "token": request.token, "data": data})
@@ -58,7 +57,7 @@ class WholeHost(Kind["PoolProvider"]):
         data = {**observed.raw, "labels": dict(request.labels)}
         if observed.phase == Phase.INCOMPLETE and not request.changed:
             try:
-                await self._steward(observed.id).hand_over(request.spec["public_key"], request.token)
+                await self._steward(observed.id).hand_over(request.spec["public_key"])
                 data.update(phase=Phase.READY, outputs=self._outputs(observed.id))
             except PermanentError as error:
                 data.update(phase=Phase.FAILED, message=f"{observed.id} is quarantined: {error}")
@@ -73,7 +72,7 @@ class WholeHost(Kind["PoolProvider"]):
             if not ledger.connection.execute(tenancies.select().filter_by(**mine)).first():
                 return
         try:
-            await self._steward(observed.id).take_back(mine["token"])
+            await self._steward(observed.id).take_back()
         except PermanentError as error:  # it keeps nobody's environment alive, and nobody gets it until it is mended
             self._quarantine(observed.id, str(error), None)
         with self.provider.ledger(writing=True) as ledger:
@@ -81,7 +80,7 @@ class WholeHost(Kind["PoolProvider"]):
 
     def _steward(self, name: str) -> Steward:
         with self.provider.ledger() as ledger:
-            return Steward(ledger.host(name), ledger.rules, self.provider.home)
+            return Steward(ledger.host(name), ledger.rules, self.provider.home, self.provider.store.id)
 
     def _outputs(self, name: str) -> dict[str, Any]:
         with self.provider.ledger() as ledger:

@@ -11,14 +11,28 @@ from encamp.model import Host, Route
 from encamp.spec.bundle import Bundle
 from encamp.ssh import remote
 
-_KEYS = '"$HOME/.ssh/authorized_keys"'
+# Replaces the lines that carry the tag in $1 by its input. On one line, for the sake of login shells such as csh.
+_SET_KEY = "; ".join(
+    (
+        "set -e",
+        "umask 077",
+        'mkdir -p "$HOME/.ssh"',
+        'cd "$HOME/.ssh"',
+        # Hosts may share one home folder.
+        "exec 9>>.encamp.lock",
+        "if command -v flock >/dev/null; then flock 9; fi",
+        "touch authorized_keys",
+        # Into a copy that is then moved, so that no moment leaves the pool's own key out.
+        'grep -vF "$1" authorized_keys >.encamp.new || [ $? = 1 ]',
+        "cat >>.encamp.new",
+        "mv -f .encamp.new authorized_keys",
+    )
+)
 
 
 def route_to(host: PoolHost, rules: Rules) -> Route:
     properties = host.properties
     port, key = properties.get("port", "22"), properties.get("key", rules.key)
-    if not (port.isascii() and port.isdigit()):
-        raise PermanentError(f"its port, {port!r}, is not a number")
     user = properties.get("user", rules.user)
     # A few tries, so that one lost packet does not put a host into quarantine.
     options = {"ConnectionAttempts": "3"}
@@ -26,27 +40,24 @@ def route_to(host: PoolHost, rules: Rules) -> Route:
 
 
 class Steward:
-    def __init__(self, host: PoolHost, rules: Rules, scratch: Path) -> None:
+    def __init__(self, host: PoolHost, rules: Rules, scratch: Path, store_id: str) -> None:
         self._host, self._rules, self._scratch = host, rules, scratch
+        # Not by booking: a grant then also takes out an earlier key whose revoking failed.
+        self._tag = f"encamp:{store_id}:{host.name}:"
 
-    async def hand_over(self, public_key: str, token: str) -> None:
-        # The empty line first, in case the file's last one has no end.
-        add = f'{{ [ -z "$(tail -c 1 {_KEYS})" ] || echo; cat; }} >>{_KEYS}'
-        line = f'umask 077; mkdir -p "$HOME/.ssh" && touch {_KEYS} && {{ grep -qF {_tag(token)} {_KEYS} || {add}; }}'
-        await self._run("granting the key", line, f"{public_key} {_tag(token)}\n".encode())
+    async def hand_over(self, public_key: str) -> None:
+        await self._set_key("granting the key", f"{public_key.strip()} {self._tag}\n")
         await self._play("prepare", self._rules.prepare)
 
-    async def take_back(self, token: str) -> None:
-        # Into a copy and then moved, so that no moment leaves the pool's own key out.
-        keep = f"cp -p {_KEYS} {_KEYS}.encamp && {{ grep -vF {_tag(token)} {_KEYS} >{_KEYS}.encamp; [ $? -le 1 ]; }}"
-        await self._run("revoking the key", f"[ ! -e {_KEYS} ] || {{ {keep} && mv {_KEYS}.encamp {_KEYS}; }}")
+    async def take_back(self) -> None:
+        await self._set_key("revoking the key", "")
         await self._play("clean", self._rules.clean)
 
-    async def _run(self, what: str, line: str, stdin: bytes | None = None) -> None:
-        route = route_to(self._host, self._rules)
-        result = await remote.run(route, f"sh -c {shlex.quote(line)}", stdin=stdin, connect_seconds=10)
+    async def _set_key(self, what: str, line: str) -> None:
+        command = shlex.join(["sh", "-c", _SET_KEY, "sh", self._tag])
+        result = await remote.run(route_to(self._host, self._rules), command, stdin=line.encode(), connect_seconds=10)
         if not result.ok:
-            raise PermanentError(f"{what} failed: {result.stderr.strip()[-300:]}")
+            raise PermanentError(f"{what} failed: {result.stderr.strip()[-300:] or f'exit {result.status}'}")
 
     async def _play(self, what: str, playbook: str | None) -> None:
         if playbook is None:
@@ -63,7 +74,3 @@ class Steward:
             await run_playbook(spec, [host], bundle, self._scratch, lambda _: None)
         except (PermanentError, SettingError) as error:
             raise PermanentError(f"the {what} playbook failed: {error}") from None
-
-
-def _tag(token: str) -> str:
-    return f"encamp-{token}"

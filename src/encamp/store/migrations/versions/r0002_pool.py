@@ -17,6 +17,14 @@ def upgrade() -> None:
         sa.Column("name", sa.String, primary_key=True),
         sa.Column("properties", sa.JSON, nullable=False),
         sa.Column("quarantine", sa.Text),
+        sa.Column("created", sa.BigInteger),
+        sa.Column("updated", sa.BigInteger),
+    )
+    op.create_table(
+        "blazar_leases",
+        sa.Column("id", sa.String, primary_key=True),
+        sa.Column("owner", sa.String, nullable=False),
+        sa.Column("data", sa.JSON, nullable=False),
     )
     op.create_table(
         "bookings",
