@@ -2,39 +2,42 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from encamp.engine.run import Actor, Run
 from encamp.environments.access import Access, natural
 from encamp.environments.workspace import Workspace
-from encamp.lifecycle.playbook import run_playbook
+from encamp.lifecycle.playbook import play
+from encamp.lifecycle.runner import Files, Runner
 from encamp.model import Host
 from encamp.records import Record
-from encamp.spec.bundle import Bundle
 
 
 class PlaybookActor(Actor):
     async def perform(self) -> Mapping[str, Any]:
-        run = self.run
-        workspace = Workspace(run.journal.store.home, run.environment)
-        hosts = inventory_hosts(run, workspace)
-        return {
-            "outputs": await run_playbook(self.record.spec, hosts, stored_files(run), workspace.ensure(), self.progress)
-        }
+        run, spec = self.run, self.record.spec
+        runner = runner_for(run, self.progress, spec.get("retry", {}))
+        return {"outputs": await play(runner, spec, stored_files(run, spec), inventory_hosts(run))}
 
 
-def stored_files(run: Run) -> Bundle:
-    return Bundle(run.environment.manifest["directory"], contents=run.journal.store.files(run.environment.id))
+def runner_for(run: Run, progress: Callable[[str], None], retry: Mapping[str, float]) -> Runner:
+    home = run.journal.store.home
+    return Runner(Workspace(home, run.environment).ensure(), progress, run.sandboxed, [home], **retry)
 
 
-def inventory_hosts(run: Run, workspace: Workspace) -> list[Host]:
-    """Every wanted machine. One that is not up yet is still in its groups, though it has no address."""
-    access = Access(run.records, workspace)
+def stored_files(run: Run, spec: Mapping[str, Any]) -> Files:
+    origin = run.environment.manifest["directory"] if "playbook" in spec else ""
+    return Files.stored(spec["files"], run.journal.store.files(run.environment.id), origin)
+
+
+def inventory_hosts(run: Run, leaving: Iterable[str] = ()) -> list[Host]:
+    """Every wanted machine, and those `leaving`. One that is not up yet is in its groups, though it has no address."""
+    access = Access(run.records, Workspace(run.journal.store.home, run.environment))
     if not run.graph:
         hosts = access.hosts()
     else:
-        hosts = []
+        hosts = [access.host(run.records[key]) for name in leaving if (key := f"machines.{name}") not in run.graph]
         for node in (node for node in run.graph.values() if node.profile):
             record = run.records.get(node.key)
             if record is None or record.profile is None:

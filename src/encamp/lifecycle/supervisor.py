@@ -1,20 +1,17 @@
-"""A process that runs one playbook through ansible-runner, and takes it along when its parent goes.
+"""A process that has one job done in a run's folder, and takes it along when its parent goes.
 
-It reads the job as one line of JSON, and writes one line per event. The end of its input, which even
-`kill -9` of the parent brings about, ends Ansible's whole process tree and removes the run's folder.
+It reads the job as one line of JSON. The end of its input, which even `kill -9` of the parent brings about,
+ends Ansible's whole process tree and removes the folder. It stays outside the sandbox, out of a playbook's reach.
 """
 
 from __future__ import annotations
 
 import json
 import os
-import shlex
-import shutil
 import sys
 import tempfile
 import threading
 import traceback
-from contextlib import suppress
 from pathlib import Path
 from queue import SimpleQueue
 from typing import Any
@@ -22,32 +19,7 @@ from typing import Any
 import psutil
 
 from encamp import processes
-
-_KEPT = ("task", "play", "host", "ignore_errors", "failures", "dark", "processed", "artifact_data")
-_KEPT_OF_RESULT = ("msg", "stderr", "module_stderr", "censored", "reason")
-
-
-def _summary(result: Any) -> dict[str, Any]:
-    """Results can be huge and hold anything, so only what is reported leaves this process."""
-    if not isinstance(result, dict):
-        return {}
-    summary = {name: result[name] for name in _KEPT_OF_RESULT if result.get(name)}
-    items = [item for item in result.get("results") or () if isinstance(item, dict)]
-    if failed := [item for item in items if item.get("failed")]:
-        summary = _summary(failed[0])
-    facts = {name: value for each in (*items, result) for name, value in (each.get("ansible_facts") or {}).items()}
-    summary["outputs"] = {name.removeprefix("output__"): facts[name] for name in facts if name.startswith("output__")}
-    return summary
-
-
-def _report(event: dict[str, Any]) -> bool:
-    data = event.get("event_data", {})
-    line = {"event": event["event"], **{name: data[name] for name in _KEPT if name in data}}
-    if event["event"] in ("verbose", "error"):
-        line["text"] = event.get("stdout", "")
-    with suppress(BrokenPipeError):
-        print(json.dumps({**line, **_summary(data.get("res"))}, default=str), flush=True)
-    return False  # not written to disk
+from encamp.lifecycle import folders, player
 
 
 def _is_connection(process: psutil.Process, sockets: str) -> bool:
@@ -57,39 +29,22 @@ def _is_connection(process: psutil.Process, sockets: str) -> bool:
         return False
 
 
-def _play(job: dict[str, Any], sockets: str) -> int:
-    import ansible_runner
-
-    # Not in the run's folder: Ansible would split that path at a space, a comma or a colon.
-    limit = Path(sockets, "limit")
-    limit.write_text("\n".join(job["limit"]))
-    runner = ansible_runner.run(
-        private_data_dir=job["folder"],
-        project_dir=job["directory"],
-        playbook=job["playbook"],
-        inventory=job["inventory"],
-        cmdline=shlex.join(["-e", f"@{job['variables']}", "--limit", f"@{limit}"]),
-        envvars={"ANSIBLE_SSH_CONTROL_PATH_DIR": sockets, "ANSIBLE_LOCAL_TEMP": str(Path(job["folder"], "tmp"))},
-        fact_cache_type="",  # the user's own, not the runner's
-        event_handler=_report,
-        quiet=True,
-        suppress_env_files=True,
-        settings={"suppress_output_file": True},
-    )
-    return int(runner.rc)
-
-
-def _start(job: dict[str, Any], sockets: str) -> int:
+def _start(job: dict[str, Any]) -> int:
     """In a child, which can be stopped dead: a thread might start Ansible, or make a folder, after the clean-up."""
     if child := os.fork():
         return child
-    status = 1
     try:
-        status = _play(job, sockets)
+        if not (sandbox := job.pop("sandbox", None)):
+            player.do(job)
+        with tempfile.TemporaryFile("w+", dir=job["folder"]) as file:
+            json.dump({**job, "sockets": "/tmp"}, file)  # the sandbox has a /tmp of its own
+            file.seek(0)
+            os.dup2(file.fileno(), 0)
+        os.execve(sandbox[0], [*sandbox, sys.executable, "-I", "-m", player.__name__], job["environment"])
     except Exception:
         traceback.print_exc()
     finally:
-        os._exit(status)
+        os._exit(1)
 
 
 def _wait(child: int) -> int | None:
@@ -112,22 +67,27 @@ def _wait(child: int) -> int | None:
     return endings.get()
 
 
-def main() -> None:
-    job = json.loads(sys.stdin.readline())
+def _supervise(job: dict[str, Any]) -> int:
     # Apart from the run's folder, whose path may be too long for a socket.
     sockets = tempfile.mkdtemp(prefix="encamp-", dir="/tmp")
     processes.adopt_orphans()
-    status = _wait(_start(job, sockets))
-    if status is None or status < 0:
+    status = _wait(_start({**job, "sockets": sockets}))
+    if status is None or status < 0 or job.get("sandbox"):
         processes.kill_own_descendants()
     else:
         # Kept-open connections would linger. Anything else that the playbook left running, it meant to.
         for child in processes.descendants(psutil.Process()):
             if _is_connection(child, sockets):
                 processes.kill_tree(child.pid)
-    for folder in (job["folder"], sockets):
-        shutil.rmtree(folder, ignore_errors=True)
-    os._exit(1 if status is None or status < 0 else status)
+    folders.remove(Path(sockets))
+    return 1 if status is None or status < 0 else status
+
+
+def main() -> None:
+    folder, line = sys.argv[1], sys.stdin.readline()
+    status = _supervise({**json.loads(line), "folder": folder}) if line.endswith("\n") else 1
+    folders.remove(Path(folder))
+    os._exit(status)
 
 
 if __name__ == "__main__":

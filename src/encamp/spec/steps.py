@@ -2,37 +2,67 @@
 
 from __future__ import annotations
 
+import dataclasses
 import fnmatch
+import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import PurePath
 from typing import Any, TypeVar
 
-import yaml
-from pydantic import Field, field_validator
+from pydantic import Field, field_validator, model_validator
 
-from encamp.errors import Problem, SettingError
+from encamp.errors import SettingError
 from encamp.records import Node, Origin
-from encamp.spec import references, tree
+from encamp.spec import references, syntax, tree
 from encamp.spec.bundle import Bundle
+from encamp.spec.packages import DOWN, UP, Package
 from encamp.spec.validation import Checker, origin_of
-from encamp.text import label_value, suggest
-from encamp.values import Data, Duration, Line, Lines, Name, Names, Settings
+from encamp.text import label_value, listed, suggest
+from encamp.values import Data, Duration, Line, Lines, Name, Names, Settings, Wait, absolute
 
 T = TypeVar("T")
 Groups = Mapping[str, Sequence[str]]
 """Machine names by group. Every machine is also a group of one, and `all` holds them all."""
 
 
-class Step(Settings):
-    """A playbook to run once its machines are ready."""
+class Retry(Settings):
+    """How a step is tried again while a host is unreachable."""
 
-    name: Name | None = Field(None, description="Default: the playbook's name.")
-    playbook: Line
+    every: Duration = Field(5.0, description="The least time from the start of one attempt to the next.")
+    deadline: Wait = Field(300.0, description="No attempt starts later than this after the first.")
+
+
+class Location(Settings):
+    """What a package written for a resource driver sees as `deployment_location`."""
+
+    name: Line | None = None
+    type: Line | None = None
+    properties: Data = Field(default_factory=dict)
+
+
+class Step(Settings):
+    """A playbook, or a package of them, to run once its machines are ready."""
+
+    name: Name | None = Field(None, description="Default: the name of the playbook or package.")
+    playbook: Line | None = None
+    package: Line | None = Field(None, description="A folder of playbooks: Install, Configure, Start, Stop ...")
     hosts: Lines = Field(("all",), description="Machines, groups or patterns.")
     vars: Data = Field(default_factory=dict)
     after: Names = Field((), description="Steps or machines to wait for.")
     files: Lines = Field((), description="More files, as globs, whose change runs it again.")
     timeout: Duration = 3600.0
+    retry: Retry | None = None
+    location: Location | None = None
+
+    @model_validator(mode="after")
+    def _is_one_thing(self) -> Step:
+        if bool(self.playbook) == bool(self.package):
+            raise ValueError("needs either a `playbook` or a `package`; give one of them")
+        if self.package and self.files:
+            raise ValueError("`files` goes with a `playbook`; a package takes its whole folder")
+        if self.playbook and self.location:
+            raise ValueError("`location` goes with a `package`; remove it")
+        return self
 
     @field_validator("hosts")
     @classmethod
@@ -69,9 +99,9 @@ class Steps:
         self._checked: set[str] = set()
         self.unread: list[tuple[Any, Origin]] = []  # the variables of faulty steps
 
-    def nodes(self, listed: Sequence[Any]) -> list[Node]:
-        for position, written in enumerate(listed):
-            origin = origin_of(f"configure.{position}", written, tree.mark_of(listed, position))
+    def nodes(self, entries: Sequence[Any]) -> list[Node]:
+        for position, written in enumerate(entries):
+            origin = origin_of(f"configure.{position}", written, tree.mark_of(entries, position))
             data = tree.without(written) if isinstance(written, dict) else written
             step = self._checker.read(Step, data, origin)
             name = self._name(data if isinstance(data, dict) else {}, step, position, origin)
@@ -88,10 +118,13 @@ class Steps:
 
     def _name(self, data: dict[str, Any], step: Step | None, position: int, origin: Origin) -> str:
         given = step.name if step else data.get("name")
-        playbook = step.playbook if step else data.get("playbook")
-        if not (given or playbook):
+        playbook, package = (step.playbook, step.package) if step else (data.get("playbook"), data.get("package"))
+        if not (given or playbook or package):
             self._broken.add("configure")  # any name could mean this step
-        name = str(given) if given else label_value(PurePath(str(playbook)).stem)
+        stem = (
+            PurePath(absolute(str(package), self._bundle.directory)).name if package else PurePath(str(playbook)).stem
+        )
+        name = str(given) if given else label_value(stem)
         if given and name in self._steps:
             self._checker.add(origin, "name", f"another step is called {name!r}; rename one")
         while name in self._steps:
@@ -106,8 +139,9 @@ class Steps:
                 self._checker.add(origin, error.setting, str(error))
                 return None
 
-        hosts, waits, files = attempt(self._hosts), attempt(self._after), attempt(self._files)
-        if hosts is None or waits is None or files is None:
+        hosts, waits = attempt(self._hosts), attempt(self._after)
+        spec = attempt(lambda step: self._package(step, origin) if step.package else self._playbook(step))
+        if hosts is None or waits is None or spec is None:
             self.unread.append(({"vars": step.vars}, origin))
             return None
         self._checker.spend(len(hosts) + len(waits), origin)
@@ -115,9 +149,10 @@ class Steps:
         after = tuple(dict.fromkeys([*(f"machines.{host}" for host in hosts), *earlier, *waits]))
         key = f"configure.{name}"
         self._last_on.update(dict.fromkeys(hosts, key))
-        playbook = self._bundle.relative(references.literal(step.playbook))
-        spec = {"playbook": references.escaped(playbook), "files": files, "hosts": hosts, "vars": step.vars}
-        return Node(key, "playbook", None, spec, origin, after, timeout=step.timeout)
+        spec.update(hosts=hosts, vars=step.vars)
+        if retry := step.retry or (Retry() if step.package else None):
+            spec["retry"] = {"every": retry.every, "deadline": retry.deadline}
+        return Node(key, "package" if step.package else "playbook", None, spec, origin, after, timeout=step.timeout)
 
     def _hosts(self, step: Step) -> list[str]:
         return [] if "machines" in self._broken else select(step.hosts, self._groups)
@@ -134,25 +169,39 @@ class Steps:
                 raise SettingError("after", f"{other!r} is no step or machine; {fix}")
         return keys
 
-    def _files(self, step: Step) -> dict[str, list[Any]]:
+    def _playbook(self, step: Step) -> dict[str, Any]:
         playbook = self._bundle.relative(references.literal(step.playbook))
         files = self._bundle.playbook(playbook, references.literal(step.files))
         if playbook not in self._checked:
             self._checked.add(playbook)
-            self._checker.problems += _syntax_problems(playbook, self._bundle.read(playbook))
-        return files
+            self._checker.problems += syntax.playbook_problems(playbook, self._bundle.read(playbook))
+        return {"playbook": references.escaped(playbook), "files": files}
 
-
-def _syntax_problems(name: str, content: bytes) -> list[Problem]:
-    """Found now, a broken playbook costs no machines."""
-    if content.startswith(b"$ANSIBLE_VAULT"):
-        return []
-    try:
-        plays = yaml.compose(content, Loader=yaml.SafeLoader)
-    except (yaml.YAMLError, RecursionError) as error:
-        mark = getattr(error, "problem_mark", None)
-        cause = getattr(error, "problem", None) or "it is not UTF-8 text, or is nested too deep"
-        return [Problem(f"not valid YAML: {cause}; check the indentation and quotes", name, mark and mark.line + 1)]
-    if not isinstance(plays, yaml.SequenceNode) or not plays.value:
-        return [Problem("a playbook is a list of plays; start it with `- hosts: all`", name, 1)]
-    return []
+    def _package(self, step: Step, origin: Origin) -> dict[str, Any]:
+        top = self._bundle.relative(references.literal(step.package))
+        directory = self._bundle.directory
+        files = {
+            os.path.relpath(absolute(name, directory), absolute(top, directory)): stored
+            for name, stored in self._bundle.folder(top, "package").items()
+        }
+        if not files:
+            raise SettingError("package", f"{top} is no folder, or an empty one; paths start at this file's folder")
+        package = Package({name: self._bundle.contents[stored] for name, (stored, _) in files.items()})
+        if not package.steps:
+            wanted = listed([f"{each}.yml" for each in (*UP, *DOWN)], 8)
+            raise SettingError("package", f"{top} has no step; put one of {wanted} in it, or in its scripts/")
+        if top not in self._checked:
+            self._checked.add(top)
+            for problem in package.problems():
+                self._checker.problems.append(dataclasses.replace(problem, file=f"{top}/{problem.file}"))
+        for name, message in package.variable_problems(step.vars):
+            self._checker.add(origin, f"vars.{name}".rstrip("."), message)
+        if not package.steps.keys() & {*UP, *DOWN}:
+            unused = f"`up` and `down` run none of its steps ({listed(package.steps)}); their steps are {listed(UP)}"
+            self._checker.add(origin, "package", f"{unused}, {listed(DOWN)}", warning=True)
+        return {
+            "files": files,
+            "location": step.location.model_dump(exclude_none=True) if step.location else {},
+            "timeout": step.timeout if "timeout" in step.model_fields_set else None,
+            "empty": sorted(group for group, machines in self._groups.items() if not machines),
+        }

@@ -1,0 +1,74 @@
+"""The private folder of one run. It holds keys and variables, so nothing may leave it behind."""
+
+from __future__ import annotations
+
+import fcntl
+import os
+import shutil
+import tempfile
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+from encamp.errors import PermanentError
+
+
+@contextmanager
+def private_folder(scratch: Path) -> Iterator[Path]:
+    """It is locked while in use, so one that a power cut left is known, and the next run removes it."""
+    with ExitStack() as stack:
+        with _locked(scratch):
+            for stale in scratch.glob("run-*"):
+                with suppress(OSError), _locked(stale, fcntl.LOCK_NB):
+                    remove(stale)
+            folder = Path(tempfile.mkdtemp(prefix="run-", dir=scratch))
+            stack.enter_context(_locked(folder))
+        stack.callback(remove, folder)
+        yield folder
+
+
+@contextmanager
+def _locked(folder: Path, flags: int = 0) -> Iterator[None]:
+    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | flags)
+        yield
+    finally:
+        os.close(descriptor)
+
+
+def remove(folder: Path) -> None:
+    shutil.rmtree(folder, ignore_errors=True)
+    with suppress(OSError):  # there is something left only if a play made a folder read-only
+        folder.chmod(0o700)
+        for parent, children, _ in os.walk(folder):
+            for child in (Path(parent, name) for name in children):
+                if not child.is_symlink():
+                    child.chmod(0o700)
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def write_private(file: Path, content: str | bytes, mode: int = 0o600) -> str:
+    file.parent.mkdir(0o700, parents=True, exist_ok=True)
+    with os.fdopen(os.open(file, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, mode), "wb") as opened:
+        opened.write(content.encode() if isinstance(content, str) else content)
+    return str(file)
+
+
+def unpack(
+    contents: Mapping[str, bytes], executable: Collection[str], folder: Path, origin: Path | None = None
+) -> Path:
+    """Writes the files under `folder`, and returns where their paths start. `origin` is where they once did."""
+    # Deep enough that a path such as ../shared/role stays inside the copy.
+    depth = max((Path(name).parts.count("..") for name in contents), default=0)
+    above = [*["up"] * depth, *(part for part in (origin.parts[1:] if origin else ()) if part != "..")]
+    top = folder.joinpath("copy", *above[len(above) - depth :])
+    top.mkdir(parents=True)
+    for name, content in contents.items():
+        file = Path(os.path.normpath(top / name))
+        if not file.is_relative_to(folder / "copy"):
+            raise PermanentError(f"the file {name!r} lies outside the run's folder; give its path from the top")
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_bytes(content)
+        file.chmod(0o755 if name in executable else 0o644)
+    return top
