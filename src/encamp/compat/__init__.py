@@ -1,0 +1,1 @@
+"""Other tools' files and protocols, each a thin translation onto the service."""

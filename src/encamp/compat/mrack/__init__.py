@@ -1,0 +1,1 @@
+"""mrack's files, commands and outputs. See docs/coming-from/mrack.md."""
