@@ -1,6 +1,5 @@
 import stat
 import subprocess
-import sys
 from contextlib import closing
 
 import pytest
@@ -8,7 +7,7 @@ import sqlalchemy as sa
 
 from encamp.errors import OperationError
 from encamp.store.store import Store
-from tests.store.contract import StoreContract
+from tests.store.contract import StoreContract, python
 
 
 class TestSqlite(StoreContract):
@@ -42,7 +41,8 @@ def test_a_home_that_cannot_be_made_is_refused_with_the_fix(tmp_path):
 
 def test_everything_in_the_state_is_for_its_owner_alone(tmp_path):
     with closing(Store(tmp_path / "state", seal=True)) as store:
-        assert (lock := store.lock("me", "lab")).acquire("up")
+        lock = store.lock("me", "lab")
+        assert lock.acquire("up")
         modes = {path.name: stat.S_IMODE(path.stat().st_mode) for path in (store.home, *store.home.rglob("*"))}
         lock.release()
     assert {"state.db", "state.db-wal", "secret.key", "me+lab+writer"} <= modes.keys()
@@ -50,8 +50,9 @@ def test_everything_in_the_state_is_for_its_owner_alone(tmp_path):
 
 
 def test_a_plain_store_loads_nothing_that_only_a_server_needs(tmp_path):
-    script = "import pathlib, sys\nfrom encamp.store.store import Store\nStore(pathlib.Path(sys.argv[1]))\nprint(*sys.modules)"
-    loaded = set(subprocess.check_output([sys.executable, "-c", script, tmp_path], text=True).split())
+    loaded = set(
+        subprocess.check_output(python("opened()\nprint(*sys.modules)", {"home": tmp_path}), text=True).split()
+    )
     assert "encamp.store.sqlite" in loaded
     assert not loaded & {
         "alembic",

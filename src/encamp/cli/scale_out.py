@@ -1,5 +1,92 @@
 """Workers, and the move to PostgreSQL."""
 
+from __future__ import annotations
+
 import click
 
-COMMANDS: tuple[click.Command, ...] = ()
+from encamp.cli import options
+
+_LEAST_TAKEOVER = 5.0
+
+_key_file = click.option(
+    "--key-file",
+    type=click.Path(readable=False),
+    metavar="FILE",
+    help="The key that the state is encrypted with. Default: $ENCAMP_KEY_FILE, or secret.key in the state folder.",
+)
+
+
+def _takeover(text: str) -> float:
+    if not _LEAST_TAKEOVER <= (seconds := options.duration(text)) <= 3600:
+        raise ValueError(f"must be from {_LEAST_TAKEOVER:.0f}s to 1h")
+    return seconds
+
+
+@click.command()
+@click.option(
+    "--temporal", required=True, envvar="ENCAMP_TEMPORAL", metavar="HOST:PORT", help="Default: $ENCAMP_TEMPORAL."
+)
+@click.option("--database", metavar="URL", help="The servers' PostgreSQL. Default: $ENCAMP_DATABASE.")
+@_key_file
+@click.option("--config", type=click.Path(readable=False), metavar="FILE", help="The servers' settings.")
+@click.option(
+    "--concurrency",
+    type=click.IntRange(1, 10_000),
+    default=100,
+    metavar="N",
+    help="Environments to change at once. Default: 100.",
+)
+@click.option(
+    "--takeover",
+    type=_takeover,
+    default="30s",
+    metavar="D",
+    help="How long this worker may be silent before others take its work. Default: 30s.",
+)
+def worker(
+    temporal: str, database: str | None, key_file: str | None, config: str | None, concurrency: int, takeover: float
+) -> None:
+    """Do the work of servers that run with --temporal."""
+    import asyncio
+    from pathlib import Path
+
+    from encamp.server import scale_out
+
+    scale_out.require_temporal()
+
+    from encamp.environments.state import default_home
+    from encamp.server import logs
+    from encamp.server.scale_out.worker import work
+    from encamp.store.store import Store
+
+    def open_store() -> Store:
+        return Store(default_home(), database, Path(key_file) if key_file else None, seal=True)
+
+    logs.configure()
+    settings = Path(config) if config else None
+    asyncio.run(work(open_store, settings, temporal, concurrency=concurrency, takeover=takeover))
+
+
+@click.command("copy-state")
+@click.option("--database", required=True, envvar="ENCAMP_DATABASE", metavar="URL", help="A new, empty database.")
+@_key_file
+@options.as_json
+def copy_state(database: str, key_file: str | None, as_json: bool) -> None:
+    """Move this machine's SQLite state into PostgreSQL."""
+    from pathlib import Path
+
+    from encamp.cli.printing import print_json, say
+    from encamp.environments.state import default_home
+    from encamp.store import copying
+    from encamp.text import counted
+
+    home = default_home()
+    copied = copying.copy_state(home, database, Path(key_file) if key_file else None)
+    if as_json:
+        print_json(copied)
+    else:
+        click.echo(f"Copied {counted(copied.environments, 'environment')} to {copied.database}.")
+    say(f"{home} now uses that database. Every server and worker needs the key in {copied.key_file}.")
+
+
+COMMANDS: tuple[click.Command, ...] = (worker, copy_state)

@@ -6,6 +6,7 @@ import hashlib
 import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -23,8 +24,15 @@ _COPY_OF = "copy-of"
 _ROWS_AT_ONCE = 500
 
 
-def copy_state(home: Path, url: str, key_file: Path | None = None) -> dict[str, int]:
-    """Copies all or nothing, and returns the number of rows by table. Safe to kill and repeat.
+@dataclass(frozen=True)
+class Copied:
+    database: str
+    environments: int
+    key_file: str
+
+
+def copy_state(home: Path, url: str, key_file: Path | None = None) -> Copied:
+    """Copies all or nothing. Safe to kill and repeat.
 
     The state keeps its id, so the file is then retired: of two live copies, each would take the other's
     machines for orphans.
@@ -40,7 +48,8 @@ def copy_state(home: Path, url: str, key_file: Path | None = None) -> dict[str, 
         Store(home, SQLITE, key_file).close()  # which checks it and its key, and brings it up to date
         with _undisturbed(file):
             pass
-        Store(home, SQLITE, key_file, seal=True).close()
+        with closing(Store(home, SQLITE, key_file, seal=True)) as sealed:
+            key = sealed.sealer.key
         with _undisturbed(file) as old:
             digest = _digest(old)
             with target.writing() as new:
@@ -50,10 +59,10 @@ def copy_state(home: Path, url: str, key_file: Path | None = None) -> dict[str, 
                     _copy(old, new)
                     new.execute(tables.settings.delete().filter_by(name=_COPY_OF))
                     new.execute(tables.settings.insert().values(name=_COPY_OF, value=digest))
-            counts = {table.name: _count(old, table) for table in schema.every_table().sorted_tables}
+            copied = Copied(target.name, _count(old, tables.environments), str(key and key.path))
             Location(home, url, key_file).remember()
             file.rename(home / RETIRED_FILE)
-    return counts
+    return copied
 
 
 @contextmanager

@@ -91,7 +91,8 @@ class Store:
         return _read(self.database, work)
 
     def lock(self, owner: str, name: str, role: str = "writer") -> Lock:
-        return self.database.lock(f"{label_value(owner)}+{label_value(name)}+{role}", fences=role == "writer")
+        fences = role in ("writer", "driver")
+        return self.database.lock(f"{label_value(owner)}+{label_value(name)}+{role}", fences=fences)
 
     def _seal(self) -> None:
         with self.database.writing() as connection:

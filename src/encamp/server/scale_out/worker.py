@@ -1,0 +1,176 @@
+"""`encamp worker`: drives whichever environments Temporal hands it."""
+
+from __future__ import annotations
+
+import asyncio
+import math
+import signal
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import aclosing, suppress
+from datetime import timedelta
+from pathlib import Path
+from typing import TypeVar
+
+from temporalio import activity
+from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
+from temporalio.exceptions import ApplicationError
+from temporalio.service import RPCError
+from temporalio.worker import Worker
+
+from encamp.engine.pacing import cancel
+from encamp.errors import EncampError
+from encamp.server.driving import drive
+from encamp.server.scale_out import watchdog
+from encamp.server.scale_out.scanning import Scanner
+from encamp.server.scale_out.waking import TemporalError, TemporalWaker
+from encamp.server.scale_out.workflow import DRIVE, HEARTBEAT_TIMEOUT, EnvironmentWorkflow, Name
+from encamp.server.team import Team, log
+from encamp.store.database import UnavailableError
+from encamp.store.postgres import Postgres
+from encamp.store.store import Store
+
+T = TypeVar("T")
+
+_SECONDS_TO_WAIT_AT_START = 15.0
+_SECONDS_BETWEEN_TRIES = 1.0
+_LONGEST_SLEEP = 24 * 3600.0
+
+
+class Driver:
+    """The activity. Its work belongs to the process, so trouble with Temporal interrupts no playbook."""
+
+    def __init__(self, team: Team) -> None:
+        self._team = team
+        self._driving: set[asyncio.Task[float | None]] = set()
+        self._stopping = False
+
+    @activity.defn(name=DRIVE)
+    async def drive(self, environment: Name) -> float | None:
+        if self._stopping:
+            raise ApplicationError("the worker is stopping")
+        abandoned = asyncio.Event()
+        task = asyncio.create_task(self._alone(environment, abandoned))
+        self._driving.add(task)
+        task.add_done_callback(lambda _: self._ended(task, environment))
+        try:
+            while not task.done():
+                await asyncio.wait([task], timeout=HEARTBEAT_TIMEOUT.total_seconds() / 5)
+                if not task.done():
+                    activity.heartbeat()
+        finally:
+            abandoned.set()
+        if task.cancelled():
+            raise ApplicationError("the worker is stopping")
+        if error := task.exception():
+            # Only its type: its words could hold a secret, and are in the log.
+            raise ApplicationError("see the worker's log", type=type(error).__name__)
+        return task.result()
+
+    async def _alone(self, environment: Name, abandoned: asyncio.Event) -> float | None:
+        """Temporal may start an attempt while the last is still alive, so the store decides who drives."""
+        store, owner, name = self._team.store, environment.owner, environment.name
+        lock = store.lock(owner, name, "driver")
+        while not lock.acquire("encamp worker"):
+            await asyncio.sleep(_SECONDS_BETWEEN_TRIES)
+            if abandoned.is_set():
+                return None
+        try:
+            when = await drive(self._team, owner, name)
+            stored = None if when else store.environment(owner, name)
+        finally:
+            lock.release()
+        # A live environment always has a workflow, so that the scanner can tell when one is missing.
+        latest = self._team.clock() + _LONGEST_SLEEP
+        return min(when or latest, latest) if when or (stored and stored.status != "down") else None
+
+    def _ended(self, task: asyncio.Task[float | None], environment: Name) -> None:
+        self._driving.discard(task)
+        if not task.cancelled() and (error := task.exception()):
+            unexpected = None if isinstance(error, EncampError) else error
+            log.warning("cannot drive %s of %s: %s", environment.name, environment.owner, error, exc_info=unexpected)
+
+    async def aclose(self) -> None:
+        """Unfinished operations stay in the store, and their locks are free at once."""
+        self._stopping = True
+        await cancel(list(self._driving))
+
+
+async def work(
+    open_store: Callable[[], Store], config: Path | None, address: str, *, concurrency: int, takeover: float
+) -> None:
+    """Until SIGTERM or SIGINT."""
+    working = asyncio.create_task(_work(open_store, config, address, concurrency, takeover))
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, lambda: working.cancelling() or working.cancel())
+    with suppress(asyncio.CancelledError):
+        await working
+    log.info("worker stopped")
+
+
+async def _work(
+    open_store: Callable[[], Store], config: Path | None, address: str, concurrency: int, takeover: float
+) -> None:
+    # At first a failure is more likely a wrong address. After a restart, it is what caused the restart.
+    deadline = math.inf if watchdog.tidy_after_restart() else time.monotonic() + _SECONDS_TO_WAIT_AT_START
+    store = await _once_reachable(lambda: asyncio.to_thread(open_store), deadline)
+    async with aclosing(Team(store, config)) as team, TemporalWaker(address, store) as waker:
+        await _once_reachable(lambda: _check_namespace(waker), deadline)
+        guards = []
+        if isinstance(store.database, Postgres):  # on SQLite the kernel keeps the locks, and they never lapse
+            store.database.locks.seconds = takeover
+            guards.append(asyncio.create_task(watchdog.watch(store.database.locks)))
+        driver = Driver(team)
+        scanning = asyncio.create_task(Scanner(team, waker).run())
+        polling = asyncio.create_task(_poll(waker, driver, concurrency))
+        log.info("worker started", extra={"fields": {"temporal": address, "queue": waker.queue}})
+        try:
+            done, _ = await asyncio.wait([scanning, polling, *guards], return_when=asyncio.FIRST_COMPLETED)
+            done.pop().result()  # none of them ends but by a fault
+        finally:
+            await cancel([scanning])
+            await driver.aclose()
+            await cancel(guards)
+            polling.cancel()
+            await asyncio.wait([polling], timeout=5.0)  # it tells Temporal, which may be away
+
+
+async def _poll(waker: TemporalWaker, driver: Driver, concurrency: int) -> None:
+    while True:
+        worker = Worker(
+            await waker.client(),
+            task_queue=waker.queue,
+            workflows=[EnvironmentWorkflow],
+            activities=[driver.drive],
+            max_concurrent_activities=concurrency,
+            sticky_queue_schedule_to_start_timeout=timedelta(seconds=2),  # what a dead worker costs a timer
+            default_heartbeat_throttle_interval=HEARTBEAT_TIMEOUT / 5,
+            max_heartbeat_throttle_interval=HEARTBEAT_TIMEOUT / 5,
+        )
+        try:
+            await worker.run()
+        except RuntimeError as error:  # such as a namespace that has gone with the history
+            log.warning("%s", waker.explain(error.__cause__ or error))
+        await _once_reachable(lambda: _check_namespace(waker), math.inf)
+
+
+async def _check_namespace(waker: TemporalWaker) -> None:
+    client = await waker.client()
+    try:
+        request = DescribeNamespaceRequest(namespace=client.namespace)
+        await client.workflow_service.describe_namespace(request, timeout=timedelta(seconds=10))
+    except RPCError as error:
+        raise waker.explain(error) from None
+
+
+async def _once_reachable(attempt: Callable[[], Awaitable[T]], deadline: float) -> T:
+    said = None
+    while True:
+        try:
+            return await attempt()
+        except (UnavailableError, TemporalError) as error:
+            if time.monotonic() > deadline:
+                raise
+            if said != str(error):
+                log.warning("waiting: %s", said := str(error))
+        await asyncio.sleep(_SECONDS_BETWEEN_TRIES)
