@@ -106,35 +106,35 @@ class Ledger:
 
     @cached_property
     def rules(self) -> Rules:
-        return Rules.model_validate(self._setting("pool") or {}, context=_STORED)
+        return Rules.model_validate(self.setting("pool") or {}, context=_STORED)
 
     @property
     def gap(self) -> int:
         return int(self.rules.gap)
 
     def put_rules(self, rules: Rules) -> None:
-        self._put_setting("pool", rules.model_dump(mode="json", exclude_defaults=True))
+        self.put_setting("pool", rules.model_dump(mode="json", exclude_defaults=True))
         self.rules = rules
 
     def owner_limits(self) -> dict[str, OwnerLimits]:
-        stored = (OwnerLimits.model_validate(each, context=_STORED) for each in self._setting("pool-owners") or ())
+        stored = (OwnerLimits.model_validate(each, context=_STORED) for each in self.setting("pool-owners") or ())
         return {limits.owner: limits for limits in stored}
 
     def put_owner_limits(self, limits: Iterable[OwnerLimits]) -> None:
-        self._put_setting("pool-owners", [each.model_dump(mode="json") for each in limits])
+        self.put_setting("pool-owners", [each.model_dump(mode="json") for each in limits])
 
     def sites(self) -> dict[str, Site]:
         """The clouds that hypervisors came from, so that any process can reach them again."""
-        return {name: Site(**site) for name, site in (self._setting("pool-sites") or {}).items()}
+        return {name: Site(**site) for name, site in (self.setting("pool-sites") or {}).items()}
 
     def put_site(self, site: Site) -> None:
-        self._put_setting("pool-sites", {**(self._setting("pool-sites") or {}), site.name: dataclasses.asdict(site)})
+        self.put_setting("pool-sites", {**(self.setting("pool-sites") or {}), site.name: dataclasses.asdict(site)})
 
-    def _setting(self, name: str) -> Any:
+    def setting(self, name: str) -> Any:
         value = self.connection.scalar(sa.select(settings.c.value).filter_by(name=name))
         return value and json.loads(value)
 
-    def _put_setting(self, name: str, value: Any) -> None:
+    def put_setting(self, name: str, value: Any) -> None:
         self.connection.execute(settings.delete().filter_by(name=name))
         self.connection.execute(settings.insert(), {"name": name, "value": json.dumps(value)})
 
@@ -239,6 +239,11 @@ class Ledger:
 
     def drop(self, booking_id: str) -> None:
         self.connection.execute(bookings.delete().filter_by(id=booking_id))
+
+    def prune(self) -> None:
+        """Forgets what has ended by the clock alone. An environment's bookings go when it does."""
+        over = (bookings.c.environment.is_(None), bookings.c.ends <= self.now - self.gap)
+        self.connection.execute(bookings.delete().where(*over))
 
     def set_state(self, booking: Booking, state: str) -> None:
         booking.state = state

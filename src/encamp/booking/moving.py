@@ -37,6 +37,7 @@ def vacate(ledger: Ledger, bookings: Sequence[Booking], hosts: Collection[str]) 
 def plan_maintenance(ledger: Ledger, hosts: Sequence[str], start: int, end: int, reason: str, owner: str) -> Booking:
     """Blocks hosts for a window. Scheduled bookings make way; if one cannot, nothing changes."""
     names = list(dict.fromkeys(ledger.host(name).name for name in hosts))
+    ledger.prune()
     others = ledger.bookings_on(names, max(start, ledger.now), end)
     if stuck := vacate(ledger, others, names):
         other = next(each for each in others if stuck[0] in each.hosts.values())

@@ -17,6 +17,7 @@ _TOKEN = re.compile(
     r"""|(?P<word>[0-9.]+[ ](?i:[kmgtp]i?b)\b|[\w$+.:/@-]+)|(?P<stray>\S))"""
 )
 _NAME = re.compile(r"\$?([^\W\d][\w.:-]*)")
+_OTHER_NAMES = {"hypervisor_hostname": "name"}  # Blazar's
 _KEYWORDS = ("and", "or", "not", "in")
 _EXAMPLE = 'such as memory_mb >= 65536 and gpu in ["a100", "h100"]'
 _TOO_DEEP = f"the requirement is nested deeper than the limit of {MAX_DEPTH} levels; flatten it"
@@ -41,7 +42,7 @@ def parse(text: str) -> Requirement:
 def property_name(word: object) -> str | None:
     """As it is stored, if `word` can be one."""
     found = _NAME.fullmatch(word) if isinstance(word, str) and word.lower() not in _KEYWORDS else None
-    return found[1].lower() if found else None
+    return _OTHER_NAMES.get(name := found[1].lower(), name) if found else None
 
 
 def _from_json(node: Any, depth: int) -> Requirement:

@@ -16,6 +16,10 @@ from encamp.model import new_id
 from encamp.text import counted, listed, span
 
 
+class OverAllowanceError(NoCapacityError):
+    """It is the owner's limits that leave no room."""
+
+
 @dataclass(frozen=True)
 class Opening:
     """A window in which there is room, and the hosts for each ask."""
@@ -185,7 +189,7 @@ def check_length(ledger: Ledger, owner: str, length: int) -> None:
     own = ledger.owner_limits().get(owner)
     limit = (own and own.max_length) or ledger.rules.max_length
     if limit and length > limit:
-        raise NoCapacityError(f"{span(length)} is over {owner}'s limit of {span(limit)} for one booking", never=True)
+        raise OverAllowanceError(f"{span(length)} is over {owner}'s limit of {span(limit)} for one booking", never=True)
 
 
 def _fit_allowance(ledger: Ledger, bookings: Sequence[Booking], kept: Collection[str]) -> None:
@@ -198,7 +202,7 @@ def _fit_allowance(ledger: Ledger, bookings: Sequence[Booking], kept: Collection
     while (asked := each * sum(len(booking.hosts) for booking in bookings)) + used > limit * 3600:
         spare = [b for b in bookings if len(b.hosts) > b.ask.least and b.hosts[max(b.hosts)] not in kept]
         if not spare:
-            raise NoCapacityError(
+            raise OverAllowanceError(
                 f"this takes {asked / 3600:.4g} host-hours and {owner} has {used / 3600:.4g} booked already, "
                 f"which is over the limit of {limit:g}; book fewer hosts or less time",
                 never=asked > limit * 3600,

@@ -22,6 +22,10 @@ _KEPT = {
 }
 
 
+class InUseError(InputError):
+    """A booking or a server stands in the way."""
+
+
 def check_host_name(name: str) -> str:
     if not _HOST_NAME.fullmatch(name):
         raise ValueError(f"{name[:80]!r} is not a usable host name; use letters, digits, '-', '_' and '.'")
@@ -66,7 +70,7 @@ def put(ledger: Ledger, host: PoolHost) -> None:
     if host.name in ledger.hosts:
         for booking in _promises(ledger, host.name):
             if not booking.ask.accepts(host):
-                raise InputError(
+                raise InUseError(
                     f"{host.name} would stop matching `{booking.ask.where or booking.ask.provider}`, "
                     f"which {_described(booking)}. Nothing was changed"
                 )
@@ -84,12 +88,12 @@ def check_removable(ledger: Ledger, name: str) -> None:
     ledger.host(name)
     if bookings := _promises(ledger, name):
         more = f", among {len(bookings)} bookings" if len(bookings) > 1 else ""
-        raise InputError(
+        raise InUseError(
             f"{name} cannot be removed: it is what {_described(bookings[0])}{more}. "
             f"`encamp pool set {name} --quarantine WHY` moves its future bookings away"
         )
     if tenant := ledger.tenant(name):
-        raise InputError(f"{name} cannot be removed: it has not been taken back from {tenant} yet")
+        raise InUseError(f"{name} cannot be removed: it has not been taken back from {tenant} yet")
 
 
 def remove(ledger: Ledger, name: str) -> None:

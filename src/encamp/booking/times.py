@@ -13,7 +13,7 @@ _FORMAT = "write 2030-01-02 09:00, with +01:00 or Europe/Prague after it if it i
 _WRITTEN = re.compile(
     r"(?P<date>\d{4}[-/.]\d{1,2}[-/.]\d{1,2})"
     r"(?:[T ]+(?P<hour>\d{1,2}):(?P<minute>\d\d)(?::(?P<second>\d\d)(?:[.,]\d+)?)?"
-    r"\s*(?P<half>[ap]m)?)?\s*(?P<zone>\S+)?",
+    r"\s*(?P<half>[ap]m\b)?)?\s*(?P<zone>\S+)?",
     re.IGNORECASE | re.ASCII,
 )
 
@@ -31,9 +31,11 @@ def parse_time(written: str, now: float) -> int:
         raise ValueError(f"{written!r} is not a time; {_FORMAT}")
     year, month, day = map(int, re.split("[-/.]", found["date"]))
     hour, minute, second = (int(found[part] or 0) for part in ("hour", "minute", "second"))
-    if found["half"] and 1 <= hour <= 12:
-        hour = hour % 12 + (12 if found["half"].lower() == "pm" else 0)
     try:
+        if found["half"]:
+            if not 1 <= hour <= 12:
+                raise ValueError("am and pm go with hours from 1 to 12")
+            hour = hour % 12 + (12 if found["half"].lower() == "pm" else 0)
         if not 1971 <= year <= 2200:
             raise ValueError("the year is not from 1971 to 2200")
         wall = datetime(year, month, day, hour, minute, second)

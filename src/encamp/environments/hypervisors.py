@@ -10,7 +10,7 @@ from encamp.booking.ledger import Ledger, reading, writing
 from encamp.booking.model import PoolHost
 from encamp.engine.cloud import Cloud
 from encamp.environments.pool_report import ImportReport
-from encamp.errors import InputError, NotFoundError
+from encamp.errors import NotFoundError
 from encamp.provider import Hypervisor
 from encamp.records import Site
 from encamp.store.store import Store
@@ -35,7 +35,7 @@ async def enrol(
             known = ledger.hosts.get(name)
             if why := _obstacle(found[name], known, site.name):
                 if names:
-                    raise InputError(f"{name} cannot join the pool: {why}. Nothing was changed")
+                    raise stocking.InUseError(f"{name} cannot join the pool: {why}. Nothing was changed")
                 report.skipped[name] = why
                 continue
             host = _as_host(found[name], known, site.name)
@@ -71,7 +71,7 @@ async def withdraw(store: Store, clouds: Mapping[str, Cloud], names: Sequence[st
     for provider, cloud in clouds.items():
         for each in await cloud.call(cloud.provider.hypervisors):
             if each.name in mine[provider] and each.servers:
-                raise InputError(f"{each.name} cannot be removed: it runs {counted(each.servers, 'server')}")
+                raise stocking.InUseError(f"{each.name} cannot be removed: it runs {counted(each.servers, 'server')}")
     with writing(store.database, now) as ledger:
         for name in names:
             stocking.check_removable(ledger, name)

@@ -1,0 +1,5 @@
+"""Blazar's v1 API for `physical:host`, as a translation onto the pool's ledger."""
+
+from encamp.compat.blazar.routes import router
+
+__all__ = ["router"]

@@ -1,0 +1,231 @@
+"""The routes under /v1. Bodies are bare objects, and replies are wrapped in one key."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Awaitable, Callable
+from contextlib import AbstractContextManager, suppress
+from typing import Any
+
+from fastapi import APIRouter, Request, Response
+
+from encamp.booking import ledger as ledgers
+from encamp.booking import stocking
+from encamp.booking.ledger import Ledger
+from encamp.booking.reserving import OverAllowanceError
+from encamp.compat.blazar import hosts, leases, words
+from encamp.compat.blazar.words import RefusalError
+from encamp.environments import hypervisors
+from encamp.environments.wire import UnauthorizedError
+from encamp.errors import EncampError, InputError, NoCapacityError, NotFoundError, PermanentError
+from encamp.records import Site
+from encamp.server.team import Team
+from encamp.store.team import note
+
+_LONGEST_BODY = 2**20
+_STATUSES: dict[type[EncampError], int] = {
+    UnauthorizedError: 401,
+    NotFoundError: 404,
+    stocking.InUseError: 409,
+    InputError: 400,
+    OverAllowanceError: 400,
+    NoCapacityError: 409,
+}
+Reply = dict[str, Any] | None
+
+
+class _Call:
+    """One request. Each of its public methods is a route."""
+
+    def __init__(self, team: Team, request: Request) -> None:
+        self._team, self._request = team, request
+        self._id = request.path_params.get("id", "")
+        if not (token := request.headers.get("X-Auth-Token")):
+            raise UnauthorizedError("send a token of this server's as X-Auth-Token")
+        self._caller = team.authenticate(token)
+        self._mine = {} if self._caller.admin else {"owner": self._caller.owner}
+
+    async def list_leases(self) -> Reply:
+        with self._reading() as ledger:
+            short = leases.degraded(ledger)
+            return {"leases": [leases.shown(each, ledger.now, short) for each in leases.find(ledger, **self._mine)]}
+
+    async def create_lease(self) -> Reply:
+        wanted = words.read(words.NewLease, await self._body())
+        with self._writing() as ledger:
+            return self._lease(ledger, leases.create(ledger, self._caller.owner, wanted), "create")
+
+    async def show_lease(self) -> Reply:
+        with self._reading() as ledger:
+            return self._lease(ledger, leases.get(ledger, self._id, **self._mine))
+
+    async def update_lease(self) -> Reply:
+        change = words.read(words.LeaseChange, await self._body())
+        with self._writing() as ledger:
+            lease = leases.update(ledger, leases.get(ledger, self._id, **self._mine), change)
+            return self._lease(ledger, lease, "update")
+
+    async def delete_lease(self) -> Reply:
+        with self._writing() as ledger:
+            leases.delete(ledger, lease := leases.get(ledger, self._id, **self._mine))
+            self._note(ledger, "lease.delete", lease.name, lease.owner)
+        return None
+
+    async def list_hosts(self) -> Reply:
+        with self._reading() as ledger:
+            return {"hosts": hosts.shown(ledger, ledger.hosts.values())}
+
+    async def create_host(self) -> Reply:
+        self._need_admin()
+        extras = await self._extras()
+        if not (name := extras.pop("name", "")):
+            raise RefusalError(403, "a host needs a name")
+        with self._reading() as ledger:
+            if name in ledger.hosts:
+                raise RefusalError(409, f"{name} is enrolled already")
+            stocking.changed(ledger, name, extras)  # so that a bad extra is refused before the cloud is changed
+        if site := await self._cloud_of(name):
+            await hypervisors.enrol(self._team.store, self._team.clouds.at(site), site, [name], self._team.clock())
+        with self._writing() as ledger:
+            return self._put_host(ledger, name, extras, "host.create")
+
+    async def show_host(self) -> Reply:
+        with self._reading() as ledger:
+            return {"host": hosts.shown(ledger, [hosts.get(ledger, self._id)])[0]}
+
+    async def update_host(self) -> Reply:
+        self._need_admin()
+        extras = await self._extras()
+        with self._writing() as ledger:
+            return self._put_host(ledger, hosts.get(ledger, self._id).name, extras, "host.update")
+
+    async def delete_host(self) -> Reply:
+        self._need_admin()
+        with self._reading() as ledger:
+            name = hosts.get(ledger, self._id).name
+        await self._team.service(self._caller.owner).pool.remove([name])
+        with self._writing() as ledger:
+            self._note(ledger, "host.delete", name)
+        return None
+
+    async def list_allocations(self) -> Reply:
+        with self._reading() as ledger:
+            return {"allocations": hosts.allocations(ledger, ledger.hosts, self._request.query_params)}
+
+    async def show_allocation(self) -> Reply:
+        with self._reading() as ledger:
+            names = [hosts.get(ledger, self._id).name]
+            return {"allocation": hosts.allocations(ledger, names, self._request.query_params)[0]}
+
+    async def list_properties(self) -> Reply:
+        detail, everything = (self._request.query_params.get(key, "").lower() == "true" for key in ("detail", "all"))
+        with self._reading() as ledger:
+            found = hosts.properties(ledger, detail=detail, private_too=everything and self._caller.admin)
+        return {"resource_properties": found}
+
+    async def update_property(self) -> Reply:
+        self._need_admin()
+        is_private = words.read(words.Visibility, await self._body()).private
+        with self._writing() as ledger:
+            reply = hosts.set_private(ledger, self._id, is_private)
+            self._note(ledger, "property.update", reply["property_name"])
+        return {"resource_property": reply}
+
+    async def refuse(self) -> Reply:
+        if self._id.startswith("floatingips"):
+            raise InputError(f"the resource type 'virtual:floatingip' is not supported; only {words.HOSTS} is")
+        raise NotFoundError(f"there is no route {self._request.method} /v1/{self._id[:80]}")
+
+    def _lease(self, ledger: Ledger, lease: leases.Lease, action: str | None = None) -> Reply:
+        if action:
+            self._note(ledger, f"lease.{action}", lease.name, lease.owner)
+        return {"lease": leases.shown(lease, ledger.now, leases.degraded(ledger))}
+
+    def _put_host(self, ledger: Ledger, name: str, extras: dict[str, str], action: str) -> Reply:
+        stocking.put(ledger, stocking.changed(ledger, name, extras))
+        self._note(ledger, action, name)
+        return {"host": hosts.shown(ledger, [ledger.host(name)])[0]}
+
+    async def _cloud_of(self, name: str) -> Site | None:
+        """The first of the operator's clouds that has a hypervisor of this name."""
+        for site in self._team.offer.sites.values():
+            if "booking" in (cloud := self._team.clouds.at(site)).kinds:
+                with suppress(PermanentError):  # where we are no administrator, none is ours to book
+                    if any(each.name == name for each in await cloud.once(cloud.provider.hypervisors)):
+                        return site
+        return None
+
+    async def _body(self) -> dict[str, Any]:
+        data = bytearray()
+        async for chunk in self._request.stream():
+            if len(data := data + chunk) > _LONGEST_BODY:
+                raise RefusalError(413, "the body is over the limit of 1 MiB")
+        with suppress(ValueError, RecursionError):
+            if isinstance(body := json.loads(data), dict):
+                return body
+        raise InputError("the body must be a JSON object")
+
+    async def _extras(self) -> dict[str, str]:
+        extras = words.extras(await self._body())
+        for name in (name for name in extras if name.lower() in hosts.FIXED):
+            raise RefusalError(409, f"{name} cannot be set")
+        return extras
+
+    def _need_admin(self) -> None:
+        if not self._caller.admin:
+            raise RefusalError(403, "Policy doesn't allow this: it needs an administrator's token")
+
+    def _note(self, ledger: Ledger, action: str, subject: str, owner: str | None = None) -> None:
+        entry = {"actor": self._caller.owner, "owner": owner or self._caller.owner, "subject": subject}
+        note(ledger.connection, time=self._team.clock(), action=f"blazar.{action}", outcome="done", **entry)
+
+    def _reading(self) -> AbstractContextManager[Ledger]:
+        return ledgers.reading(self._team.store.database, self._team.clock())
+
+    def _writing(self) -> AbstractContextManager[Ledger]:
+        return ledgers.writing(self._team.store.database, self._team.clock())
+
+
+# In the order of matching.
+_ROUTES: tuple[tuple[str, str, Callable[[_Call], Awaitable[Reply]]], ...] = (
+    ("GET", "/leases", _Call.list_leases),
+    ("POST", "/leases", _Call.create_lease),
+    ("GET", "/leases/{id}", _Call.show_lease),
+    ("PUT", "/leases/{id}", _Call.update_lease),
+    ("DELETE", "/leases/{id}", _Call.delete_lease),
+    ("GET", "/os-hosts", _Call.list_hosts),
+    ("POST", "/os-hosts", _Call.create_host),
+    ("GET", "/os-hosts/allocations", _Call.list_allocations),
+    ("GET", "/os-hosts/properties", _Call.list_properties),
+    ("PATCH", "/os-hosts/properties/{id}", _Call.update_property),
+    ("GET", "/os-hosts/{id}", _Call.show_host),
+    ("PUT", "/os-hosts/{id}", _Call.update_host),
+    ("DELETE", "/os-hosts/{id}", _Call.delete_host),
+    ("GET", "/os-hosts/{id}/allocation", _Call.show_allocation),
+    ("GET POST PUT PATCH DELETE", "/{id:path}", _Call.refuse),
+)
+
+
+def router(team: Team) -> APIRouter:
+    """It carries its own prefix, /v1."""
+    routes = APIRouter(prefix="/v1", include_in_schema=False)
+    for methods, path, handle in _ROUTES:
+        routes.add_api_route(path, _endpoint(team, handle), methods=methods.split(), name=f"blazar.{handle.__name__}")
+    return routes
+
+
+def _endpoint(team: Team, handle: Callable[[_Call], Awaitable[Reply]]) -> Callable[[Request], Awaitable[Response]]:
+    async def endpoint(request: Request) -> Response:
+        try:
+            reply = await handle(_Call(team, request))
+            status = 204 if reply is None else 201 if request.method == "POST" else 200
+        except EncampError as error:
+            known = (status for kind, status in _STATUSES.items() if isinstance(error, kind))
+            status = error.status if isinstance(error, RefusalError) else next(known, 503)
+            # Scripts look for these words.
+            lead = "Not enough hosts available: " if status == 409 and isinstance(error, NoCapacityError) else ""
+            reply = {"error_code": status, "error_message": f"{lead}{error}", "error_name": status}
+        headers = {"OpenStack-API-Version": "reservation 1.0"}
+        return Response(reply and json.dumps(reply), status, headers, "application/json")
+
+    return endpoint
