@@ -80,9 +80,15 @@ def print_status(status: Status, *, everything: bool = True) -> None:
         for each in status.resources
         if each.kind != "machine" and (everything or each.status != "ready")
     ]
+    clusters = [
+        (each.name, each.status, *(f"{counts.actual}/{counts.wanted}" for counts in (each.masters, each.nodes)),
+         each.api_address, each.reason)
+        for each in status.clusters
+    ]  # fmt: skip
     outputs = [(name, value if isinstance(value, str) else json.dumps(value)) for name, value in status.outputs.items()]
     for header, rows in (
         (("MACHINE", "STATUS", "PROVIDER", "ADDRESS", "PORT", "USER", "GROUPS", "NOTE"), machines),
+        (("CLUSTER", "STATUS", "MASTERS", "NODES", "API", "NOTE"), clusters),
         (("RESOURCE", "STATUS", "PROVIDER", "NOTE"), others),
         (("OUTPUT", "VALUE"), outputs),
     ):

@@ -9,7 +9,7 @@ import click
 
 from encamp.cli import options
 
-FORMAT_NAMES = ("ansible", "ssh-config", "pytest-mh", "pytest-multihost", "hosts", "json")
+FORMAT_NAMES = ("ansible", "ssh-config", "pytest-mh", "pytest-multihost", "hosts", "kubeconfig", "json")
 _SECONDS_BETWEEN_READS = 0.25
 
 

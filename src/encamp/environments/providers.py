@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 from contextlib import suppress
+from dataclasses import asdict
+from functools import cached_property
 from pathlib import Path
 
 from encamp.environments.naming import File
 from encamp.environments.state import State
 from encamp.errors import InputError
 from encamp.records import Origin, Site
-from encamp.spec.manifest import Source, locate, providers_only
+from encamp.spec.manifest import Manifest, Source, locate, providers_only
 from encamp.spec.sites import Sites
 from encamp.spec.validation import Checker
+from encamp.text import digest
 
 
 class Directory:
@@ -19,15 +22,14 @@ class Directory:
 
     def __init__(self, state: State, file: File) -> None:
         self._state = state
-        self._manifest = providers_only({}, {}, Path.cwd())
-        if file is not None:
-            self._manifest = Source(file).providers()
-        elif locate(None).exists():
-            with suppress(InputError):  # a broken file that nobody named must not stop a clean-up
-                self._manifest = Source(None).providers()
+        self._manifest = state.offer.manifest() if state.offer else _providers_here(file)
         self.declared = list(self._manifest.document["providers"])
         self.secrets = self._manifest.secrets
-        self.stored = [Site(**site) for each in state.store.environments() for site in each.sites.values()]
+
+    @cached_property
+    def stored(self) -> list[Site]:
+        sites = (Site(**site) for each in self._state.store.environments() for site in each.sites.values())
+        return list({digest(asdict(site)): site for site in sites if not site.made_by}.values())
 
     def sites(self, name: str) -> list[Site]:
         """Usually one. Stored environments may know several by one name."""
@@ -40,3 +42,12 @@ class Directory:
         if (site_id := sites.id(name, Origin(""))) is None:
             raise InputError(checker.problems)
         return [sites.by_id[site_id], *stored]
+
+
+def _providers_here(file: File) -> Manifest:
+    if file is not None:
+        return Source(file).providers()
+    if locate(None).exists():
+        with suppress(InputError):  # a broken file that nobody named must not stop a clean-up
+            return Source(None).providers()
+    return providers_only({}, {}, Path.cwd())

@@ -5,50 +5,38 @@ from __future__ import annotations
 import asyncio
 import dataclasses
 from collections.abc import Iterable, Mapping, Sequence
-from pathlib import Path
+from functools import cached_property
 from typing import Any
 
-from encamp.booking.ledger import Ledger
-from encamp.booking.model import SCHEDULED, WHOLE_HOSTS
+from encamp.booking.model import SCHEDULED
 from encamp.booking.times import local
 from encamp.engine import operations
 from encamp.engine.expiry import publish_expiry
 from encamp.engine.pacing import together
 from encamp.engine.plan import is_ours
 from encamp.engine.run import Run
-from encamp.environments import doctor, naming, scaling, timekeeping
+from encamp.environments import clusters, doctor, naming, scaling, showing, timekeeping
 from encamp.environments.access import Access
 from encamp.environments.collecting import GRACE_SECONDS, Collector
-from encamp.environments.leases import Lease, heal
+from encamp.environments.leases import Lease
 from encamp.environments.naming import File
+from encamp.environments.options import TETHERED_TTL, UpOptions
 from encamp.environments.overrides import Overrides
+from encamp.environments.pool import Pool
 from encamp.environments.providers import Directory
 from encamp.environments.report import Collection, Finding, PlanReport, Status
 from encamp.environments.state import State
 from encamp.environments.status import observed_status, recorded_status
 from encamp.environments.wanting import Wanted
 from encamp.environments.workspace import Workspace
-from encamp.errors import EncampError, InputError, NotFoundError, OperationError, SettingError
-from encamp.model import Event, Host, Route
-from encamp.outputs import FORMATS
+from encamp.errors import EncampError, InputError, OperationError
+from encamp.model import Event, Host
 from encamp.records import EnvironmentRecord
 from encamp.spec.manifest import Source
-from encamp.spec.steps import select
 from encamp.store.locks import Lock
 from encamp.text import Redactor, listed, suggest
 
-TETHERED_TTL = 4 * 3600.0
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class UpOptions:
-    name: str | None = None
-    variables: Mapping[str, Any] = dataclasses.field(default_factory=dict)
-    ttl: float | None = None
-    replace: Sequence[str] = ()
-    reset: bool = False
-    keep_on_failure: bool = False
-    wait: bool = False  # for a lease: until it has started, and then keep its time
+__all__ = ["Service", "UpOptions"]
 
 
 class Service(State):
@@ -58,19 +46,25 @@ class Service(State):
         super().__init__(*arguments, **options)
         self._tethers: dict[str, Lock] = {}
 
-    async def aclose(self) -> None:
+    def close(self) -> None:
         for tether in self._tethers.values():
             tether.release()
-        await super().aclose()
+        super().close()
+
+    @cached_property
+    def pool(self) -> Pool:
+        return Pool(self)
+
+    def is_behind(self) -> bool:
+        """Whether `catch_up` has anything to do."""
+        return self.offer is None and timekeeping.anything_due(self)
 
     def name_of(self, file: File, name: str | None) -> str:
         return naming.name_of_existing(self, file, name)
 
     def tether(self, file: File, options: UpOptions) -> UpOptions:
         """Options for a fresh environment that belongs to this process: if that dies, `gc` takes it at once."""
-        name = options.name or naming.fresh_name(Source(file), options.variables)
-        if self.stored_or_new(name).status not in ("new", "down"):
-            raise InputError(f"{name} is up already, and this would take it down; choose another name")
+        name = naming.name_to_tether(self, file, options.name, options.variables)
         tether = self.store.lock(self.owner, name, "tether")
         if not tether.acquire("encamp run"):
             raise InputError(f"{name} belongs to {tether.holder()}; choose another name")
@@ -83,28 +77,28 @@ class Service(State):
             run.environment.tethered = False
             run.take_over()
 
-    async def plan(self, file: File, options: UpOptions) -> PlanReport:
-        source = Source(file)
+    async def plan(self, file: File | Source, options: UpOptions) -> PlanReport:
+        source = file if isinstance(file, Source) else Source(file)
         run = self.reading(self.stored_or_new(naming.name_for_file(self, source, options.name, options.variables)))
         wanted = Wanted.from_file(run, source, options.variables, reset=options.reset)
-        wanted.set_expiry(options.ttl, None)
+        wanted.set_expiry(options.ttl, options.default_ttl)
         return await wanted.plan(options.replace)
 
-    async def up(self, file: File, options: UpOptions, *, undo_if_cancelled: bool = False) -> Status:
-        source = Source(file)
+    async def up(self, file: File | Source, options: UpOptions, *, undo_if_cancelled: bool = False) -> Status:
+        source = file if isinstance(file, Source) else Source(file)
         name = naming.name_for_file(self, source, options.name, options.variables)
-        await timekeeping.catch_up(self, but_start=name)
+        await self.catch_up(but_start=name)
         run = await self._up(source, name, options, undo_if_cancelled)
         if run.environment.status == SCHEDULED and (options.wait or name in self._tethers):
             await timekeeping.wait_for_start(self, name)
-            await timekeeping.catch_up(self, but_start=name)
+            await timekeeping.end_expired(self)
             async with self.turn(name, "up"), self.writing(self.stored(name)) as run:
                 await Wanted.from_store(run).apply()
         self._see_to_time(run.environment, keep=options.wait)
         return recorded_status(run)
 
     def _see_to_time(self, environment: EnvironmentRecord, *, keep: bool) -> None:
-        if environment.starts is None or environment.expires is None or environment.tethered:
+        if environment.starts is None or environment.expires is None or environment.tethered or self.offer:
             return
         if keep:
             timekeeping.start_keeper(self, environment)
@@ -119,19 +113,20 @@ class Service(State):
 
     async def catch_up(self, but_start: str | None = None) -> None:
         """Starts, warns and ends the leases whose time has come."""
-        await timekeeping.catch_up(self, but_start=but_start)
+        if self.offer is None:
+            await timekeeping.catch_up(self, but_start=but_start)
 
     async def _up(self, source: Source, name: str, options: UpOptions, undo_if_cancelled: bool) -> Run:
         async with self.turn(name, "up"), self.writing(self.stored_or_new(name)) as run:
             environment = run.environment
             if is_new := environment.status in ("new", "down"):
                 environment.status, environment.created = "new", run.clock()
-                environment.named, environment.tethered = options.name is not None, name in self._tethers
+                environment.named, environment.tethered = options.is_named, name in self._tethers
             environment.source = str(source.path)
             if is_new and not environment.named:
                 self._warn_of_others(environment.source, name)
             wanted = Wanted.from_file(run, source, options.variables, reset=options.reset)
-            wanted.set_expiry(options.ttl, TETHERED_TTL if environment.tethered else None)
+            wanted.set_expiry(options.ttl, TETHERED_TTL if environment.tethered else options.default_ttl)
             if options.keep_on_failure:
                 wanted.blueprint.header = wanted.blueprint.header.model_copy(update={"on_failure": "keep"})
             try:
@@ -160,9 +155,8 @@ class Service(State):
 
     def _warn_of_others(self, source: str, name: str) -> None:
         """A change of `name` in the file leaves the old environment up, which is easy to miss."""
-        if others := [
-            each.name for each in naming.made_from(self, Path(source)) if not each.named and each.name != name
-        ]:
+        alike = (each for each in self.all_known() if each.source == source and each.status != "down")
+        if others := [each.name for each in alike if not each.named and each.name != name]:
             self.warn(f"still up from this file: {listed(others)}. `encamp down -e {others[0]}` removes it")
 
     async def down_by_id(self, environment_id: str, provider: str | None, file: File, *, purge: bool = False) -> Status:
@@ -182,9 +176,9 @@ class Service(State):
         environment = self.stored(name, ended=True)
         return await observed_status(self.reading(environment), has_writer=self.has_writer(environment))
 
-    def recorded(self, name: str) -> Status:
+    def recorded(self, name: str, *, ended: bool = False) -> Status:
         """As it was last recorded, without asking the cloud."""
-        return recorded_status(self.reading(self.stored(name)))
+        return recorded_status(self.reading(self.stored(name, ended=ended)))
 
     async def statuses(self) -> list[Status]:
         """Of every environment that is up, or that has retained something."""
@@ -203,12 +197,29 @@ class Service(State):
         """With their secrets."""
         return self.stored(name).outputs
 
+    def hider(self, name: str) -> Redactor:
+        return Redactor(self.stored(name).secrets)
+
     def render(self, name: str, output_format: str, *, secrets: bool = False) -> str:
         run = self.reading(self.stored(name))
-        hosts = [host for host in _hosts(run, ["all"]) if host.route]
-        if not secrets:
-            hosts = [_hidden(host, run.journal.hide) for host in hosts]
-        return FORMATS[output_format].render(hosts)
+        if output_format == showing.KUBECONFIG:
+            return clusters.kubeconfig(run)
+        return showing.render(_hosts(run, ["all"]), output_format, None if secrets else run.journal.hide)
+
+    def sign(self, name: str, request: str, cluster: str | None = None, seconds: float | None = None) -> str:
+        return clusters.sign(self.reading(self.stored(name)), request, cluster, seconds)
+
+    async def do(
+        self,
+        name: str,
+        step: str,
+        package: str | None = None,
+        hosts: Sequence[str] = (),
+        variables: Mapping[str, Any] | None = None,
+    ) -> dict[str, Any]:
+        from encamp.environments import stepping  # slow to import
+
+        return await stepping.do(self, name, step, package, hosts, variables)
 
     async def scale(self, name: str, counts: Mapping[str, int], remove: Sequence[str] = ()) -> Status:
         return await scaling.scale(self, name, counts, remove)
@@ -235,12 +246,13 @@ class Service(State):
             await wanted.apply()
         return recorded_status(run)
 
-    async def extend(self, name: str, seconds: float) -> Status:
+    async def extend(self, name: str, seconds: float, *, since: float | None = None) -> Status:
+        """With `since`, the end that it is counted from, a second call changes nothing more."""
         async with self.turn(name, "extend"), self.writing(self.stored(name)) as run:
             environment = run.environment
             if environment.expires is None:
                 raise InputError(f"{name} has no end to move; give it one with `encamp up --ttl 4h`")
-            environment.expires = max(environment.expires, run.clock()) + seconds
+            environment.expires = (since or max(environment.expires, run.clock())) + seconds
             overrides = Overrides(environment.overrides)
             earlier = overrides.get("ttl", "", environment.ttl) or {"ttl": None if environment.ttl else seconds}
             overrides.set("ttl", "", {**earlier, "by": "extend", "expires": environment.expires}, environment.ttl)
@@ -272,19 +284,10 @@ class Service(State):
     ) -> Collection:
         collection = await Collector(self, Directory(self, file)).collect(provider, grace, remove=remove)
         if remove:
-            await self._heal(Directory(self, file))
+            for said in await self.pool.heal():
+                self.warn(said)
             await self.catch_up()
         return collection
-
-    async def _heal(self, directory: Directory) -> None:
-        with self.store.database.reading() as connection:
-            providers = {host.provider for host in Ledger(connection, 0).hosts.values()} - {WHOLE_HOSTS}
-        for name in sorted(providers):
-            try:
-                for said in await heal(self.store, self.clouds.at(directory.sites(name)[0]), name, self.clouds.clock()):
-                    self.warn(said)
-            except EncampError as error:
-                self.warn(f"cannot check the hypervisors of {name}: {error}")
 
     async def doctor(self, file: File) -> list[Finding]:
         return await doctor.examine(self, Directory(self, file))
@@ -301,34 +304,5 @@ def _remember(run: Run, overrides: Overrides, lease: Lease | None = None) -> Non
     run.take_over()
 
 
-def _hidden(host: Host, hide: Redactor) -> Host:
-    """Field by field, not in the finished text, which must stay valid YAML."""
-
-    def route(shown: Route | None) -> Route | None:
-        if shown is None:
-            return None
-        address, user, options = hide([shown.address, shown.user, dict(shown.options)])
-        return dataclasses.replace(
-            shown,
-            password=shown.password and "***",
-            address=address,
-            user=user,
-            options=options,
-            jump=route(shown.jump),
-        )
-
-    texts = {name: hide(getattr(host, name)) for name in ("hostname", "id", "role", "domain", "os")}
-    return dataclasses.replace(host, route=route(host.route), variables=hide(dict(host.variables)), **texts)
-
-
 def _hosts(run: Run, patterns: Iterable[str]) -> list[Host]:
-    hosts = Access(run.records, Workspace(run.journal.store.home, run.environment)).hosts()
-    groups: dict[str, list[str]] = {"all": [host.name for host in hosts]}
-    for host in hosts:
-        for group in dict.fromkeys((host.name, *host.groups)):
-            groups.setdefault(group, []).append(host.name)
-    try:
-        chosen = set(select(patterns, {**groups, "all": [host.name for host in hosts]}))
-    except SettingError as error:
-        raise NotFoundError(str(error)) from None
-    return [host for host in hosts if host.name in chosen]
+    return showing.selected(Access(run.records, Workspace(run.journal.store.home, run.environment)).hosts(), patterns)

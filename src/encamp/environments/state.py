@@ -9,20 +9,24 @@ import time
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
+from typing import TYPE_CHECKING, Self
 
 from encamp.engine.cloud import Clock, Clouds
 from encamp.engine.journal import Journal, Listener
 from encamp.engine.pacing import Deadline
 from encamp.engine.run import Run
 from encamp.environments.actors import actor_for
+from encamp.environments.naming import existing
 from encamp.environments.status import write_outputs
-from encamp.errors import BusyError, NotFoundError, OperationError
+from encamp.errors import BusyError, OperationError
 from encamp.model import Event, new_id
 from encamp.provider import Provider
 from encamp.records import EnvironmentRecord
 from encamp.spec.catalog import Catalog
 from encamp.store.store import Store
-from encamp.text import suggest
+
+if TYPE_CHECKING:
+    from encamp.spec.upload import Offer
 
 LOCK_SECONDS = 1800.0
 
@@ -47,17 +51,44 @@ class State:
         listener: Listener | None = None,
         providers: Mapping[str, type[Provider]] | None = None,
         clock: Clock = time.time,
+        *,
+        store: Store | None = None,
+        clouds: Clouds | None = None,
     ) -> None:
-        self.store = Store((home or default_home()).absolute())
+        self.store = store or Store((home or default_home()).absolute())
+        self.home = self.store.home
         self.owner = default_owner()
-        self.clouds = Clouds(Catalog(self.store.home, providers), clock)
+        self.clouds = clouds or Clouds(Catalog(self.home, providers), clock)
         self.listener: Listener = listener or (lambda event: None)
         self.lock_timeout = LOCK_SECONDS
         self.sandboxed = False
+        self.offer: Offer | None = None  # set on a server, which has the only providers and keeps the time
+
+    @classmethod
+    def serving(cls, store: Store, clouds: Clouds, owner: str, offer: Offer, listener: Listener | None) -> Self:
+        """For one owner on a server. The store and the clouds are the server's to close."""
+        state = cls(listener=listener, store=store, clouds=clouds)
+        state.owner, state.offer, state.sandboxed = owner, offer, True
+        return state
+
+    async def disconnect(self) -> None:
+        """Lets go of what belongs to this event loop. It can still be used on another."""
+        await self.clouds.close()
+
+    def close(self) -> None:
+        """Enough for one that has reached no cloud."""
+        self.store.close()
 
     async def aclose(self) -> None:
-        await self.clouds.close()
-        self.store.close()
+        await self.disconnect()
+        self.close()
+
+    def known(self, name: str) -> EnvironmentRecord | None:
+        return self.store.environment(self.owner, name)
+
+    def all_known(self) -> list[EnvironmentRecord]:
+        """The owner's environments, ended ones too."""
+        return self.store.environments(owner=self.owner)
 
     def warn(self, message: str, status: str = "warning") -> None:
         """Shown, and not stored."""
@@ -65,12 +96,7 @@ class State:
 
     def stored(self, name: str, *, ended: bool = False) -> EnvironmentRecord:
         """The environment called `name`, which must be up unless `ended` ones will do."""
-        environment = self.store.environment(self.owner, name)
-        if environment and (ended or environment.status != "down"):
-            return environment
-        names = [each.name for each in self.store.environments(owner=self.owner) if each.status != "down"]
-        others = f", or name another with -e: {suggest(name, names)}" if names else ""
-        raise NotFoundError(f"no environment called {name!r} is up; run `encamp up`{others}")
+        return existing(self, name, ended=ended)
 
     def stored_or_new(self, name: str) -> EnvironmentRecord:
         """An ended one lives on only for the sake of what it has retained."""

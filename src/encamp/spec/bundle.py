@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import re
-import stat
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -12,8 +11,11 @@ from typing import Any
 import yaml
 
 from encamp.errors import SettingError
+from encamp.spec.shelves import UPLOADED, Disk, Files, Shelf
 from encamp.text import digest
 from encamp.values import absolute
+
+__all__ = ["MAX_BYTES", "UPLOADED", "Bundle"]
 
 MAX_BYTES = 256 * 2**20
 
@@ -29,10 +31,17 @@ _SKIPPED = re.compile(r"\.git|__pycache__|\.venv|\.DS_Store|.*~|\..*\.sw[a-p]|.*
 
 
 class Bundle:
-    """Files by their path from the environment's folder. One that is not in it yet is read from disk."""
+    """Files by their path from the environment's folder. One that is not in it yet is read from disk.
+
+    On a server the folder is `UPLOADED`, and such a file can only be one of those `uploaded`.
+    """
 
     def __init__(
-        self, directory: str, stored: Mapping[str, Any] | None = None, contents: Mapping[str, bytes] | None = None
+        self,
+        directory: str,
+        stored: Mapping[str, Any] | None = None,
+        contents: Mapping[str, bytes] | None = None,
+        uploaded: Files | None = None,
     ) -> None:
         self.directory = directory
         self.digests: dict[str, str] = dict((stored or {}).get("digests", {}))
@@ -40,6 +49,11 @@ class Bundle:
         self._executable: set[str] = set((stored or {}).get("executable", ()))
         self._playbooks: dict[str, list[str]] = dict((stored or {}).get("playbooks", {}))
         self._size = 0
+        self._disk = Shelf(uploaded or {}) if directory == UPLOADED else Disk()
+        self.asked: dict[tuple[str, ...], None] = {}  # each call's name and arguments, for a client to repeat
+
+    def files(self) -> Files:
+        return {name: (self.contents[each], name in self._executable) for name, each in self.digests.items()}
 
     def stored(self) -> dict[str, Any]:
         return {"digests": self.digests, "executable": sorted(self._executable), "playbooks": self._playbooks}
@@ -48,24 +62,26 @@ class Bundle:
         return os.path.relpath(absolute(str(path), self.directory), self.directory)
 
     def read(self, path: str, setting: str = "") -> bytes:
+        self.asked["file", self.relative(path)] = None
+        return self._read(path, setting)
+
+    def _read(self, path: str, setting: str) -> bytes:
         name = self.relative(path)
         if name not in self.digests:
             file = Path(absolute(name, self.directory))
             try:
-                status = file.stat()
-                if not stat.S_ISREG(status.st_mode):
-                    raise SettingError(setting, f"{file} is a folder, a pipe or a device; name a file")
-                self._size += status.st_size
+                self._size += self._disk.size(file, setting)
                 if self._size > MAX_BYTES:
                     raise SettingError(setting, f"with {name}, the files are over the limit of 256 MiB; name fewer")
-                content = file.read_bytes()
+                content, executable = self._disk.read(file)
             except OSError as error:
+                shown = name if self.directory == UPLOADED else file
                 raise SettingError(
-                    setting, f"cannot read {file}: {error.strerror}; paths start at this file's folder"
+                    setting, f"cannot read {shown}: {error.strerror}; paths start at this file's folder"
                 ) from None
             self.digests[name] = digest(content)
             self.contents[self.digests[name]] = content
-            if status.st_mode & 0o100:
+            if executable:
                 self._executable.add(name)
         return self.contents[self.digests[name]]
 
@@ -76,11 +92,12 @@ class Bundle:
         So these are Ansible's usual folders beside it, and whatever its YAML names.
         """
         key = "\n".join([self.relative(path), *globs])
+        self.asked["playbook", self.relative(path), *globs] = None
         if key not in self._playbooks:
-            self.read(path, "playbook")
+            self._read(path, "playbook")
             playbook = Path(absolute(path, self.directory))
-            beside = [found for pattern in _BESIDE_A_PLAYBOOK for found in playbook.parent.glob(pattern)]
-            beside += Path(self.directory).glob("ansible.cfg")
+            beside = [found for pattern in _BESIDE_A_PLAYBOOK for found in self._disk.glob(playbook.parent, pattern)]
+            beside += self._disk.glob(Path(self.directory), "ansible.cfg")
             named = [found for pattern in globs for found in self._matching(pattern)]
             try:
                 gathered = self._gather([playbook, *beside, *named], playbook.parent)
@@ -93,17 +110,29 @@ class Bundle:
     def folder(self, path: str, setting: str) -> dict[str, list[Any]]:
         """All the files in a folder, as `playbook` gives them. Empty if there is no such folder."""
         key = f"{self.relative(path)}/"
+        self.asked["folder", self.relative(path)] = None
         if key not in self._playbooks:
             top = Path(absolute(path, self.directory))
             try:
-                self._playbooks[key] = sorted(self._gather([top], top)) if top.is_dir() else []
+                self._playbooks[key] = sorted(self._gather([top], top)) if self._disk.is_folder(top) else []
             except OSError as error:
                 message = f"cannot read {error.filename}: {error.strerror}; make it readable, or move it away"
                 raise SettingError(setting, message) from None
         return {name: [self.digests[name], name in self._executable] for name in self._playbooks[key]}
 
+    def mount(self, name: str, folder: Path) -> None:
+        """Takes in one of Encamp's own folders as `name`, unless it holds that already."""
+        if f"{name}/" in self._playbooks:
+            return
+        for file in sorted(path for path in folder.rglob("*") if path.is_file() and "__pycache__" not in path.parts):
+            content, path = file.read_bytes(), f"{name}/{file.relative_to(folder)}"
+            self.digests[path] = digest(content)
+            self.contents[digest(content)] = content
+            for parent in (parent for parent in Path(path).parents if parent.is_relative_to(name)):
+                self._playbooks.setdefault(f"{parent}/", []).append(path)
+
     def _matching(self, pattern: str) -> list[Path]:
-        if not (found := _glob(Path(self.directory), pattern)):
+        if not (found := self._disk.glob(Path(self.directory), pattern)):
             raise SettingError("files", f"{pattern!r} matches no file; paths start at this file's folder")
         return found
 
@@ -115,19 +144,19 @@ class Bundle:
             if _SKIPPED.fullmatch(path.name) or path in visited:
                 continue
             visited.add(path)
-            if path.is_dir():
+            if self._disk.is_folder(path):
                 # Two links may lead to one folder, and each name is needed. One that leads back up is a loop.
-                if not any(parent in visited and parent.samefile(path) for parent in path.parents):
-                    waiting.extend(path.iterdir())
-            elif path.is_file():
-                content = self.read(str(path), "playbook")
+                if not any(parent in visited and self._disk.is_same(parent, path) for parent in path.parents):
+                    waiting.extend(self._disk.children(path))
+            elif self._disk.is_file(path):
+                content = self._read(str(path), "playbook")
                 names.add(self.relative(path))
                 if path.suffix in (".yml", ".yaml") and "collections" not in path.parts[len(base.parts) :]:
-                    waiting.extend(_named_by(content, {path.parent, base}, base))
+                    waiting.extend(_named_by(self._disk, content, {path.parent, base}, base))
         return names
 
 
-def _named_by(content: bytes, folders: set[Path], base: Path) -> Iterator[Path]:
+def _named_by(disk: Disk, content: bytes, folders: set[Path], base: Path) -> Iterator[Path]:
     try:
         top = yaml.compose(content, Loader=yaml.SafeLoader)
     except (yaml.YAMLError, RecursionError):
@@ -136,7 +165,7 @@ def _named_by(content: bytes, folders: set[Path], base: Path) -> Iterator[Path]:
         pattern = re.sub(r"(\{\{.*?\}\})+", "*", re.sub(r"^\{\{\s*playbook_dir\s*\}\}/", "", text))
         # An absolute path is more likely the remote machine's, and a bare variable could be anything.
         if not pattern.startswith(("/", "~", "*/")) and pattern.strip("*./"):
-            found = (path for folder in folders for path in _glob(folder, pattern))
+            found = (path for folder in folders for path in disk.glob(folder, pattern))
             yield from (path for path in found if not base.is_relative_to(os.path.normpath(path)))
 
 
@@ -155,10 +184,3 @@ def _file_names(node: yaml.Node | None, seen: set[int], *, named: bool = False) 
                 yield from _file_names(item[1], seen, named=key in _NAMES_A_FILE)
             else:
                 yield from _file_names(item, seen, named=named)
-
-
-def _glob(folder: Path, pattern: str) -> list[Path]:
-    try:
-        return list(folder.glob(pattern))
-    except (OSError, ValueError, NotImplementedError):
-        return []

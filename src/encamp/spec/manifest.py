@@ -25,6 +25,7 @@ from encamp.values import Count, Data, Duration, Line, Name, Settings, Text, Wai
 
 EARLIEST = "earliest"
 FILE_NAMES = ("encamp.yaml", "encamp.yml")
+_OUTSIDE = ("env", "secret")
 _SECRET_NAME = "name: is shown everywhere, so it cannot hold a secret; use ${env.X} or ${vars.X}"
 
 
@@ -84,6 +85,7 @@ class Manifest:
     keys: dict[str, str] = field(default_factory=dict)  # public keys, by the private key's path
     problems: list[Problem] = field(default_factory=list)  # found while loading; reported with the rest
     secret_marks: set[tree.Mark | None] = field(default_factory=set)
+    uploaded_secrets: list[str] = field(default_factory=list)  # on a server: the caller's, without the operator's
     mark: tree.Mark | None = None  # where to report what has no line of its own
 
     def stored(self) -> dict[str, Any]:
@@ -93,6 +95,7 @@ class Manifest:
             "bundle": self.bundle.stored(),
             "sites": {name: asdict(site) for name, site in self.sites.items()},
             "keys": self.keys,
+            **({"uploaded_secrets": self.uploaded_secrets} if self.uploaded_secrets else {}),
         }
 
     @classmethod
@@ -102,6 +105,7 @@ class Manifest:
             Bundle(stored["directory"], stored["bundle"], contents),
             sites={name: Site(**site) for name, site in stored["sites"].items()},
             keys=dict(stored["keys"]),
+            uploaded_secrets=stored.get("uploaded_secrets", []),
         )
 
 
@@ -118,9 +122,13 @@ def default_name(path: Path) -> str:
     return label_value(re.sub(r"\s+", "-", folder).strip("._-") or "encamp")
 
 
+def config_folder() -> Path:
+    return Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config", "encamp")
+
+
 def user_providers(problems: list[Problem]) -> dict[str, Any]:
     """The providers in the user's own config.yaml."""
-    path = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config", "encamp", "config.yaml")
+    path = config_folder() / "config.yaml"
     if not os.path.exists(path):  # noqa: PTH110 (Path's own raises in a folder we may not enter)
         return {}
     config = tree.without(tree.read(path, str(path), problems))
@@ -137,14 +145,19 @@ class Source:
     def __init__(self, file: str | os.PathLike[str] | None) -> None:
         shown = locate(file)
         self.shown, self.path = str(shown), shown.resolve()
+        self.text = _text_of(shown)
+        self._environ: Mapping[str, str] = os.environ
+        self._parse()
+
+    def _parse(self) -> None:
         self._problems: list[Problem] = []
-        self.tree = tree.without(_as_meant(tree.read(shown, self.shown, self._problems), self._problems))
+        self.tree = tree.without(_as_meant(tree.parse(self.text, self.shown, self._problems), self._problems))
         declared = self.tree.get("vars")
         self.variables: dict[str, Any] = declared if isinstance(declared, dict) else {}
 
     def name(self, given: Mapping[str, Any]) -> str:
         problems: list[Problem] = []
-        variables = Variables(self.variables, given, os.environ, problems)
+        variables = Variables(self.variables, given, self._environ, problems)
         name = variables.fill(self._only("name")).get("name")
         if variables.secrets:
             problems.append(Problem(_SECRET_NAME, *self.tree.marks["name"]))
@@ -154,16 +167,14 @@ class Source:
 
     def manifest(self, given: Mapping[str, Any], remembered: Mapping[str, Any]) -> Manifest:
         problems = list(self._problems)
-        variables = Variables(self.variables, {**remembered, **given}, os.environ, problems)
+        variables = Variables(self.variables, {**remembered, **given}, self._environ, problems)
         document = variables.fill(tree.without(self.tree, "vars"))
         if not isinstance(self.tree.get("vars", {}), dict):
             document.put("vars", self.tree["vars"], self.tree)
         own = document.get("providers", {})
         if isinstance(own, dict):
             # Only those in use: another's secrets need not be set, and are not ours to store.
-            wanted = {*own, *_provider_names(document)}
-            shared = user_providers(problems)
-            used = variables.fill(tree.without(shared, *(shared.keys() - wanted)))
+            used = self._shared_providers(own, {*own, *_provider_names(document)}, variables, problems)
             document.put("providers", _over(used, own), document)
         known = {*self.variables, *variables.used, *_variable_names(self.variables)}
         for name in given.keys() - known:
@@ -173,12 +184,27 @@ class Source:
             _type_flags(outputs)
         return Manifest(
             tree.without(document),
-            Bundle(str(self.path.parent)),
+            self._new_bundle(),
             sorted(variables.secrets),
             problems=problems,
             secret_marks=variables.secret_marks,
             mark=(self.shown, 1),
         )
+
+    def environ(self) -> dict[str, str]:
+        """The values of the ${env.X} and ${secret.X} that it names, for a server to fill in."""
+        named = (reference.partition(".") for reference, _ in references.found_in(self.tree))
+        return {name: self._environ[name] for space, _, name in named if space in _OUTSIDE and name in self._environ}
+
+    def _new_bundle(self) -> Bundle:
+        return Bundle(str(self.path.parent))
+
+    def _shared_providers(
+        self, own: dict[str, Any], wanted: set[str], variables: Variables, problems: list[Problem]
+    ) -> dict[str, Any]:
+        shared = user_providers(problems)
+        used: dict[str, Any] = variables.fill(tree.without(shared, *(shared.keys() - wanted)))
+        return used
 
     def providers(self) -> Manifest:
         """A manifest of nothing but the file's providers, for commands that make nothing."""
@@ -186,6 +212,21 @@ class Source:
 
     def _only(self, key: str) -> tree.Map:
         return tree.without(self.tree, *(self.tree.keys() - {key}))
+
+
+def _text_of(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            data = file.read(tree.MAX_BYTES + 1)
+    except FileNotFoundError:
+        raise InputError(
+            Problem("no such file; write one with `encamp init`, or name yours with -f", str(path))
+        ) from None
+    except OSError as error:
+        raise InputError(Problem(f"cannot be read: {error.strerror}", str(path))) from None
+    if len(data) > tree.MAX_BYTES:
+        raise InputError(Problem("is over the limit of 4 MiB; use `count`, or move text to files", str(path)))
+    return tree.decode(data, str(path))
 
 
 def providers_only(own: Any, declared: dict[str, Any], directory: Path) -> Manifest:

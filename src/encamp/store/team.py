@@ -32,7 +32,9 @@ class Books:
         table = environments
         query = sa.select(table.c.owner, table.c.name).where(sa.tuple_(table.c.owner, table.c.name) > after)
         if not ended:
-            query = query.where(sa.or_(table.c.status != "down", sa.exists().where(resources.c.environment == table.c.id)))
+            query = query.where(
+                sa.or_(table.c.status != "down", sa.exists().where(resources.c.environment == table.c.id))
+            )
         query = query.where(table.c.owner == owner) if owner else query
         with self._database.reading() as connection:
             return [(row[0], row[1]) for row in connection.execute(query.order_by("owner", "name").limit(limit))]
@@ -86,7 +88,9 @@ class Books:
 
     def renew_tether(self, owner: str, name: str, until: float) -> bool:
         with self._database.writing() as connection:
-            return bool(connection.execute(tethers.update().filter_by(owner=owner, name=name).values(until=until)).rowcount)
+            return bool(
+                connection.execute(tethers.update().filter_by(owner=owner, name=name).values(until=until)).rowcount
+            )
 
     def drift(self, environment: EnvironmentRecord) -> dict[str, Any] | None:
         with self._database.reading() as connection:
@@ -96,7 +100,9 @@ class Books:
         with self._database.writing() as connection:
             connection.execute(drift.delete().filter_by(environment=environment.id))
             if data:
-                connection.execute(drift.insert(), {"environment": environment.id, "epoch": environment.epoch, "data": data})
+                connection.execute(
+                    drift.insert(), {"environment": environment.id, "epoch": environment.epoch, "data": data}
+                )
 
     def note(self, **entry: Any) -> None:
         with self._database.writing() as connection:
@@ -107,7 +113,9 @@ class Books:
         query = audit.select().filter_by(owner=owner) if owner else audit.select()
         query = query.where(audit.c.number < before) if before else query
         with self._database.reading() as connection:
-            return [dict(row) for row in connection.execute(query.order_by(audit.c.number.desc()).limit(limit)).mappings()]
+            return [
+                dict(row) for row in connection.execute(query.order_by(audit.c.number.desc()).limit(limit)).mappings()
+            ]
 
 
 def note(connection: sa.Connection, **entry: Any) -> None:

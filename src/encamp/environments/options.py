@@ -1,0 +1,26 @@
+"""What `up` and `plan` are told, beside the file."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+TETHERED_TTL = 4 * 3600.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class UpOptions:
+    name: str | None = None
+    named: bool = True  # false where `name` is only what a client has read from the file
+    variables: Mapping[str, Any] = field(default_factory=dict)
+    ttl: float | None = None
+    default_ttl: float | None = None  # for a file that has no end of its own
+    replace: Sequence[str] = ()
+    reset: bool = False
+    keep_on_failure: bool = False
+    wait: bool = False  # for a lease: until it has started, and then keep its time
+
+    @property
+    def is_named(self) -> bool:
+        return self.name is not None and self.named

@@ -1,0 +1,50 @@
+"""Chooses among an environment's hosts, and writes them out."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterable, Sequence
+
+from encamp.errors import NotFoundError, SettingError
+from encamp.model import Host, Route
+from encamp.outputs import FORMATS
+from encamp.spec.steps import select
+from encamp.text import Redactor
+
+KUBECONFIG = "kubeconfig"
+
+
+def render(hosts: Sequence[Host], output_format: str, hide: Redactor | None) -> str:
+    return FORMATS[output_format].render([_hidden(host, hide) if hide else host for host in hosts if host.route])
+
+
+def _hidden(host: Host, hide: Redactor) -> Host:
+    """Field by field, not in the finished text, which must stay valid YAML."""
+
+    def route(shown: Route | None) -> Route | None:
+        if shown is None:
+            return None
+        address, user, options = hide([shown.address, shown.user, dict(shown.options)])
+        return dataclasses.replace(
+            shown,
+            password=shown.password and "***",
+            address=address,
+            user=user,
+            options=options,
+            jump=route(shown.jump),
+        )
+
+    texts = {name: hide(getattr(host, name)) for name in ("hostname", "id", "role", "domain", "os")}
+    return dataclasses.replace(host, route=route(host.route), variables=hide(dict(host.variables)), **texts)
+
+
+def selected(hosts: Sequence[Host], patterns: Iterable[str]) -> list[Host]:
+    groups: dict[str, list[str]] = {"all": [host.name for host in hosts]}
+    for host in hosts:
+        for group in dict.fromkeys((host.name, *host.groups)):
+            groups.setdefault(group, []).append(host.name)
+    try:
+        chosen = set(select(patterns, {**groups, "all": [host.name for host in hosts]}))
+    except SettingError as error:
+        raise NotFoundError(str(error)) from None
+    return [host for host in hosts if host.name in chosen]

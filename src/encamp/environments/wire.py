@@ -1,0 +1,304 @@
+"""What goes between a client and a server. These shapes are the REST API, and so are public."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+import re
+from typing import Annotated, Any, Generic, Literal, TypeVar
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, JsonValue, model_validator
+
+from encamp import errors
+from encamp.environments.report import Status
+from encamp.errors import EncampError, InputError, NoCapacityError, Problem
+from encamp.model import Event, Host
+from encamp.spec.tree import MAX_DEPTH
+from encamp.spec.upload import TooLargeError
+
+T = TypeVar("T")
+
+PREFIX = "/api/v1"
+NAME = r"^[A-Za-z0-9]([A-Za-z0-9._-]{0,61}[A-Za-z0-9])?$"
+OWNER = r"^[A-Za-z0-9_][A-Za-z0-9._@+-]{0,127}$"
+
+
+def _is_storable(text: str) -> str:
+    if "\0" in text:
+        raise ValueError("holds a NUL character; remove it")
+    return text
+
+
+Words = Annotated[str, Field(max_length=8192), AfterValidator(_is_storable)]
+Seconds = Annotated[float, Field(gt=0, le=100 * 365 * 86400, description="In seconds.")]
+Several = Annotated[list[Words], Field(max_length=10_000)]
+
+
+def _check_plain(value: Any, depth: int) -> None:
+    """JSON can spell what is neither text nor a number."""
+    if isinstance(value, dict | list):
+        if not depth:
+            raise ValueError("is nested deeper than the limit of 64 levels")
+        for item in (*value, *value.values()) if isinstance(value, dict) else value:
+            _check_plain(item, depth - 1)
+    elif isinstance(value, str) and not value.isascii() and re.search("[\ud800-\udfff]", value):
+        raise ValueError("holds something that is not UTF-8 text; convert it, or encode it with base64")
+    elif isinstance(value, float) and not math.isfinite(value):
+        raise ValueError("holds a number that is not finite")
+
+
+class Model(BaseModel):
+    """A reply. One from a newer server may have more fields."""
+
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+
+class Body(Model):
+    """A request. Unknown fields are errors."""
+
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False, hide_input_in_errors=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _is_plain(cls, data: Any) -> Any:
+        _check_plain(data, MAX_DEPTH)
+        return data
+
+
+class Upload(Body):
+    """An environment's file, and all that it names."""
+
+    file: str = Field(description="The text of encamp.yaml.", examples=["machines: {box: {provider: lab}}"])
+    bundle: str = Field("", description="The files that it names: a .tar.gz of paths from its folder, in base64.")
+    env: dict[Words, str] = Field({}, description="Values for ${env.X} and ${secret.X}. The server lends none.")
+    vars: dict[Words, JsonValue] = Field({}, description="As --var.")
+    ttl: Seconds | None = None
+    replace: Several = []
+    reset: bool = False
+    file_name: Words = Field("encamp.yaml", description="What messages call the file.")
+    source: Words = Field("", description="The file's path on the client, which finds the environment by it.")
+    named: bool = Field(True, description="False if the name came from the file or its folder.")
+    time_zone: Words | None = Field(None, description="For a lease's start that has none. Default: the server's.")
+
+
+class Up(Upload):
+    """Makes the world match a file."""
+
+    action: Literal["up"] = "up"
+    keep_on_failure: bool = False
+    undo_if_cancelled: bool = Field(False, description="Cancelling takes down an environment that was new.")
+    tethered: bool = Field(False, description="It is new, and goes down unless its tether is renewed.")
+
+
+class Down(Body):
+    """Removes everything that the environment owns."""
+
+    action: Literal["down"]
+    purge: bool = False
+
+
+class Scale(Body):
+    """Resizes groups and clusters."""
+
+    action: Literal["scale"]
+    counts: dict[Words, Annotated[int, Field(ge=0, le=10_000)]] = Field(min_length=1)
+    remove: Several = []
+
+
+class Power(Body):
+    """Powers machines off or on, all by default."""
+
+    action: Literal["stop", "start"]
+    patterns: Several = []
+
+
+class Extend(Body):
+    """Moves the end later."""
+
+    action: Literal["extend"]
+    by: Seconds
+
+
+class Move(Body):
+    """Moves a scheduled lease."""
+
+    action: Literal["move"]
+    start: Words
+
+
+class Do(Body):
+    """Runs one step of the environment's packages."""
+
+    action: Literal["do"]
+    step: Words
+    package: Words | None = None
+    hosts: Several = []
+    vars: dict[Words, JsonValue] = {}
+
+
+Change = Annotated[Up | Down | Scale | Power | Extend | Move | Do, Field(discriminator="action")]
+
+
+class Need(Model):
+    """Files that the server will look for in the bundle."""
+
+    kind: Literal["file", "playbook", "folder"]
+    path: str
+    globs: list[str] = []
+
+
+class UnauthorizedError(EncampError):
+    """There is no token, or it is not valid."""
+
+
+class ForbiddenError(InputError):
+    """The token does not allow this."""
+
+
+class ConflictError(InputError):
+    """An idempotency key was used for another request, or a name is taken."""
+
+
+class OverLimitError(NoCapacityError):
+    """The owner has as much as the operator allows."""
+
+
+CODES: dict[str, tuple[type[EncampError], int]] = {
+    "unauthorized": (UnauthorizedError, 401),
+    "forbidden": (ForbiddenError, 403),
+    "not_found": (errors.NotFoundError, 404),
+    "conflict": (ConflictError, 409),
+    "too_large": (TooLargeError, 413),
+    "invalid": (InputError, 422),
+    "over_limit": (OverLimitError, 429),
+    "no_capacity": (NoCapacityError, 409),
+    "busy": (errors.BusyError, 409),
+    "failed": (errors.OperationError, 424),
+}
+"""Each error's code, with its class and HTTP status. The first that fits is taken."""
+
+
+class Error(Model):
+    """What went wrong. `exit_code` is what the command line would exit with."""
+
+    code: str
+    message: str
+    exit_code: int = 1
+    problems: list[Problem] = []
+    never: bool = Field(False, description="With `no_capacity` and `over_limit`: waiting cannot help.")
+    request_id: str | None = None
+
+    @classmethod
+    def of(cls, error: EncampError) -> Error:
+        if isinstance(error, errors.SettingError):
+            error = InputError(str(error))
+        return cls(
+            code=next((code for code, (kind, _) in CODES.items() if isinstance(error, kind)), "failed"),
+            message=str(error),
+            exit_code=error.exit_code,
+            problems=list(getattr(error, "problems", ())),
+            never=getattr(error, "never", False),
+        )
+
+    def exception(self) -> EncampError:
+        kind = CODES.get(self.code, CODES["failed"])[0]
+        if issubclass(kind, InputError):
+            return kind(self.problems or self.message)
+        return kind(self.message, never=self.never) if issubclass(kind, NoCapacityError) else kind(self.message)
+
+
+class Failure(Model):
+    """The body of every reply with a status of 400 or more."""
+
+    error: Error
+
+
+class Page(Model, Generic[T]):
+    items: list[T]
+    next: str | None = Field(None, description="Pass it as `cursor` for the next page. Null on the last.")
+
+
+class Operation(Model):
+    """A change to an environment. Those of one environment run one at a time, in order."""
+
+    id: str
+    owner: str
+    environment: str
+    action: str
+    actor: str
+    status: Literal["queued", "running", "succeeded", "failed", "cancelled"]
+    created: str
+    started: str | None = None
+    finished: str | None = None
+    result: Status | None = Field(None, description="The environment as the operation left it.")
+    report: dict[str, Any] | None = Field(None, description="What `do` ran, and its outputs.")
+    error: Error | None = None
+
+
+class NumberedEvent(Model):
+    """Something that happened. `resource` is empty for the environment itself."""
+
+    number: int
+    time: float = Field(description="Epoch seconds.")
+    resource: str
+    status: str
+    message: str
+    level: str
+
+    @classmethod
+    def of(cls, number: int, event: Event) -> NumberedEvent:
+        return cls(number=number, **dataclasses.asdict(event))
+
+    def event(self) -> Event:
+        return Event(self.time, self.resource, self.status, self.message, self.level)
+
+
+class Progress(Model):
+    """An operation, and what it has said since `after`. It is shown as finished only with its last events."""
+
+    operation: Operation
+    events: list[NumberedEvent]
+
+
+class Origin(Model):
+    """Where an environment came from, which is how a client finds it from its file."""
+
+    id: str
+    name: str
+    status: str
+    source: str
+    named: bool
+    updated: float
+
+
+class Logins(Model):
+    """All it takes to use an environment's machines, secrets included."""
+
+    status: Status
+    hosts: list[Host] = Field(description="Paths in them start with `folder`.")
+    folder: str = Field(description="Stands for a private folder of the client's.")
+    keys: dict[str, str] = Field(description="The files to put in that folder, by name.")
+    outputs: dict[str, Any]
+    secrets: list[str]
+
+
+class Certificate(Model):
+    certificate: str
+
+
+class NewToken(Body):
+    owner: Annotated[str, Field(pattern=OWNER)]
+    admin: bool = False
+    ttl: Seconds | None = None
+    note: Words = ""
+
+
+class TokenReport(Model):
+    id: str
+    owner: str
+    admin: bool
+    status: Literal["valid", "expired", "revoked"]
+    created: str
+    expires: str | None
+    note: str
+    token: str | None = Field(None, description="Only when it has just been made.")

@@ -1,0 +1,1 @@
+"""`encamp serve`: the same reconciler for many people, keeping time."""

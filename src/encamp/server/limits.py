@@ -1,0 +1,42 @@
+"""Holds an owner to the operator's limits."""
+
+from __future__ import annotations
+
+from encamp.environments.wire import OverLimitError
+from encamp.server.settings import Limits
+from encamp.spec.manifest import Header
+from encamp.store.team import Books
+from encamp.text import counted, span
+
+
+class Quota:
+    """For one environment. Only growth is refused, so a limit that is lowered never stops a `start` or a `down`."""
+
+    def __init__(self, books: Books, limits: Limits, owner: str, name: str, *, reserves: bool) -> None:
+        self._books, self._limits, self._owner, self._name = books, limits, owner, name
+        self._reserves = reserves
+
+    def admit(self, header: Header, machines: int) -> None:
+        """Counted and reserved in one transaction, so two environments cannot both take the last of it."""
+        limits, owner = self._limits, self._owner
+        if limits.environments is None and limits.machines is None:
+            return
+
+        def check(held: int | None, others: int, theirs: int) -> None:
+            if limits.environments is not None and held is None and others >= limits.environments:
+                message = f"{owner} may have {counted(limits.environments, 'environment')}, and has {others}"
+                raise OverLimitError(f"{message}; take one down first", never=not limits.environments)
+            if limits.machines is not None and machines > (held or 0) and machines + theirs > limits.machines:
+                message = f"{owner} may have {counted(limits.machines, 'machine')}, and this would make it"
+                raise OverLimitError(f"{message} {machines + theirs}; ask for fewer", never=machines > limits.machines)
+
+        if self._reserves:
+            self._books.hold(owner, self._name, machines, check)
+        else:
+            check(*self._books.usage(owner, self._name))
+
+
+def check_lifetime(limits: Limits, owner: str, seconds: float | None) -> None:
+    if limits.ttl and seconds and seconds > limits.ttl:
+        message = f"an environment of {owner} may have {span(limits.ttl)} left, and this would give it {span(seconds)}"
+        raise OverLimitError(f"{message}; ask for less, and `encamp extend` it later", never=True)

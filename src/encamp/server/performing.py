@@ -1,0 +1,62 @@
+"""Carries out one stored operation through the service, in such a way that a second attempt does no more."""
+
+from __future__ import annotations
+
+import asyncio
+from typing import Any
+
+from pydantic import TypeAdapter
+
+from encamp.environments import timekeeping, wire
+from encamp.environments.report import Status
+from encamp.environments.service import Service
+from encamp.errors import BusyError, OperationError
+from encamp.records import EnvironmentRecord
+from encamp.server import uploads
+from encamp.server.limits import check_lifetime
+from encamp.server.team import Team
+from encamp.store.requests import Request
+from encamp.text import digest
+
+CHANGE: TypeAdapter[wire.Change] = TypeAdapter(wire.Change)
+
+
+def snapshot(environment: EnvironmentRecord | None, now: float) -> dict[str, Any]:
+    if environment is None or environment.status == "down":
+        return {"new": True, "expires": now, "overrides": ""}
+    return {"new": False, "expires": max(environment.expires or 0, now), "overrides": digest(environment.overrides)}
+
+
+async def perform(team: Team, service: Service, request: Request, change: wire.Change) -> Status | dict[str, Any]:
+    name, before = request.name, request.before or {}
+    match change:
+        case wire.Up():
+            source = await asyncio.to_thread(uploads.source_of, team, change)
+            return await service.up(source, uploads.options_of(team, request.owner, name, change))
+        case wire.Down():
+            return await service.down(name, purge=change.purge)
+        case wire.Scale():
+            chosen = digest(service.stored(name).overrides) != before["overrides"]  # by an attempt that was killed
+            return await service.scale(name, change.counts, () if chosen else change.remove)
+        case wire.Power():
+            return await (service.stop if change.action == "stop" else service.start)(name, change.patterns)
+        case wire.Extend():
+            begins = max(service.stored(name).starts or 0, team.clock())
+            check_lifetime(
+                team.settings.limits_of(request.owner), request.owner, before["expires"] + change.by - begins
+            )
+            return await service.extend(name, change.by, since=before["expires"])
+        case wire.Move():
+            return await service.move(name, change.start)
+        case wire.Do():
+            return await service.do(name, change.step, change.package, change.hosts, change.vars)
+
+
+async def begin_lease(service: Service, name: str) -> Status:
+    await timekeeping.attend(service, service.stored(name))
+    if timekeeping.due(service.stored(name, ended=True), service.clouds.clock()) == "start":
+        raise BusyError(f"{name} is held by another process")
+    status = service.recorded(name, ended=True)
+    if status.status in ("failed", "down"):
+        raise OperationError(f"the lease of {name} could not start: {status.message}")
+    return status

@@ -1,0 +1,96 @@
+"""Between running operations and the store: their progress goes out, and cancellations come in."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+
+from encamp.engine.cloud import Clock
+from encamp.engine.pacing import cancel
+from encamp.errors import OperationError
+from encamp.model import Event
+from encamp.store.requests import Request, Requests
+
+_SECONDS = 0.1
+_SECONDS_BETWEEN_READS = 0.25  # of a waiter, since the operation may be running in another process
+_MOST_EVENTS = 200_000  # of one attempt; past that, passing progress is dropped
+
+log = logging.getLogger("encamp.server")
+
+
+@dataclass
+class Attempt:
+    request: Request
+    interrupt: Callable[[], object] = lambda: None
+    events: list[Event] = field(default_factory=list)  # not stored yet
+    cancelled: bool | None = None  # once interrupted: by its caller, or else by its environment's end
+    _said: int = 0
+
+    def listen(self, event: Event) -> None:
+        self._said += 1
+        if self._said <= _MOST_EVENTS or event.level != "progress":
+            self.events.append(event)
+
+
+class Relay:
+    """One write and one read at each beat serve all the operations that this process is running."""
+
+    def __init__(self, requests: Requests, clock: Clock) -> None:
+        self._requests, self._clock = requests, clock
+        self._attempts: dict[tuple[int, int], Attempt] = {}
+        self._beating: asyncio.Task[None] | None = None
+        self._waiters: dict[int, set[asyncio.Event]] = {}
+
+    @contextmanager
+    def carrying(self, request: Request) -> Iterator[Attempt]:
+        attempt = self._attempts[request.number, request.attempt] = Attempt(request)
+        if self._beating is None or self._beating.done():
+            self._beating = asyncio.create_task(self._beat())
+        try:
+            yield attempt
+        finally:
+            del self._attempts[request.number, request.attempt]
+            self._tell(request)
+
+    async def news_of(self, request: Request) -> None:
+        """Returns when the store is worth another look."""
+        waiters, news = self._waiters.setdefault(request.number, set()), asyncio.Event()
+        waiters.add(news)
+        try:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_SECONDS_BETWEEN_READS):
+                    await news.wait()
+        finally:
+            waiters.remove(news)
+            if not waiters:
+                del self._waiters[request.number]
+
+    async def aclose(self) -> None:
+        await cancel(filter(None, [self._beating]))
+
+    def _tell(self, request: Request) -> None:
+        for news in self._waiters.get(request.number, ()):
+            news.set()
+
+    async def _beat(self) -> None:
+        while self._attempts:
+            await asyncio.sleep(_SECONDS)
+            try:
+                self._exchange()
+            except OperationError as error:  # the events stay for the next beat
+                log.warning("cannot store progress: %s", error)
+
+    def _exchange(self) -> None:
+        if talking := [each for each in self._attempts.values() if each.events]:
+            self._requests.report([(each.request, each.events) for each in talking])
+        for attempt in talking:
+            attempt.events = []
+            self._tell(attempt.request)
+        doomed = dict(self._requests.to_interrupt(self._clock())) if self._attempts else {}
+        for (number, _), attempt in self._attempts.items():
+            if number in doomed and attempt.cancelled is None:
+                attempt.cancelled = doomed[number]
+                attempt.interrupt()

@@ -1,0 +1,79 @@
+"""What the operator decides: the providers, what callers may ask for, and how much."""
+
+from __future__ import annotations
+
+import json
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pydantic import Field
+
+from encamp.errors import InputError, Problem
+from encamp.records import Origin
+from encamp.server.policy import check_allowances
+from encamp.spec import tree
+from encamp.spec.bundle import Bundle
+from encamp.spec.catalog import Catalog
+from encamp.spec.manifest import Manifest, config_folder, user_providers
+from encamp.spec.sites import Sites
+from encamp.spec.upload import Offer
+from encamp.spec.validation import Checker, origin_of
+from encamp.spec.variables import Variables
+from encamp.values import Count, Data, Duration, Lines, Settings, Text
+
+
+class Limits(Settings):
+    """What one owner may have at a time."""
+
+    environments: Count | None = None
+    machines: Count | None = None
+    ttl: Duration | None = Field(None, description="The longest that an environment may have left.")
+    operations: Count = Field(1000, description="Queued or running.")
+
+
+class ServerFile(Settings):
+    providers: Data = Field(default_factory=dict)
+    allow: Lines = ()
+    limits: Limits = Field(default_factory=Limits)
+    owners: dict[Text, Limits] = Field(default_factory=dict)
+    drift_every: Duration = 60.0
+    sweep_every: Duration = 600.0
+    tether_timeout: Duration = 300.0
+
+    def limits_of(self, owner: str) -> Limits:
+        own = self.owners.get(owner)
+        return self.limits.model_copy(update=own.model_dump(exclude_unset=True)) if own else self.limits
+
+
+@dataclass(frozen=True)
+class Configuration:
+    file: ServerFile
+    offer: Offer
+
+
+def load(path: Path | None, catalog: Catalog) -> Configuration:
+    """Raises InputError with every problem, so that a slip stops the start and not some later `up`."""
+    problems: list[Problem] = []
+    usual = config_folder() / "server.yaml"
+    path = path or (usual if os.path.exists(usual) else None)  # noqa: PTH110 (Path's own can raise)
+    if path and not path.is_file():
+        raise InputError(Problem("no such file; correct the path given to --config", str(path)))
+    written = tree.without(tree.read(path, str(path), problems)) if path else tree.Map()
+    variables = Variables({}, {}, os.environ, problems)
+    written, folder = variables.fill(written), str((path or usual).absolute().parent)
+    own = written.get("providers")
+    providers = tree.merged(variables.fill(user_providers(problems)), own if isinstance(own, dict) else {}, depth=0)
+    checker, top = Checker(folder, problems, variables.secrets), origin_of("", written, (str(path), 1))
+    file = checker.read(ServerFile, written, top)
+    for position, message in check_allowances(file.allow if file else (), catalog):
+        checker.add(top, f"allow.{position}", message)
+    manifest = Manifest({"providers": providers}, Bundle(folder))
+    sites = Sites(manifest, catalog, checker)
+    for name in providers:
+        sites.id(name, Origin(""))
+    if file is None or checker.problems:
+        raise checker.refusal()
+    plain: dict[str, Any] = json.loads(json.dumps(providers))  # without their lines, which are no caller's business
+    return Configuration(file, Offer(plain, manifest.sites, tuple(variables.secrets)))

@@ -1,0 +1,107 @@
+"""What every owner's work in one process shares: the store, the clouds and the operator's settings."""
+
+from __future__ import annotations
+
+import copy
+import logging
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from encamp.engine.cloud import Clock, Clouds
+from encamp.engine.journal import Listener
+from encamp.environments.service import Service
+from encamp.environments.wire import UnauthorizedError
+from encamp.model import Event
+from encamp.provider import Provider
+from encamp.server import settings
+from encamp.server.limits import Quota
+from encamp.server.policy import Policy
+from encamp.server.relay import Relay
+from encamp.spec.catalog import Catalog
+from encamp.spec.manifest import Header
+from encamp.store.requests import Requests
+from encamp.store.store import Store
+from encamp.store.team import Books
+from encamp.store.tokens import Token, Tokens
+
+SERVER = "(server)"
+"""The actor of what the server does by itself. No owner can have this name."""
+
+log = logging.getLogger("encamp.server")
+
+
+@dataclass(frozen=True)
+class Caller:
+    owner: str
+    admin: bool
+    token: str | None = None  # its id
+
+
+class Team:
+    """Holds no truth in memory, so any number of processes can have one on the same database."""
+
+    def __init__(
+        self,
+        store: Store,
+        config: Path | None = None,
+        providers: Mapping[str, type[Provider]] | None = None,
+        clock: Clock = time.time,
+    ) -> None:
+        self.store, self.clock = store, clock
+        self.clouds = Clouds(Catalog(store.home, providers), clock)
+        loaded = settings.load(config, self.clouds.catalog)
+        self.settings, self.offer = loaded.file, loaded.offer
+        self.tokens, self.books, self.requests = Tokens(store.database), Books(store.database), Requests(store)
+        self.relay = Relay(self.requests, clock)
+
+    async def aclose(self) -> None:
+        await self.relay.aclose()
+        await self.clouds.close()
+        self.store.close()
+
+    def authenticate(self, token: str) -> Caller:
+        """Raises UnauthorizedError unless it is valid now."""
+        return self._caller(self.tokens.find(token))
+
+    def caller_of(self, token_id: str) -> Caller:
+        """For what outlasts the request that showed the token, such as a stream: is it still valid?"""
+        return self._caller(self.tokens.get(token_id))
+
+    def _caller(self, token: Token | None) -> Caller:
+        if token is None or (status := token.status(self.clock())) != "valid":
+            what = f"has {'expired' if status == 'expired' else 'been revoked'}" if token else "is not this server's"
+            raise UnauthorizedError(f"the token {what}; an administrator makes one with `encamp token create`")
+        return Caller(token.owner, token.admin, token.id)
+
+    def service(
+        self,
+        owner: str,
+        listener: Listener | None = None,
+        admit: Callable[[Header, int], None] = lambda header, machines: None,
+    ) -> Service:
+        """Cheap, and needs no closing. Whatever it compiles is held to rule 13, and shown to `admit`."""
+        # Shallow copies: the same providers and watchers, behind a guard of its own.
+        clouds = copy.copy(self.clouds)
+        clouds.catalog = copy.copy(clouds.catalog)
+        clouds.catalog.guard = Policy(self.offer, self.settings.allow, admit)
+        return Service.serving(self.store, clouds, owner, self.offer, listener)
+
+    def quota(self, owner: str, name: str, *, reserves: bool) -> Quota:
+        return Quota(self.books, self.settings.limits_of(owner), owner, name, reserves=reserves)
+
+    def unsettled(self) -> set[tuple[str, str]]:
+        """The owner and name of every environment that may have work to do, or a time to keep."""
+        return {*self.books.epochs(), *((owner, name) for owner, name, _ in self.requests.unfinished())}
+
+    def note(self, action: str, owner: str, subject: str, outcome: str = "done") -> None:
+        """Puts something that the server did by itself on the audit trail."""
+        self.books.note(time=self.clock(), actor=SERVER, action=action, owner=owner, subject=subject, outcome=outcome)
+        log.info(action, extra={"fields": {"owner": owner, "subject": subject, "outcome": outcome}})
+
+
+def log_warning(event: Event) -> None:
+    """The listener for work that no caller is following."""
+    if event.status == "warning":
+        log.warning(event.message)

@@ -1,0 +1,64 @@
+"""From an upload to a file that the service can use."""
+
+from __future__ import annotations
+
+import base64
+from contextlib import suppress
+
+from encamp.environments import wire
+from encamp.environments.options import TETHERED_TTL, UpOptions
+from encamp.environments.wanting import Wanted
+from encamp.errors import InputError
+from encamp.server.limits import check_lifetime
+from encamp.server.team import Team
+from encamp.spec import upload as uploads
+from encamp.spec.manifest import Header
+from encamp.spec.upload import Uploaded
+
+
+def source_of(team: Team, upload: wire.Upload) -> Uploaded:
+    try:
+        packed = base64.b64decode("".join(upload.bundle.split()), validate=True)
+    except ValueError:
+        raise InputError("the bundle is not base64; encode the .tar.gz archive with `base64`") from None
+    files = uploads.unpack(packed)
+    return Uploaded(upload.file, upload.file_name, upload.source, upload.env, files, team.offer, upload.time_zone)
+
+
+def options_of(team: Team, owner: str, name: str, upload: wire.Upload) -> UpOptions:
+    up = upload if isinstance(upload, wire.Up) else None
+    defaults = (team.settings.limits_of(owner).ttl, TETHERED_TTL if up and up.tethered else None)
+    return UpOptions(
+        name=name,
+        named=upload.named,
+        variables=upload.vars,
+        ttl=upload.ttl,
+        default_ttl=min(filter(None, defaults), default=None),
+        replace=upload.replace,
+        reset=upload.reset,
+        keep_on_failure=bool(up and up.keep_on_failure),
+    )
+
+
+def check(team: Team, owner: str, name: str, upload: wire.Upload) -> Uploaded:
+    """Raises what `up` would raise before it asks any cloud. Changes nothing, and may run in a thread."""
+
+    def admit(header: Header, machines: int) -> None:
+        asked = upload.ttl or header.ttl or (header.lease.length if header.lease else None)
+        check_lifetime(team.settings.limits_of(owner), owner, asked)
+        team.quota(owner, name, reserves=False).admit(header, machines)
+
+    service, source = team.service(owner, admit=admit), source_of(team, upload)
+    Wanted.from_file(service.reading(service.stored_or_new(name)), source, upload.vars, reset=upload.reset)
+    return source
+
+
+def needs(team: Team, owner: str, name: str, upload: wire.Upload) -> list[wire.Need]:
+    """What compiling it looks for. Files that are there can name more, so a client asks until nothing is new."""
+    service, source = team.service(owner), source_of(team, upload)
+    with suppress(InputError):  # `up` and `plan` say what is wrong
+        Wanted.from_file(service.reading(service.stored_or_new(name)), source, upload.vars, reset=upload.reset)
+    return [
+        wire.Need.model_validate({"kind": kind, "path": path, "globs": globs})
+        for kind, path, *globs in source.bundle.asked
+    ]

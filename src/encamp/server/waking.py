@@ -1,0 +1,88 @@
+"""Calls `drive` when an environment has work, or its time has come."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Hashable
+from contextlib import suppress
+from typing import Protocol, Self
+
+from encamp.engine.pacing import cancel
+from encamp.errors import OperationError
+from encamp.server.driving import drive
+from encamp.server.team import Team, log
+
+_SECONDS_BETWEEN_SCANS = 2.0
+_SECONDS_AFTER_A_FAILURE = 5.0
+
+Key = tuple[str, str]
+
+
+class Waker(Protocol):
+    async def wake(self, owner: str, name: str) -> None:
+        """Sees to it that `drive` starts for this environment after this call. Returns at once."""
+
+    async def __aenter__(self) -> Self: ...
+
+    async def __aexit__(self, *exception: object) -> None: ...
+
+
+class InProcessWaker:
+    """A task for each environment that has work. One that only waits costs a number in a dictionary and a timer."""
+
+    def __init__(self, team: Team) -> None:
+        self._team = team
+        self._driving: dict[Key, asyncio.Task[None]] = {}
+        self._again: set[Key] = set()
+        self._timers: dict[Key, tuple[float, asyncio.TimerHandle]] = {}
+
+    async def __aenter__(self) -> Self:
+        self._scanning = asyncio.create_task(self._scan())
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        for _, timer in self._timers.values():
+            timer.cancel()
+        await cancel([self._scanning, *self._driving.values()])
+
+    async def wake(self, owner: str, name: str) -> None:
+        self._wake((owner, name))
+
+    def _wake(self, key: Key) -> None:
+        self._again.add(key)
+        if key in self._timers:
+            self._timers.pop(key)[1].cancel()
+        if key not in self._driving:
+            self._driving[key] = asyncio.create_task(self._drive(key))
+
+    async def _drive(self, key: Key) -> None:
+        when = None
+        try:
+            while key in self._again:
+                self._again.remove(key)
+                when = await drive(self._team, *key)
+        except Exception:
+            log.exception("cannot drive %s of %s", key[1], key[0])
+            when = self._team.clock() + _SECONDS_AFTER_A_FAILURE
+        finally:
+            del self._driving[key]
+        if when is not None:
+            self._timers[key] = (
+                when,
+                asyncio.get_running_loop().call_later(when - self._team.clock(), self._wake, key),
+            )
+
+    async def _scan(self) -> None:
+        """Finds what was there at the start, what other processes have changed, and timers that slept too long."""
+        seen: dict[Key, Hashable] = {}
+        while True:
+            with suppress(OperationError):  # the database is away, which every request reports
+                now: dict[Key, Hashable] = dict(self._team.books.epochs())
+                changed = {key for key in now.keys() | seen.keys() if now.get(key) != seen.get(key)}
+                asked = {(owner, name) for owner, name, _ in self._team.requests.unfinished()}
+                late = {key for key, (when, _) in self._timers.items() if when <= self._team.clock()}
+                seen = now
+                for key in changed | late | (asked - self._driving.keys()):
+                    self._wake(key)
+                    await asyncio.sleep(0)
+            await asyncio.sleep(_SECONDS_BETWEEN_SCANS)
