@@ -157,3 +157,19 @@ def test_attempts_keep_their_spacing_and_stop_at_the_deadline(tmp_path):
         asyncio.run(Runner(tmp_path, print, every=0.3, deadline=1)._while_unreachable(attempt))
     assert 2 <= len(starts) <= 4
     assert all(later - earlier > 0.29 for earlier, later in zip(starts, starts[1:], strict=False))
+
+
+@pytest.mark.parametrize(
+    ("program", "cause"), [(None, "is not installed"), ("echo no namespaces >&2; exit 1", "no namespaces")]
+)
+def test_without_a_working_sandbox_a_servers_playbook_is_refused(
+    tmp_path, tmp_path_factory, monkeypatch, program, cause
+):
+    programs = tmp_path_factory.mktemp("bin")
+    monkeypatch.setenv("PATH", str(programs))
+    if program:
+        (programs / "bwrap").write_text(f"#!/bin/sh\n{program}\n")
+        (programs / "bwrap").chmod(0o755)
+    with pytest.raises(encamp.EncampError, match=f"only in a sandbox, and bubblewrap .*{cause}"):
+        step(tmp_path, {"scripts/Install.yml": play("debug: {}")}, sandboxed=True)
+    assert not list(tmp_path.iterdir())
