@@ -133,9 +133,10 @@ def test_up_outlives_a_crash_of_the_api_server_whose_410_makes_it_list_again(pro
 
     [before] = asyncio.run(first_changes(None, 1))
     process = project.start("up")
-    read_until(process, "starting on")
+    read_until(process, "creating")
     subprocess.run([SCRIPT, "restart-api"], check=True)
     assert process.poll() is None
+    eventually(lambda: len(bed.get("pods")) == 3)
     open_gates(bed)
     said = process.communicate()[1]
     assert process.returncode == 0, said

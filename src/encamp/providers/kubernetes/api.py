@@ -6,7 +6,6 @@ import json
 import ssl
 from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import contextmanager
-from functools import cached_property
 from typing import Any
 from urllib.parse import quote
 
@@ -60,15 +59,22 @@ def item(collection: str, name: str) -> str:
 class Api:
     def __init__(self, options: KubernetesOptions) -> None:
         self._options = options
-        self._client: httpx2.AsyncClient | None = None
+        self._loaded: tuple[object, kubeconfig.Context] | None = None
+        # The last is in use. An earlier one, with older credentials, may still carry a watch.
+        self._clients: list[tuple[kubeconfig.Context, httpx2.AsyncClient]] = []
         self.has_answered = False
 
-    @cached_property
+    @property
     def context(self) -> kubeconfig.Context:
-        try:
-            return kubeconfig.load(self._options.kubeconfig, self._options.context, self._options.server)
-        except kubeconfig.KubeconfigError as error:
-            raise PermanentError(str(error)) from None
+        """Read again when a file changes: a server outlives its logins, and a cluster's file comes with the cluster."""
+        options = self._options
+        stamp = kubeconfig.stamp(options.kubeconfig)
+        if self._loaded is None or self._loaded[0] != stamp:
+            try:
+                self._loaded = (stamp, kubeconfig.load(options.kubeconfig, options.context, options.server))
+            except kubeconfig.KubeconfigError as error:
+                raise PermanentError(str(error)) from None
+        return self._loaded[1]
 
     @property
     def namespace(self) -> str:
@@ -144,8 +150,8 @@ class Api:
                         yield event
 
     async def close(self) -> None:
-        if self._client:
-            await self._client.aclose()
+        while self._clients:
+            await self._clients.pop()[1].aclose()
 
     @property
     def _extensions(self) -> dict[str, str]:
@@ -153,15 +159,15 @@ class Api:
         return {"sni_hostname": name} if name else {}
 
     def _connection(self) -> httpx2.AsyncClient:
-        if self._client is None:
-            context = self.context
+        context = self.context
+        if not self._clients or self._clients[-1][0] != context:
             # The reconciler gives each call its deadline.
             parameters = client_adapter.ConnectionParams(httpx2.Timeout(None, connect=10), False, proxy=context.proxy())
             try:
-                self._client = client_adapter.AsyncClient(context.for_lightkube(), parameters)
+                self._clients.append((context, client_adapter.AsyncClient(context.for_lightkube(), parameters)))
             except (OSError, TypeError, ValueError, ImportError, lightkube.ConfigError) as error:
                 raise self._unusable(error) from None
-        return self._client
+        return self._clients[-1][1]
 
     def _unusable(self, error: Exception) -> PermanentError:
         said = " ".join(str(error).split())[-300:]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 from urllib.parse import urlsplit
@@ -66,6 +67,16 @@ class Context(NamedTuple):
 def usual_files() -> list[str]:
     named = [path for path in os.environ.get("KUBECONFIG", "").split(os.pathsep) if path]
     return [str(Path(path).absolute()) for path in named] or ["~/.kube/config"]
+
+
+def stamp(files: Sequence[str]) -> list[tuple[str, int, int, int]]:
+    """Changes whenever one of the files comes, goes or is written."""
+    found = []
+    for file in files:
+        with suppress(OSError):
+            status = Path(file).stat()
+            found.append((file, status.st_ino, status.st_size, status.st_mtime_ns))
+    return found
 
 
 def load(files: Sequence[str], name: str | None, server: str | None = None) -> Context:

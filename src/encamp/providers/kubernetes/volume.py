@@ -122,6 +122,9 @@ class Claim(ObjectKind):
             observed = self.read(claim)
         elif claim or first.get("status", {}).get("phase") in ("Released", "Failed"):
             observed = seen(first, Phase.FAILED, message="its claim has been deleted")
+        elif first.get("status", {}).get("phase", "Pending") == "Pending":
+            # A claim made before the cluster has taken its volume in is bound only at the next sweep, up to 15 s later.
+            observed = seen(first, Phase.PENDING, message="waiting for the cluster to take its PersistentVolume in")
         else:
             observed = seen(first, Phase.INCOMPLETE)
         return dataclasses.replace(observed, raw=list(pair))
