@@ -143,7 +143,7 @@ class Ledger:
         chosen = [*conditions, *(bookings.c[name] == value for name, value in equal.items())]
         query = sa.select(bookings, allocations.c.slot, allocations.c.host).outerjoin(allocations).where(*chosen)
         found: dict[str, Booking] = {}
-        for row in self.connection.execute(query.order_by(bookings.c.starts, bookings.c.id, allocations.c.slot)):
+        for row in self.connection.execute(query.order_by(allocations.c.slot)):
             if row.id not in found:
                 holder = Holder(row.environment, row.name, row.owner)
                 # With no environment there is nothing to hand over, so the clock alone starts it.
@@ -152,7 +152,7 @@ class Ledger:
                 found[row.id] = Booking(row.id, holder, Ask(**row.ask), row.starts, row.ends, state, {}, row.degraded)
             if row.host is not None:
                 found[row.id].hosts[row.slot] = row.host
-        return list(found.values())
+        return sorted(found.values(), key=lambda each: (each.start, each.holder.name, each.ask.key, each.id))
 
     def bookings_on(self, names: Iterable[str], start: int | None = None, end: int | None = None) -> list[Booking]:
         """Those that hold any of these hosts, at any time or within a window."""
@@ -172,7 +172,7 @@ class Ledger:
     def next_starts(self) -> dict[str, int]:
         """When each host is next taken."""
         query = sa.select(allocations.c.host, sa.func.min(allocations.c.starts)).where(allocations.c.starts > self.now)
-        return dict(self.connection.execute(query.group_by(allocations.c.host)).tuples().all())
+        return {row[0]: row[1] for row in self.connection.execute(query.group_by(allocations.c.host))}
 
     def held(self, start: int, *, ignoring: Iterable[str] = ()) -> Iterator[Held]:
         """Every host's taken windows that end after `start`, in order of start. Read only as far as wanted."""

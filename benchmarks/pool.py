@@ -1,0 +1,104 @@
+# Needs:
+"""Booking and the earliest window in a large, busy pool, on SQLite. Exits 1 on a missed target."""
+
+import argparse
+import random
+import statistics
+import sys
+import tempfile
+import time
+from contextlib import closing, suppress
+from pathlib import Path
+
+from encamp.booking import ledger as ledgers
+from encamp.booking import reserving
+from encamp.booking.model import SCHEDULED, Ask, Holder
+from encamp.errors import NoCapacityError
+from encamp.store.pool_tables import allocations, bookings, hosts
+from encamp.store.store import Store
+
+HOUR = 3600
+WHERE = 'memory_mb >= 64GiB and (gpu == "a100" or gpu == "h100")'
+FOUR = Ask("machines.m", 4, 4, WHERE)
+
+
+def fill(store, host_count, now):
+    """Ten bookings a host, of 2 to 24 hours, with up to 12 hours between them. Returns the last end."""
+    dice, rows, last = random.Random(1), {hosts: [], bookings: [], allocations: []}, now
+    ask = {"key": "machines.m", "least": 1, "most": 1}
+    for name in (f"host-{number:05}" for number in range(host_count)):
+        sizes = {"memory_mb": str(dice.choice((32768, 65536, 131072))), "cores": str(dice.choice((16, 32, 64)))}
+        properties = {"name": name, "address": f"{name}.test", "gpu": dice.choice(("a100", "h100", "none")), **sizes}
+        rows[hosts].append({"name": name, "properties": properties})
+        end = now
+        for booking in (f"{name}-{number}" for number in range(10)):
+            start = end + dice.randint(0, 12 * HOUR)
+            window = {"starts": start, "ends": (end := start + dice.randint(2 * HOUR, 24 * HOUR))}
+            holder = {"name": booking, "owner": f"user-{dice.randrange(100)}"}
+            rows[bookings].append({"id": booking, "state": SCHEDULED, "ask": ask, **holder, **window})
+            rows[allocations].append({"booking": booking, "slot": 1, "host": name, **window})
+        last = max(last, end)
+    with store.database.writing() as connection:
+        for table, values in rows.items():
+            connection.execute(table.insert(), values)
+    return last
+
+
+def milliseconds(work, runs):
+    samples = []
+    for run in range(runs):
+        began = time.perf_counter()
+        work(run)
+        samples.append((time.perf_counter() - began) * 1000)
+    return samples
+
+
+def measure(store, host_count, runs):
+    """Each sample is a transaction of its own, which reads the hosts anew and matches them all."""
+    now = int(time.time())
+    last = fill(store, host_count, now)
+
+    def book(run, length=HOUR):
+        start = now + 24 * HOUR + (last - now) // 2 * run // runs  # all through the busy part
+        with ledgers.writing(store.database, now) as ledger:
+            made = reserving.reserve(ledger, Holder(None, f"new-{run}", "me"), [FOUR], start, start + length)
+        assert len(made[0].hosts) == 4
+
+    def earliest(ask, length):
+        with ledgers.reading(store.database, now) as ledger:
+            assert len(reserving.find_opening(ledger, [ask], length).hosts[0]) == ask.least
+
+    def refuse(_):
+        with suppress(NoCapacityError), ledgers.writing(store.database, now) as ledger:
+            reserving.reserve(ledger, Holder(None, "late", "me"), [FOUR], now, now + 48 * HOUR)
+            raise AssertionError("there should be no room")
+
+    every = Ask("machines.m", host_count, host_count)
+    target = host_count / 20
+    return [
+        ("book 4, with the commit", milliseconds(book, runs), target),
+        ("earliest 2 days on 4 hosts", milliseconds(lambda _: earliest(FOUR, 48 * HOUR), runs), 2 * target),
+        ("earliest hour on all hosts", milliseconds(lambda _: earliest(every, HOUR), runs), 2 * target),
+        ("refuse 4, and name that window", milliseconds(refuse, runs), None),
+    ]
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--hosts", type=int, nargs="+", default=[1_000, 10_000])
+    parser.add_argument("--runs", type=int, default=15)
+    arguments, missed = parser.parse_args(), False
+    for host_count in arguments.hosts:
+        print(f"{host_count:,} hosts, {10 * host_count:,} bookings: median ms (least to most)")
+        # Not /tmp, which may be in memory, where a commit costs nothing.
+        with tempfile.TemporaryDirectory(dir="/var/tmp") as folder, closing(Store(Path(folder))) as store:
+            for what, samples, target in measure(store, host_count, arguments.runs):
+                median = statistics.median(samples)
+                verdict = f"  at most {target:g}: {'met' if median <= target else 'MISSED'}" if target else ""
+                print(f"  {what:32}{median:7.1f} ({min(samples):.1f} to {max(samples):.1f}){verdict}", flush=True)
+                missed |= bool(target and median > target)
+    return int(missed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
