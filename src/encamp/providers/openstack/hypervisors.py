@@ -1,0 +1,121 @@
+"""Hypervisors and the aggregates that hold them. These calls are for administrators."""
+
+from __future__ import annotations
+
+import asyncio
+import json
+from collections.abc import Collection, Sequence
+
+from encamp.provider import Hypervisor, PermanentError
+from encamp.providers.openstack.api import Api, Item
+from encamp.providers.openstack.refusals import RefusalError
+
+# The scheduler's BlazarFilter keeps servers off the free pool, and off any aggregate in a zone with this prefix.
+BOOKED_ZONE = "blazar_"
+_LAST_WITH_CPU_INFO = 87  # microversion
+_CAPACITY = {"VCPU": "vcpus", "MEMORY_MB": "memory_mb", "DISK_GB": "local_gb"}
+_CALLS_AT_ONCE = 8
+
+
+class Hosts:
+    """A hypervisor has an id, a name and a service. Users give its name, and aggregates take its service's."""
+
+    def __init__(self, api: Api, free_pool: str) -> None:
+        self.api, self._free_pool = api, free_pool
+
+    async def listed(self) -> dict[str, Item]:
+        nova, found, marker = self.api.nova, {}, None
+        try:
+            while True:
+                query = {"with_servers": "true", "marker": marker}
+                page = await nova.call(
+                    "GET", "/os-hypervisors/detail", query=query, headers=await nova.headers(_LAST_WITH_CPU_INFO)
+                )
+                found |= {each["hypervisor_hostname"]: each for each in page["hypervisors"]}
+                if not (page["hypervisors"] and page.get("hypervisors_links")):
+                    return found
+                marker = page["hypervisors"][-1]["id"]
+        except RefusalError as error:
+            if error.status != 403:
+                raise
+            raise PermanentError(
+                "only an administrator can book hypervisors; set the provider's `admin_cloud`"
+            ) from error
+
+    async def described(self) -> list[Hypervisor]:
+        listed, slots = await self.listed(), asyncio.Semaphore(_CALLS_AT_ONCE)
+        zones = {
+            host: zone
+            for aggregate in await self.aggregates()
+            if (zone := aggregate["availability_zone"]) and not zone.startswith(BOOKED_ZONE)
+            for host in aggregate["hosts"]
+        }
+
+        async def describe(name: str, found: Item) -> Hypervisor:
+            async with slots:
+                answer = await self.api.placement.attempt("GET", f"/resource_providers/{found['id']}/inventories")
+            stock, cpu = (answer or {}).get("inventories", {}), found.get("cpu_info")
+            properties = {
+                **{key: stock[resource]["total"] for resource, key in _CAPACITY.items() if resource in stock},
+                **{key: found.get(key) for key in ("hypervisor_type", "hypervisor_version")},
+                "service_name": found["service"]["host"],
+                "availability_zone": zones.get(found["service"]["host"]),
+                "cpu_info": cpu if isinstance(cpu, str) else cpu and json.dumps(cpu, sort_keys=True),
+            }
+            texts = {key: str(value) for key, value in properties.items() if value}
+            return Hypervisor(name, texts, is_healthy(found), len(found.get("servers") or ()))
+
+        return await asyncio.gather(*(describe(name, found) for name, found in listed.items()))
+
+    async def aggregates(self) -> list[Item]:
+        return await self.api.nova.pages("/os-aggregates", "aggregates")
+
+    async def free_pool(self) -> Item:
+        for aggregate in (each for each in await self.aggregates() if each["name"] == self._free_pool):
+            return aggregate
+        made = await self.api.nova.call(
+            "POST", "/os-aggregates", {"aggregate": {"name": self._free_pool}}, passing=[409]
+        )
+        return {"hosts": [], **made["aggregate"]}
+
+    async def add(self, aggregate: Item, host: str) -> None:
+        if host not in aggregate["hosts"]:
+            # A 409 is also a host that is still in the zone of the booking before.
+            await self.api.nova.call(
+                "POST", f"/os-aggregates/{aggregate['id']}/action", {"add_host": {"host": host}}, passing=[409]
+            )
+
+    async def remove(self, aggregate: Item, host: str) -> None:
+        if host in aggregate["hosts"]:
+            await self.api.nova.attempt(
+                "POST", f"/os-aggregates/{aggregate['id']}/action", {"remove_host": {"host": host}}
+            )
+
+    async def move(self, host: str, source: Item, target: Item) -> None:
+        """In before out, so that a kill in between leaves it open to nobody."""
+        await self.add(target, host)
+        await self.remove(source, host)
+
+    async def enrol(self, names: Sequence[str]) -> None:
+        pool = await self.free_pool()
+        booked = {
+            host
+            for each in await self.aggregates()
+            if (each["availability_zone"] or "").startswith(BOOKED_ZONE)
+            for host in each["hosts"]
+        }
+        for host in sorted(services(await self.listed(), names) - booked):
+            await self.add(pool, host)
+
+    async def withdraw(self, names: Sequence[str]) -> None:
+        pool = await self.free_pool()
+        for host in sorted(services(await self.listed(), names)):
+            await self.remove(pool, host)
+
+
+def services(listed: dict[str, Item], names: Collection[str]) -> set[str]:
+    return {listed[name]["service"]["host"] for name in names if name in listed}
+
+
+def is_healthy(hypervisor: Item) -> bool:
+    return (hypervisor["state"], hypervisor["status"]) == ("up", "enabled")

@@ -1,0 +1,115 @@
+"""A network with its subnets, which go with it."""
+
+from __future__ import annotations
+
+import dataclasses
+import ipaddress
+import zlib
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from encamp.provider import (
+    Declared,
+    Label,
+    Lookups,
+    Network,
+    Observed,
+    Phase,
+    Query,
+    Request,
+    Resource,
+    SettingError,
+    is_pending,
+    reference,
+)
+from encamp.providers.openstack import specs
+from encamp.providers.openstack.api import Item
+from encamp.providers.openstack.base import Expected, InNeutron, labels_of
+from encamp.providers.openstack.options import NetworkOptions
+
+
+class NeutronNetwork(InNeutron):
+    understands = frozenset({"cidr"})
+    Options = NetworkOptions
+    outputs = frozenset({"managed", "cidr", "subnet", "gateway", "ipv6_cidr", "ipv6_subnet"})
+    updatable = frozenset({"dns"})
+    is_everywhere = True
+    noun, path = "network", "/networks"
+
+    def expand(self, declared: Declared[Network]) -> Iterable[Resource]:
+        key, options = declared.key, declared.options
+        cidr = declared.settings.cidr or f"10.99.{zlib.crc32(declared.name.encode()) % 256}.0/24"
+        if ":" in cidr and options.ipv6_cidr:
+            raise SettingError("cidr", "is IPv6, as `openstack.ipv6_cidr` is; for dual stack, make it IPv4")
+        ipv6 = cidr if ":" in cidr else options.ipv6_cidr
+        stateless = ipv6 and not is_pending(ipv6) and options.ipv6_mode != "dhcpv6-stateful"
+        if stateless and ipaddress.ip_network(ipv6).prefixlen != 64:
+            raise SettingError("openstack.ipv6_mode", f"{options.ipv6_mode} needs a /64; change one")
+        spec = {"cidr": cidr, "ipv6_cidr": options.ipv6_cidr, "ipv6_mode": options.ipv6_mode, "dns": list(options.dns)}
+        yield Resource(key, "network", spec)
+        management = self.provider.options.management_network
+        public = options.router or any(
+            specs.public_network(user, management) == declared.name for user in declared.users
+        )
+        if public or ipv6:  # a guest learns its IPv6 prefix from the router
+            router = {"network": reference(key), "managed": reference(key, "managed"), "public": public}
+            external = declared.settings.external  # a network that turns out to exist keeps its own routing
+            yield Resource(specs.router_key(declared.name), "router", router, (key,), external=external)
+
+    async def resolve(self, request: Request, lookups: Lookups) -> Mapping[str, Any]:
+        return {"needs": {"networks": 1, "subnets": len(_cidrs(request))}}
+
+    async def _with_subnets(self, networks: list[Item]) -> list[Item]:
+        subnets = await self.api.neutron.pages_for(
+            "/subnets", "subnets", "network_id", {each["id"] for each in networks}
+        )
+        return [{**each, "found": [sub for sub in subnets if sub["network_id"] == each["id"]]} for each in networks]
+
+    async def describe(self, item: Item, request: Request) -> Observed:
+        return self.read((await self._with_subnets([item]))[0], None)
+
+    async def look(self, query: Query, expected: Expected) -> Iterable[Observed]:
+        networks = await self.ours(query)
+        if not query.outputs:
+            return [dataclasses.replace(self.read(each, None), outputs=None) for each in networks]
+        return [
+            self.read(each, expected.get(labels_of(each)[Label.TOKEN])) for each in await self._with_subnets(networks)
+        ]
+
+    def read(self, item: Item, request: Request | None) -> Observed:
+        subnets = sorted(item.get("found", ()), key=lambda subnet: (subnet["ip_version"], subnet["cidr"]))
+        outputs: dict[str, Any] = {"managed": True, "name": item["name"]}
+        for first in subnets[:1]:
+            outputs |= {"cidr": first["cidr"], "subnet": first["id"], "gateway": first["gateway_ip"]}
+        for ipv6 in [subnet for subnet in subnets if subnet["ip_version"] == 6][:1]:
+            outputs |= {"ipv6_cidr": ipv6["cidr"], "ipv6_subnet": ipv6["id"]}
+        whole = request is None or set(_cidrs(request)) <= {subnet["cidr"] for subnet in subnets}
+        phase, message = (Phase.READY, "") if whole else (Phase.INCOMPLETE, "it lacks a subnet")
+        return Observed(item["id"], phase, labels_of(item), outputs, message, raw=item)
+
+    async def create(self, request: Request) -> Observed:
+        return self.read(await self.make(request), request)
+
+    async def advance(self, request: Request, observed: Observed) -> Observed:
+        [network] = await self._with_subnets([observed.raw])  # an unanswered call may have made one
+        subnets = {subnet["cidr"]: subnet for subnet in network["found"]}
+        for cidr in _cidrs(request):
+            dns = [server for server in request.spec["dns"] if (":" in server) == (":" in cidr)]
+            if cidr not in subnets:
+                mode = request.spec["ipv6_mode"]
+                family = (
+                    {"ip_version": 6, "ipv6_ra_mode": mode, "ipv6_address_mode": mode}
+                    if ":" in cidr
+                    else {"ip_version": 4}
+                )
+                body = {"name": request.name, "network_id": observed.id, "cidr": cidr, "dns_nameservers": dns, **family}
+                subnets[cidr] = (await self.api.neutron.call("POST", "/subnets", {"subnet": body}))["subnet"]
+            elif subnets[cidr]["dns_nameservers"] != dns:
+                await self.api.neutron.call(
+                    "PUT", f"/subnets/{subnets[cidr]['id']}", {"subnet": {"dns_nameservers": dns}}
+                )
+        return self.read({**network, "found": list(subnets.values())}, request)
+
+
+def _cidrs(request: Request) -> list[str]:
+    return [cidr for cidr in (request.spec["cidr"], request.spec["ipv6_cidr"]) if cidr]

@@ -1,0 +1,192 @@
+"""Security groups, a server's membership of one, and the empty group that carries a moved expiry."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from encamp.declarations import Rule
+from encamp.provider import (
+    Declared,
+    Label,
+    Lookups,
+    Observed,
+    PermanentError,
+    Phase,
+    Query,
+    Request,
+    Resource,
+    SecurityGroup,
+)
+from encamp.providers.openstack.api import Api, Item
+from encamp.providers.openstack.base import InNeutron, Link, given, labels_of, ports_of, unchanged_since
+from encamp.providers.openstack.names import Listing
+
+_Rule = tuple[str | None, int | None, int | None, str]  # protocol, first port, last port, source
+_ANYWHERE = {"IPv4": "0.0.0.0/0", "IPv6": "::/0"}
+
+
+async def default_groups(api: Api, lookups: Lookups, names: Iterable[str]) -> list[str]:
+    """An administrator sees the `default` of every project, so names are looked for in ours."""
+    own = Listing(
+        api.neutron, "security group", "/security-groups", "security_groups", {"project_id": await api.project()}
+    )
+    found = [await lookups.pin("group", name, lambda name: own.require(name, "security_groups")) for name in names]
+    return [group["id"] for group in found]
+
+
+class Group(InNeutron):
+    understands = frozenset({"allow"})
+    updatable = frozenset({"rules"})
+    noun, path = "security group", "/security-groups"
+
+    def expand(self, declared: Declared[SecurityGroup]) -> Iterable[Resource]:
+        return [
+            Resource(declared.key, "security_group", {"rules": [list(_rule(rule)) for rule in declared.settings.allow]})
+        ]
+
+    async def resolve(self, request: Request, lookups: Lookups) -> Mapping[str, Any]:
+        return {"needs": {"security groups": 1}}
+
+    async def ours(self, query: Query) -> list[Item]:
+        return [item for item in await super().ours(query) if _is_marker(item) == isinstance(self, Marker)]
+
+    def read(self, item: Item, request: Request | None) -> Observed:
+        whole = request is None or _rules_in(item).keys() == _wanted(request)
+        phase, message = (Phase.READY, "") if whole else (Phase.INCOMPLETE, "its rules differ from the file's")
+        return Observed(item["id"], phase, labels_of(item), {"managed": True, "name": item["name"]}, message)
+
+    async def create(self, request: Request) -> Observed:
+        return self.read(await self.make(request), request)
+
+    async def advance(self, request: Request, observed: Observed) -> Observed | None:
+        if (group := await self.listing.by_id(observed.id)) is None:
+            return None
+        present, wanted = _rules_in(group), _wanted(request)
+        if new := [_body(rule, observed.id) for rule in wanted - present.keys()]:
+            await self.api.neutron.call("POST", "/security-group-rules", {"security_group_rules": new})
+        for rule in present.keys() - wanted:
+            await self.api.neutron.attempt("DELETE", f"/security-group-rules/{present[rule]}")
+        return self.read(group, None)
+
+    async def delete(self, observed: Observed) -> None:
+        # With no records, only the tag tells that it was we who put it on an external machine.
+        tag = _tag(observed.id)
+        for port in await self.api.neutron.pages("/ports", "ports", {"tags": tag}):
+            if tag in port.get("tags", ()):
+                await _leave(self.api, port, observed.id)
+        await super().delete(observed)
+
+
+class Marker(Group):
+    """For stacks, whose tags change only with an update of the whole stack."""
+
+    relabels = False
+
+
+class Membership(Link):
+    """A group on each of a server's ports, but for those that the file names as existing already."""
+
+    updatable = frozenset({"spared"})
+    setting, missing = "security_groups", "the machine is not in the group {as}"
+
+    async def links(self, requests: list[Request]) -> Iterable[Observed]:
+        ports = await ports_of(self.api, {request.spec["server"] for request in requests})
+        found = []
+        for request in requests:
+            inside = [request.spec["group"] in port["security_groups"] for port in _guarded(request, ports)]
+            if any(inside):
+                found.append(_observed(request, Phase.READY if all(inside) else Phase.INCOMPLETE))
+        return found
+
+    async def create(self, request: Request) -> Observed:
+        group = request.spec["group"]
+        ports = _guarded(request, await ports_of(self.api, [request.spec["server"]]))
+        if not ports:
+            raise PermanentError(f"no port of the machine can take the group {request.spec['as']}; drop it")
+        for port in (port for port in ports if group not in port["security_groups"]):
+            await _set_groups(self.api, port, [*port["security_groups"], group])
+        if not request.spec["managed"][0]:
+            await asyncio.gather(
+                *(self.api.neutron.call("PUT", f"/ports/{port['id']}/tags/{_tag(group)}") for port in ports)
+            )
+        return _observed(request, Phase.READY)
+
+    async def update(self, request: Request, observed: Observed) -> Observed:
+        return await self.create(request)
+
+    async def delete(self, observed: Observed) -> None:
+        request: Request = observed.raw
+        for port in _guarded(request, await ports_of(self.api, [request.spec["server"]])):
+            await _leave(self.api, port, request.spec["group"])
+
+
+def _observed(request: Request, phase: Phase) -> Observed:
+    return Observed(f"{request.spec['group']}:{request.spec['server']}", phase, request.labels, raw=request)
+
+
+def _guarded(request: Request, ports: Mapping[str, list[Item]]) -> list[Item]:
+    spared = request.spec["spared"]
+    return [
+        port
+        for port in ports[request.spec["server"]]
+        if port.get("port_security_enabled", True) and port["id"] not in spared
+    ]
+
+
+async def _set_groups(api: Api, port: Item, wanted: list[str]) -> None:
+    """Neutron takes only the whole list, so without the guard two changes at once would lose one."""
+    await api.neutron.attempt(
+        "PUT", f"/ports/{port['id']}", {"port": {"security_groups": wanted}}, headers=unchanged_since(port)
+    )
+
+
+async def _leave(api: Api, port: Item, group: str) -> None:
+    if group in port["security_groups"]:
+        await _set_groups(api, port, [other for other in port["security_groups"] if other != group])
+    if _tag(group) in port.get("tags", ()):
+        await api.neutron.attempt("DELETE", f"/ports/{port['id']}/tags/{_tag(group)}")
+
+
+def _tag(group: str) -> str:
+    return f"encamp-group-{group}"
+
+
+def _is_marker(item: Item) -> bool:
+    return labels_of(item)[Label.RESOURCE].startswith("markers.")
+
+
+def _rule(rule: Rule) -> _Rule:
+    if rule.protocol == "icmp":
+        return ("ipv6-icmp" if ":" in rule.source else "icmp", None, None, rule.source)
+    every_port = (rule.port, rule.to) == (1, 65535)  # which Neutron stores as no range at all
+    return (rule.protocol, *((None, None) if every_port else (rule.port, rule.to or rule.port)), rule.source)
+
+
+def _wanted(request: Request) -> set[_Rule]:
+    return {tuple(rule) for rule in request.spec.get("rules", ())}
+
+
+def _rules_in(group: Item) -> dict[_Rule, str]:
+    """The id of each rule for traffic in. Those for traffic out stay as the cloud made them."""
+    return {
+        (rule["protocol"], rule["port_range_min"], rule["port_range_max"], _source(rule)): rule["id"]
+        for rule in group["security_group_rules"]
+        if rule["direction"] == "ingress"
+    }
+
+
+def _source(rule: Item) -> str:
+    return str(rule["remote_ip_prefix"] or rule["remote_group_id"] or _ANYWHERE[rule["ethertype"]])
+
+
+def _body(rule: _Rule, group: str) -> dict[str, Any]:
+    protocol, first, last, source = rule
+    return {
+        **given({"protocol": protocol, "port_range_min": first, "port_range_max": last}),
+        "security_group_id": group,
+        "direction": "ingress",
+        "ethertype": "IPv6" if ":" in source else "IPv4",
+        "remote_ip_prefix": source,
+    }

@@ -1,0 +1,242 @@
+"""From a machine in the file to resources."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+from encamp.declarations import Interface
+from encamp.provider import Declared, Machine, Resource, SettingError, reference
+from encamp.providers.openstack.options import OpenStackOptions
+from encamp.text import digest
+
+_SSH, _WINRM = 22, 5986
+
+
+def gibibytes(size: int) -> int:
+    return math.ceil(size / 2**30)
+
+
+def router_key(network: str) -> str:
+    return f"routers.{network}"
+
+
+def public_network(declared: Declared[Machine], management: str | None) -> str | None:
+    """The declared network that the machine's public address leads to, if it has one that does."""
+    machine, to = declared.settings, getattr(declared.options, "public_to", None)
+    if not machine.public_ip:
+        return None
+    if to:
+        return next((each.network for each in machine.networks if to in (each.network, each.address)), None)
+    return next((each.network for each in machine.networks if management in (None, each.network)), None)
+
+
+def resources(declared: Declared[Machine], site: OpenStackOptions) -> Iterator[Resource]:
+    machine, options = declared.settings, declared.options
+    _refuse_the_impossible(declared)
+    groups = {name: f"security_groups.{name}" for name in machine.security_groups}
+    if machine.public_ip and not groups and not machine.external and site.default_groups == ("default",):
+        yield (login := _login_group(declared))
+        groups = {login.key.partition(".")[2]: login.key}
+    if key_pair := _key_pair(declared):
+        yield key_pair
+    group_ids = [reference(key) for key in groups.values()]
+    fixed, order = [], []
+    for index, (name, interface) in enumerate(_named_interfaces(machine)):
+        is_first = interface.network == site.management_network if site.management_network else index == 0
+        # One that may turn out to be external must not have interfaces added to it.
+        if (is_first and not fixed) or machine.external:
+            yield from filter(None, [_held_port(declared, interface)])
+            fixed.append(_interface(declared, name, interface))
+            order.append(fixed[-1])
+        else:
+            port, link = _plugged(declared, name, interface, group_ids)
+            yield from (port, link)
+            order.append({"as": link.spec["as"], "port": reference(port.key), "on": reference(port.key, "network")})
+    boot = next((disk for disk in machine.volumes if disk.boot), None)
+    root = f"volumes.{boot.volume}" if boot and boot.volume else None
+    booking = f"bookings.{machine.booking}" if machine.booking else None
+    spec = {
+        "image": None if root else machine.image,
+        "size": machine.size,
+        "networks": fixed,
+        "management_network": site.management_network,
+        "boot_order": order,
+        "security_groups": group_ids,
+        "volumes": {"id": reference(root), "zone": reference(root, "zone")}
+        if root
+        else boot and {"size": gibibytes(boot.size or 0)},
+        "user_data": machine.user_data and machine.user_data.text,
+        "ssh": key_pair and not key_pair.external and declared.public_key,
+        "key_name": key_pair and reference(key_pair.key, "name"),
+        "password": machine.password == "generated",
+        "connection": machine.connection,
+        "hostname": declared.hostname,
+        "booking": booking and reference(booking, "reservation"),
+        "ip_version": options.ip_version,
+        "openstack": options.model_dump(mode="json", exclude={"ip_version", "public_to"}, exclude_defaults=True),
+    }
+    # Not the key pair, the groups or the later ports: a running machine does without them.
+    networks = [f"networks.{each['as']}" for each in fixed if "network" in each]
+    yield Resource(declared.key, "machine", spec, (*networks, *filter(None, (root, booking))))
+    yield from _links(declared, site, groups)
+
+
+def adopted(declared: Declared[Machine], site: OpenStackOptions, itself: Resource) -> Iterator[Resource]:
+    machine, options = declared.settings, declared.options
+    _check_disks(machine)
+    spec = {
+        **itself.spec,
+        "required": True,
+        "management_network": site.management_network,
+        "password": machine.password == "generated",
+        "ip_version": options.ip_version,
+        "openstack": {"key_pair": options.key_pair},
+    }
+    yield Resource(itself.key, itself.kind, spec, external=True)
+    yield from filter(None, (_held_port(declared, interface) for interface in machine.networks))
+    yield from _links(declared, site, {name: f"security_groups.{name}" for name in machine.security_groups})
+
+
+def _links(declared: Declared[Machine], site: OpenStackOptions, groups: dict[str, str]) -> Iterator[Resource]:
+    """What is added to a machine once it runs, and so can be added to an external one."""
+    machine, name = declared.settings, declared.name
+    if machine.external and machine.networks:
+        spec = {
+            "server": reference(declared.key),
+            "managed": reference(declared.key, "managed"),
+            "interfaces": [_interface(declared, *each) for each in _named_interfaces(machine)],
+            "ip_version": declared.options.ip_version,
+        }
+        yield Resource(f"interfaces.{name}", "interface", spec, part_of=declared.key, external=True)
+    spared = [reference(port.key) for interface in machine.networks if (port := _held_port(declared, interface))]
+    for group, key in groups.items():
+        yield _link(declared, "membership", group, key, {"group": reference(key), "spared": spared})
+    own = 0
+    for disk in (disk for disk in machine.volumes if not disk.boot):
+        called, key = disk.volume or "", f"volumes.{disk.volume}"
+        if disk.size:
+            own += 1
+            called, key = f"disk{own}", f"disks.disk{own}@{name}"
+            size = {"size": gibibytes(disk.size), "near": reference(declared.key, "zone")}
+            yield Resource(key, "disk", size, part_of=declared.key)
+        device = None if disk.device == "auto" else disk.device
+        yield _link(declared, "attachment", called, key, {"volume": reference(key), "device": device})
+    if machine.public_ip:
+        yield from _public_address(declared, site)
+
+
+def _link(declared: Declared[Machine], kind: str, called: str, end: str, spec: dict[str, Any], *also: str) -> Resource:
+    key = declared.key
+    managed = [reference(key, "managed"), True if end.startswith("disks.") else reference(end, "managed")]
+    return Resource(
+        f"{kind}s.{called}@{declared.name}",
+        kind,
+        {"as": called, "server": reference(key), "managed": managed, **spec},
+        (end, *also),
+        part_of=key,
+        external="if-exists" if declared.settings.external else False,
+    )
+
+
+def _public_address(declared: Declared[Machine], site: OpenStackOptions) -> Iterator[Resource]:
+    machine, to = declared.settings, declared.options.public_to
+    if machine.public_ip is True:
+        address = Resource(f"public_ips.{declared.name}@{declared.provider}", "floating_ip")
+    else:
+        spec = {"name": machine.public_ip, "required": True, "setting": "public_ip"}
+        address = Resource(f"held_ips.{declared.name}", "floating_ip", spec, external=True)
+    yield address
+    network, after = public_network(declared, site.management_network), []
+    if network:
+        after.append(router_key(network))  # which is there unless the network is external
+        after += [f"interfaces.{network}@{declared.name}"]
+    if to and to == network:
+        to = reference(f"networks.{network}")
+    elif to and not (set(to) <= set("0123456789.") or "${" in to):
+        raise SettingError("openstack.public_to", f"{to!r} is none of the machine's `networks`, nor an IPv4 address")
+    link = {
+        "ip": reference(address.key),
+        "address": reference(address.key, "address"),
+        "to": to or reference(declared.key, "private_address"),
+    }
+    yield _link(declared, "association", "public", address.key, link, *after)
+
+
+def _named_interfaces(machine: Machine) -> Iterator[tuple[str, Interface]]:
+    seen: Counter[str] = Counter()
+    for each in machine.networks:
+        name = each.network or f"{'port' if each.port else 'pool'}-{digest(each.port or each.one_of)[:8]}"
+        seen[name] += 1
+        yield name if seen[name] == 1 else f"{name}-{seen[name]}", each
+
+
+def _interface(declared: Declared[Machine], name: str, interface: Interface) -> dict[str, Any]:
+    if port := _held_port(declared, interface):
+        return {"as": interface.port, "port": reference(port.key), "on": reference(port.key, "network")}
+    if interface.network:
+        return {"as": name, "network": reference(f"networks.{interface.network}"), "address": interface.address}
+    return {"as": " or ".join(interface.one_of), "one_of": list(interface.one_of), "address": interface.address}
+
+
+def _held_port(declared: Declared[Machine], interface: Interface) -> Resource | None:
+    if not interface.port:
+        return None
+    spec = {"name": interface.port, "required": True, "setting": "networks"}
+    return Resource(f"held_ports.{digest(interface.port)[:8]}@{declared.provider}", "port", spec, external=True)
+
+
+def _plugged(
+    declared: Declared[Machine], name: str, interface: Interface, groups: list[str]
+) -> tuple[Resource, Resource]:
+    port = _held_port(declared, interface) or Resource(
+        f"ports.{name}@{declared.name}@{declared.provider}",
+        "port",
+        {**_interface(declared, name, interface), "security_groups": groups},
+        (f"networks.{interface.network}",) if interface.network else (),
+    )
+    called = reference(port.key, "network_name") if interface.one_of else interface.port or name
+    spec = {
+        "as": called,
+        "server": reference(declared.key),
+        "port": reference(port.key),
+        "ip_version": declared.options.ip_version,
+    }
+    return port, Resource(f"interfaces.{name}@{declared.name}", "interface", spec, (port.key,), part_of=declared.key)
+
+
+def _key_pair(declared: Declared[Machine]) -> Resource | None:
+    if name := declared.options.key_pair:
+        return Resource(f"key_pairs.{digest(name)[:8]}@{declared.provider}", "key_pair", {"name": name}, external=True)
+    if declared.settings.connection == "winrm" and declared.settings.password != "generated":
+        return None
+    key = " ".join((declared.public_key or "").split()[:2])
+    return Resource(f"key_pairs.{digest(key)[:8]}@{declared.provider}", "key_pair", {"public_key": key})
+
+
+def _login_group(declared: Declared[Machine]) -> Resource:
+    """A project's `default` group lets nobody in from outside, which would make a public address useless."""
+    port = declared.settings.ssh.port or (_WINRM if declared.settings.connection == "winrm" else _SSH)
+    rules = [["tcp", port, port, "0.0.0.0/0"]]
+    return Resource(f"security_groups.login-{port}@{declared.provider}", "security_group", {"rules": rules})
+
+
+def _check_disks(machine: Machine) -> None:
+    if sum(disk.boot for disk in machine.volumes) > 1:
+        raise SettingError("volumes", "only one disk can have `boot`")
+    if any(disk.mount for disk in machine.volumes):
+        raise SettingError("volumes", "Nova mounts nothing; drop `mount`, and mount it in `user_data` or a playbook")
+
+
+def _refuse_the_impossible(declared: Declared[Machine]) -> None:
+    machine, options = declared.settings, declared.options
+    _check_disks(machine)
+    if not machine.image and not any(disk.boot and disk.volume for disk in machine.volumes):
+        raise SettingError("image", "an OpenStack machine needs one, or a volume with `boot: true`")
+    needs_key = machine.password == "generated" or (machine.ready != "none" and machine.connection == "ssh")
+    if options.key_pair and not machine.ssh.key and needs_key:
+        raise SettingError("openstack.key_pair", "needs that pair's private key; name its file in `ssh.key`")
+    if machine.booking and (options.availability_zone or "reservation" in options.scheduler_hints):
+        raise SettingError("booking", "chooses the hosts; drop `availability_zone` and the hint `reservation`")

@@ -1,0 +1,200 @@
+"""A Heat stack.
+
+Each create and update carries a new revision in the stack's tags. A status counts only under the revision that
+was last asked for, so the `_COMPLETE` or `_FAILED` of an earlier operation is never taken for that of this one.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+import re
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any
+from urllib.parse import quote
+
+from encamp.model import new_id
+from encamp.provider import (
+    Declared,
+    Label,
+    Lookups,
+    Observed,
+    PermanentError,
+    Phase,
+    Query,
+    Request,
+    Resource,
+    SettingError,
+    Stack,
+    TransientError,
+)
+from encamp.providers.openstack import hot, labels, refusals
+from encamp.providers.openstack.api import Item
+from encamp.providers.openstack.base import Expected, Named, given
+from encamp.providers.openstack.names import Listing
+from encamp.providers.openstack.refusals import RefusalError
+from encamp.text import digest
+
+if TYPE_CHECKING:
+    from encamp.providers.openstack import OpenStackProvider
+
+_REVISION = "encamp.revision"
+_USED = re.compile(r"(?<!\$)\$\{((?:networks|volumes|security_groups)\.[^}]+)\.\w+\}")
+_DEEPEST = 5  # levels of nested stacks, which is also Heat's own limit
+
+
+class _Stacks(Listing):
+    async def all(self, **query: Any) -> list[Item]:
+        query = {"name" if key == "stack_name" else key: value for key, value in query.items()}
+        return await super().all(**query)
+
+    async def by_id(self, item_id: str) -> Item | None:
+        return next((stack for stack in await self.all(id=item_id) if stack["id"] == item_id), None)
+
+
+class HeatStack(Named):
+    understands = frozenset({"template", "parameters", "environment_files"})
+    outputs = frozenset({"managed", "outputs"})
+    updatable = frozenset({"template", "files", "environment_files", "parameters", "timeout"})
+    idempotent = mends = True
+    timeout = 3600.0
+
+    def __init__(self, provider: OpenStackProvider) -> None:
+        super().__init__(provider)
+        self._deleted: set[str] = set()  # so that a DELETE_FAILED of ours is told from one that we found
+
+    @property
+    def listing(self) -> Listing:
+        return _Stacks(self.api.heat, "stack", "/stacks", "stacks", name_field="stack_name")
+
+    def expand(self, declared: Declared[Stack]) -> Iterable[Resource]:
+        stack = declared.settings
+        if not stack.template:
+            raise SettingError("template", "a stack needs one; name its HOT file")
+        package = hot.load(declared.read, stack.template, stack.environment_files, stack.parameters)
+        spec = {**dataclasses.asdict(package), "parameters": given(stack.parameters), "timeout": stack.timeout}
+        # Its resources may be on what its parameters name, which therefore must outlive it.
+        return [Resource(declared.key, "stack", spec, tuple(dict.fromkeys(_USED.findall(str(stack.parameters)))))]
+
+    async def resolve(self, request: Request, lookups: Lookups) -> Mapping[str, Any]:
+        package = _package(request)
+
+        async def validate() -> None:
+            try:
+                await self.api.heat.call("POST", "/validate", package)
+            except RefusalError as error:
+                raise SettingError("template", str(error)) from error
+
+        # Whether its text is filled in yet makes no difference to its soundness.
+        await lookups.once(f"template {digest(package)}", validate)
+        return {"revision": new_id()}
+
+    async def _details(self, stack: Item) -> Item | None:
+        answer = await self.api.heat.attempt("GET", _path(stack))
+        return answer["stack"] if answer and answer["stack"]["stack_status"] != "DELETE_COMPLETE" else None
+
+    async def describe(self, item: Item, request: Request) -> Observed:
+        found = _read(await self._details(item) or item, None)
+        if found.phase != Phase.READY:
+            raise SettingError("external", f"the stack cannot be used while {found.message}")
+        return found
+
+    async def look(self, query: Query, expected: Expected) -> Iterable[Observed]:
+        found = []
+        for stack in await self.listing.all(**given({"tags": ",".join(labels.as_tags(query.labels)) or None})):
+            request = expected.get(_tags(stack).get(Label.TOKEN, ""))
+            observed: Observed | None = _read(stack, request)
+            if request and query.outputs and observed:
+                observed = await self._in_full(stack, observed, request)
+            if observed and stack["stack_status"] != "DELETE_COMPLETE":
+                found.append(observed)
+        return found
+
+    async def _in_full(self, stack: Item, listed: Observed, request: Request) -> Observed | None:
+        if listed.phase == Phase.READY:
+            details = await self._details(stack)
+            return _read(details, request) if details else None
+        if listed.phase != Phase.FAILED:
+            return listed
+        answer = await self.api.heat.attempt("GET", f"{_path(stack)}/resources", query={"nested_depth": _DEEPEST})
+        failed = [each for each in (answer or {}).get("resources", ()) if each["resource_status"].endswith("_FAILED")]
+        innermost = [each for each in failed if not any(link["rel"] == "nested" for link in each["links"])] or failed
+        causes = [
+            f"{each['resource_name']} ({each['resource_type']}): {_line(each['resource_status_reason'])}"
+            for each in innermost[:3]
+        ]
+        message = "; ".join(
+            [listed.message, *(cause for cause in causes if cause.partition(": ")[2] not in listed.message)]
+        )
+        return dataclasses.replace(listed, message=message, error=refusals.lack_of_room(message))
+
+    async def create(self, request: Request) -> Observed:
+        made = await self.api.heat.attempt("POST", "/stacks", {"stack_name": request.name, **_body(request)}, [409])
+        if made is None:
+            raise TransientError("an earlier call has made it")
+        stack = {"id": made["stack"]["id"], "stack_name": request.name, "stack_status": "CREATE_IN_PROGRESS"}
+        return Observed(stack["id"], Phase.PENDING, request.labels, message="it is in CREATE_IN_PROGRESS", raw=stack)
+
+    async def update(self, request: Request, observed: Observed) -> None:
+        """An operation under way is left to end, after which the stack shows as INCOMPLETE and this comes again."""
+        stack = await self.listing.by_id(observed.id)
+        if stack and _tags(stack).get(_REVISION) != request.resolved["revision"] and not _is_busy(stack):
+            await self.api.heat.attempt("PUT", _path(stack), _body(request), [409])
+
+    async def delete(self, observed: Observed) -> None:
+        if observed.raw["stack_status"] == "DELETE_FAILED" and observed.id in self._deleted:
+            self._deleted.remove(observed.id)
+            raise PermanentError(observed.message)
+        await self.api.heat.attempt("DELETE", _path(observed.raw), passing=[409])
+        self._deleted.add(observed.id)
+
+
+def _path(stack: Item) -> str:
+    return f"/stacks/{quote(stack['stack_name'], safe='')}/{stack['id']}"
+
+
+def _package(request: Request) -> dict[str, Any]:
+    return {key: request.spec[key] for key in ("template", "files", "environment_files")}
+
+
+def _body(request: Request) -> dict[str, Any]:
+    return {
+        **_package(request),
+        "parameters": request.spec["parameters"],
+        "tags": ",".join(labels.as_tags({**request.labels, _REVISION: request.resolved["revision"]})),
+        "timeout_mins": math.ceil((request.spec["timeout"] or HeatStack.timeout) / 60),
+        "disable_rollback": True,  # a rollback would delete the failing resource, and its reason with it
+    }
+
+
+def _tags(stack: Item) -> dict[str, str]:
+    return dict(tag.split("=", 1) for tag in stack.get("tags") or () if "=" in tag)
+
+
+def _is_busy(stack: Item) -> bool:
+    return str(stack["stack_status"]).endswith("_IN_PROGRESS")
+
+
+def _line(text: str | None) -> str:
+    return " ".join((text or "").split()).rstrip(".")
+
+
+def _read(stack: Item, request: Request | None) -> Observed:
+    status, tags = stack["stack_status"], _tags(stack)
+    message, outputs = f"it is in {status}", None
+    if _is_busy(stack):
+        phase = Phase.DELETING if status.startswith("DELETE") else Phase.PENDING
+    elif request and tags.get(_REVISION) != request.resolved["revision"] and not status.startswith("DELETE"):
+        phase, message = Phase.INCOMPLETE, "it has yet to be updated"
+    elif status.endswith("_FAILED") or status in ("ROLLBACK_COMPLETE", "SUSPEND_COMPLETE"):
+        phase, message = Phase.FAILED, f"{message}: {_line(stack['stack_status_reason'])}"
+    else:
+        phase, message = Phase.READY, ""
+        if "outputs" in stack:
+            values = {
+                each["output_key"]: each["output_value"]
+                for each in stack["outputs"] or ()
+                if not each.get("output_error")
+            }
+            outputs = {"managed": True, "name": stack["stack_name"], "outputs": values}
+    return Observed(stack["id"], phase, labels.among(tags), outputs, message, raw=stack)
