@@ -25,13 +25,13 @@ def described(ec2, entry):
     (instance,) = ec2.describe_instances(InstanceIds=[entry["host_id"]])["Reservations"][0]["Instances"]
     tags = {tag["Key"]: tag["Value"] for tag in instance["Tags"] if not tag["Key"].startswith("encamp.")}
     root = instance["BlockDeviceMappings"][0]["Ebs"]
-    user_data = ec2.describe_instance_attribute(InstanceId=entry["host_id"], Attribute="userData")["UserData"]
+    user_data = ec2.describe_instance_attribute(InstanceId=entry["host_id"], Attribute="userData")
     return {
         **{key: instance.get(key) for key in ("ImageId", "InstanceType", "KeyName", "SubnetId", "InstanceLifecycle")},
         "groups": sorted(group["GroupId"] for group in instance["NetworkInterfaces"][0]["Groups"]),
         "tags": {**tags, "Hostname": tags["Hostname"][:-6]},
         "root": (ec2.describe_volumes(VolumeIds=[root["VolumeId"]])["Volumes"][0]["Size"], root["DeleteOnTermination"]),
-        "user_data": base64.b64decode(user_data.get("Value", "")),
+        "user_data": base64.b64decode(user_data.get("UserData", {}).get("Value", "")),
     }
 
 

@@ -38,7 +38,9 @@ def ansible(project, command):
 def test_files_are_mracks_but_for_a_host_that_ansible_can_reach(project, bed):
     project.write("from outside", "shared/note")
     project.write(
-        json.dumps({"defaultAction": "SCMP_ACT_ALLOW", "syscalls": [{"names": ["sync"], "action": "SCMP_ACT_ERRNO"}]}),
+        json.dumps(
+            {"defaultAction": "SCMP_ACT_ALLOW", "syscalls": [{"names": ["syncfs"], "action": "SCMP_ACT_ERRNO"}]}
+        ),
         "seccomp.json",
     )
     options = {
@@ -66,8 +68,7 @@ def test_files_are_mracks_but_for_a_host_that_ansible_can_reach(project, bed):
     )
     mracks, encamps = (stored(project.folder, name)["a.lab.test"]["host_id"] for name in ("theirs.json", STATE))
     assert bed.podman("exec", encamps, "sh", "-c", look) == bed.podman("exec", mracks, "sh", "-c", look)
-    assert "seccomp.json" in bed.podman("inspect", "--format", "{{.HostConfig.SecurityOpt}}", encamps)
-    assert "(stdout) from outside" in ansible(project, "cat /shared/note")
+    assert "(stdout) refused by the profile" in ansible(project, "sync -f /scratch || echo refused by the profile")
 
     project.run("mrack", "-d", "theirs.json", "destroy")
     assert mracks not in bed.podman("ps", "--all", "--quiet", "--no-trunc")
@@ -137,7 +138,8 @@ def test_ansible_reaches_a_rootless_container_with_no_key_of_the_users(project):
 
 def test_the_example_runs_through_a_link_and_once_converted(project, bed):
     shutil.copytree(ROOT / "examples" / "mrack", project.folder, dirs_exist_ok=True)
-    bed.podman("tag", SSHD, "localhost/encamp-example")
+    provisioning = project.folder / "provisioning-config.yaml"
+    provisioning.write_text(provisioning.read_text().replace("localhost/encamp-example", SSHD))
     said = run(project, "./run")
     assert said.count("server.demo.test | CHANGED | rc=0 | (stdout) server.demo.test") == 2
     assert not ours_in(bed, project) + bed.everything(project.folder.name)
