@@ -30,6 +30,10 @@ def _documented_filters(action):
     return {name.partition(":")[0] for name in re.findall(r"<li> <p> <code>([^<]+)</code>", reference)}
 
 
+def is_one(action):
+    return action.startswith("Describe") and "Filters" in _MODEL.operation_model(action).input_shape.members
+
+
 def describe(account, params, moto):
     action = params["Action"]
     members = _MODEL.operation_model(action).input_shape.members

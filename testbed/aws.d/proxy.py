@@ -59,8 +59,7 @@ def answer_ec2(account, params):
         if earlier != params:
             raise RefusalError("IdempotentParameterMismatch", "Arguments on this idempotent request are inconsistent.")
         return answer
-    rules.refuse_the_unknown(account, params)
-    rule = listings.describe if action.startswith("Describe") else rules.RULES.get(action, rules.plain)
+    rule = listings.describe if listings.is_one(action) else rules.RULES.get(action, rules.plain)
     answer = rule(account, dict(params), lambda changed: ec2(account, changed))
     if token:
         account.tokens[token] = (params, answer)
@@ -94,11 +93,12 @@ async def serve(request):
     account.calls.append(call)
     await asyncio.sleep(account.behaviour.latency)
     account.catch_up()
-    fault = account.fault_for(action)
     try:
         if service != "ec2":
             return answer_other(account, service, body, request.headers)
         account.throttle()
+        rules.refuse_the_unknown(account, params)
+        fault = account.fault_for(action)
         if not fault or fault.get("done") or fault.get("hold"):
             answer = answer_ec2(account, params)
         if fault.get("hold"):

@@ -56,7 +56,7 @@ class AwsProvider(Provider):
         return f"AWS account {account} in {self.options.region}, {'with' if vpcs else 'without'} a default VPC"
 
     async def admit(self, requests: Sequence[Request], lookups: Lookups) -> Mapping[str, Mapping[str, Any]]:
-        return placing.spread(requests)
+        return placing.spread(requests, self.options.spread)
 
     async def close(self) -> None:
         self.api.close()

@@ -28,4 +28,6 @@ class Address(Tagged):
     async def delete(self, observed: Observed) -> None:
         if observed.raw:  # with no records, nothing else knows of its link to an external machine
             await self.api.attempt("disassociate_address", NOT_ASSOCIATED, AssociationId=observed.raw)
-        await self.remove("release_address", AllocationId=observed.id)
+        # Releasing it twice is an AuthFailure once another account has it. Bad credentials fail the next listing.
+        gone = [self.not_found, "AuthFailure"]
+        await self.api.attempt("release_address", gone, passing=["InvalidIPAddress.InUse"], AllocationId=observed.id)

@@ -23,6 +23,12 @@ _CONNECT_SECONDS = 5
 _READ_SECONDS = 45
 _SECONDS_FOR_FIRST_CONTACT = 3.0
 _MOST_FILTER_VALUES = 200
+# EC2 throttles listings that ask for no page size hardest. Those with None have no pages.
+_PAGE_SIZES = {
+    "describe_route_tables": 100,
+    "describe_volumes": 500,
+    **dict.fromkeys(["describe_addresses", "describe_availability_zones", "describe_key_pairs"]),
+}
 
 
 def filters(wanted: Mapping[str, str | Sequence[str]]) -> list[dict[str, Any]]:
@@ -68,6 +74,7 @@ class Api:
         return found
 
     async def pages(self, action: str, key: str, **given: Any) -> list[Item]:
+        given["MaxResults"] = _PAGE_SIZES.get(action, 1000)
         page = await self.call(action, **given)
         found = list(page.get(key, ()))
         while token := page.get("NextToken"):
@@ -76,9 +83,9 @@ class Api:
         return found
 
     async def account(self) -> str:
-        if self.known_account is None:
-            self.known_account = str((await self.call("get_caller_identity", service="sts"))["Account"])
-        return self.known_account
+        account = self.known_account or str((await self.call("get_caller_identity", service="sts"))["Account"])
+        self.known_account = account
+        return account
 
     def close(self) -> None:
         self._threads.shutdown(wait=False, cancel_futures=True)
@@ -132,7 +139,8 @@ class Api:
         except sdk.ConnectionError as error:
             raise self._unreachable(error) from error
         except (sdk.HTTPClientError, sdk.IncompleteReadError, ResponseParserError) as error:
-            raise TransientError(f"AWS gave no whole answer: {_first_line(error)}") from error
+            said = _first_line(error).partition(", invalid XML")[0]
+            raise TransientError(f"AWS gave no whole answer: {said}") from error
         except sdk.NoCredentialsError as error:
             self._forget_credentials()
             raise PermanentError(f"there are no AWS credentials; {refusals.LOG_IN}") from error
@@ -147,7 +155,7 @@ class Api:
     def _forget_credentials(self) -> None:
         """The next call reads them anew, and so sees a renewed file."""
         with self._lock:
-            self._session, self._clients = None, {}
+            self._session, self._clients, self.known_account = None, {}, None
 
     def _unreachable(self, error: Any) -> Exception:
         """An endpoint that has never answered is more likely wrong than busy, so it gets little patience."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
-from encamp.provider import Kind, Observed, Phase, Query, Request
+from encamp.provider import Kind, Observed, PermanentError, Phase, Query, Request
 from encamp.providers.aws.address import NOT_ASSOCIATED, Address
 
 if TYPE_CHECKING:
@@ -13,6 +13,8 @@ if TYPE_CHECKING:
 
 
 class Association(Kind["AwsProvider"]):
+    ends_with_machine = True
+
     async def observe(self, query: Query) -> Iterable[Observed]:
         wanted = {request.spec["allocation"] for request in query.expected}
         addresses = await self.provider.api.describe_each(*Address.listing, "allocation-id", wanted)
@@ -24,6 +26,12 @@ class Association(Kind["AwsProvider"]):
         ]
 
     async def create(self, request: Request) -> Observed:
+        if request.spec["on_external"]:  # EC2 would take the address that it has away, unasked
+            held = await self.provider.api.describe(
+                *Address.listing, {"network-interface-id": request.spec["interface"]}
+            )
+            for other in (each for each in held if each["AllocationId"] != request.spec["allocation"]):
+                raise PermanentError(f"the machine has the Elastic IP {other['PublicIp']} already; drop `public_ip`")
         made = await self.provider.api.call(
             "associate_address",
             passing=[Address.not_found, "InvalidNetworkInterfaceID.NotFound", "IncorrectInstanceState"],

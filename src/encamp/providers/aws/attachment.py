@@ -18,6 +18,7 @@ _PHASES = {"attached": Phase.READY, "busy": Phase.READY, "attaching": Phase.PEND
 
 class Attachment(Kind["AwsProvider"]):
     updatable = frozenset({"position"})  # a disk in use keeps its device when the list around it changes
+    ends_with_machine = True
 
     async def observe(self, query: Query) -> Iterable[Observed]:
         wanted = {request.spec["volume"] for request in query.expected}

@@ -11,6 +11,7 @@ from encamp.providers.aws.api import Api, Item, filters
 
 _ID = re.compile(r"ami-[0-9a-f]+")
 _NO_SUCH_IMAGE = ("InvalidAMIID.NotFound", "InvalidAMIID.Malformed", "InvalidAMIID.Unavailable")
+_TRUSTED = ("self", "amazon")
 # EC2 does not say whom an image lets in, but its name gives the distribution away.
 _USERS = {"ubuntu": "ubuntu", "debian": "admin", "fedora-coreos": "core", "fedora": "fedora", "rocky": "rocky"}
 
@@ -41,12 +42,12 @@ async def _find(api: Api, name: str, architectures: Sequence[str], owners: Seque
         missing = f"there is no image {name} in this region; an image has another id in each"
     else:
         wanted = filters({**_filter(name), "state": "available", "architecture": architectures})
-        # Anybody can publish an image under any name, so a search never goes past the given owners.
-        found = await api.pages("describe_images", "Images", Owners=list(owners), Filters=wanted)
-        missing = (
-            f"no image of {' or '.join(owners)} matches {name!r} for {' or '.join(architectures)}; "
-            "check the name, or name its owner's account in `aws.image_owners`"
-        )
+        # Anybody can publish an image under any name. Its tags, though, are those that this account gave it.
+        owners = owners or (() if name.startswith("tag:") else _TRUSTED)
+        found = await api.pages("describe_images", "Images", Owners=list(owners) or None, Filters=wanted)
+        missing = f"no image matches {name!r} for {' or '.join(architectures)}; check it"
+        if owners:
+            missing += f", or name its owner in `aws.image_owners` if that is not {' or '.join(owners)}"
     if not found:
         raise SettingError("image", missing)
     return _summary(max(found, key=lambda image: (image.get("CreationDate", ""), image["ImageId"])))

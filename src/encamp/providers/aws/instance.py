@@ -158,8 +158,9 @@ def _outputs(instance: Item, interfaces: Sequence[Item], request: Request | None
     """With no request, the instance is somebody else's, and its networks go by their ids."""
     names = [each.get("SubnetId") for each in interfaces]
     if request:
-        wanted = zip(request.spec["networks"], request.resolved["subnets"], strict=True)
-        names = [each.get("as") or chosen[0]["name"] for each, chosen in wanted] or ["default"]
+        offered = {each["id"]: each["name"] for choices in request.resolved["subnets"] for each in choices}
+        wanted = zip(request.spec["networks"], names, strict=False)
+        names = [each.get("as") or offered.get(subnet, subnet) for each, subnet in wanted] or ["default"]
     addresses = {name: each.get("PrivateIpAddress") for name, each in zip(names, interfaces, strict=False)}
     public, private = instance.get("PublicIpAddress"), instance.get("PrivateIpAddress")
     return {

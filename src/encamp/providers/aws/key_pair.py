@@ -29,7 +29,11 @@ class KeyPair(Tagged):
         )
         if made is None:
             raise TransientError("an earlier call has made it")
-        return Observed(made["KeyPairId"], Phase.READY, request.labels, {"name": request.name}, raw=request.name)
+        return Observed(made["KeyPairId"], Phase.INCOMPLETE, request.labels, raw=request.name)
+
+    async def advance(self, request: Request, observed: Observed) -> Observed | None:
+        """It is ready once listed. Until then, every launch that names it would be refused and sent again."""
+        return await self.named(observed.id)
 
     async def delete(self, observed: Observed) -> None:
         await self.remove("delete_key_pair", KeyName=observed.raw)

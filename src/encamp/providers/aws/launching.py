@@ -27,6 +27,8 @@ async def resolve(provider: AwsProvider, spec: Mapping[str, Any], lookups: Looku
         await zones.choose(provider.api, lookups, options.zone)
     if not spec["networks"]:
         await placing.default_vpc(provider, lookups)
+    if options.zone and spec["near"] and not is_pending(spec["near"]) and options.zone != spec["near"]:
+        raise SettingError("aws.zone", f"its volume is in {spec['near']}, and cannot leave it; use that zone")
     zone, subnets = options.zone or spec["near"], []
     for each in spec["networks"]:
         if "port" in each:
@@ -58,7 +60,7 @@ def arguments(request: Request) -> dict[str, Any]:
         "InstanceType": spec["size"],
         "KeyName": spec["key_name"],
         "UserData": spec["user_data"] or None,
-        "BlockDeviceMappings": _disks(request) or None,
+        "BlockDeviceMappings": _disks(request, options) or None,
         "MetadataOptions": {"HttpTokens": "optional" if options.imdsv1 else "required"},
         "IamInstanceProfile": {"Arn" if profile.startswith("arn:") else "Name": profile} if profile else None,
     }
@@ -69,17 +71,19 @@ def arguments(request: Request) -> dict[str, Any]:
         given["InstanceMarketOptions"] = {"MarketType": "spot", "SpotOptions": terms}
     if spec["networks"]:
         return {**given, "NetworkInterfaces": _interfaces(request, options)}
-    return {**given, "SecurityGroupIds": spec["security_groups"][0], "Placement": zone and {"AvailabilityZone": zone}}
+    groups = spec["security_groups"][0] or None
+    return {**given, "SecurityGroupIds": groups, "Placement": zone and {"AvailabilityZone": zone}}
 
 
-def _disks(request: Request) -> list[dict[str, Any]]:
+def _disks(request: Request, options: MachineOptions) -> list[dict[str, Any]]:
     """Each goes with the machine, even where the image says otherwise."""
     image, spec = request.resolved["image"], request.spec
     disks: dict[str, dict[str, Any]] = {device: {} for device in image["disks"]}
     if spec["root_size"]:
         disks[image["root_device"]] = {"VolumeSize": spec["root_size"]}
     disks.update((disk["device"], {"VolumeSize": disk["size"], "VolumeType": "gp3"}) for disk in spec["volumes"])
-    return [{"DeviceName": device, "Ebs": {**ebs, "DeleteOnTermination": True}} for device, ebs in disks.items()]
+    kept = image["root_device"] if options.keep_root_disk else None
+    return [{"DeviceName": name, "Ebs": {**ebs, "DeleteOnTermination": name != kept}} for name, ebs in disks.items()]
 
 
 def _interfaces(request: Request, options: MachineOptions) -> list[dict[str, Any]]:
@@ -91,7 +95,7 @@ def _interfaces(request: Request, options: MachineOptions) -> list[dict[str, Any
         given = {
             "DeviceIndex": index,
             "SubnetId": each.get("id") or request.resolved["subnets"][index][0]["id"],
-            "Groups": request.spec["security_groups"][index],
+            "Groups": request.spec["security_groups"][index] or None,
             "PrivateIpAddress": each["address"],
             "AssociatePublicIpAddress": options.auto_public_ip,
             "DeleteOnTermination": True,

@@ -61,7 +61,8 @@ class Subnet(Tagged):
     def read(self, item: Item, request: Request | None) -> Observed:
         outputs = {"cidr": item.get("CidrBlock"), "vpc": item["VpcId"], "zone": item["AvailabilityZone"]}
         phase = {"available": Phase.READY, "pending": Phase.PENDING}.get(item["State"], Phase.FAILED)
-        return Observed(item["SubnetId"], phase, tags_of(item), outputs, raw=item["AvailableIpAddressCount"])
+        message = "" if phase == Phase.READY else f"it is {item['State']}"
+        return Observed(item["SubnetId"], phase, tags_of(item), outputs, message, raw=item["AvailableIpAddressCount"])
 
     async def create(self, request: Request) -> Observed:
         made = await self.api.call(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from contextlib import suppress
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 from urllib.parse import urlsplit
 
 from botocore.exceptions import BotoCoreError
@@ -36,8 +36,11 @@ class AwsOptions(Settings):
     region: Word | None = Field(None, description="Default: $AWS_REGION, $AWS_DEFAULT_REGION, or the profile's.")
     profile: Line | None = Field(None, description="A profile of ~/.aws/config. Default: $AWS_PROFILE.")
     endpoint: Line | None = Field(None, description="Another URL for EC2. Default: $AWS_ENDPOINT_URL_EC2.")
-    tags: Tags = Field(default_factory=dict, description="Put on everything that is made.")
+    tags: Tags = Field(default_factory=dict, description="Put on everything as it is made.")
     login_from: Cidr = Field("0.0.0.0/0", description="Who may log in to a machine with no `security_groups`.")
+    spread: Literal["always", "if-needed", "never"] = Field(
+        "always", description="When machines with one `one_of` may go to several of its subnets."
+    )
     listing_lag: Duration = Field(30.0, description="How long a new resource may be missing from listings.")
 
     @model_validator(mode="before")
@@ -99,6 +102,8 @@ class MachineOptions(ZoneOptions):
     max_price: Amount | None = Field(None, description="For `spot`: dollars an hour. Default: the on-demand price.")
     instance_profile: Line | None = Field(None, description="The name or ARN of an IAM instance profile.")
     imdsv1: bool = Field(False, description="Lets the metadata service answer without a token.")
-    image_owners: Lines = Field(("self", "amazon"), min_length=1, description="Whose images a name may mean.")
+    image_owners: Lines = Field((), description="Whose images a name or tag may mean. For a name: self and amazon.")
+    keep_root_disk: bool = Field(False, description="The root disk outlives the machine, and `down`.")
+    default_security_group: bool = Field(False, description="With no `security_groups`, use the VPC's own.")
     key_pair: Line | None = Field(None, description="A key pair that exists already. Its key goes in `ssh.key`.")
     auto_public_ip: bool | None = Field(None, description="A public address that is no Elastic IP.")

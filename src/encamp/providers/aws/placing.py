@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -81,22 +82,33 @@ async def choices(provider: AwsProvider, lookups: Lookups, names: Sequence[str],
     return sorted(fitting, key=lambda each: -each["free"])
 
 
-def spread(requests: Sequence[Request]) -> dict[str, dict[str, Any]]:
-    """Gives each machine with a `one_of` the subnet that then has most addresses left."""
-    free: dict[str, int] = {}
+def spread(requests: Sequence[Request], when: str) -> dict[str, dict[str, Any]]:
+    """Gives each machine with a `one_of` the subnet that then has most addresses left, or one for all its like."""
+    choosing = [each for each in requests if any(each.resolved.get("subnets", ()))]
+    free = {each["id"]: each["free"] for one in choosing for offered in one.resolved["subnets"] for each in offered}
+    needed = Counter(_ids(offered) for one in choosing if one.id is None for offered in one.resolved["subnets"])
+    shared: dict[frozenset[str], list[Place]] = {}
     placed, short = {}, {}
-    for request in (each for each in requests if any(each.resolved.get("subnets", ()))):
+    for request in choosing:
         chosen: list[list[Place]] = []
         for offered in request.resolved["subnets"]:
             # All of a machine's interfaces are in one zone.
             near = [each for each in offered if all(each["zone"] == other[0]["zone"] for other in chosen if other)]
-            best = max(near or offered, key=lambda each: free.setdefault(each["id"], each["free"]), default=None)
-            chosen.append([best] if best else [])
+            best = sorted(near or offered, key=lambda each: -free[each["id"]])[:1]
+            if best and when != "always":
+                together = when == "never" or free[best[0]["id"]] >= needed[_ids(offered)]
+                best = shared.setdefault(_ids(offered), best if together else []) or best
+            chosen.append(best)
             if best and request.id is None:  # one that replaces another takes its address
-                free[best["id"]] -= 1
-                if free[best["id"]] < 0:
+                free[best[0]["id"]] -= 1
+                if free[best[0]["id"]] < 0:
                     short[request.key] = ", ".join(each["name"] for each in offered)
         placed[request.key] = {"subnets": chosen}
     if short:
-        raise NoCapacityError(f"too few free addresses in {next(iter(short.values()))}", keys=short)
+        alone = " for all to share one, as `spread: never` asks" if when == "never" else ""
+        raise NoCapacityError(f"too few free addresses in {next(iter(short.values()))}{alone}", keys=short)
     return placed
+
+
+def _ids(subnets: Sequence[Place]) -> frozenset[str]:
+    return frozenset(each["id"] for each in subnets)

@@ -24,7 +24,7 @@ def resources(declared: Declared[Machine], login_from: str) -> Iterator[Resource
     _refuse_the_impossible(machine, options)
     groups = []  # the keys for each interface
     for interface in machine.networks or [None]:
-        if interface and interface.port:
+        if (interface and interface.port) or (options.default_security_group and not machine.security_groups):
             groups.append([])
         elif machine.security_groups:
             groups.append([f"security_groups.{name}" for name in machine.security_groups])
@@ -47,7 +47,7 @@ def resources(declared: Declared[Machine], login_from: str) -> Iterator[Resource
         ],
         "near": reference(volumes[0], "zone") if volumes else None,
         "user_data": machine.user_data and machine.user_data.text,
-        "ssh": key_pair and declared.public_key,
+        "ssh": declared.public_key if key_pair and not key_pair.external else None,
         "key_name": key_pair and reference(key_pair.key, "name"),
         "password": machine.password == "generated",
         "public_ip": machine.public_ip,
@@ -84,6 +84,7 @@ def links(declared: Declared[Machine], first_position: int = 0) -> Iterator[Reso
             "allocation": reference(address.key),
             "address": reference(address.key, "address"),
             "interface": reference(key, "interface"),
+            "on_external": bool(machine.external),
         }
         yield Resource(f"associations.{name}", "association", spec, (address.key,), part_of=key)
 
@@ -108,7 +109,7 @@ def _refuse_the_impossible(machine: Machine, options: MachineOptions) -> None:
         raise SettingError("aws.zone", "a machine is in its network's zone; set `aws.zone` on the network")
     if options.auto_public_ip is not None and (len(machine.networks) != 1 or machine.networks[0].port):
         raise SettingError("aws.auto_public_ip", "needs exactly one network, which is no `port`; or use `public_ip`")
-    if options.key_pair and not machine.ssh.key:
+    if options.key_pair and not machine.ssh.key and machine.ready != "none":
         raise SettingError("aws.key_pair", "needs that pair's private key; name its file in `ssh.key`")
 
 

@@ -8,10 +8,17 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from encamp.provider import Kind, Label, Lookups, Observed, PermanentError, Query, Request, SettingError
 from encamp.providers.aws.api import Api, Item
-from encamp.text import listed
+from encamp.text import digest, listed
 
 if TYPE_CHECKING:
     from encamp.providers.aws import AwsProvider  # noqa: F401 (named as text below)
+
+# Names the tags that came from the file, so that one that leaves it can be told from one that somebody else added.
+_FROM_THE_FILE = "encamp.tags"
+
+
+def _mark(key: str) -> str:
+    return digest(key)[:8]
 
 
 def tags_of(item: Item) -> dict[str, str]:
@@ -83,11 +90,18 @@ class Tagged(Kind["AwsProvider"]):
     async def update(self, request: Request, observed: Observed) -> Observed | None:
         if request.changed & {"labels", "tags"}:
             tags = self.tags(request, request.labels)
+            ours, wanted = observed.labels.get(_FROM_THE_FILE, "").split(), {tag["Key"] for tag in tags}
+            stale = [key for key in observed.labels.keys() - wanted if key == _FROM_THE_FILE or _mark(key) in ours]
+            if stale:
+                await self.api.call("delete_tags", Resources=[observed.id], Tags=[{"Key": key} for key in stale])
             await self.api.call("create_tags", passing=[self.not_found], Resources=[observed.id], Tags=tags)
         return None if request.changed == {"labels"} else await self.advance(request, observed)
 
     def tags(self, request: Request, labels: Mapping[str, str]) -> list[dict[str, str]]:
-        tags = {"Name": request.name, **self.provider.options.tags, **request.spec.get("tags", {}), **labels}
+        own = request.spec.get("tags", {})
+        tags = {"Name": request.name, **self.provider.options.tags, **own, **labels}
+        if own and labels:
+            tags[_FROM_THE_FILE] = " ".join(sorted(map(_mark, own)))
         # Sorted, because a repeated ClientToken must come with the very same request.
         return [{"Key": key, "Value": str(value)} for key, value in sorted(tags.items())]
 
@@ -96,5 +110,4 @@ class Tagged(Kind["AwsProvider"]):
 
     async def remove(self, action: str, **given: Any) -> None:
         """What held it lets go a little after it is itself gone."""
-        held = ("DependencyViolation", "VolumeInUse", "InvalidIPAddress.InUse")
-        await self.api.attempt(action, [self.not_found], passing=held, **given)
+        await self.api.attempt(action, [self.not_found], passing=["DependencyViolation"], **given)

@@ -68,4 +68,5 @@ class EbsVolume(Tagged):
         # With no records, nothing else knows of its link to an external machine.
         for link in observed.raw or ():
             await self.api.attempt("detach_volume", NOT_ATTACHED, VolumeId=observed.id, InstanceId=link["InstanceId"])
-        await self.remove("delete_volume", VolumeId=observed.id)
+        busy = ["VolumeInUse", "IncorrectState"]  # it is still being detached, or made
+        await self.api.attempt("delete_volume", [self.not_found], passing=busy, VolumeId=observed.id)
