@@ -190,6 +190,7 @@ class Kind(ABC, Generic[P]):
     updatable: ClassVar[frozenset[str]] = frozenset()  # spec keys that change without a replacement
     stoppable: ClassVar[bool] = False  # `update` follows `Request.running`
     mends: ClassVar[bool] = False  # one that was ready and has failed takes another `update`, not a replacement
+    ends_with_machine: ClassVar[bool] = False  # a link that the cloud undoes by itself when its machine is deleted
     relabels: ClassVar[bool] = False  # `update` writes `Request.labels` when "labels" has changed
     booked: ClassVar[bool] = False  # its `count` and `where` ask the pool for hosts
     idempotent: ClassVar[bool] = False  # the cloud itself refuses a twin with the same token or name

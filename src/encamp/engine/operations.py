@@ -16,14 +16,23 @@ from encamp.engine.removing import Remover
 from encamp.engine.run import Run, describe, fill
 from encamp.engine.sweeping import sweep_strays
 from encamp.errors import EncampError, NoCapacityError, OperationError, PermanentError, ProviderError
-from encamp.records import Record, State
+from encamp.records import Node, Record, State
 from encamp.text import counted
 
 _MOST_FAILURES_SHOWN = 10
 
 
-async def bring_up(run: Run, admission: Admission, probe: Probe, remember: Callable[[], None]) -> None:
-    """`remember` notes the fallbacks taken, whatever the outcome."""
+async def bring_up(
+    run: Run,
+    admission: Admission,
+    probe: Probe,
+    remember: Callable[[], None],
+    can_spare: Callable[[Iterable[Exception]], bool],
+) -> bool:
+    """`remember` notes the fallbacks taken, whatever the outcome.
+
+    False, with nothing undone, if it can do without what failed and is to be planned again.
+    """
     environment, journal = run.environment, run.journal
     resumed = environment.status not in ("ready", "stopped") and bool(run.records)
     twins = any(len(sighting.copies) > 1 for sighting in admission.seen.values())
@@ -46,13 +55,21 @@ async def bring_up(run: Run, admission: Admission, probe: Probe, remember: Calla
         remember()
     if fatal := next((error for error in failures.values() if isinstance(error, OperationError)), None):
         raise fatal
+    if failures and can_spare(failures.values()):
+        return False
     if failures:
         raise await _give_up(run, failures, keep=admission.blueprint.header.on_failure == "keep")
-    graph = admission.blueprint.graph(admission.choices)
+    await _conclude(run, admission.blueprint.graph(admission.choices), suspicious=resumed or twins)
+    return True
+
+
+async def _conclude(run: Run, graph: Mapping[str, Node], *, suspicious: bool) -> None:
+    """All that is wanted is ready, so the rest can go."""
+    environment, journal = run.environment, run.journal
     environment.last_ready = {"manifest": environment.manifest, "overrides": environment.overrides, "keys": list(graph)}
     journal.save_environment()
     left = await _release(run, unwanted(run, graph))
-    if resumed or twins or _in_doubt(run.records.values()):
+    if suspicious or _in_doubt(run.records.values()):
         left |= await _sweep_after_grace(run)
     if left:
         journal.save_environment("degraded", f"{counted(len(left), 'resource')} could not be deleted")

@@ -9,6 +9,7 @@ from encamp.engine import acting
 from encamp.engine.cloud import Cloud
 from encamp.engine.making import ask_again_after
 from encamp.engine.pacing import Deadline, together
+from encamp.engine.plan import is_ours
 from encamp.engine.run import Run, describe
 from encamp.errors import OperationError
 from encamp.model import Phase
@@ -84,19 +85,11 @@ class Remover:
 
     async def remove(self, records: Collection[Record], reason: str = "") -> dict[str, str]:
         """Removes all it can, each as soon as those that hold it are gone. Returns why the rest are left."""
-        holders: dict[str, list[Record]] = {}
-        for record in records:
-            for key in record.holds:
-                holders.setdefault(key, []).append(record)
-        retiring: set[str] = set()
-        for action in acting.last_first(records):
-            retiring.add(action.key)
-            for key in (key for key in action.after if key not in retiring):
-                holders.setdefault(key, []).append(action)
+        holders, keys = self._holders(records), {record.key for record in records}
         for record in records:
             # What is on a cluster goes with it, so a cluster that no longer answers holds nothing up.
             maker = self._run.maker_of(record.site)
-            if maker and (maker in retiring or maker not in self._run.records):
+            if maker and (maker in keys or maker not in self._run.records):
                 record.creates, record.id = 0, None
             if record.token not in self._tasks:
                 work = self._remove(record, holders.get(record.key, []), reason)
@@ -105,6 +98,25 @@ class Remover:
         for record in records:
             self._tasks.pop(record.token, None)
         return {record.key: why for record, why in zip(records, outcomes, strict=True) if why}
+
+    def _holders(self, records: Collection[Record]) -> dict[str, list[Record]]:
+        """By key, what must go before it."""
+        holders: dict[str, list[Record]] = {}
+        ours = {record.key: record for record in records if is_ours(record)}
+        for record in records:
+            machine = ours.get(record.part_of or "") if record.key in ours else None
+            # The machine first is a clean shutdown. The link first would pull a disk out while it is in use.
+            first = machine if machine and self._run.kind(record).ends_with_machine else None
+            if first:
+                holders.setdefault(record.key, []).append(first)
+            for key in (key for key in record.holds if not (first and key == first.key)):
+                holders.setdefault(key, []).append(record)
+        retiring: set[str] = set()
+        for action in acting.last_first(records):
+            retiring.add(action.key)
+            for key in (key for key in action.after if key not in retiring):
+                holders.setdefault(key, []).append(action)
+        return holders
 
     async def _remove(self, record: Record, holders: list[Record], reason: str) -> str | None:
         for holder in holders:

@@ -209,7 +209,9 @@ class Wanted:
             return
         try:
             self.lease.begin()
-            await self._bring_up(replace)
+            while not await self._bring_up(replace):
+                replace = ()
+                self._take(self.lease.bookings())
         except EncampError:
             if is_new and environment.status == SCHEDULED:  # refused at the last moment, so it holds nothing
                 await operations.take_down(self._run)
@@ -247,7 +249,7 @@ class Wanted:
             if node.profile and node.origin.entry in self.blueprint.asks
         }
 
-    async def _bring_up(self, replace: Sequence[str]) -> None:
+    async def _bring_up(self, replace: Sequence[str]) -> bool:
         run, journal, environment = self._run, self._run.journal, self._run.environment
         async with aclosing(self._admission(replace, dry_run=False)) as admission:
             await self._admit(admission)
@@ -268,7 +270,8 @@ class Wanted:
             for notice in {run.cloud(node.site).provider.notice for node in new if node.key not in run.records}:
                 if notice:
                     journal.say("", "notice", notice, "warning")
-            await operations.bring_up(run, admission, visitor.probe, remember)
+            can_spare = functools.partial(self.lease.can_spare, self._bookings)
+            return await operations.bring_up(run, admission, visitor.probe, remember, can_spare)
 
     def _store_manifest(self) -> None:
         environment, bundle = self._run.environment, self._manifest.bundle

@@ -165,7 +165,7 @@ class Layout:
 
     def fixed(self) -> dict[str, str]:
         """A digest of each setting that cannot change once the cluster stands."""
-        found = {}
+        found: dict[str, str] = {}
         for name, value in self.settings.model_dump(exclude=set(_FREE_TO_CHANGE)).items():
             parts = {f"{name}.{key}": item for key, item in value.items()} if isinstance(value, dict) else {name: value}
             found.update((setting, digest(item)[:16]) for setting, item in parts.items())

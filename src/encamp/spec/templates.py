@@ -15,7 +15,7 @@ from encamp.records import Origin
 from encamp.spec import references, tree
 from encamp.spec.bundle import Bundle
 from encamp.spec.validation import Checker, origin_of
-from encamp.text import digest, listed, suggest
+from encamp.text import listed, suggest
 from encamp.values import Data, Line, Lines, Settings, Text
 
 FILE_NAME = "cluster.yaml"
@@ -104,24 +104,13 @@ def read_template(name: str, bundle: Bundle, checker: Checker) -> Template | Non
 def _locate(name: str, bundle: Bundle) -> str:
     built_in = sorted(path.parent.name for path in _BUILT_IN.glob(f"*/{FILE_NAME}"))
     if name in built_in:
-        _mount(bundle, f"{_BUILT_IN_AT}/{name}", _BUILT_IN / name)
+        bundle.mount(f"{_BUILT_IN_AT}/{name}", _BUILT_IN / name)
         return f"{_BUILT_IN_AT}/{name}"
     folder = bundle.relative(name)
     if posixpath.normpath(posixpath.join(folder, FILE_NAME)) not in bundle.folder(folder, "template"):
         message = f"{name!r} is no folder with a {FILE_NAME}, and no built-in template; {suggest(name, built_in)}"
         raise SettingError("template", message)
     return folder
-
-
-def _mount(bundle: Bundle, name: str, folder: Path) -> None:
-    if f"{name}/{FILE_NAME}" in bundle.digests:
-        return
-    for file in sorted(path for path in folder.rglob("*") if path.is_file() and "__pycache__" not in path.parts):
-        content, path = file.read_bytes(), f"{name}/{file.relative_to(folder)}"
-        bundle.digests[path] = digest(content)
-        bundle.contents[digest(content)] = content
-        for parent in Path(path).parents[:-2]:
-            bundle._playbooks.setdefault(f"{parent}/", []).append(path)
 
 
 def _check_references(template: Template, checker: Checker) -> None:
