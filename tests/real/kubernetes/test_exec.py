@@ -6,6 +6,7 @@ import json
 import os
 import pty
 import select
+import shutil
 import signal
 import socket
 import struct
@@ -17,7 +18,8 @@ from contextlib import suppress
 
 import pytest
 
-from tests.real.kubernetes.bed import IMAGE, kubeconfig
+from tests.real.kubernetes.bed import IMAGE, SCRIPT, kubeconfig
+from tests.support import ROOT
 
 pytestmark = pytest.mark.real
 SHELL = {"name": "shell", "image": IMAGE, "command": ["sleep", "infinity"]}
@@ -143,28 +145,20 @@ def serve_tunnels(listener, tunnels):
                 threading.Thread(target=copy, args=ends, daemon=True).start()
 
 
-def test_readiness_playbooks_ssh_exec_and_cp_need_no_sshd_and_no_kubectl(project, declare, bed):
-    declare("""
-        machines:
-          box: {count: 2, command: [sleep, infinity], ready: {command: test -d /etc}}
-        configure: [{playbook: site.yml}]
-    """)
-    project.write(
-        """
-        - hosts: all
-          gather_facts: false
-          tasks:
-            - ansible.builtin.copy: {content: "I am {{ inventory_hostname }}", dest: /root/note, mode: "0600"}
-        """,
-        "site.yml",
-    )
-    project.run("up")
-    said = project.run("exec", "all", "--", "cat", "/root/note").stdout
-    assert "I am box-1" in said
-    assert "I am box-2" in said
-    assert project.run("ssh", "box-2", "--", "hostname; exit 4", status=4).stdout == "box-2\n"
+def test_the_example_its_playbook_ssh_exec_and_cp_need_no_sshd_and_no_kubectl(project, bed):
+    shutil.copytree(ROOT / "examples/kubernetes", project.folder, dirs_exist_ok=True)
+    config = kubeconfig()
+    config["contexts"][0]["context"]["namespace"] = bed.namespace
+    project.environ["KUBECONFIG"] = str(project.write(json.dumps(config), "kubeconfig"))
+
+    url = project.json("up", "--var", f"image={IMAGE}")["outputs"]["url"]
+    said = project.run("exec", "client", "--", "cat", "/root/page.txt").stdout
+    assert sorted(said.splitlines()) == [f"client-{number} | Hello from server" for number in (1, 2)]
+    assert project.run("ssh", "client-2", "--", "hostname; exit 4", status=4).stdout == "client-2\n"
 
     project.write("there and back", "folder/file")
-    project.run("cp", "folder", "box-1:/root/")
-    project.run("cp", "box-1:/root/folder/file", "back")
+    project.run("cp", "folder", "server:/srv/")
+    project.run("cp", "server:/srv/folder/file", "back")
     assert (project.folder / "back").read_text() == "there and back"
+    fetch = [SCRIPT, "net", "curl", "--silent", "--noproxy", "*", f"{url}folder/file"]
+    assert subprocess.check_output(fetch) == b"there and back"

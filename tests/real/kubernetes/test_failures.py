@@ -1,9 +1,12 @@
+import asyncio
 import json
 import os
 import shutil
 
 import pytest
 
+from encamp.provider import PermanentError
+from encamp.providers.kubernetes import KubernetesProvider
 from tests.real.kubernetes.bed import kubeconfig
 
 pytestmark = pytest.mark.real
@@ -110,3 +113,20 @@ def test_each_way_of_losing_the_cluster_is_one_line_and_keeps_the_state(project,
     file.write_text(json.dumps({**config, "contexts": [*config["contexts"], elsewhere], "current-context": "other"}))
     project.run("down")
     assert bed.names() == []
+
+
+def test_a_running_provider_takes_up_a_kubeconfig_that_comes_or_changes(bed, tmp_path):
+    file, config = tmp_path / "kubeconfig", kubeconfig()
+    provider = KubernetesProvider(KubernetesProvider.Options(kubeconfig=str(file)), tmp_path)
+
+    async def follow():
+        with pytest.raises(PermanentError, match="there is no kubeconfig"):
+            await provider.diagnose()
+        file.write_text(json.dumps({**config, "users": [{"name": "admin", "user": {"token": "expired"}}]}))
+        with pytest.raises(PermanentError, match="does not accept the credentials"):
+            await provider.diagnose()
+        file.write_text(json.dumps(config))
+        assert (await provider.diagnose()).startswith("Kubernetes v1.")
+        await provider.close()
+
+    asyncio.run(follow())

@@ -4,11 +4,14 @@
   gather_facts: false
   vars_files: [vars/main.yml]
   tasks:
-    - name: Check the machine's name
+    - name: Check the parameters
       ansible.builtin.assert:
-        that: inventory_hostname is match('[a-z0-9]([a-z0-9.-]*[a-z0-9])?$')
-        fail_msg: "{{ inventory_hostname }} cannot be a node's name; name the cluster with lower-case letters, digits and '-'"
+        that:
+          - "[skip_phases, ignore_preflight_errors] | map('type_debug') | unique == ['list']"
+          - "[cluster_configuration, kubelet_configuration, kube_proxy_configuration] | reject('mapping') | list == []"
+        fail_msg: write `skip_phases` and `ignore_preflight_errors` as lists, and each `..._configuration` as a mapping
         quiet: true
+      run_once: true
 
     - name: Claim the machine, and list the programs that it lacks
       ansible.builtin.shell: |

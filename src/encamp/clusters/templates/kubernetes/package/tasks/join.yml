@@ -1,3 +1,25 @@
+- name: Take the earlier masters of these names out of etcd
+  when: outsiders | intersect(cluster_masters) | length > 0
+  delegate_to: "{{ leader }}"
+  run_once: true
+  module_defaults:
+    ansible.builtin.uri:
+      method: POST
+      body_format: json
+      ca_path: /etc/kubernetes/pki/etcd/ca.crt
+      client_cert: /etc/kubernetes/pki/etcd/healthcheck-client.crt
+      client_key: /etc/kubernetes/pki/etcd/healthcheck-client.key
+      use_proxy: false
+  block:
+    - name: List etcd's members
+      ansible.builtin.uri: {url: "https://127.0.0.1:2379/v3/cluster/member/list", body: "{}"}
+      register: etcd
+
+    - name: Remove those that were replaced, or never started
+      ansible.builtin.uri: {url: "https://127.0.0.1:2379/v3/cluster/member/remove", body: {ID: "{{ item.ID }}"}}
+      loop: "{{ etcd.json.members }}"
+      when: item.name is undefined or item.name in outsiders
+
 - name: Invite the machines, and forget earlier ones of their names
   ansible.builtin.shell: |
     set -e
@@ -12,10 +34,9 @@
   no_log: true
 
 - name: Write kubeadm's configuration
-  ansible.builtin.template:
-    src: join.yaml.j2
-    dest: "{{ state }}/kubeadm.yaml"
-    mode: "0600"
+  ansible.builtin.shell:
+    cmd: umask 077 && cat >{{ state }}/kubeadm.yaml
+    stdin: "{{ lookup('ansible.builtin.template', 'join.yaml.j2') }}"
   no_log: true
 
 - name: Run kubeadm join on the masters
