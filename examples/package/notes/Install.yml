@@ -3,5 +3,7 @@
   tasks:
     - name: Make the folder
       ansible.builtin.file: {path: ~/notes, state: directory, mode: "0700"}
+      register: made
     - name: Tell the later steps where it is
-      ansible.builtin.set_fact: {output__folder: ~/notes}
+      ansible.builtin.set_fact:
+        output__folder: "{{ made.path }}"

@@ -74,6 +74,8 @@ async def run_step(
                     (folder / name).symlink_to(config / name)
         limit = None if own_hosts or not targets.chosen else targets.chosen
         settings = {**(tuning.FOR_OWN_INVENTORY if own_hosts else {}), **targets.settings}
+        if own_hosts and (connection := properties.location.get("properties", {}).get("connection_type")):
+            settings["transport"] = str(connection)
         return Play(top, inventory, variables, limit, config, settings)
 
     transcript = await runner.play(files, package.steps[step], targets.hosts, targets.chosen, lay_out)

@@ -16,7 +16,8 @@ DOWN = ("Stop", "Uninstall", "Delete")
 RESERVED = ("system_properties", "request_properties", "deployment_location", "associated_topology")
 DESCRIPTOR = "Definitions/lm/resource.yaml"
 
-_LOOKS_LIKE_PLAYS = re.compile(rb"""^(-\s+| {1,4}|-.*[{,]\s*)["']?(hosts|[\w.]*import_playbook)["']?\s*:""", re.M)
+_A_LIST = re.compile(rb"(?:\xef\xbb\xbf)?(?:\s|#.*|%.*|---)*+[-\[]")
+_NAMES_HOSTS = re.compile(rb"""\b(hosts|import_playbook)["']?\s*:""")
 _READ_BY_ANSIBLE = {"tasks", "handlers", "vars", "defaults", "meta", "group_vars", "host_vars"}
 _ONLY_CARRIED = {"files", "templates", "collections"}
 
@@ -55,8 +56,9 @@ class Package:
         found: dict[str, str] = {}
         for name in sorted(self.contents):  # which is the order of preference: capitals first, .yaml before .yml
             if match := re.fullmatch(rf"{re.escape(folder)}([^/.][^/]*)\.ya?ml", name):
-                step = _capitalised(match[1])
-                if step in (*UP, *DOWN) or _LOOKS_LIKE_PLAYS.search(self.contents[name]):
+                step, content = _capitalised(match[1]), self.contents[name]
+                # Variables and tasks lie beside the playbooks. A broken playbook must count, so this is no parse.
+                if step in (*UP, *DOWN) or (_A_LIST.match(content) and _NAMES_HOSTS.search(content)):
                     found.setdefault(step, name)
         return found
 
