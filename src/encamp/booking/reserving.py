@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from encamp.booking import allocation, moving
 from encamp.booking.allocation import Demand
 from encamp.booking.ledger import Ledger
-from encamp.booking.model import ACTIVE, SCHEDULED, Ask, Booking, Holder
+from encamp.booking.model import ACTIVE, MAINTENANCE, SCHEDULED, Ask, Booking, Holder
 from encamp.booking.times import local
 from encamp.errors import InputError, NoCapacityError
 from encamp.model import new_id
@@ -162,8 +162,10 @@ class _Placing:
         if clashing := [host for host in self._kept if host in taken]:
             other = ledger.bookings_on(clashing, start, end + ledger.gap)[0]
             latest = max(other.start - ledger.gap, start)
+            is_shown = other.state == MAINTENANCE or other.holder.owner == self._bookings[0].holder.owner
+            whose = other.holder.name if is_shown else "another owner"
             return NoCapacityError(
-                f"{listed(host for host in clashing if host in other.hosts.values())} is booked by {other.holder.name} "
+                f"{listed(host for host in clashing if host in other.hosts.values())} is booked by {whose} "
                 f"from {local(other.start)}, and that cannot move to another host. The latest end is {local(latest)}"
             )
         asks = [booking.ask for booking in self._bookings]

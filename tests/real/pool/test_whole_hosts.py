@@ -62,8 +62,8 @@ def test_up_wait_starts_warns_and_ends_by_itself_and_hands_on_to_the_next(projec
     eventually(lambda: (project.folder / "warned").exists() and (project.folder / "warned").read_text() == "saved\n")
 
     granted = hosts.keys("node-1")[1]
-    ends = project.json("up", "--ttl", "4s")["expires"]
-    project.write("{lease: {start: earliest, for: 4s}, machines: {m: {provider: pool, ready: none}}}", "next.yaml")
+    ends = project.json("up", "--ttl", "5s")["expires"]
+    project.write("{lease: {start: earliest, for: 6s}, machines: {m: {provider: pool, ready: none}}}", "next.yaml")
     following = project.json("up", "--wait", "-f", "next.yaml", "-e", "next")
     assert following["starts"] >= ends
     assert granted not in hosts.keys("node-1")

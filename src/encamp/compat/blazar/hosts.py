@@ -57,11 +57,16 @@ def _fields(host: PoolHost) -> dict[str, Any]:
     }
 
 
-def allocations(ledger: Ledger, names: Iterable[str], filters: Mapping[str, str]) -> list[dict[str, Any]]:
+def allocations(
+    ledger: Ledger, names: Iterable[str], filters: Mapping[str, str], owner: str | None = None
+) -> list[dict[str, Any]]:
+    """With `owner`, the others' bookings show only their times."""
     found: dict[str, list[dict[str, Any]]] = {name: [] for name in names}
     lease_ids = leases.lease_ids(ledger)
     for booking in ledger.bookings_during(ledger.now):
         entry = leases.allocation(booking, lease_ids.get(booking.id))
+        if owner not in (None, booking.holder.owner):
+            entry.update(id="", lease_id="")
         if all(filters.get(key, entry[at]) == entry[at] for key, at in (("lease_id",) * 2, ("reservation_id", "id"))):
             for name in found.keys() & booking.hosts.values():
                 found[name].append(entry)

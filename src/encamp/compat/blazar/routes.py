@@ -20,9 +20,9 @@ from encamp.environments.wire import UnauthorizedError
 from encamp.errors import EncampError, InputError, NoCapacityError, NotFoundError, PermanentError
 from encamp.records import Site
 from encamp.server.team import Team
+from encamp.store.database import UnavailableError
 from encamp.store.team import note
 
-_LONGEST_BODY = 2**20
 _STATUSES: dict[type[EncampError], int] = {
     UnauthorizedError: 401,
     NotFoundError: 404,
@@ -110,12 +110,12 @@ class _Call:
 
     async def list_allocations(self) -> Reply:
         with self._reading() as ledger:
-            return {"allocations": hosts.allocations(ledger, ledger.hosts, self._request.query_params)}
+            return {"allocations": hosts.allocations(ledger, ledger.hosts, self._request.query_params, **self._mine)}
 
     async def show_allocation(self) -> Reply:
         with self._reading() as ledger:
             names = [hosts.get(ledger, self._id).name]
-            return {"allocation": hosts.allocations(ledger, names, self._request.query_params)[0]}
+            return {"allocation": hosts.allocations(ledger, names, self._request.query_params, **self._mine)[0]}
 
     async def list_properties(self) -> Reply:
         detail, everything = (self._request.query_params.get(key, "").lower() == "true" for key in ("detail", "all"))
@@ -156,10 +156,7 @@ class _Call:
         return None
 
     async def _body(self) -> dict[str, Any]:
-        data = bytearray()
-        async for chunk in self._request.stream():
-            if len(data := data + chunk) > _LONGEST_BODY:
-                raise RefusalError(413, "the body is over the limit of 1 MiB")
+        data = await self._request.body()  # the server's gate limits its size
         with suppress(ValueError, RecursionError):
             if isinstance(body := json.loads(data), dict):
                 return body
@@ -219,6 +216,8 @@ def _endpoint(team: Team, handle: Callable[[_Call], Awaitable[Reply]]) -> Callab
         try:
             reply = await handle(_Call(team, request))
             status = 204 if reply is None else 201 if request.method == "POST" else 200
+        except UnavailableError:
+            raise  # the gate answers, in words that do not name the database
         except EncampError as error:
             known = (status for kind, status in _STATUSES.items() if isinstance(error, kind))
             status = error.status if isinstance(error, RefusalError) else next(known, 503)

@@ -47,8 +47,8 @@ class WholeHost(Kind["PoolProvider"]):
             if row := ledger.connection.execute(tenancies.select().filter_by(token=request.token)).first():
                 return _observed(row.host, row.data)
             name = _booked_host(ledger, request)
-            if holder := ledger.tenant(name):
-                raise TransientError(f"{name} has not been taken back from {holder} yet", refused=True)
+            if ledger.tenant(name):
+                raise TransientError(f"{name} has not been taken back from its last holder yet", refused=True)
             data = {"labels": dict(request.labels), "phase": Phase.INCOMPLETE}
             ledger.connection.execute(tenancies.insert(), {"host": name, "token": request.token, "data": data})
         return _observed(name, data)

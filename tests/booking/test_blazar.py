@@ -1,0 +1,185 @@
+"""Blazar's rules, in process. tests/real/blazar holds the shapes against the real client and server."""
+
+import asyncio
+import json
+
+import pytest
+from fastapi import FastAPI
+
+from encamp.compat import blazar
+from encamp.server.team import Team
+from encamp.store.store import Store
+
+ONE = {"resource_type": "physical:host", "min": 1, "max": 1, "hypervisor_properties": "", "resource_properties": ""}
+
+
+def on(clock_time):
+    return f"2090-01-02 {clock_time}" if ":" in clock_time else clock_time
+
+
+class Api:
+    def __init__(self, lab):
+        self.team = Team(Store(lab.home), clock=lab.clock)
+        self._tokens = {
+            name: self.team.tokens.create(name, name == "root", 0, None, "")[1] for name in ("root", "ann", "bob")
+        }
+        self._app = FastAPI()
+        self._app.include_router(blazar.router(self.team))
+
+    def __call__(self, method, path, body=None, *, status=None, by="ann"):
+        """What the reply wraps, or the message of a refusal."""
+        sent = []
+
+        async def receive():
+            return {"type": "http.request", "body": body if isinstance(body, bytes) else json.dumps(body).encode()}
+
+        async def send(message):
+            sent.append(message)
+
+        path, _, query = f"/v1{path}".partition("?")
+        headers = [(b"x-auth-token", self._tokens.get(by, by).encode())]
+        scope = {"type": "http", "method": method, "path": path, "query_string": query.encode(), "headers": headers}
+        asyncio.run(self._app(scope, receive, send))
+        assert sent[0]["status"] == (status or {"POST": 201, "DELETE": 204}.get(method, 200)), sent[1]["body"]
+        reply = json.loads(sent[1]["body"] or '{"": null}')
+        assert not status or reply["error_code"] == status
+        return reply["error_message"] if status else next(iter(reply.values()))
+
+    def lease(self, start, end, *reservations, name="job", extra=(), **options):
+        body = {"name": name, "start_date": on(start), "end_date": on(end), **dict(extra)}
+        return self(
+            "POST", "/leases", {**body, "reservations": [ONE | each for each in reservations or [{}]]}, **options
+        )
+
+    def change(self, lease, *, status=None, **body):
+        body = {key: on(value) if key.endswith("_date") else value for key, value in body.items()}
+        return self("PUT", f"/leases/{lease['id']}", body, status=status)
+
+
+@pytest.fixture
+def api(lab):
+    made = Api(lab)
+    made("POST", "/os-hosts", {"name": "a", "vcpus": 10, "gpu": "a100"}, by="root")
+    made("POST", "/os-hosts", {"name": "b", "vcpus": "9"}, by="root")
+    yield made
+    asyncio.run(made.team.aclose())
+
+
+def test_leases_and_environments_share_one_ledger(api, lab):
+    big = {"hypervisor_properties": '[">", "$vcpus", "9"]', "resource_properties": '["=", "$gpu", "a100"]'}
+    lease = api.lease("09:00", "10:00", {}, big)
+    assert sorted(each["hosts"] for each in lab.pool("calendar")["bookings"]) == [["a"], ["b"]]
+    lab.book("env", "09:30", "1h", status=3)
+    lab.book("env", "10:00", "1h", m={"count": 2})
+    assert api.change(lease, end_date="10:01", status=409).startswith("Not enough hosts available")
+    assert api("GET", f"/leases/{lease['id']}") == lease
+
+    wanted = lease["reservations"][1]["id"]
+    assert [len(each["reservations"]) for each in api("GET", "/os-hosts/allocations")] == [2, 2]
+    found = api("GET", f"/os-hosts/allocations?reservation_id={wanted}")
+    assert [[each["lease_id"] for each in host["reservations"]] for host in found] == [[lease["id"]], []]
+    api.change(lease, name="renamed")
+    assert set(lab.calendar()) == {"renamed", "env"}
+    api("DELETE", f"/leases/{lease['id']}")
+    assert set(lab.calendar()) == {"env"}
+
+
+def test_a_lease_follows_the_clock_and_keeps_its_hosts_while_it_runs(api, lab):
+    def stage():
+        now = api("GET", f"/leases/{lease['id']}")
+        return now["status"], now["reservations"][0]["status"], [each["status"] for each in now["events"]].count("DONE")
+
+    lease = api.lease("08:00", "11:00")
+    assert api.change(lease, start_date="09:00", end_date="12:00")["events"][2]["time"] == "2090-01-02T11:00:00.000000"
+    lab.book("picky", "13:00", "1h", m={"where": "gpu == a100"})
+    assert stage() == ("PENDING", "pending", 0)
+    lab.set_time("09:00")
+    assert stage() == ("ACTIVE", "active", 1)
+    assert "booked by another owner" in api.change(lease, end_date="14:00", status=409)
+    api.change(lease, start_date="10:00", status=400)
+    api.change(lease, reservations=[{"id": lease["reservations"][0]["id"], "max": 2}])
+    assert lab.calendar()["job"] == ("09:00", "12:00", "a", "b")
+    lab.set_time("10:00")
+    api.change(lease, end_date="now")
+    assert stage() == ("TERMINATED", "deleted", 3)
+    assert lab.statuses() == {"a": "free", "b": "free"}
+    assert "only be renamed" in api.change(lease, end_date="12:00", status=400)
+    assert api.change(lease, name="old")["name"] == "old"
+
+
+def test_a_quarantine_degrades_a_lease(api, lab):
+    api.lease("09:00", "10:00", {"min": 2, "max": 2})
+    lab.pool("set", "a", "--quarantine", "smoke")
+    (lease,) = api("GET", "/leases")
+    assert lease["degraded"] is lease["reservations"][0]["missing_resources"] is True
+    assert [host["reservable"] for host in api("GET", "/os-hosts")] == [False, True]
+
+
+def test_every_route_checks_the_token_and_the_owner(api):
+    lease, host = api.lease("09:00", "10:00"), api("GET", "/os-hosts")[0]
+    for token in ("", "wrong"):
+        api("GET", "/leases", by=token, status=401)
+    for method in ("GET", "PUT", "DELETE"):
+        api(method, f"/leases/{lease['id']}", {"name": "mine"}, by="bob", status=404)
+    assert (api("GET", "/leases", by="bob"), api("GET", "/leases", by="root")) == ([], [lease])
+    assert api("GET", f"/os-hosts/{host['id']}/allocation", by="bob")["reservations"][0]["lease_id"] == ""
+    for method, path in (
+        ("POST", ""),
+        ("PUT", f"/{host['id']}"),
+        ("DELETE", f"/{host['id']}"),
+        ("PATCH", "/properties/gpu"),
+    ):
+        api(method, f"/os-hosts{path}", {"name": "c", "private": True}, status=403)
+    assert api.team.books.trail("ann", None, 9)[0]["action"] == "blazar.lease.create"
+
+
+def test_faulty_leases_are_refused_by_name_and_leave_nothing(api, lab):
+    lab.pool("rules", "max_length=8h")
+    for reservation, status, said in (
+        ({"resource_type": "virtual:instance"}, 400, "'virtual:instance' is not supported"),
+        ({"before_end": "snapshot"}, 400, "'snapshot' is not supported"),
+        ({"min": 2}, 400, "max is less than min"),
+        ({"min": 0}, 400, "reservations.1.min"),
+        ({"resource_properties": '["=", "gpu", "a100"]'}, 400, "is no requirement"),
+        ({"resource_properties": '["=", "$ram", "1"]'}, 400, "no host has the property 'ram'"),
+        ({"min": 2, "max": 2}, 409, "Not enough hosts available"),
+    ):
+        assert said in api.lease("09:00", "10:00", {}, reservation, status=status)
+    assert "Required format" in api.lease("9 am", "10:00", status=400)
+    assert "later than start" in api.lease("10:00", "10:00", status=400)
+    assert "limit of 8h" in api.lease("01:00", "10:00", status=400)
+    assert "one line" in api.lease("09:00", "10:00", name="a\0", status=400)
+    api.lease("09:00", "10:00", extra={"before_end_date": on("10:00")}, status=403)
+    for body in (b"[1]", b"\xff", b"[" * 100_000):
+        api("POST", "/leases", body, status=400)
+    assert "virtual:floatingip" in api("GET", "/floatingips", status=400)
+    lab.set_time("09:01")
+    assert "later than current" in api.lease("09:00", "10:00", status=400)
+    assert (api("GET", "/leases"), lab.calendar()) == ([], {})
+
+
+def test_hosts_and_their_properties(api, lab):
+    host = api("GET", "/os-hosts")[0]
+    path, root = f"/os-hosts/{host['id']}", {"by": "root"}
+    assert (host["id"].isdigit(), host["vcpus"], host["gpu"]) == (True, 10, "a100")
+    api("POST", "/os-hosts", {"name": "a"}, status=409, **root)
+    lease = api.lease(
+        "09:00",
+        "10:00",
+        {"resource_properties": '["=", "$hypervisor_hostname", "a"]', "hypervisor_properties": '["=", "$gpu", "a100"]'},
+    )
+    api("PUT", path, {"gpu": None}, status=409, **root)
+    api("DELETE", path, status=409, **root)
+    assert api("PUT", path, {"rack": "7"}, **root)["rack"] == "7"
+    api("PATCH", "/os-hosts/properties/rack", {"private": True}, **root)
+    assert api("GET", "/os-hosts/properties?all=True") == [{"property": "gpu"}]
+    assert api("GET", "/os-hosts/properties?all=True&detail=True", **root)[1] == {
+        "property": "rack",
+        "private": True,
+        "values": ["7"],
+    }
+    lab.set_time("10:00")
+    assert "gpu" not in api("PUT", path, {"gpu": None}, **root)
+    api("DELETE", path, **root)
+    api("GET", path, status=404)
+    assert api("GET", f"/leases/{lease['id']}")["status"] == "TERMINATED"
