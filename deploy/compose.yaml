@@ -28,10 +28,10 @@ services:
   server:
     <<: *encamp
     build: {context: .., dockerfile: deploy/Containerfile}
-    command: [serve, --listen, "0.0.0.0:8080", --temporal, "temporal:7233"]
-    ports: ["127.0.0.1:8080:8080"] # plain HTTP, so for this machine or a TLS proxy on it
+    command: [serve, --listen, "0.0.0.0:8420", --temporal, "temporal:7233"]
+    ports: ["127.0.0.1:8420:8420"] # plain HTTP, so for this machine or a TLS proxy on it
     healthcheck:
-      test: [CMD, python3, -c, "import urllib.request as u; u.urlopen('http://127.0.0.1:8080/healthz', timeout=4)"]
+      test: [CMD, python3, -c, "import urllib.request as u; u.urlopen('http://127.0.0.1:8420/healthz', timeout=4)"]
       interval: 15s
 
   worker:

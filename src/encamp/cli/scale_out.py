@@ -2,18 +2,13 @@
 
 from __future__ import annotations
 
+import functools
+
 import click
 
-from encamp.cli import options
+from encamp.cli import options, team
 
 _LEAST_TAKEOVER = 5.0
-
-_key_file = click.option(
-    "--key-file",
-    type=click.Path(readable=False),
-    metavar="FILE",
-    help="The key that the state is encrypted with. Default: $ENCAMP_KEY_FILE, or secret.key in the state folder.",
-)
 
 
 def _takeover(text: str) -> float:
@@ -26,9 +21,7 @@ def _takeover(text: str) -> float:
 @click.option(
     "--temporal", required=True, envvar="ENCAMP_TEMPORAL", metavar="HOST:PORT", help="Default: $ENCAMP_TEMPORAL."
 )
-@click.option("--database", metavar="URL", help="The servers' PostgreSQL. Default: $ENCAMP_DATABASE.")
-@_key_file
-@click.option("--config", type=click.Path(readable=False), metavar="FILE", help="The servers' settings.")
+@team.state_options
 @click.option(
     "--concurrency",
     type=click.IntRange(1, 10_000),
@@ -48,35 +41,32 @@ def worker(
 ) -> None:
     """Do the work of servers that run with --temporal."""
     import asyncio
-    from pathlib import Path
 
-    from encamp.server import scale_out
+    from encamp.server import logs, scale_out
 
     scale_out.require_temporal()
-
-    from encamp.environments.state import default_home
-    from encamp.server import logs
     from encamp.server.scale_out.worker import work
-    from encamp.store.store import Store
-
-    def open_store() -> Store:
-        return Store(default_home(), database, Path(key_file) if key_file else None, seal=True)
 
     logs.configure()
-    settings = Path(config) if config else None
-    asyncio.run(work(open_store, settings, temporal, concurrency=concurrency, takeover=takeover))
+    opening = functools.partial(team.open_team, database, key_file, config)
+    asyncio.run(work(opening, temporal, concurrency=concurrency, takeover=takeover))
 
 
 @click.command("copy-state")
 @click.option("--database", required=True, envvar="ENCAMP_DATABASE", metavar="URL", help="A new, empty database.")
-@_key_file
+@click.option(
+    "--key-file",
+    type=click.Path(readable=False),
+    metavar="FILE",
+    help="The key to encrypt with. Default: $ENCAMP_KEY_FILE, or secret.key in the state folder.",
+)
 @options.as_json
 def copy_state(database: str, key_file: str | None, as_json: bool) -> None:
     """Move this machine's SQLite state into PostgreSQL."""
     from pathlib import Path
 
     from encamp.cli.printing import print_json, say
-    from encamp.environments.state import default_home
+    from encamp.environments.options import default_home
     from encamp.store import copying
     from encamp.text import counted
 

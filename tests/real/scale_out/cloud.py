@@ -3,6 +3,7 @@
 import asyncio
 import os
 import threading
+import time
 from types import SimpleNamespace
 
 import aiohttp
@@ -13,6 +14,7 @@ from encamp.provider import Observed, Phase, Provider, Settings
 from encamp.testing import _memory
 
 GRACE = 3.0
+_LIFE = (os.getpid(), time.time())  # a worker that restarts itself keeps its pid
 
 
 class CloudServer:
@@ -20,7 +22,7 @@ class CloudServer:
 
     def __init__(self, cloud):
         self.cloud = cloud
-        self.calls = []  # the process and the verb of each
+        self.calls = []  # of each: the caller's pid, when the caller started, and the verb
         self._loop = asyncio.new_event_loop()
         threading.Thread(target=self._loop.run_forever, daemon=True).start()
         self.url = asyncio.run_coroutine_threadsafe(self._start(), self._loop).result()
@@ -48,7 +50,7 @@ class CloudServer:
             call = SimpleNamespace(**await request.json())
         except ConnectionError:  # its sender was killed half way
             return web.Response(status=400)
-        self.calls.append((call.process, call.verb))
+        self.calls.append((*call.process, call.verb))
         try:
             result = await self.cloud.call(call.verb, call.kind, "", lambda at: self._act(call, at))
         except errors.ProviderError as error:
@@ -121,7 +123,7 @@ class SharedProvider(Provider):
 
     async def call(self, verb, kind, **arguments):
         self._session = self._session or aiohttp.ClientSession()
-        body = {"process": os.getpid(), "verb": verb, "kind": kind, **arguments}
+        body = {"process": _LIFE, "verb": verb, "kind": kind, **arguments}
         try:
             async with self._session.post(self.options.url, json=body) as response:
                 answer = await response.json()

@@ -6,5 +6,8 @@ from encamp.errors import InputError
 
 
 def require_temporal() -> None:
-    if find_spec("temporalio") is None:
-        raise InputError("--temporal needs the Python module temporalio; run `pip install 'encamp[temporal]'`")
+    for module in ("temporalio", "fastapi"):
+        if find_spec(module) is None:
+            raise InputError(
+                f"--temporal needs the Python module {module}; run `pip install 'encamp[server,temporal]'`"
+            )

@@ -9,7 +9,6 @@ import time
 from collections.abc import Awaitable, Callable
 from contextlib import aclosing, suppress
 from datetime import timedelta
-from pathlib import Path
 from typing import TypeVar
 
 from temporalio import activity
@@ -28,7 +27,6 @@ from encamp.server.scale_out.workflow import DRIVE, HEARTBEAT_TIMEOUT, Environme
 from encamp.server.team import Team, log
 from encamp.store.database import UnavailableError
 from encamp.store.postgres import Postgres
-from encamp.store.store import Store
 
 T = TypeVar("T")
 
@@ -96,11 +94,9 @@ class Driver:
         await cancel(list(self._driving))
 
 
-async def work(
-    open_store: Callable[[], Store], config: Path | None, address: str, *, concurrency: int, takeover: float
-) -> None:
+async def work(open_team: Callable[[], Team], address: str, *, concurrency: int, takeover: float) -> None:
     """Until SIGTERM or SIGINT."""
-    working = asyncio.create_task(_work(open_store, config, address, concurrency, takeover))
+    working = asyncio.create_task(_work(open_team, address, concurrency, takeover))
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, lambda: working.cancelling() or working.cancel())
     with suppress(asyncio.CancelledError):
@@ -108,13 +104,12 @@ async def work(
     log.info("worker stopped")
 
 
-async def _work(
-    open_store: Callable[[], Store], config: Path | None, address: str, concurrency: int, takeover: float
-) -> None:
+async def _work(open_team: Callable[[], Team], address: str, concurrency: int, takeover: float) -> None:
     # At first a failure is more likely a wrong address. After a restart, it is what caused the restart.
     deadline = math.inf if watchdog.tidy_after_restart() else time.monotonic() + _SECONDS_TO_WAIT_AT_START
-    store = await _once_reachable(lambda: asyncio.to_thread(open_store), deadline)
-    async with aclosing(Team(store, config)) as team, TemporalWaker(address, store) as waker:
+    team = await _once_reachable(lambda: asyncio.to_thread(open_team), deadline)
+    store = team.store
+    async with aclosing(team), TemporalWaker(address, store) as waker:
         await _once_reachable(lambda: _check_namespace(waker), deadline)
         guards = []
         if isinstance(store.database, Postgres):  # on SQLite the kernel keeps the locks, and they never lapse
