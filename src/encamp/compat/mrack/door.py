@@ -104,10 +104,10 @@ class Door:
             raise
         async with self._state("destroy") as state:
             doomed = state.undeleted
-            groups: dict[str | None, list[Entry]] = {self._by_path: []}
+            groups: dict[str, list[Entry]] = {self._by_path: []}
             for entry in doomed:
-                groups.setdefault(self._environment_of(entry), []).append(entry)
-            elsewhere = groups.pop(None, [])
+                groups.setdefault(self._environment_of(entry) or "", []).append(entry)
+            elsewhere = groups.pop("", [])
             try:
                 failures = await together(
                     [

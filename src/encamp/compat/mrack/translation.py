@@ -36,7 +36,7 @@ def _is_a_cloud(name: str) -> bool:
     try:
         from openstack.config import OpenStackConfig
 
-        return name in OpenStackConfig(load_envvars=False).get_cloud_names()
+        return name in OpenStackConfig().get_cloud_names()
     except Exception:  # the provider says what is wrong with the SDK or with clouds.yaml
         return True
 
@@ -277,7 +277,8 @@ def _children(group: dict[str, Any]) -> Iterator[str]:
 
 def _variables(job: Job, host: Host) -> dict[str, Any]:
     """All that is known before the host exists. The layout's come first, as Ansible ranks them lowest."""
-    groups, inherited = {"all", *_with_ancestors(job, host)}, {}
+    groups = {"all", *_with_ancestors(job, host)}
+    inherited: dict[str, Any] = {}
     for name, group in outputs.walk(outputs.layout(job)):
         inherited |= (group.get("vars") or {}) if name in groups else {}
     found = {"meta_provider": host.provider, **({"ansible_password": host.password} if host.password else {})}
