@@ -83,6 +83,7 @@ def test_the_same_calls_give_the_shapes_of_the_real_blazar(serve):
 
     assert all("Not enough hosts available" in said["no room"]["message"] for said in (ours, theirs))
     assert (ours.pop("no room")["status"], theirs.pop("no room")["status"]) == (409, 500)
+    for call in ("prolong", "defer"):  # ours are over by the time they answer
+        assert (ours[call].pop("status"), theirs[call].pop("status")) == ("PENDING", "UPDATING")
     assert len(theirs) == 16
-    for call in theirs:
-        assert shape(ours[call]) == shape(theirs[call]), call
+    assert json.dumps(shape(ours), indent=1, sort_keys=True) == json.dumps(shape(theirs), indent=1, sort_keys=True)
