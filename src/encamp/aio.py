@@ -12,16 +12,19 @@ import shlex
 from collections.abc import Awaitable, Callable, Coroutine, Generator, Mapping, Sequence
 from contextlib import aclosing
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
+from encamp.client import open_service
 from encamp.environments.commands import route_of
 from encamp.environments.handles import EnvironmentFacts, MachineFacts, OnEvent, Opener, PathLike, Span, names, seconds
+from encamp.environments.options import UpOptions, default_home
 from encamp.environments.report import Status
-from encamp.environments.service import Service, UpOptions
-from encamp.environments.state import default_home
 from encamp.errors import CommandError
 from encamp.ssh import remote
 from encamp.ssh.remote import Result
+
+if TYPE_CHECKING:
+    from encamp.environments.service import Service
 
 __all__ = ["Environment", "Machine", "attach", "up"]
 
@@ -84,6 +87,18 @@ class Environment(EnvironmentFacts[Machine]):
 
     async def extend(self, by: Span) -> None:
         await self._change(lambda service: service.extend(self.name, seconds(by)))
+
+    async def do(
+        self,
+        step: str,
+        *,
+        package: str | None = None,
+        hosts: Sequence[str] = (),
+        vars: Mapping[str, Any] | None = None,  # noqa: A002 (the file's word)
+    ) -> dict[str, Any]:
+        """Runs a step of its packages, and returns what `encamp do --json` prints."""
+        async with aclosing(self._open()) as service:
+            return await service.do(self.name, step, package, names(hosts), vars)
 
     async def down(self, *, purge: bool = False) -> None:
         """Removes everything it owns; with `purge`, its retained volumes too."""
@@ -155,4 +170,4 @@ def attach(name: str, *, home: PathLike | None = None, on_event: OnEvent | None 
 
 
 def _opener(home: PathLike | None, on_event: OnEvent | None) -> Opener:
-    return Opener(Path(home).absolute() if home else default_home(), on_event)
+    return Opener(open_service, Path(home).absolute() if home else default_home(), on_event)

@@ -62,6 +62,17 @@ class Environment(EnvironmentFacts[Machine]):
     def extend(self, by: Span) -> None:
         self._change(self._twin.extend(by))
 
+    def do(
+        self,
+        step: str,
+        *,
+        package: str | None = None,
+        hosts: Sequence[str] = (),
+        vars: Mapping[str, Any] | None = None,  # noqa: A002 (the file's word)
+    ) -> dict[str, Any]:
+        """Runs a step of its packages, and returns what `encamp do --json` prints."""
+        return wait(self._twin.do(step, package=package, hosts=hosts, vars=vars))
+
     def down(self, *, purge: bool = False) -> None:
         """Removes everything it owns; with `purge`, its retained volumes too."""
         wait(self._twin.down(purge=purge))

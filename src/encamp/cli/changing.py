@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 def _wanted(variables: tuple[tuple[str, str], ...], **rest: Any) -> UpOptions:
-    from encamp.environments.service import UpOptions
+    from encamp.environments.options import UpOptions
 
     return UpOptions(variables=dict(variables), **rest)
 

@@ -7,16 +7,21 @@ import os
 import signal
 from collections.abc import Sequence
 from contextlib import aclosing, closing, suppress
+from typing import TYPE_CHECKING
 
 from encamp.cli.failure import report
 from encamp.cli.options import OWN_FAILURE
 from encamp.cli.printing import say
 from encamp.cli.progress import Progress, for_stderr
 from encamp.cli.running import Interruption
+from encamp.client import open_service
+from encamp.environments.options import UpOptions
 from encamp.environments.report import Status
-from encamp.environments.service import Service, UpOptions
 from encamp.errors import NoCapacityError, NotFoundError, OperationError
 from encamp.outputs import FORMATS
+
+if TYPE_CHECKING:
+    from encamp.environments.service import Service
 
 _CANNOT_RUN, _NOT_FOUND = 126, 127
 _SECONDS_TO_END = 10.0
@@ -37,7 +42,7 @@ class _Job:
         self._started = False
 
     async def run(self, options: UpOptions) -> int:
-        async with aclosing(Service(listener=self._progress)) as service:
+        async with aclosing(open_service(listener=self._progress)) as service:
             options = service.tether(self._file, options)
             work = asyncio.create_task(self._up_and_run(service, options))
             self._interruption.cancel = work.cancel
@@ -69,7 +74,7 @@ class _Job:
     async def _up_and_run(self, service: Service, options: UpOptions) -> int:
         status = await service.up(self._file, options)
         self._progress.close()
-        places = {"ENCAMP_FILE": service.stored(status.name).source, "ENCAMP_HOME": str(service.store.home)}
+        places = {"ENCAMP_FILE": service.stored(status.name).source, "ENCAMP_HOME": str(service.home)}
         variables = {**os.environ, **_variables(status), **places}
         try:
             process = await asyncio.create_subprocess_exec(*self._command, env=variables)

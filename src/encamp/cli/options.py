@@ -70,11 +70,11 @@ def with_file(advice: str) -> str:
 
 def _complete(names: Callable[[Any, click.Context], list[str]]) -> Callable[..., list[str]]:
     def complete(ctx: click.Context, _: click.Parameter, start: str) -> list[str]:
-        from encamp.environments.service import Service
+        from encamp.client import open_service
         from encamp.errors import EncampError
 
         with suppress(EncampError):
-            return [name for name in names(Service(), ctx) if name.startswith(start)]
+            return [name for name in names(open_service(), ctx) if name.startswith(start)]
         return []
 
     return complete
@@ -82,7 +82,7 @@ def _complete(names: Callable[[Any, click.Context], list[str]]) -> Callable[...,
 
 @_complete
 def _environments(service: Any, ctx: click.Context) -> list[str]:
-    return [each.name for each in service.store.environments(owner=service.owner) if each.status != "down"]
+    return [each.name for each in service.all_known() if each.status != "down"]
 
 
 @_complete

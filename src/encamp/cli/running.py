@@ -8,13 +8,15 @@ import signal
 import sys
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import aclosing, closing, contextmanager
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from encamp.cli.failure import report_interruption
 from encamp.cli.printing import say
 from encamp.cli.progress import Progress, for_stderr
-from encamp.environments import timekeeping
-from encamp.environments.service import Service
+from encamp.client import open_service
+
+if TYPE_CHECKING:
+    from encamp.environments.service import Service
 
 T = TypeVar("T")
 
@@ -43,13 +45,18 @@ class Interruption:
 
 
 def execute(
-    work: Callable[[Service], Awaitable[T]], *, lock_timeout: float | None = None, live: bool = True, hint: str = ""
+    work: Callable[[Service], Awaitable[T]],
+    *,
+    lock_timeout: float | None = None,
+    live: bool = True,
+    hint: str = "",
+    local: bool = False,
 ) -> T:
-    """`hint` is said after an interruption."""
+    """`hint` is said after an interruption. With `local`, the work is done here even if ENCAMP_URL is set."""
     interruption, progress = Interruption(), for_stderr(live=live)
 
     async def main() -> T:
-        async with aclosing(Service(listener=progress)) as service:
+        async with aclosing(open_service(listener=progress, local=local)) as service:
             if lock_timeout is not None:
                 service.lock_timeout = lock_timeout
             task = asyncio.ensure_future(work(service))
@@ -67,8 +74,7 @@ def execute(
 @contextmanager
 def reading() -> Iterator[Service]:
     """For commands that need the store alone."""
-    service = Service()
-    with closing(service.store):
-        if timekeeping.anything_due(service):
-            execute(Service.catch_up)
+    with closing(open_service()) as service:
+        if service.is_behind():
+            execute(lambda late: late.catch_up())
         yield service

@@ -6,17 +6,19 @@ import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
-from encamp.environments.service import Service
-from encamp.environments.workspace import Workspace
+from encamp.environments.showing import KUBECONFIG
 from encamp.errors import InputError, NotFoundError
 from encamp.model import Event, Host
 from encamp.outputs import FORMATS
 from encamp.text import suggest
 from encamp.values import parse_duration
+
+if TYPE_CHECKING:
+    from encamp.environments.service import Service
 
 PathLike = str | os.PathLike[str]
 Span = str | timedelta
@@ -44,17 +46,17 @@ def names(given: str | Sequence[str]) -> Sequence[str]:
 class Opener:
     """Opens a service for each call, so that a handle holds nothing open and belongs to no event loop."""
 
+    open: Callable[[Path, OnEvent | None], Service]
     home: Path
     on_event: OnEvent | None
 
     def __call__(self) -> Service:
-        return Service(self.home, self.on_event)
+        return self.open(self.home, self.on_event)
 
     @contextmanager
     def briefly(self) -> Iterator[Service]:
         """For reading the store, which reaches no cloud."""
-        service = self()
-        with closing(service.store):
+        with closing(self()) as service:
             yield service
 
 
@@ -94,15 +96,15 @@ class EnvironmentFacts(Generic[M]):
 
     def _refresh(self) -> None:
         with self._open.briefly() as service:
-            stored = service.stored(self.name)
-            self._hide: Hide = service.reading(stored).journal.hide
-            self.id: str = stored.id
-            self.expires: datetime | None = datetime.fromtimestamp(stored.expires, UTC) if stored.expires else None
-            self.outputs: Mapping[str, Any] = stored.outputs
+            status = service.recorded(self.name)
+            self._hide: Hide = service.hider(self.name)
+            self.id: str = status.id or ""
+            self.expires: datetime | None = datetime.fromisoformat(status.expires) if status.expires else None
+            self.outputs: Mapping[str, Any] = service.outputs(self.name)
             self.machines: Mapping[str, M] = _Machines(
                 (host.name, self._machine(host, self._hide)) for host in service.hosts(self.name)
             )
-            self.inventory: Path = Path(Workspace(service.store.home, stored).paths()["ansible"])
+            self.inventory: Path = Path(status.files["ansible"])
 
     def select(self, pattern: str) -> list[M]:
         """The machines of a group, or all that a pattern such as `client-*` names."""
@@ -111,8 +113,8 @@ class EnvironmentFacts(Generic[M]):
 
     def output(self, format: str = "ansible") -> str:  # noqa: A002 (the command line's word)
         """The machines in one of the formats of `encamp output`, secrets included."""
-        if format not in FORMATS:
-            raise NotFoundError(f"there is no format {format!r}; {suggest(format, FORMATS)}")
+        if format not in (known := [*FORMATS, KUBECONFIG]):
+            raise NotFoundError(f"there is no format {format!r}; {suggest(format, known)}")
         with self._open.briefly() as service:
             return service.render(self.name, format, secrets=True)
 

@@ -1,12 +1,21 @@
-"""What `up` and `plan` are told, beside the file."""
+"""What operations are told beside the file, and the defaults. A client needs these, and no store."""
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 TETHERED_TTL = 4 * 3600.0
+LOCK_SECONDS = 1800.0
+
+
+def default_home() -> Path:
+    if home := os.environ.get("ENCAMP_HOME"):
+        return Path(home).expanduser().absolute()
+    return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state", "encamp")
 
 
 @dataclass(frozen=True, kw_only=True)

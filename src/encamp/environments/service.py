@@ -15,7 +15,7 @@ from encamp.engine.expiry import publish_expiry
 from encamp.engine.pacing import together
 from encamp.engine.plan import is_ours
 from encamp.engine.run import Run
-from encamp.environments import clusters, doctor, naming, scaling, showing, timekeeping
+from encamp.environments import clusters, doctor, leases, naming, scaling, showing, timekeeping
 from encamp.environments.access import Access
 from encamp.environments.collecting import GRACE_SECONDS, Collector
 from encamp.environments.leases import Lease
@@ -147,7 +147,7 @@ class Service(State):
             async with self.writing(environment) as run:
                 if environment.status != "down" or (purge and run.records):
                     run.take_over()
-                    await operations.take_down(run, purge=purge)
+                    await leases.take_down(run, purge=purge)
                 Workspace(self.store.home, environment).remove()
         if not environment.named:
             self._warn_of_others(environment.source, name)

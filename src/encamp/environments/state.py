@@ -17,6 +17,7 @@ from encamp.engine.pacing import Deadline
 from encamp.engine.run import Run
 from encamp.environments.actors import actor_for
 from encamp.environments.naming import existing
+from encamp.environments.options import LOCK_SECONDS, default_home
 from encamp.environments.status import write_outputs
 from encamp.errors import BusyError, OperationError
 from encamp.model import Event, new_id
@@ -28,13 +29,7 @@ from encamp.store.store import Store
 if TYPE_CHECKING:
     from encamp.spec.upload import Offer
 
-LOCK_SECONDS = 1800.0
-
-
-def default_home() -> Path:
-    if home := os.environ.get("ENCAMP_HOME"):
-        return Path(home).expanduser().absolute()
-    return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state", "encamp")
+__all__ = ["State", "default_home", "default_owner"]
 
 
 def default_owner() -> str:

@@ -254,10 +254,11 @@ class NumberedEvent(Model):
 
 
 class Progress(Model):
-    """An operation, and what it has said since `after`. It is shown as finished only with its last events."""
+    """An operation, and what it has said since `after`."""
 
     operation: Operation
     events: list[NumberedEvent]
+    more: bool = Field(description="There are more events than these, even if it has ended.")
 
 
 class Origin(Model):
@@ -302,3 +303,60 @@ class TokenReport(Model):
     expires: str | None
     note: str
     token: str | None = Field(None, description="Only when it has just been made.")
+
+
+class Signing(Body):
+    request: str = Field(max_length=2**16, description="A certificate request, as PEM.")
+    cluster: Words | None = None
+    ttl: Seconds | None = None
+
+
+class Resource(Model):
+    """One resource, with the keys of those that it comes `after`."""
+
+    key: str
+    kind: str
+    status: str
+    provider: str | None
+    id: str | None
+    external: bool
+    message: str
+    after: list[str]
+
+
+class Tether(Model):
+    timeout: float = Field(description="Seconds within which to renew it again.")
+
+
+class Collecting(Body):
+    provider: Words | None = None
+    grace: float = Field(3600, ge=0, description="Seconds past its end that another state's environment is left.")
+    remove: bool = False
+
+
+class Erasing(Body):
+    id: str = Field(pattern=NAME)
+    provider: Words
+    purge: bool = False
+
+
+class Me(Model):
+    owner: str
+    admin: bool
+    providers: dict[str, str] = Field(description="Each one's type, by name.")
+    allow: list[str]
+    limits: dict[str, int | float | None]
+
+
+class AuditEntry(Model):
+    """`actor` did `action` to `subject`, which is `owner`'s."""
+
+    number: int
+    time: str
+    actor: str
+    token: str | None
+    action: str
+    owner: str
+    subject: str
+    outcome: str
+    request_id: str | None

@@ -10,6 +10,7 @@ from typing import Any
 from encamp.booking.model import WHOLE_HOSTS
 from encamp.declarations import SECTIONS, Declaration, Machine
 from encamp.errors import InputError, Problem, SettingError
+from encamp.lifecycle import sandbox
 from encamp.records import Node, Site
 from encamp.spec import references
 from encamp.spec.catalog import Catalog
@@ -36,10 +37,16 @@ RISKS = {
 """Each is refused unless `allow` names it. So is every provider's own setting that is not in `_HARMLESS`."""
 
 _HARMLESS = {
-    "podman": {"drop_capabilities", "systemd", "publish_ssh", "internal", "dns"},
+    "podman": {
+        *("drop_capabilities", "systemd", "publish_ssh", "authorized_keys", "setup", "tmpfs", "shm_size"),
+        *("dns", "extra_hosts", "internal", "ipv6"),
+    },
     "aws": {"tags", "zone", "type", "spot", "max_price", "imdsv1", "image_owners", "auto_public_ip"},
-    "kubernetes": set(),
-    "openstack": set(),
+    "kubernetes": {"range", "storage_class", "access_mode", "service_type"},
+    "openstack": {
+        *("ipv6_cidr", "ipv6_mode", "dns", "router", "type", "availability_zone", "image", "config_drive"),
+        *("metadata", "server_name", "ip_version", "public_to"),
+    },
 }
 _FROM_DISK = re.compile(
     r"\s*([/.]|(dir|oci|oci-archive|docker-archive|docker-daemon|containers-storage|sif|tarball|ostree):)"
@@ -88,6 +95,11 @@ class Policy(Guard):
                 problems.append(node.origin.problem(_refusal("ssh.jump"), "ssh.jump"))
         if header.lease and header.lease.warn and header.lease.warn.run:
             problems.append(Problem("lease.warn.run: a server runs no caller's command; remove it"))
+        try:
+            if any(key.startswith("configure.") for key in options):
+                sandbox.require()
+        except sandbox.SandboxError as error:
+            problems.append(Problem(f"configure: {error}"))
         if problems:
             raise InputError(problems)
         self._admit(header, len({node.key for node in machines}))
@@ -109,8 +121,10 @@ def _risks(site: Site, written: Mapping[str, Any], declaration: Declaration) -> 
     if declaration.external and site.type != "static" and (risk := f"external.{_KINDS[type(declaration)]}") in RISKS:
         yield risk, "external"
     own = written.get(site.type)
-    for key in own if isinstance(own, dict) and not site.made_by else ():
-        if key not in _HARMLESS.get(site.type, ()):
+    own = own if isinstance(own, dict) and not site.made_by else {}
+    for key in own:
+        forces_a_host = key == "availability_zone" and re.search("[:$]", str(own[key]))  # as `nova:host-1` does
+        if forces_a_host or key not in _HARMLESS.get(site.type, ()):
             yield f"{site.type}.{key}", f"{site.type}.{key}"
     if isinstance(declaration, Machine):
         yield from _risks_of_machine(site, declaration)

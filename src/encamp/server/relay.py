@@ -6,6 +6,7 @@ import asyncio
 import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from contextvars import Context
 from dataclasses import dataclass, field
 
 from encamp.engine.cloud import Clock
@@ -48,7 +49,7 @@ class Relay:
     def carrying(self, request: Request) -> Iterator[Attempt]:
         attempt = self._attempts[request.number, request.attempt] = Attempt(request)
         if self._beating is None or self._beating.done():
-            self._beating = asyncio.create_task(self._beat())
+            self._beating = asyncio.create_task(self._beat(), context=Context())  # under no environment's lock
         try:
             yield attempt
         finally:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from encamp.engine.run import Run
 from encamp.environments import wire
@@ -42,6 +44,10 @@ def operation(request: Request) -> wire.Operation:
 def token(stored: Token, now: float, text: str | None = None) -> wire.TokenReport:
     times = {"created": timestamp(stored.created), "expires": stored.expires and timestamp(stored.expires)}
     return wire.TokenReport.model_validate({**vars(stored), **times, "status": stored.status(now), "token": text})
+
+
+def audit_entry(row: Mapping[str, Any]) -> wire.AuditEntry:
+    return wire.AuditEntry.model_validate({**row, "time": timestamp(row["time"])})
 
 
 def logins(run: Run) -> wire.Logins:

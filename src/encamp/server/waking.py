@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Hashable
 from contextlib import suppress
+from contextvars import Context
 from typing import Protocol, Self
 
 from encamp.engine.pacing import cancel
@@ -53,7 +54,7 @@ class InProcessWaker:
         if key in self._timers:
             self._timers.pop(key)[1].cancel()
         if key not in self._driving:
-            self._driving[key] = asyncio.create_task(self._drive(key))
+            self._driving[key] = asyncio.create_task(self._drive(key), context=Context())  # not the request's
 
     async def _drive(self, key: Key) -> None:
         when = None

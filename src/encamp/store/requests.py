@@ -46,7 +46,7 @@ _NEXT = (
     .limit(1)
 )
 _BY_ID = _ALL.where(requests.c.id == sa.bindparam("id"))
-_ATTEMPT = sa.select(requests.c.attempt).where(requests.c.number == sa.bindparam("which"))
+_ATTEMPT = sa.select(requests.c.attempt).where(requests.c.number == sa.bindparam("which")).with_for_update()
 _FENCED = requests.update().where(
     requests.c.number == sa.bindparam("which"), requests.c.attempt == sa.bindparam("when"), _UNFINISHED
 )
@@ -98,15 +98,15 @@ class Requests:
         """Starts the next attempt, which fences the last one out. None if another process was quicker."""
         changes: dict[str, Any] = {"status": RUNNING, "attempt": request.attempt + 1}
         changes.update({} if request.attempt else {"started": now, "before": before})
-        with self._database.writing() as connection:
+        with self._database.writing(alone=False) as connection:
             if not connection.execute(_FENCED, {**changes, **_fence(request)}).rowcount:
                 return None
             body = connection.scalar(sa.select(requests.c.body).where(requests.c.number == request.number))
         return dataclasses.replace(request, **changes), self._store.sealer.open(body or b"", _context(request))
 
     def report(self, news: Collection[tuple[Request, Sequence[Event]]]) -> None:
-        with self._database.writing() as connection:
-            for request, events in news:
+        with self._database.writing(alone=False) as connection:
+            for request, events in sorted(news, key=lambda each: each[0].number):
                 if connection.scalar(_ATTEMPT, {"which": request.number}) == request.attempt:
                     _add_events(connection, request, events)
 
@@ -115,7 +115,7 @@ class Requests:
     ) -> bool:
         """Its body goes, with the secrets in it. False if a later attempt has taken over."""
         changes = {"status": status, "outcome": outcome, "finished": now, "body": None}
-        with self._database.writing() as connection:
+        with self._database.writing(alone=False) as connection:
             if ours := bool(connection.execute(_FENCED, {**changes, **_fence(request)}).rowcount):
                 _add_events(connection, request, events)
         return ours

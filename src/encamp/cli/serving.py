@@ -1,0 +1,66 @@
+"""`encamp serve`: puts the server together with the doors that lie above it, and runs it until a signal."""
+
+from __future__ import annotations
+
+import asyncio
+import gc
+import re
+import signal
+from contextlib import aclosing, closing
+from pathlib import Path
+
+import click
+from fastapi import APIRouter
+
+from encamp.compat import blazar
+from encamp.environments.state import default_owner
+from encamp.environments.wire import OWNER
+from encamp.server import logs
+from encamp.server.serving import Listener, serving, warn_of_risks
+from encamp.server.team import Team, log
+from encamp.server.waking import InProcessWaker, Waker
+
+
+def run_server(
+    team: Team, listen: tuple[str, int], tls_cert: str | None, tls_key: str | None, temporal: str | None
+) -> None:
+    async def main() -> None:
+        stop = asyncio.Event()
+        for number in (signal.SIGINT, signal.SIGTERM):
+            asyncio.get_running_loop().add_signal_handler(number, stop.set)
+        async with aclosing(team), serving(team, _waker(team, temporal), listener, _routers(team)):
+            _greet(team, listener)
+            gc.freeze()  # what start-up made lives for ever, and need not be looked through at each collection
+            await stop.wait()
+            log.info("stopping; unfinished operations go on at the next start")
+
+    listener = Listener.open(*listen, Path(tls_cert) if tls_cert else None, Path(tls_key) if tls_key else None)
+    logs.configure()
+    with closing(listener.socket):
+        asyncio.run(main())
+
+
+def _routers(team: Team) -> list[APIRouter]:
+    return [blazar.router(team)]
+
+
+def _waker(team: Team, temporal: str | None) -> Waker:
+    if temporal is None:
+        return InProcessWaker(team)
+    from encamp.server.scale_out import require_temporal
+
+    require_temporal()
+    from encamp.server.scale_out.waking import TemporalWaker
+
+    return TemporalWaker(temporal, team.store)
+
+
+def _greet(team: Team, listener: Listener) -> None:
+    """On stdout, and so not among the logs."""
+    warn_of_risks(team, listener)
+    owner = default_owner() if re.fullmatch(OWNER, default_owner()) else "admin"
+    lines = [f"ENCAMP_URL={listener.url}"]
+    if first := team.tokens.create_first(owner, team.clock()):
+        team.note("token.create", owner, first.split("_")[1])
+        lines += [f"# The first administrator's token, for {owner}. It is not shown again.", f"ENCAMP_TOKEN={first}"]
+    click.echo("\n".join(lines))

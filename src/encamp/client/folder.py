@@ -1,0 +1,93 @@
+"""The client's private folder: each environment's keys and output files, as the server last gave them."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+import re
+import shutil
+from collections.abc import Collection
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from encamp.environments import wire
+from encamp.environments.report import Status
+from encamp.environments.workspace import JSON_FILE, Workspace
+from encamp.errors import OperationError
+from encamp.model import Host, Route
+from encamp.outputs import FORMATS
+from encamp.records import EnvironmentRecord
+from encamp.ssh.openssh import quoted_path
+from encamp.text import Redactor
+
+_PLAIN_NAME = re.compile(r"[\w-][\w.-]*", re.ASCII)
+
+
+@dataclass(frozen=True)
+class Arrival:
+    """An environment with this computer's paths in it."""
+
+    status: Status
+    hosts: list[Host]
+    outputs: dict[str, Any]
+    hide: Redactor
+
+
+class Folder:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+
+    def take(self, logins: wire.Logins) -> Arrival:
+        workspace = self._workspace(logins.status)
+        try:
+            for folder in reversed((self._path, *self._path.parents[:2])):  # up to the state folder
+                folder.mkdir(0o700, parents=True, exist_ok=True)
+            for name, text in logins.keys.items():
+                workspace.write(_checked(name), text, 0o700 if text.startswith("#!") else 0o600)
+            hosts = [dataclasses.replace(each, route=_here(each.route, logins, workspace)) for each in logins.hosts]
+            keys = {host.name: host.route.key for host in hosts if host.route}
+            machines = [dataclasses.replace(each, ssh_key=keys.get(each.name)) for each in logins.status.machines]
+            status = dataclasses.replace(logins.status, machines=machines, files=dict(workspace.paths()))
+            for output in FORMATS.values():
+                workspace.write(output.file, output.render([host for host in hosts if host.route]))
+            workspace.write(JSON_FILE, json.dumps(status, default=vars) + "\n")
+        except OSError as error:
+            fix = "Set ENCAMP_HOME to a folder you can write to"
+            raise OperationError(f"cannot keep keys in {self._path}: {error.strerror}. {fix}") from error
+        return Arrival(status, hosts, logins.outputs, Redactor(logins.secrets))
+
+    def drop(self, status: Status) -> None:
+        self._workspace(status).remove()
+
+    def keep_only(self, ids: Collection[str | None]) -> None:
+        """The server ends environments without this computer hearing of it."""
+        for folder in self._path.glob("environments/*"):
+            if folder.name not in ids:
+                shutil.rmtree(folder, ignore_errors=True)
+
+    def _workspace(self, status: Status) -> Workspace:
+        return Workspace(self._path, EnvironmentRecord(_checked(status.id or "none"), status.name, status.owner))
+
+
+def _here(route: Route | None, logins: wire.Logins, workspace: Workspace) -> Route | None:
+    if route is None:
+        return None
+
+    def path(given: str | None) -> str | None:
+        name = (given or "").removeprefix(f"{logins.folder}/")
+        return str(workspace.folder / name) if name in logins.keys else None
+
+    options = dict(route.options)
+    if route.personal and "userknownhostsfile" not in map(str.lower, options):
+        options["UserKnownHostsFile"] = f"{quoted_path(str(workspace.ensure() / 'known_hosts'))} ~/.ssh/known_hosts"
+    jump = _here(route.jump, logins, workspace)
+    return dataclasses.replace(
+        route, key=path(route.key), bridge_script=path(route.bridge_script), options=options, jump=jump
+    )
+
+
+def _checked(name: str) -> str:
+    if not _PLAIN_NAME.fullmatch(name):
+        raise OperationError(f"the server named a file {name[:80]!r}, which is no plain name; check ENCAMP_URL")
+    return name

@@ -1,0 +1,77 @@
+"""Puts together what a server needs of a file. The client alone reads the disk and the environment (rule 13)."""
+
+from __future__ import annotations
+
+import base64
+import os
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+
+from encamp.client.link import Link
+from encamp.environments import wire
+from encamp.environments.options import UpOptions
+from encamp.errors import InputError, Problem, SettingError
+from encamp.spec.bundle import Bundle
+from encamp.spec.manifest import Source
+from encamp.spec.upload import pack
+from encamp.text import listed
+
+
+def upload_of(link: Link, source: Source, name: str, options: UpOptions) -> dict[str, Any]:
+    """Only the server's providers know all the files that are named, so it is asked which to send."""
+    body = {
+        "file": source.text,
+        "file_name": source.shown,
+        "source": str(source.path),
+        "named": options.is_named,
+        "env": source.environ(),
+        "vars": dict(options.variables),
+        "ttl": options.ttl,
+        "replace": list(options.replace),
+        "reset": options.reset,
+        "time_zone": local_zone(),
+    }
+    bundle, sent = Bundle(str(source.path.parent)), 0
+    while True:
+        for need in link.call(list[wire.Need], "POST", f"/environments/{name}/needs", body, repeatable=True):
+            _gather(bundle, need, source)
+        if len(bundle.digests) == sent:
+            return body
+        if outside := sorted(filter(_is_outside, bundle.digests)):
+            fix = "a server takes only files inside the file's folder, so move or link them there"
+            raise InputError(Problem(f"its playbooks use {listed(outside)}; {fix}", source.shown))
+        sent, body["bundle"] = len(bundle.digests), base64.b64encode(pack(bundle.files())).decode()
+
+
+def _gather(bundle: Bundle, need: wire.Need, source: Source) -> None:
+    if _is_outside(bundle.relative(need.path)):  # never sent, whoever asks. The server refuses it, with its line
+        return
+    try:
+        if need.kind == "file":
+            bundle.read(need.path)
+        elif need.kind == "folder":
+            bundle.folder(need.path, "")
+        else:
+            bundle.playbook(need.path)
+            for pattern in need.globs:
+                with suppress(SettingError):  # the server says that it matches nothing, with its line
+                    bundle.playbook(need.path, [pattern])
+    except SettingError as error:
+        if os.path.isfile(Path(bundle.directory, need.path)) or need.kind == "folder":  # noqa: PTH113 (Path's can raise)
+            raise InputError(Problem(str(error), source.shown)) from None
+
+
+def _is_outside(name: str) -> bool:
+    return name.partition("/")[0] == ".."
+
+
+def local_zone() -> str:
+    """By name if it has one, so that a time after the clocks have changed is right too."""
+    name = os.environ.get("TZ", os.path.realpath("/etc/localtime")).rpartition("zoneinfo/")[2].lstrip(":")
+    with suppress(ZoneInfoNotFoundError, ValueError, OSError):
+        if "/" in name:
+            return ZoneInfo(name).key
+    return time.strftime("%z")

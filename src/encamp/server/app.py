@@ -1,0 +1,82 @@
+"""The HTTP application. `app.state` has the `team` and the `waker`, for routers that are added to it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from http import HTTPStatus
+
+from fastapi import APIRouter, FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse
+from prometheus_client import CONTENT_TYPE_LATEST
+from starlette.exceptions import HTTPException
+
+import encamp
+from encamp.environments import wire
+from encamp.errors import EncampError, InputError, Problem
+from encamp.server import gate, metrics
+from encamp.server.routes import access, environments, housekeeping, operations, pool
+from encamp.server.team import Team
+from encamp.server.waking import Waker
+
+_CODES = {400: "invalid", 404: "not_found", 413: "too_large"}
+_MOST_PROBLEMS = 50
+
+
+def create_app(team: Team, waker: Waker, routers: Iterable[APIRouter] = ()) -> FastAPI:
+    app = FastAPI(
+        title="Encamp",
+        version=encamp.__version__,
+        description="Environments of machines, and the pool of bookable hosts.",
+        docs_url=None,  # those pages load their scripts from elsewhere
+        redoc_url=None,
+        redirect_slashes=False,
+        generate_unique_id_function=lambda route: route.name,
+        separate_input_output_schemas=False,
+    )
+    app.state.team, app.state.waker = team, waker
+    app.add_middleware(gate.Gate, team=team)
+    app.exception_handler(EncampError)(_on_refusal)
+    app.exception_handler(RequestValidationError)(_on_bad_request)
+    app.exception_handler(HTTPException)(_on_http_error)
+
+    @app.get("/healthz", tags=["health"], responses={503: {"model": wire.Failure}})
+    async def health() -> dict[str, str]:
+        """Answers if the database does. Needs no token."""
+        team.tokens.get("")
+        return {"status": "ok"}
+
+    @app.get("/metrics", include_in_schema=False)
+    async def exposition() -> Response:
+        statuses = (status for _, _, status in team.books.epochs().values())
+        text = metrics.exposition(statuses, (status for _, _, status in team.requests.unfinished()))
+        return Response(text, media_type=CONTENT_TYPE_LATEST)
+
+    @app.get(gate.SPECIFICATION, include_in_schema=False)
+    async def specification() -> Response:
+        return JSONResponse(app.openapi())
+
+    for module in (environments, operations, pool, housekeeping, access):
+        app.include_router(module.router)
+    for router in routers:
+        app.include_router(router, include_in_schema=False)
+    return app
+
+
+async def _on_refusal(request: Request, error: EncampError) -> Response:
+    return gate.refusal(error)
+
+
+async def _on_bad_request(request: Request, error: RequestValidationError) -> Response:
+    """FastAPI's own answer would quote the input, and so its secrets."""
+    said = (
+        f"{'.'.join(map(str, each['loc']))[:200]}: {each['msg'].removeprefix('Value error, ')[:400]}"
+        for each in error.errors()[:_MOST_PROBLEMS]
+    )
+    return gate.refusal(InputError(Problem(each.encode(errors="replace").decode()) for each in said))
+
+
+async def _on_http_error(request: Request, error: HTTPException) -> Response:
+    code = _CODES.get(error.status_code) or HTTPStatus(error.status_code).name.lower()
+    described = wire.Error(code=code, message=str(error.detail), exit_code=InputError.exit_code)
+    return gate.failure(error.status_code, described, dict(error.headers or {}))

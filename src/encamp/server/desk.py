@@ -1,0 +1,277 @@
+"""All that one caller may do. The API and the web page both go through here, which checks the owner and audits."""
+
+from __future__ import annotations
+
+import asyncio
+import dataclasses
+import hmac
+from collections.abc import AsyncIterator
+from contextlib import suppress
+from functools import cached_property
+
+import sqlalchemy as sa
+
+from encamp.engine.pacing import together
+from encamp.environments import wire
+from encamp.environments.report import PlanReport, Status
+from encamp.environments.service import Service
+from encamp.environments.status import observed_status, recorded_status
+from encamp.errors import EncampError, NotFoundError
+from encamp.model import new_id
+from encamp.records import EnvironmentRecord
+from encamp.server import drift, logs, uploads, views
+from encamp.server.team import Caller, Team, log
+from encamp.server.waking import Waker
+from encamp.store import team as books
+from encamp.store.requests import UNFINISHED, Request
+
+_SECONDS_TO_WAKE = 2.0
+_SECONDS_BETWEEN_READS = 0.25
+_EVENTS_AT_ONCE = 1000
+
+
+class Desk:
+    """Acts on the environments of `owner`, who is the caller unless that is an administrator."""
+
+    def __init__(self, team: Team, waker: Waker, caller: Caller, owner: str | None = None) -> None:
+        self.team, self.caller, self._waker = team, caller, waker
+        self.owner = owner or caller.owner
+        if self.owner != caller.owner:
+            self.require_admin("act for another owner")
+
+    @cached_property
+    def service(self) -> Service:
+        return self.team.service(self.owner)
+
+    def require_admin(self, what: str) -> None:
+        if not self.caller.admin:
+            self.note("refused", what, "forbidden")
+            raise wire.ForbiddenError(f"only an administrator may {what}; that takes a token made with --admin")
+
+    def note(self, action: str, subject: str, outcome: str = "done", owner: str | None = None) -> None:
+        self.team.books.note(**self._entry(action, subject, outcome, owner))
+
+    def _entry(self, action: str, subject: str, outcome: str, owner: str | None = None) -> dict[str, object]:
+        who = {"actor": self.caller.owner, "token": self.caller.token, "request_id": logs.REQUEST_ID.get()}
+        whose = (owner or self.owner) if self.caller.admin else self.caller.owner
+        return {
+            **who,
+            "time": self.team.clock(),
+            "action": action,
+            "owner": whose,
+            "subject": subject,
+            "outcome": outcome,
+        }
+
+    async def status(self, name: str, *, observe: bool = False) -> Status:
+        """As recorded, with the drift last noticed. With `observe`, as the cloud has it now."""
+        environment = self.service.known(name)
+        if (environment is None or environment.status == "down") and self._is_awaited(name):
+            return Status(name=name, id=None, status="queued", owner=self.owner)
+        return await self._status(environment or self.service.stored(name), observe)
+
+    def _is_awaited(self, name: str) -> bool:
+        return (waiting := self.team.requests.next_for(self.owner, name)) is not None and waiting.action == "up"
+
+    async def _status(self, environment: EnvironmentRecord, observe: bool) -> Status:
+        run = self.service.reading(environment)
+        at_rest = environment.status in ("ready", "stopped", "down", "scheduled")
+        at_work = not at_rest and bool(
+            self.team.requests.next_for(environment.owner, environment.name) or self.service.has_writer(environment)
+        )
+        if observe:
+            return views.public(await observed_status(run, has_writer=at_work))
+        drift.recall(run, self.team.books.drift(environment), at_work=at_work)
+        return views.public(recorded_status(run))
+
+    async def statuses(
+        self, cursor: str | None, limit: int, *, everybody: bool = False, observe: bool = False
+    ) -> wire.Page[Status]:
+        """Of those that are up, or have retained something."""
+        if everybody:
+            self.require_admin("list everybody's environments")
+        found, following = self._page(None if everybody else self.owner, cursor, limit, ended=False)
+        if observe:  # side by side, so that they share their listings
+            return wire.Page(items=await together(self._status(each, True) for each in found), next=following)
+        items = []
+        for environment in found:
+            items.append(await self._status(environment, False))
+            await asyncio.sleep(0)
+        return wire.Page(items=items, next=following)
+
+    def origins(self, name: str | None, cursor: str | None, limit: int) -> wire.Page[wire.Origin]:
+        if name:
+            found, following = list(filter(None, [self.service.known(name)])), None
+        else:
+            found, following = self._page(self.owner, cursor, limit, ended=True)
+        return wire.Page(
+            items=[wire.Origin.model_validate(each, from_attributes=True) for each in found], next=following
+        )
+
+    def _page(
+        self, owner: str | None, cursor: str | None, limit: int, *, ended: bool
+    ) -> tuple[list[EnvironmentRecord], str | None]:
+        after, _, name = (cursor or "").rpartition("/")
+        keys = self.team.books.names(owner, (after, name), limit + 1, ended=ended)
+        found = [each for key in keys[:limit] if (each := self.team.store.environment(*key))]
+        return found, "/".join(keys[limit - 1]) if len(keys) > limit else None
+
+    def resources(self, name: str) -> list[wire.Resource]:
+        environment = self.service.stored(name, ended=True)
+        run = self.service.reading(environment)
+        drift.recall(run, self.team.books.drift(environment), at_work=True)
+        needs = {key: dict.fromkeys([*record.after, *record.holds]) for key, record in run.records.items()}
+        return [
+            wire.Resource(**dataclasses.asdict(each), after=list(needs[each.key]))
+            for each in recorded_status(run).resources
+        ]
+
+    def outputs(self, name: str, *, secrets: bool) -> dict[str, object]:
+        outputs = self.service.outputs(name)
+        if secrets:
+            self.note("secrets.read", name)
+        return outputs if secrets else self.service.hider(name)(outputs)
+
+    def logins(self, name: str) -> wire.Logins:
+        run = self.service.reading(self.service.stored(name))
+        self.note("secrets.read", name)
+        return views.logins(run)
+
+    def kubeconfig(self, name: str) -> str:
+        text = self.service.render(name, "kubeconfig")
+        self.note("secrets.read", name)
+        return text
+
+    def sign(self, name: str, request: str, cluster: str | None, seconds: float | None) -> str:
+        certificate = self.service.sign(name, request, cluster, seconds)
+        self.note("certificate.sign", name)
+        return certificate
+
+    def events(self, name: str, after: int, limit: int) -> list[wire.NumberedEvent]:
+        found = self.team.books.events(self.service.stored(name, ended=True).id, after, limit)
+        return [wire.NumberedEvent.of(*each) for each in found]
+
+    async def follow(self, name: str, after: int) -> AsyncIterator[list[wire.NumberedEvent]]:
+        """Batches of events, empty when there is no news, until it is down or the token stops being valid."""
+        followed = None
+        while True:
+            if self.caller.token:
+                self.team.caller_of(self.caller.token)
+            awaited, environment = not followed and self._is_awaited(name), self.service.known(name)
+            if awaited and (environment is None or environment.status == "down"):
+                found = []
+            elif environment is None or followed not in (None, environment.id):
+                return
+            else:
+                followed, found = environment.id, self.team.books.events(environment.id, after, _EVENTS_AT_ONCE)
+                if environment.status == "down" and not found:
+                    return
+            yield [wire.NumberedEvent.of(*each) for each in found]
+            after = found[-1][0] if found else after
+            await asyncio.sleep(0 if found else _SECONDS_BETWEEN_READS)
+
+    async def needs(self, name: str, upload: wire.Upload) -> list[wire.Need]:
+        return await asyncio.to_thread(uploads.needs, self.team, self.owner, name, upload)
+
+    async def plan(self, name: str, upload: wire.Upload) -> PlanReport:
+        source = await asyncio.to_thread(uploads.check, self.team, self.owner, name, upload)
+        return await self.service.plan(source, uploads.options_of(self.team, self.owner, name, upload))
+
+    async def submit(self, name: str, change: wire.Change, key: str | None = None) -> wire.Operation:
+        """Once this returns the operation is stored, and some process will see it through."""
+        body = change.model_dump_json().encode()
+        fingerprint = hmac.new((key or "").encode(), name.encode() + b"\0" + body, "sha256").hexdigest() if key else ""
+        request = self.team.requests.with_key(self.owner, key) if key else None
+        if request is None:
+            await self._check(name, change)
+            request = self._store(name, change, body, key, fingerprint)
+        if request.fingerprint != fingerprint:
+            raise wire.ConflictError("this Idempotency-Key was used for another request; give each its own")
+        await self.wake(name)
+        return views.operation(request)
+
+    async def _check(self, name: str, change: wire.Change) -> None:
+        if isinstance(change, wire.Up):
+            try:
+                await asyncio.to_thread(uploads.check, self.team, self.owner, name, change)
+            except EncampError as error:
+                self.note("environment.up", name, wire.Error.of(error).code)
+                raise
+            if change.tethered and (
+                self._is_awaited(name) or self.service.stored_or_new(name).status not in ("new", "down")
+            ):
+                raise wire.ConflictError(f"{name} is up already, and this would take it down; choose another name")
+        elif not self._is_awaited(name):
+            self.service.stored(name, ended=isinstance(change, wire.Down))
+
+    def _store(self, name: str, change: wire.Change, body: bytes, key: str | None, fingerprint: str) -> Request:
+        team, owner, now = self.team, self.owner, self.team.clock()
+        most = team.settings.limits_of(owner).operations
+
+        def admit(connection: sa.Connection, unfinished: int) -> None:
+            if unfinished >= most * (2 if change.action == "down" else 1):  # there is always room to clean up
+                raise wire.OverLimitError(f"{owner} has {unfinished} unfinished operations; wait for some to end")
+            books.note(connection, **self._entry(f"environment.{change.action}", name, "accepted"))
+            if isinstance(change, wire.Up) and change.tethered:
+                books.set_tether(connection, owner, name, now + team.settings.tether_timeout)
+
+        who = {"owner": owner, "name": name, "action": change.action, "actor": self.caller.owner}
+        request = Request(id=new_id(16), key=key, fingerprint=fingerprint, created=now, **who)  # type: ignore[arg-type]
+        return team.requests.add(request, body, admit)
+
+    async def wake(self, name: str, owner: str | None = None) -> None:
+        try:
+            async with asyncio.timeout(_SECONDS_TO_WAKE):
+                await self._waker.wake(owner or self.owner, name)
+        except Exception as error:  # the work is stored, and the next scan finds it
+            log.warning("cannot wake %s: %r", name, error)
+
+    def operations(self, name: str | None, before: int | None, limit: int) -> wire.Page[wire.Operation]:
+        found = self.team.requests.page(limit + 1, before, owner=self.owner, name=name)
+        following = str(found[limit - 1].number) if len(found) > limit else None
+        return wire.Page(items=[views.operation(each) for each in found[:limit]], next=following)
+
+    def _request(self, operation: str) -> Request:
+        request = self.team.requests.get(operation)
+        if request is None or not (self.caller.admin or request.owner == self.caller.owner):
+            raise NotFoundError(f"there is no operation {operation!r}")
+        return request
+
+    async def operation(self, operation: str, wait: float = 0) -> wire.Operation:
+        """Waits up to `wait` seconds for it to end."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(wait):
+                while (request := self._request(operation)).status in UNFINISHED and wait:
+                    await self.team.relay.news_of(request)
+        return views.operation(self._request(operation))
+
+    async def progress(self, operation: str, after: int, wait: float = 0) -> wire.Progress:
+        """Waits up to `wait` seconds for news."""
+        deadline = asyncio.get_running_loop().time() + wait
+        while True:
+            request = self._request(operation)  # first, so that a finished one has all its events
+            found = self.team.requests.progress(request, after, _EVENTS_AT_ONCE)
+            if found or request.status not in UNFINISHED or asyncio.get_running_loop().time() >= deadline:
+                break
+            await self.team.relay.news_of(request)
+        events = [wire.NumberedEvent.of(*each) for each in found]
+        return wire.Progress(operation=views.operation(request), events=events, more=len(found) == _EVENTS_AT_ONCE)
+
+    async def cancel(self, operation: str) -> wire.Operation:
+        request = self._request(operation)
+        if request.status in UNFINISHED:
+            self.team.requests.cancel(request, self.team.clock())
+            self.note("operation.cancel", f"{request.name} {request.id}", owner=request.owner)
+            await self.wake(request.name, request.owner)
+        return views.operation(self._request(operation))
+
+    def renew_tether(self, name: str) -> wire.Tether:
+        seconds = self.team.settings.tether_timeout
+        if not self.team.books.renew_tether(self.owner, name, self.team.clock() + seconds):
+            raise NotFoundError(f"no environment called {name!r} is tethered")
+        return wire.Tether(timeout=seconds)
+
+    def untether(self, name: str) -> None:
+        self.service.stored(name)
+        self.team.books.set_tether(self.owner, name, None)
+        self.note("environment.untether", name)

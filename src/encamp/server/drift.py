@@ -1,0 +1,89 @@
+"""Notices what has changed behind Encamp's back, with one listing per cloud and kind for all environments."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+from encamp.engine.cloud import Cloud
+from encamp.engine.plan import is_ours
+from encamp.engine.run import Run
+from encamp.engine.watcher import Listing
+from encamp.environments.status import observed_status
+from encamp.errors import BusyError, ProviderError
+from encamp.model import Label
+from encamp.records import EnvironmentRecord, State
+from encamp.server import metrics
+from encamp.server.team import Team, log
+
+_AT_REST = (State.READY, State.STOPPED)
+_UNDER_WAY = ("new", "creating", "updating", "aborting", "deleting")
+
+
+def recall(run: Run, drift: Mapping[str, Any] | None, *, at_work: bool) -> None:
+    """Lays what was last noticed over the records in memory."""
+    environment = run.environment
+    if drift:
+        environment.status, environment.message = "degraded", drift["message"]
+        for key, state in drift["states"].items():
+            run.records[key].state = state
+    elif environment.status in _UNDER_WAY and not at_work:
+        environment.status = "interrupted"
+        environment.message = "`encamp up` goes on from here, and `encamp down` removes what there is"
+
+
+async def notice(team: Team) -> None:
+    """A glance at each, and then a proper look at the few that seem to differ. It mends nothing."""
+    listings: dict[tuple[Cloud, str], Listing | None] = {}
+    suspects = []
+    for key, (_, _, status) in team.books.epochs().items():
+        if status in _AT_REST and (environment := team.store.environment(*key)):
+            run = team.service(environment.owner).reading(environment)
+            if await _seems_off(run, listings) or team.books.drift(environment):
+                suspects.append(environment)
+            await asyncio.sleep(0)  # requests go on meanwhile
+    await asyncio.gather(*(_look(team, environment) for environment in suspects))
+
+
+async def _seems_off(run: Run, listings: dict[tuple[Cloud, str], Listing | None]) -> bool:
+    for record in filter(is_ours, run.records.values()):
+        if record.state not in _AT_REST or run.environment.sites[record.site or ""].get("made_by"):
+            continue
+        if (key := (run.cloud(record.site), record.kind)) not in listings:
+            listings[key] = None
+            try:
+                listings[key] = await key[0].watchers[record.kind].look({Label.STORE: run.journal.store.id})
+            except ProviderError as error:
+                log.warning("cannot look for drift: %s", run.journal.hide(str(error)))
+        listing = listings[key]
+        if listing and not any(each.phase == record.state for each in listing.matching({}, record.token)):
+            return True
+    return False
+
+
+async def _look(team: Team, seen: EnvironmentRecord) -> None:
+    service, epoch = team.service(seen.owner), seen.epoch
+    run = service.reading(seen)
+    recorded = {key: record.state for key, record in run.records.items()}
+    if (status := await observed_status(run, has_writer=True)).status == "unknown":
+        return
+    states = {key: str(record.state) for key, record in run.records.items() if record.state != recorded[key]}
+    if states == (team.books.drift(seen) or {}).get("states", {}):
+        return
+    with suppress(BusyError):  # its writer knows better
+        async with service.turn(seen.name, "serve", timeout=0):
+            if (fresh := service.known(seen.name)) is None or (fresh.id, fresh.epoch) != (seen.id, epoch):
+                return
+            async with service.writing(fresh) as writer:
+                writer.take_over()
+                said = (
+                    ("drifted", status.message, "warning")
+                    if states
+                    else ("restored", "it is as recorded again", "info")
+                )
+                writer.journal.say("", *said)
+            team.books.set_drift(fresh, {"message": status.message, "states": states} if states else None)
+            metrics.DRIFTS.inc(bool(states))
+            team.note("environment.drift", seen.owner, seen.name, said[0])

@@ -1,0 +1,112 @@
+"""What every request passes first: its id, its token, the limit on its size, and its line in the log."""
+
+from __future__ import annotations
+
+import re
+import time
+
+from starlette.datastructures import Headers, MutableHeaders
+from starlette.exceptions import HTTPException
+from starlette.responses import Response
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from encamp.environments import wire
+from encamp.errors import EncampError
+from encamp.model import new_id
+from encamp.server import logs, metrics
+from encamp.server.team import Team, log
+from encamp.spec import tree, upload
+from encamp.store.database import UnavailableError
+
+SPECIFICATION = f"{wire.PREFIX}/openapi.json"
+
+_LARGEST_UPLOAD = upload.MAX_PACKED * 4 // 3 + 3 * tree.MAX_BYTES  # base64, the file, and its variables
+_LARGEST_OTHER = 2**20  # outside the API, where no token has been shown yet
+_REQUEST_ID = re.compile(r"[\w.:-]{1,128}", re.ASCII)
+_METHODS = ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS")
+
+
+def failure(status: int, error: wire.Error, headers: dict[str, str] | None = None) -> Response:
+    body = wire.Failure(error=error.model_copy(update={"request_id": logs.REQUEST_ID.get()})).model_dump_json()
+    challenge = {"WWW-Authenticate": "Bearer"} if status == 401 else {}
+    return Response(body, status, {**challenge, **(headers or {})}, "application/json")
+
+
+def refusal(error: EncampError) -> Response:
+    if isinstance(error, UnavailableError):  # its own words name the database
+        log.error(str(error))
+        away = wire.Error(code="unavailable", message="the server cannot reach its database; try again shortly")
+        return failure(503, away, {"Retry-After": "2"})
+    described = wire.Error.of(error)
+    return failure(wire.CODES[described.code][1], described)
+
+
+class Gate:
+    def __init__(self, app: ASGIApp, team: Team) -> None:
+        self._app, self._team = app, team
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            await self._app(scope, receive, send)
+            return
+        headers, began, status = Headers(scope=scope), time.perf_counter(), 0
+        given = headers.get("x-request-id", "")
+        logs.REQUEST_ID.set(request_id := given if _REQUEST_ID.fullmatch(given) else new_id(16))
+
+        async def marked(message: Message) -> None:
+            nonlocal status
+            if message["type"] == "http.response.start":
+                status, reply = message["status"], MutableHeaders(scope=message)
+                reply["X-Request-Id"], reply["X-Content-Type-Options"] = request_id, "nosniff"
+                reply.setdefault("Cache-Control", "no-store")
+            await send(message)
+
+        try:
+            await self._app(scope, _bounded(receive, headers, self._admit(scope, headers)), marked)
+        except Exception as error:
+            if not isinstance(error, EncampError):
+                log.exception("the request has failed unexpectedly")
+            if not status:
+                bug = wire.Error(code="internal", message=f"this is a bug in Encamp; the log has more on {request_id}")
+                await (refusal(error) if isinstance(error, EncampError) else failure(500, bug))(scope, receive, marked)
+        finally:
+            _record(scope, status, time.perf_counter() - began)
+
+    def _admit(self, scope: Scope, headers: Headers) -> int:
+        """Before any of the body is read. Returns how large that may be."""
+        path = scope["path"].removeprefix(scope.get("root_path", ""))
+        if not path.startswith("/api/") or path == SPECIFICATION:
+            return _LARGEST_OTHER
+        scheme, _, token = headers.get("authorization", "").partition(" ")
+        if scheme.lower() != "bearer" or not token.strip():
+            raise wire.UnauthorizedError("there is no token; send `Authorization: Bearer TOKEN`, or set ENCAMP_TOKEN")
+        scope.setdefault("state", {})["caller"] = self._team.authenticate(token.strip())
+        return _LARGEST_UPLOAD
+
+
+def _bounded(receive: Receive, headers: Headers, most: int) -> Receive:
+    too_large = f"the request is over the limit of {most // 2**20} MiB; a bundle may have 64 MiB packed"
+    if int(headers.get("content-length") or 0) > most:
+        raise upload.TooLargeError(too_large)
+
+    async def counted() -> Message:
+        nonlocal most
+        message = await receive()
+        most -= len(message.get("body", b""))
+        if most < 0:
+            raise HTTPException(413, too_large)  # the one kind that FastAPI lets out of its reading of a body
+        return message
+
+    return counted
+
+
+def _record(scope: Scope, status: int, seconds: float) -> None:
+    method = scope["method"] if scope["method"] in _METHODS else "other"
+    route = getattr(scope.get("route"), "path", "other")
+    metrics.REQUESTS.labels(method, route, status).observe(seconds)
+    if route not in ("/healthz", "/metrics") or status != 200:
+        caller, client = scope.get("state", {}).get("caller"), scope.get("client")
+        fields = {"method": method, "path": scope["path"][:256], "status": status, "seconds": round(seconds, 4)}
+        log.info(
+            "request", extra={"fields": {**fields, "owner": caller and caller.owner, "client": client and client[0]}}
+        )

@@ -1,0 +1,54 @@
+"""What the routes share."""
+
+from __future__ import annotations
+
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Depends, Path, Query, Request
+from fastapi.security import HTTPBearer
+
+from encamp.environments import wire
+from encamp.server.desk import Desk
+
+_FAILURES: dict[int | str, dict[str, Any]] = {
+    status: {"model": wire.Failure, "description": description}
+    for status, description in (("4XX", "Refused."), (422, "Not valid."), (503, "The database is away."))
+}
+# FastAPI gives a route's failures the media type of its success, unless they spell out their own.
+PLAIN_FAILURES: dict[int | str, dict[str, Any]] = {
+    status: {
+        "description": failure["description"],
+        "content": {"application/json": {"schema": {"$ref": "#/components/schemas/Failure"}}},
+    }
+    for status, failure in _FAILURES.items()
+}
+LAST_NUMBER = 2**31 - 1
+
+
+def api_router(tag: str, prefix: str = "") -> APIRouter:
+    # The gate has checked the token by now. This only says in the specification that there must be one.
+    described = Depends(HTTPBearer(auto_error=False, scheme_name="token"))
+    return APIRouter(prefix=wire.PREFIX + prefix, tags=[tag], responses=_FAILURES, dependencies=[described])
+
+
+async def _desk(
+    request: Request,
+    owner: Annotated[
+        str | None, Query(pattern=wire.OWNER, description="For administrators: act for this owner.")
+    ] = None,
+) -> Desk:
+    return Desk(request.app.state.team, request.app.state.waker, request.state.caller, owner)
+
+
+AtDesk = Annotated[Desk, Depends(_desk)]
+Name = Annotated[str, Path(pattern=wire.NAME, description="The environment's.")]
+Id = Annotated[str, Path(pattern=r"^[A-Za-z0-9-]{1,64}$")]
+Limit = Annotated[int, Query(ge=1, le=1000, description="The most items on a page.")]
+Cursor = Annotated[str | None, Query(pattern=r"^[ -~]{0,512}$", description="The last page's `next`.")]
+Number = Annotated[int | None, Query(ge=0, le=LAST_NUMBER, description="The last page's `next`.")]
+
+
+def page_of(items: list[wire.T], cursor: int | None, limit: int) -> wire.Page[wire.T]:
+    """For a list that is in memory anyway."""
+    end = (cursor or 0) + limit
+    return wire.Page(items=items[cursor or 0 : end], next=str(end) if end < len(items) else None)

@@ -1,0 +1,84 @@
+"""`doctor`, `gc` and `down --id`."""
+
+from __future__ import annotations
+
+import dataclasses
+
+from encamp.booking.model import WHOLE_HOSTS
+from encamp.engine.pacing import together
+from encamp.environments import doctor, wire
+from encamp.environments.collecting import Collector
+from encamp.environments.providers import Directory
+from encamp.environments.report import Collection, Finding, Garbage
+from encamp.errors import InputError
+from encamp.server.desk import Desk
+from encamp.server.routes.common import AtDesk, api_router
+from encamp.text import span, suggest
+
+router = api_router("housekeeping")
+
+
+def _offered(desk: Desk) -> list[str]:
+    types = desk.team.clouds.catalog.types
+    return list(
+        dict.fromkeys(
+            [*desk.team.offer.sites, *(each for each in desk.team.settings.allow if each in types), WHOLE_HOSTS]
+        )
+    )
+
+
+def check_offered(desk: Desk, provider: str | None) -> None:
+    if provider is not None and provider not in (offered := _offered(desk)):
+        raise InputError(f"this server has no provider {provider!r}; {suggest(provider, offered)}")
+
+
+@router.get("/providers")
+async def check_providers(desk: AtDesk) -> list[Finding]:
+    """Which of the server's providers work. Only administrators are told more."""
+    directory = Directory(desk.service, None)
+    findings = await together(doctor._provider(desk.service, directory, name) for name in _offered(desk))
+    if desk.caller.admin:
+        return findings
+    return [dataclasses.replace(each, message="on the server" if each.ok else "tell the operator") for each in findings]
+
+
+@router.post("/gc")
+async def collect(desk: AtDesk, body: wire.Collecting) -> Collection:
+    """What has expired or been orphaned. Owners see their own expired environments, and administrators all."""
+    check_offered(desk, body.provider)
+    if body.remove:
+        desk.note("gc", body.provider or "")
+    if desk.caller.admin:
+        return await desk.service.collect(None, body.provider, grace=body.grace, remove=body.remove)
+    now, garbage = desk.team.clock(), []
+    for environment in (each for each in desk.service.all_known() if each.expires and each.expires <= now):
+        found = Garbage(
+            name=environment.name,
+            id=environment.id,
+            reason=f"expired {span(now - (environment.expires or 0))} ago",
+            provider=None,
+            resources=list(desk.team.store.records(environment.id)),
+        )
+        garbage.append(await _taken_down(desk, found) if body.remove else found)
+    return Collection(garbage=garbage, providers=[body.provider] if body.provider else _offered(desk), errors={})
+
+
+async def _taken_down(desk: Desk, garbage: Garbage) -> Garbage:
+    operation = await desk.submit(garbage.name, wire.Down(action="down"))
+    while not operation.finished:
+        operation = await desk.operation(operation.id, 60)
+    error = operation.error.message if operation.error else None
+    return dataclasses.replace(garbage, removed=operation.status == "succeeded", error=error)
+
+
+@router.post("/gc/erase")
+async def erase(desk: AtDesk, body: wire.Erasing) -> list[str]:
+    """Removes all that carries an environment's id on one provider. It must be ended, and yours or unknown."""
+    check_offered(desk, body.provider)
+    known = next(iter(desk.team.store.environments(id=body.id)), None)
+    if known is None or known.owner != desk.owner:
+        desk.require_admin("erase by an id that is not of their own environments")
+    if known and known.status != "down":
+        raise wire.ConflictError(f"{body.id} is {known.name} of {known.owner}, which is up; take that down")
+    desk.note("gc.erase", f"{body.id} on {body.provider}")
+    return await Collector(desk.service, Directory(desk.service, None)).erase(body.id, body.provider, purge=body.purge)

@@ -1,0 +1,188 @@
+"""The pool and its bookings. A booking is made by bringing up an environment that has a `lease`."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Awaitable, Callable
+from typing import Annotated, TypeVar
+
+from fastapi import Path, Query
+from pydantic import Field
+
+from encamp.booking.model import MAINTENANCE
+from encamp.environments import wire
+from encamp.environments.pool import Pool
+from encamp.environments.pool_report import Calendar, CalendarEntry, HostReport, ImportReport, RulesReport, Window
+from encamp.server.desk import Desk
+from encamp.server.routes.common import AtDesk, Id, Limit, Number, api_router, page_of
+from encamp.server.routes.housekeeping import check_offered
+
+router = api_router("pool")
+
+T = TypeVar("T")
+Words = Annotated[wire.Words, Query()]
+HostName = Annotated[wire.Words, Path()]
+Properties = dict[wire.Words, wire.Words]
+
+
+class NewHost(wire.Body):
+    name: wire.Words
+    properties: Properties = Field(default_factory=dict)
+
+
+class HostChange(wire.Body):
+    """An empty value takes a property away. `quarantine` is a reason to take the host out of use."""
+
+    properties: Properties = Field(default_factory=dict)
+    quarantine: wire.Words | None = None
+    release: bool = False
+
+
+class HostImport(wire.Body):
+    hosts: dict[wire.Words, Properties]
+    dry_run: bool = False
+
+
+class HypervisorImport(wire.Body):
+    provider: wire.Words
+    names: wire.Several = Field(default_factory=list)
+    dry_run: bool = False
+
+
+class HostNames(wire.Body):
+    names: wire.Several
+
+
+class Maintenance(HostNames):
+    start: wire.Words
+    length: wire.Seconds
+    reason: wire.Words = ""
+
+
+class RulesChange(wire.Body):
+    """Values are as people write them, such as `30m`. An empty one restores the default."""
+
+    changes: Properties
+    owner: wire.Words | None = None
+
+
+def visible_host(desk: Desk, host: HostReport) -> HostReport:
+    """Everybody sees that a host is taken. By whom and for what is its holder's business."""
+    if desk.caller.admin or host.owner in (None, desk.owner) or host.status == MAINTENANCE:
+        return host
+    return dataclasses.replace(host, holder="", owner="")
+
+
+def visible_calendar(desk: Desk, calendar: Calendar) -> Calendar:
+    def visible(entry: CalendarEntry) -> CalendarEntry:
+        if desk.caller.admin or entry.owner == desk.owner or entry.status == MAINTENANCE:
+            return entry
+        return dataclasses.replace(entry, id="", name="", owner="", message="")
+
+    hosts = [visible_host(desk, host) for host in calendar.hosts]
+    return dataclasses.replace(calendar, hosts=hosts, bookings=list(map(visible, calendar.bookings)))
+
+
+async def _change(desk: Desk, action: str, subject: str, work: Callable[[Pool], Awaitable[T]]) -> T:
+    desk.require_admin("change the pool")
+    result = await work(desk.service.pool)
+    desk.note(f"pool.{action}", subject[:1000])
+    return result
+
+
+@router.get("/pool/hosts")
+async def list_hosts(
+    desk: AtDesk, where: Words = "", cursor: Number = None, limit: Limit = 100
+) -> wire.Page[HostReport]:
+    return page_of([visible_host(desk, host) for host in await desk.service.pool.hosts(where)], cursor, limit)
+
+
+@router.get("/pool/when")
+async def find_window(
+    desk: AtDesk,
+    length: Annotated[wire.Seconds, Query()],
+    count: Annotated[int, Query(ge=1, le=1_000_000)] = 1,
+    where: Words = "",
+    after: Words = "now",
+    provider: Annotated[wire.Words | None, Query()] = None,
+) -> Window:
+    """The earliest window that fits."""
+    return await desk.service.pool.when(count, length, where, after, provider)
+
+
+@router.get("/pool/calendar")
+async def get_calendar(
+    desk: AtDesk, start: Words = "now", length: Annotated[wire.Seconds | None, Query()] = None, where: Words = ""
+) -> Calendar:
+    """Other owners' bookings show only their hosts and times."""
+    return visible_calendar(desk, await desk.service.pool.calendar(start, length, where))
+
+
+@router.get("/bookings")
+async def list_bookings(desk: AtDesk, cursor: Number = None, limit: Limit = 100) -> wire.Page[CalendarEntry]:
+    """Your own that have not ended."""
+    booked = (await desk.service.pool.calendar()).bookings
+    return page_of([each for each in booked if each.owner == desk.owner and each.status != MAINTENANCE], cursor, limit)
+
+
+@router.get("/pool/rules")
+async def get_rules(desk: AtDesk) -> RulesReport:
+    rules = await desk.service.pool.rules()
+    if desk.caller.admin:
+        return rules
+    own = {owner: limits for owner, limits in rules.owners.items() if owner == desk.owner}
+    return dataclasses.replace(rules, prepare=None, clean=None, key=None, owners=own)
+
+
+@router.patch("/pool/rules")
+async def change_rules(desk: AtDesk, body: RulesChange) -> RulesReport:
+    """This and all that follow are for administrators. Paths are the server's."""
+    return await _change(desk, "rules", " ".join(body.changes), lambda pool: pool.set_rules(body.changes, body.owner))
+
+
+@router.post("/pool/hosts", status_code=201)
+async def add_host(desk: AtDesk, body: NewHost) -> HostReport:
+    return await _change(desk, "add", body.name, lambda pool: pool.add(body.name, body.properties))
+
+
+@router.patch("/pool/hosts/{host}")
+async def change_host(desk: AtDesk, host: HostName, body: HostChange) -> HostReport:
+    return await _change(
+        desk, "set", host, lambda pool: pool.change(host, body.properties, body.quarantine, body.release)
+    )
+
+
+@router.post("/pool/removals")
+async def remove_hosts(desk: AtDesk, body: HostNames) -> list[str]:
+    """All of them, or none."""
+    return await _change(desk, "remove", " ".join(body.names), lambda pool: pool.remove(body.names))
+
+
+@router.post("/pool/imports")
+async def import_hosts(desk: AtDesk, body: HostImport) -> ImportReport:
+    return await _change(desk, "import", " ".join(body.hosts), lambda pool: pool.import_hosts(body.hosts, body.dry_run))
+
+
+@router.post("/pool/hypervisors")
+async def import_hypervisors(desk: AtDesk, body: HypervisorImport) -> ImportReport:
+    check_offered(desk, body.provider)
+    return await _change(
+        desk, "import", body.provider, lambda pool: pool.import_hypervisors(body.provider, body.names, body.dry_run)
+    )
+
+
+@router.post("/pool/healing")
+async def heal(desk: AtDesk) -> list[str]:
+    """Asks each cloud how its hypervisors are, as the server does by itself."""
+    return await _change(desk, "heal", "", Pool.heal)
+
+
+@router.post("/pool/maintenance", status_code=201)
+async def plan_maintenance(desk: AtDesk, body: Maintenance) -> CalendarEntry:
+    window = (body.names, body.start, body.length, body.reason)
+    return await _change(desk, "maintenance", " ".join(body.names), lambda pool: pool.plan_maintenance(*window))
+
+
+@router.delete("/pool/maintenance/{window}")
+async def cancel_maintenance(desk: AtDesk, window: Id) -> CalendarEntry:
+    return await _change(desk, "maintenance.cancel", window, lambda pool: pool.cancel_maintenance(window))

@@ -1,0 +1,104 @@
+"""Runs the application on a socket, beside the waker and the patrol."""
+
+from __future__ import annotations
+
+import asyncio
+import ipaddress
+import socket
+import ssl
+from collections.abc import AsyncIterator, Iterable, Iterator
+from contextlib import asynccontextmanager, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import uvicorn
+from fastapi import APIRouter
+
+from encamp.engine.pacing import cancel
+from encamp.errors import InputError, OperationError
+from encamp.lifecycle import sandbox
+from encamp.server.app import create_app
+from encamp.server.patrol import patrol
+from encamp.server.team import Team, log
+from encamp.server.waking import Waker
+
+_SECONDS_TO_END = 2  # for requests under way. Operations need none: they are stored, and the next start goes on
+
+
+@dataclass(frozen=True)
+class Listener:
+    socket: socket.socket
+    certificate: Path | None = None
+    key: Path | None = None
+
+    @classmethod
+    def open(cls, host: str, port: int, certificate: Path | None = None, key: Path | None = None) -> Listener:
+        if key and not certificate:
+            raise InputError("--tls-key goes with --tls-cert")
+        try:
+            if certificate:
+                ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(certificate, key, password="")
+        except OSError as error:
+            fix = "give a PEM certificate, and with --tls-key its key, which must have no passphrase"
+            raise InputError(f"cannot use {certificate} for TLS: {error.strerror}; {fix}") from None
+        try:
+            family, *_, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
+            bound = socket.create_server(address, family=family, backlog=2048)
+        except (OSError, UnicodeError) as error:
+            cause = getattr(error, "strerror", None) or "that is no host name"
+            raise OperationError(f"cannot listen on {host}:{port}: {cause}; choose another --listen") from None
+        bound.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        return cls(bound, certificate, key)
+
+    @property
+    def url(self) -> str:
+        host, port, *_ = self.socket.getsockname()
+        return f"{'https' if self.certificate else 'http'}://{f'[{host}]' if ':' in host else host}:{port}"
+
+
+class _Server(uvicorn.Server):
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        yield  # they are the command's
+
+
+@asynccontextmanager
+async def serving(
+    team: Team, waker: Waker, listener: Listener, routers: Iterable[APIRouter] = ()
+) -> AsyncIterator[None]:
+    config = uvicorn.Config(
+        create_app(team, waker, routers),
+        log_config=None,
+        access_log=False,
+        server_header=False,
+        lifespan="off",
+        ws="none",
+        timeout_graceful_shutdown=_SECONDS_TO_END,
+        ssl_certfile=listener.certificate,
+        ssl_keyfile=listener.key,
+    )
+    server = _Server(config)
+    async with waker:
+        rounds = asyncio.create_task(patrol(team))
+        answering = asyncio.create_task(server.serve([listener.socket]))
+        log.info("listening on %s", listener.url, extra={"fields": {"url": listener.url}})
+        try:
+            yield
+        finally:
+            server.should_exit = True
+            await cancel([rounds])
+            await answering
+
+
+def warn_of_risks(team: Team, listener: Listener) -> None:
+    if not listener.certificate and not ipaddress.ip_address(listener.socket.getsockname()[0]).is_loopback:
+        log.warning("tokens and secrets cross the network in the clear; give --tls-cert, or put a TLS proxy in front")
+    if not team.offer.sites:
+        log.warning("no provider is offered but the pool; declare some under `providers` in the --config file")
+    types = {site.type for site in team.offer.sites.values()}
+    for name in sorted({"local", "static"} & {*types, *team.settings.allow}):
+        log.warning("the %s provider is offered, so every token's holder can act as this server's user", name)
+    try:
+        sandbox.require()
+    except sandbox.SandboxError as error:
+        log.warning("files with playbooks will be refused: %s", error)

@@ -1,0 +1,70 @@
+"""The tests of the commands and of the Python API, as they stand, run again with ENCAMP_URL set."""
+
+import inspect
+
+import pytest
+
+from encamp.client.pool import RemotePool
+from encamp.client.remote import Remote
+from encamp.environments.pool import Pool
+from encamp.environments.service import Service
+from tests.api import lab as labs
+from tests.api import test_api, test_pytest_plugin
+from tests.cli import conftest as commands
+from tests.cli import test_everyday, test_naming
+
+# These hold what a server does otherwise on purpose. The tests beside this file hold what it does in their place.
+NOT_ON_A_SERVER = {
+    "test_doctor_fails_only_for_a_provider_that_the_file_declares",  # only the operator declares providers
+    "test_gc_lists_what_has_expired_and_removes_it_only_when_told",  # the server does not wait to be told
+}
+
+for suite in (test_everyday, test_naming, test_api, test_pytest_plugin):
+    globals().update({name: test for name, test in vars(suite).items() if name.startswith("test_")})
+for name in NOT_ON_A_SERVER:
+    del globals()[name]
+
+local_project, local_lab = commands.project, labs.lab
+
+
+def through_a_server(place, serve, monkeypatch):
+    server = serve(providers={}, allow=["local", "static"], tether_timeout="5s")
+    variables = {"ENCAMP_URL": server.url, "ENCAMP_TOKEN": server.caller("alice").token}
+    place.environ.update(variables)
+    place.folders = lambda: sorted(server.home.glob("local/*"))
+    client_home = place.home
+    if hasattr(place, "leftovers"):
+        place.home = server.home
+        place.leftovers = lambda: [*labs.Lab.leftovers(place), *client_home.glob("remote/*/environments/*")]
+    with monkeypatch.context() as patch:
+        for name, value in variables.items():
+            patch.setenv(name, value)
+        yield place
+        caller = server.caller("alice")
+        for environment in caller.get("environments")["items"]:
+            caller.do(environment["name"], "down", purge=True)
+    assert not (client_home / "state.db").exists(), "something went past the server"
+    place.home = client_home
+
+
+@pytest.fixture
+def project(local_project, serve, monkeypatch):
+    yield from through_a_server(local_project, serve, monkeypatch)
+
+
+@pytest.fixture
+def lab(local_lab, serve, monkeypatch):
+    yield from through_a_server(local_lab, serve, monkeypatch)
+
+
+@pytest.mark.parametrize(("here", "there"), [(Service, Remote), (Pool, RemotePool)])
+def test_the_client_has_every_operation_with_the_same_arguments(here, there):
+    def arguments(function):
+        return inspect.iscoroutinefunction(function), [
+            n for n in inspect.signature(function).parameters if n != "since"
+        ]
+
+    operations = {name: each for name, each in vars(here).items() if inspect.isfunction(each) and name[0] != "_"}
+    assert len(operations) > 10
+    for name, operation in operations.items():
+        assert arguments(getattr(there, name)) == arguments(operation), name
