@@ -87,7 +87,7 @@ def _through_the_door(conf: Conf, work: Callable[[Door], Awaitable[None]]) -> No
         service.listener = listen
         return work(Door(service, conf, _say))
 
-    execute(start, live=False, hint="`up` goes on from here, and `destroy` removes what there is.")
+    execute(start, live=False, local=True, hint="`up` goes on from here, and `destroy` removes what there is.")
 
 
 _metadata = click.option("-m", "--metadata", type=_EXISTING, help="The job metadata.")

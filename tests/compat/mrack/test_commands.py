@@ -23,8 +23,14 @@ def entry(name, provider, **more):
     return {"name": name, "provider": provider, **unset, **known, **more}
 
 
+def test_it_runs_here_whatever_server_is_named(folder, encamp):
+    lay_out(folder, CONFIG, static("a"))
+    encamp("mrack", "up", env={"ENCAMP_URL": "http://127.0.0.1:1", "ENCAMP_TOKEN": "unused"})
+    assert len(json.loads(encamp("list", "--json").stdout)) == 1
+
+
 def test_a_job_from_up_to_destroy(folder, encamp):
-    lay_out(folder, CONFIG, static("a", "b"), "pytest-mh = out/mh.yaml")
+    lay_out(folder, CONFIG, static("a", "b"), "delta-sleep = 5\rpytest-mh = out/mh.yaml")
     (folder / STATE).write_text('{"hosts": [], "note": "stays"}')
     said = encamp("mrack", "up")
     assert said.stdout == ""

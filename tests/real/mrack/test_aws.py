@@ -5,8 +5,9 @@ import secrets
 import boto3
 import pytest
 
-from tests.compat.mrack.jobs import lay_out, metadata_of, stored
+from tests.compat.mrack.jobs import STATE, lay_out, metadata_of, stored
 from tests.real.mrack.peer import theirs_and_ours
+from tests.real.podman.bed import SSHD
 
 pytestmark = pytest.mark.real
 
@@ -87,3 +88,24 @@ def test_instances_and_files_are_mracks_and_either_set_can_be_destroyed(project,
     project.run("mrack", "destroy")
     assert running(ec2) == set()
     assert [pair["KeyName"] for pair in ec2.describe_key_pairs()["KeyPairs"]] == ["team"]
+
+
+def test_a_job_on_several_providers_is_all_or_nothing_and_so_is_its_conversion(project, ec2):
+    subnets = [subnet["SubnetId"] for subnet in ec2.describe_subnets()["Subnets"][:2]]
+    aws = {"images": {"default": "ami-03cf127a"}, "keypair": "team", "subnet_ids": subnets, "username": "admin"}
+    podman = {"images": {"default": SSHD}, "extra_commands": ["exit 1"], "podman_options": {"-v": "/data", "-p": "80"}}
+    others = ({"name": "c", "provider": "podman"}, {"name": "d", "provider": "static", "ip": "192.0.2.4"})
+    config = {"ssh_key_filename": "key", "aws": aws, "podman": podman, "static": {}}
+    lay_out(project.folder, config, metadata_of("aws", "a", "b", *others))
+    assert "Nothing is left" in project.run("mrack", "up", status=1).stderr
+    assert running(ec2) == set()
+    assert not (project.folder / STATE).exists()
+
+    del podman["extra_commands"]
+    lay_out(project.folder, config, metadata_of("aws", "a", "b", *others))
+    project.run("mrack", "convert")
+    machines = project.machines("up").values()
+    assert [machine["status"] for machine in machines] == ["ready"] * 4
+    made = [described(ec2, {"host_id": machine["id"]}) for machine in machines if machine["provider"] == "aws"]
+    assert made[0]["SubnetId"] == made[1]["SubnetId"] in subnets
+    assert [group["GroupName"] for group in ec2.describe_security_groups()["SecurityGroups"]] == ["default"]

@@ -2,6 +2,7 @@ import json
 import os
 import secrets
 import shutil
+import signal
 
 import pytest
 
@@ -88,20 +89,22 @@ def test_a_kill_leaks_nothing_and_up_can_be_repeated(project, bed):
     }
     lay_out(project.folder, config(project, **gated), metadata_of("podman", "a"))
 
-    def killed():
+    def ended_by(number):
         with project.start("mrack", "up") as process:
             read_until(process, "a.lab.test")
             eventually(
                 lambda: [each for each in bed.containers(f"mrack-{project.folder.name}") if each["State"] == "running"]
             )
-            process.kill()
+            process.send_signal(number)
+            process.communicate()
+        return process.returncode
 
-    killed()
+    assert ended_by(signal.SIGKILL) == -signal.SIGKILL
     assert not (project.folder / STATE).exists()
     project.run("mrack", "destroy")
     assert not ours_in(bed, project)
 
-    killed()
+    assert ended_by(signal.SIGINT) == 1
     project.write("", "gate/open")
     project.run("mrack", "up")
     first = stored(project.folder)["a.lab.test"]["host_id"]

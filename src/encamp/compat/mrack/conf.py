@@ -48,7 +48,7 @@ def read(path: str | None, provisioning: str | None, state: str | None) -> Conf:
 def _section(path: str) -> dict[str, str]:
     parser = configparser.ConfigParser()
     try:
-        parser.read_string(files.read_text(path, "configuration"), path)
+        parser.read_file(files.read_text(path, "configuration").splitlines(), path)
         return dict(parser.items("mrack"))
     except (configparser.NoSectionError, configparser.MissingSectionHeaderError):
         raise InputError(Problem("has no [mrack] section; put that line before its settings", path)) from None

@@ -34,6 +34,8 @@ def locate(entry: Entry, machine: Machine, facts: Mapping[str, Any]) -> None:
     if entry["provider"] == "aws":
         entry["ip_addrs"] = list(filter(None, [machine.addresses.get("public"), facts.get("private_address")]))
     elif entry["provider"] == "openstack":
+        request = entry["rawdata"]["mrack_req"]
+        request["network"] = request["network"] or next(iter(machine.addresses), None)
         image = facts.get("image_properties") or {}
         entry["meta_extra"] = {name: image[name] for name in _FROM_THE_IMAGE if image.get(name)}
     elif route := machine.route:

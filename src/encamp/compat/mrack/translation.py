@@ -177,7 +177,7 @@ class Translation:
             "flavor": host.flavor,
             "image": host.image,
             "key_name": section.get("keypair"),
-            "network": network,
+            "network": pool[0] if len(pool) == 1 else None,  # else known once it is made
             **({"config_drive": section["enable_config_drive"]} if section.get("enable_config_drive") else {}),
             **({"metadata": self._labels} if self._labels else {}),
         }
