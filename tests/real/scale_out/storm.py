@@ -12,7 +12,7 @@ from encamp.model import Label
 from encamp.store import tables
 from encamp.testing._cloud import Weather
 from tests.real.postgres.bed import bed
-from tests.real.scale_out.fleet import PATIENCE, RESOURCES
+from tests.real.scale_out.fleet import FILE, PATIENCE, RESOURCES
 from tests.support import eventually
 
 WEATHER = Weather(latency=0.3, build=3.0, lag=1.0, throttles=0.02, lost_replies=0.02)
@@ -27,16 +27,11 @@ def ride_out(fleet, count, say=lambda words: None):
     """`count` environments on the cloud, and a quarter as many that compete for the pool."""
     names, leases = [f"env-{n}" for n in range(count)], [f"lease-{n}" for n in range(count // 4)]
     _stock_the_pool(fleet)
-    mixed = [
-        name
-        for pair in itertools.zip_longest(names[::4], names[1::4], names[2::4], names[3::4], leases)
-        for name in pair
-        if name
-    ]
+    mixed = [name for n, lease in enumerate(leases) for name in (*names[4 * n : 4 * n + 4], lease)]
+    mixed += names[4 * len(leases) :]
+    files = {name: BOOKING if name in leases else FILE for name in mixed}
 
-    _amid_trouble(
-        fleet, lambda name: fleet.up(name, BOOKING) if name in leases else fleet.up(name), mixed, "restart", say
-    )
+    _amid_trouble(fleet, lambda name: fleet.up(name, files[name]), mixed, "restart", say)
     stored = {each.name: each for each in fleet.store.environments()}
     assert {name: each.status for name, each in stored.items()} == {
         **dict.fromkeys(names, "ready"),
@@ -58,34 +53,36 @@ def ride_out(fleet, count, say=lambda words: None):
 
 def _amid_trouble(fleet, submit, names, temporal, say):
     """Each blow comes with a share of the operations, so that it always meets work under way."""
-    shares = iter([names[start * len(names) // 4 : (start + 1) * len(names) // 4] for start in range(4)])
+    shares = (names[start * len(names) // 4 : (start + 1) * len(names) // 4] for start in range(4))
 
-    def more():
-        for name in next(shares):
-            submit(name)
+    def caught_in_the_act():
+        """Sends a share, and returns a worker that has just asked the cloud to make or delete something."""
+        share, seen = next(shares), len(fleet.cloud.calls)
+        submitted.extend(submitting.submit(submit, name) for name in share)
 
-    def busiest():
-        writers = fleet.writers()
-        worker = max(fleet.workers, key=lambda each: writers[each.pid])
-        return writers[worker.pid] and (worker, writers[worker.pid])
+        def find():
+            acts = [pid for pid, _, verb in fleet.cloud.calls[seen:] if verb in ("create", "delete")]
+            writers = fleet.writers()
+            acting = [each for each in fleet.workers if each.pid in acts[-3:] and writers[each.pid]]
+            return len(acts) >= len(share) // 2 and acting and (acting[0], writers[acting[0].pid])
 
-    with ThreadPoolExecutor(1) as submitting:
-        submitted = [submitting.submit(more)]
-        frozen, held = eventually(busiest, PATIENCE)
+        return eventually(find, PATIENCE)
+
+    submitted = []
+    with ThreadPoolExecutor(4) as submitting:
+        frozen, held = caught_in_the_act()
         frozen.send_signal(signal.SIGSTOP)
         fleet.workers.remove(frozen)
         say(f"froze a worker that was changing {held}")
 
-        submitted.append(submitting.submit(more))
-        killed, held = eventually(busiest, PATIENCE)
+        killed, held = caught_in_the_act()
         killed.kill()
         fleet.workers.remove(killed)
         fleet.add_worker()
         say(f"killed a worker that was changing {held}")
 
         for service, how in (("postgres", "restart"), ("temporal", temporal)):
-            submitted.append(submitting.submit(more))
-            eventually(busiest, PATIENCE)
+            caught_in_the_act()
             bed(service, how)
             say(f"{service}: {how}")
         for each in submitted:
@@ -93,9 +90,9 @@ def _amid_trouble(fleet, submit, names, temporal, say):
     fleet.finish()
 
     calls, woken = len(fleet.cloud.calls), time.time()
-    frozen.log.write_text("")
+    restarts = frozen.log.read_text().count("restarted")
     frozen.send_signal(signal.SIGCONT)
-    fleet.said(frozen, "(?s)restarted.*worker started")
+    fleet.said(frozen, f"(?s)(restarted.*?){{{restarts + 1}}}worker started")
     fleet.workers.append(frozen)
     stale = [verb for pid, born, verb in fleet.cloud.calls[calls:] if pid == frozen.pid and born < woken]
     assert not stale, f"the frozen worker woke and called the cloud: {stale}"

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import asyncio
+import functools
+import logging
 import re
 from datetime import timedelta
 from typing import Self
 
 from temporalio.client import Client
 from temporalio.envconfig import ClientConfig
+from temporalio.runtime import LogForwardingConfig, LoggingConfig, Runtime, TelemetryConfig, TelemetryFilter
 from temporalio.service import RPCError
 
 from encamp.engine.pacing import cancel
@@ -23,6 +26,14 @@ _CALLS_AT_ONCE = 16
 
 class TemporalError(OperationError):
     """Temporal is away, or refuses."""
+
+
+@functools.cache
+def _runtime() -> Runtime:
+    """Left alone, Temporal's library would print lines that are not JSON, and one for each retry."""
+    logging.getLogger("temporalio.activity").setLevel(logging.ERROR)  # the worker logs its own failures
+    forwarded = LoggingConfig(TelemetryFilter("ERROR", "ERROR"), LogForwardingConfig(logging.getLogger("temporalio")))
+    return Runtime(telemetry=TelemetryConfig(logging=forwarded))
 
 
 class TemporalWaker:
@@ -51,7 +62,7 @@ class TemporalWaker:
             if self._client is None:
                 try:
                     settings = ClientConfig.load_client_connect_config(disable_file=True)
-                    settings["target_host"] = self.address
+                    settings.update({"target_host": self.address, "runtime": _runtime()})
                     async with asyncio.timeout(_TIMEOUT.total_seconds()):
                         self._client = await Client.connect(**settings)
                 except (RuntimeError, OSError, ValueError) as error:
