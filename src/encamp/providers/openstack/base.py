@@ -149,6 +149,7 @@ class Link(Base):
     Its spec has "server", and under "managed" whether each end is ours.
     """
 
+    ends_with_machine = True
     missing: ClassVar[str]  # what to say when two external ends are not joined
     setting: ClassVar[str]
 

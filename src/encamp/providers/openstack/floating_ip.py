@@ -27,6 +27,7 @@ class FloatingIp(InNeutron):
 
 
 class Association(Link):
+    ends_with_machine = False  # a port that existed before the server outlives it, address and all
     setting, missing = "public_ip", "{address} does not lead to the machine"
 
     async def links(self, requests: list[Request]) -> Iterable[Observed]:

@@ -149,6 +149,7 @@ class Disk(CinderVolume):
     """A machine's own volume. It is one of the machine's parts, so any output would be laid over the machine's."""
 
     is_own = True
+    ends_with_machine = True  # or rather after it, as its attachment does
 
 
 def _read(volume: Item, why: str = "") -> Observed:

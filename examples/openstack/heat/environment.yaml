@@ -1,0 +1,2 @@
+resource_registry:
+  Shop::Address: address.yaml
