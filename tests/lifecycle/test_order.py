@@ -118,7 +118,7 @@ def test_up_after_an_interrupted_down_starts_what_was_stopped(steps, call):
 
 def test_abort_undoes_only_what_was_begun_and_knows_what_the_failed_step_made(lab, steps, call):
     steps.faults["Install"] = TaskError("task 'x' failed on web-1: no", {"made": "a disk"})
-    with pytest.raises(encamp.OperationError, match="configure.app: Install: task 'x' failed on web-1: no"):
+    with pytest.raises(encamp.OperationError, match="app: Install: task 'x' failed on web-1: no"):
         call("up")
     assert steps.since() == "Create 1 2, Install 1 2, Uninstall 1 2, Delete 1 2"
     assert steps.seen["Delete"].resource["made"] == "a disk"

@@ -1,6 +1,7 @@
 """Packages under real Ansible. The order of steps in every case is in test_order.py, without it."""
 
 import asyncio
+import itertools
 import shutil
 import tarfile
 
@@ -156,7 +157,7 @@ def test_attempts_keep_their_spacing_and_stop_at_the_deadline(tmp_path):
     with pytest.raises(UnreachableError, match=r"no route \(still unreachable after \d attempt"):
         asyncio.run(Runner(tmp_path, print, every=0.3, deadline=1)._while_unreachable(attempt))
     assert 2 <= len(starts) <= 4
-    assert all(later - earlier > 0.29 for earlier, later in zip(starts, starts[1:], strict=False))
+    assert all(later - earlier > 0.29 for earlier, later in itertools.pairwise(starts))
 
 
 @pytest.mark.parametrize(

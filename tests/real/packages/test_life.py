@@ -23,7 +23,8 @@ def test_the_example_works_and_leaves_nothing(lab):
 
 def test_a_drivers_package_survives_a_kill_and_a_restart_of_its_container(project, declare, bed, name, tmp_path):
     log, gate = tmp_path / "log", tmp_path / "gate"
-    note = f"{{raw: 'echo STEP >> {log}; [ STEP != Configure ] || until [ -e {gate} ]; do sleep 0.1; done', delegate_to: localhost}}"
+    wait = f"[ STEP != Configure ] || until [ -e {gate} ]; do sleep 0.1; done"
+    note = f"{{raw: 'echo STEP >> {log}; {wait}', delegate_to: localhost}}"
     for step in ("Install", "Configure", "Start", "Stop", "Uninstall"):
         project.write(play("raw: test -e /run/.containerenv", note.replace("STEP", step)), f"app/scripts/{step}.yaml")
     project.write(

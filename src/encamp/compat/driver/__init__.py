@@ -1,0 +1,1 @@
+"""The resource-driver protocol of Ignition: one step for each request, and one result for each step."""
