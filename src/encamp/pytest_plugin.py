@@ -38,8 +38,9 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 def encamp_env(pytestconfig: pytest.Config) -> Iterator[Environment]:
     """The environment in encamp.yaml: up once, under a fresh name, and down however the run ends."""
     from encamp.api import attach
+    from encamp.client import open_service
     from encamp.environments.blocking import wait
-    from encamp.environments.service import Service, UpOptions
+    from encamp.environments.options import UpOptions
 
     if existing := pytestconfig.getoption("encamp_env"):
         with _reported("--encamp-env"):
@@ -52,20 +53,20 @@ def encamp_env(pytestconfig: pytest.Config) -> Iterator[Environment]:
         if given
         else Path(pytestconfig.rootpath, pytestconfig.getini("encamp_file"))
     )
-    service = Service()
+    service = open_service()
 
     async def bring_up(options: UpOptions) -> str:
         try:
             return (await service.up(file, options, undo_if_cancelled=True)).name
         finally:
-            await service.clouds.close()  # its connections belong to this event loop
+            await service.disconnect()  # its connections belong to this event loop
 
-    with closing(service.store), _Sigterm() as sigterm:
+    with closing(service), _Sigterm() as sigterm:
         options = None
         try:
             with _reported("encamp up"):
                 options = service.tether(file, UpOptions(variables=dict(pytestconfig.getoption("encamp_var"))))
-                environment = attach(wait(bring_up(options)), home=service.store.home)
+                environment = attach(wait(bring_up(options)), home=service.home)
             yield environment
         finally:
             sigterm.ends_the_run = False  # it is ending anyway, and `down` must not be cut short

@@ -2,6 +2,7 @@ from contextlib import ExitStack
 
 import pytest
 
+from tests.cli import conftest as commands
 from tests.server.rig import Server
 
 
@@ -21,3 +22,19 @@ def server(serve):
 @pytest.fixture
 def alice(server):
     return server.caller("alice")
+
+
+local_project = commands.project
+
+
+@pytest.fixture
+def cli(local_project, monkeypatch):
+    """The command line in this process. `use` points it at a server."""
+
+    def use(caller):
+        for name, value in (("ENCAMP_URL", caller.url), ("ENCAMP_TOKEN", caller.token)):
+            monkeypatch.setenv(name, value)
+            local_project.environ[name] = value
+
+    local_project.use = use
+    return local_project

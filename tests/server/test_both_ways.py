@@ -10,7 +10,6 @@ from encamp.environments.pool import Pool
 from encamp.environments.service import Service
 from tests.api import lab as labs
 from tests.api import test_api, test_pytest_plugin
-from tests.cli import conftest as commands
 from tests.cli import test_everyday, test_naming
 
 # These hold what a server does otherwise on purpose. The tests beside this file hold what it does in their place.
@@ -19,12 +18,12 @@ NOT_ON_A_SERVER = {
     "test_gc_lists_what_has_expired_and_removes_it_only_when_told",  # the server does not wait to be told
 }
 
-for suite in (test_everyday, test_naming, test_api, test_pytest_plugin):
+for suite in (test_everyday, test_naming, test_api):
     globals().update({name: test for name, test in vars(suite).items() if name.startswith("test_")})
 for name in NOT_ON_A_SERVER:
     del globals()[name]
 
-local_project, local_lab = commands.project, labs.lab
+local_lab = labs.lab
 
 
 def through_a_server(place, serve, monkeypatch):
@@ -55,6 +54,10 @@ def project(local_project, serve, monkeypatch):
 @pytest.fixture
 def lab(local_lab, serve, monkeypatch):
     yield from through_a_server(local_lab, serve, monkeypatch)
+
+
+def test_the_pytest_plugin(lab):
+    test_pytest_plugin.test_it_is_up_once_and_down_however_the_run_ends_with_no_warning(lab, "assert False", 1)
 
 
 @pytest.mark.parametrize(("here", "there"), [(Service, Remote), (Pool, RemotePool)])

@@ -8,10 +8,11 @@ import re
 import signal
 from contextlib import aclosing, closing
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
-from fastapi import APIRouter
 
+from encamp.cli import driver
 from encamp.compat import blazar
 from encamp.environments.state import default_owner
 from encamp.environments.wire import OWNER
@@ -20,15 +21,27 @@ from encamp.server.serving import Listener, serving, warn_of_risks
 from encamp.server.team import Team, log
 from encamp.server.waking import InProcessWaker, Waker
 
+if TYPE_CHECKING:
+    from encamp.compat.driver.listener import Settings
+
 
 def run_server(
-    team: Team, listen: tuple[str, int], tls_cert: str | None, tls_key: str | None, temporal: str | None
+    team: Team,
+    listen: tuple[str, int],
+    tls_cert: str | None,
+    tls_key: str | None,
+    temporal: str | None,
+    driver_settings: Settings | None,
 ) -> None:
     async def main() -> None:
         stop = asyncio.Event()
         for number in (signal.SIGINT, signal.SIGTERM):
             asyncio.get_running_loop().add_signal_handler(number, stop.set)
-        async with aclosing(team), serving(team, _waker(team, temporal), listener, _routers(team)):
+        async with (
+            aclosing(team),
+            driver.serving(driver_settings, team.store),
+            serving(team, _waker(team, temporal), listener, [blazar.router(team)]),
+        ):
             _greet(team, listener)
             gc.freeze()  # what start-up made lives for ever, and need not be looked through at each collection
             await stop.wait()
@@ -38,10 +51,6 @@ def run_server(
     logs.configure()
     with closing(listener.socket):
         asyncio.run(main())
-
-
-def _routers(team: Team) -> list[APIRouter]:
-    return [blazar.router(team)]
 
 
 def _waker(team: Team, temporal: str | None) -> Waker:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from encamp.cli import options
+from encamp.cli import driver, options
 
 if TYPE_CHECKING:
     from encamp.client.tokens import RemoteTokens
@@ -70,6 +70,7 @@ def open_team(database: str | None, key_file: str | None, config: str | None) ->
 @click.option("--tls-key", type=_FILE, metavar="FILE", help="Its private key.")
 @state_options
 @click.option("--temporal", envvar="ENCAMP_TEMPORAL", metavar="HOST:PORT", help="Leave the work to `encamp worker`s.")
+@driver.options
 def serve(database: str | None, key_file: str | None, config: str | None, **how: Any) -> None:
     """Serve the API and the web page, and keep time for everybody.
 

@@ -33,7 +33,8 @@ def wait(work: Awaitable[T]) -> T:
 
     threading.Thread(target=main, name="encamp", daemon=True).start()
     try:
-        ended.wait()
+        while not ended.wait(0.1):  # a signal that lands on another thread does not end a wait
+            pass
     except BaseException:
         task = started.result()
         with suppress(RuntimeError):  # it has just ended by itself

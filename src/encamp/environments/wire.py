@@ -56,7 +56,7 @@ class Model(BaseModel):
 class Body(Model):
     """A request. Unknown fields are errors."""
 
-    model_config = ConfigDict(extra="forbid", allow_inf_nan=False, hide_input_in_errors=True)
+    model_config = ConfigDict(extra="forbid", defer_build=False, allow_inf_nan=False, hide_input_in_errors=True)
 
     @model_validator(mode="before")
     @classmethod

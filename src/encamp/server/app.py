@@ -14,7 +14,7 @@ from starlette.exceptions import HTTPException
 import encamp
 from encamp.environments import wire
 from encamp.errors import EncampError, InputError, Problem
-from encamp.server import gate, metrics
+from encamp.server import gate, metrics, web
 from encamp.server.routes import access, environments, housekeeping, operations, pool
 from encamp.server.team import Team
 from encamp.server.waking import Waker
@@ -58,7 +58,7 @@ def create_app(team: Team, waker: Waker, routers: Iterable[APIRouter] = ()) -> F
 
     for module in (environments, operations, pool, housekeeping, access):
         app.include_router(module.router)
-    for router in routers:
+    for router in (web.router, *routers):
         app.include_router(router, include_in_schema=False)
     return app
 

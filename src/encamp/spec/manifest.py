@@ -30,10 +30,10 @@ _SECRET_NAME = "name: is shown everywhere, so it cannot hold a secret; use ${env
 
 
 class Reminder(Settings):
-    """A command to run on this computer shortly before the end."""
+    """A warning among the events shortly before the end, and a command to run then on this computer."""
 
     before: Duration = 900.0
-    run: Text = Field(description="A shell line, run in the file's folder.")
+    run: Text | None = Field(None, description="A shell line, run in the file's folder.")
 
 
 class Lease(Settings):

@@ -1,0 +1,150 @@
+# Needs:
+"""One server with 1,000 live environments of 10 resources, on the cloud in memory. Exits 1 on a missed target."""
+
+import argparse
+import asyncio
+import gc
+import json
+import os
+import random
+import resource
+import subprocess
+import sys
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import aclosing
+from datetime import datetime
+from pathlib import Path
+
+from tests.server.rig import Caller
+
+OWNERS, AT_ONCE, LEASES = 10, 50, 50
+SECONDS_OF_LOOKING = 30
+# Far more often than by default, so that the measured requests meet several rounds of each.
+SETTINGS = "providers: {lab: {type: memory, defaults: {ready: none}}}\ndrift_every: 10s\nsweep_every: 20s\n"
+FILE = """
+networks: {net: {}}
+volumes: {data-1: {}, data-2: {}}
+machines:
+  db: {provider: lab, count: 2, networks: [net], volumes: ["data-${index}"]}
+  web: {provider: lab, count: 3, networks: [net]}
+"""
+
+
+async def serve(folder):
+    """As `encamp serve`, with the cloud in this process and a route that counts its calls."""
+    from fastapi import APIRouter
+
+    from encamp.server import drift, logs, patrol
+    from encamp.server.serving import Listener, serving
+    from encamp.server.team import Team
+    from encamp.server.waking import InProcessWaker
+    from encamp.store.store import Store
+    from encamp.testing._cloud import MemoryCloud
+    from encamp.testing._memory import provider_for
+
+    (folder / "server.yaml").write_text(SETTINGS)
+    cloud, router, listener = MemoryCloud(), APIRouter(), Listener.open("127.0.0.1", 0)
+    team = Team(Store(folder / "state", seal=True), folder / "server.yaml", {"memory": provider_for(main=cloud)})
+
+    @router.get("/figures")
+    async def figures():
+        reads = []
+        for _ in range(2):  # the server's own rounds may add to one
+            cloud.calls.clear()
+            await drift.notice(team)
+            await patrol.sweep(team)
+            reads.append(cloud.count("observe").total())
+        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
+        return {"reads": min(reads), "peak": peak, "resources": len(cloud.alive())}
+
+    logs.configure()
+    gc.set_threshold(100_000)
+    async with aclosing(team), serving(team, InProcessWaker(team), listener, [router]):
+        gc.freeze()
+        tokens = [team.tokens.create(f"owner-{number}", False, time.time(), None)[1] for number in range(OWNERS)]
+        print(json.dumps([listener.url, tokens]), flush=True)
+        await asyncio.to_thread(sys.stdin.read)
+
+
+def percentile(samples, share):
+    return sorted(samples)[min(int(len(samples) * share), len(samples) - 1)]
+
+
+def look(callers, environments, seconds, query=""):
+    """Milliseconds for each status. They are sent on a schedule, and timed from when they were due."""
+    began = time.perf_counter()
+
+    def one(turn):
+        due, number = began + turn / 50, random.randrange(environments)
+        time.sleep(max(due - time.perf_counter(), 0))
+        assert len(callers[number % OWNERS].get(f"environments/e{number}{query}")["resources"]) == 10
+        return (time.perf_counter() - due) * 1000
+
+    with ThreadPoolExecutor(AT_ONCE) as pool:
+        return list(pool.map(one, range(seconds * 50)))
+
+
+def measure(callers, environments, seconds):
+    def bring_up(numbers):
+        with ThreadPoolExecutor(AT_ONCE) as pool:
+            list(pool.map(lambda number: callers[number % OWNERS].up(f"e{number}", FILE), numbers))
+        return callers[0].get("/figures")
+
+    def book(number):
+        return callers[0].up(f"lease-{number}", f"{FILE}lease: {{for: {10 + number * (seconds - 5) / LEASES:.0f}s}}")
+
+    began = time.perf_counter()
+    few, all_up = bring_up(range(environments // 10)), bring_up(range(environments // 10, environments))
+    assert all_up["resources"] == environments * 10
+    print(f"{environments} environments up in {time.perf_counter() - began:.0f} s", flush=True)
+    with ThreadPoolExecutor(AT_ONCE) as pool:
+        leases = list(pool.map(book, range(LEASES)))
+    recorded, observed = look(callers, environments, seconds), look(callers, environments, 5, "?observe=true")
+    late = {"deleting": [], "down": []}
+    for lease in leases:
+        while callers[0].state(lease["name"]) != "down":
+            time.sleep(0.2)
+        for event in (
+            each for each in callers[0].events(lease["name"]) if each["status"] in late and not each["resource"]
+        ):
+            late[event["status"]].append(event["time"] - datetime.fromisoformat(lease["expires"]).timestamp())
+    print(
+        f"status: median {percentile(recorded, 0.5):.1f} ms, most {max(recorded):.0f} ms, of {len(recorded)} at 50 a second"
+    )
+    print(f"status with ?observe=true, which waits for the next listing: p99 {percentile(observed, 0.99):.0f} ms")
+    print(f"leases: all resources observed gone at most {max(late['down']):.2f} s after the end")
+    return [
+        ("MiB at the peak, the cloud included", callers[0].get("/figures")["peak"], 500),
+        ("ms for status, p99", percentile(recorded, 0.99), 100),
+        (f"s from a lease's end to its teardown, the worst of {LEASES}", max(late["deleting"]), 1),
+        (
+            f"cloud reads for a round of drift and orphans, as for {environments // 10} environments",
+            all_up["reads"],
+            few["reads"],
+        ),
+    ]
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--environments", type=int, default=1000)
+    parser.add_argument("--seconds", type=int, default=SECONDS_OF_LOOKING, help="of asking for statuses")
+    parser.add_argument("--serve", type=Path, help=argparse.SUPPRESS)
+    given = parser.parse_args()
+    if given.serve:
+        return asyncio.run(serve(given.serve))
+    with tempfile.TemporaryDirectory() as folder, Path(folder, "log").open("w") as log:
+        words, pipe = [sys.executable, "-m", "benchmarks.server", "--serve", folder], subprocess.PIPE
+        environ = {**os.environ, "XDG_CONFIG_HOME": folder}
+        with subprocess.Popen(words, stdin=pipe, stdout=pipe, stderr=log, env=environ) as server:
+            url, tokens = json.loads(server.stdout.readline() or sys.exit(Path(log.name).read_text()))
+            targets = measure([Caller(url, token) for token in tokens], given.environments, given.seconds)
+    for what, value, most in targets:
+        print(f"{value:7.2f} {what} (at most {most}): {'met' if value <= most else 'MISSED'}")
+    return int(any(value > most for _, value, most in targets))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

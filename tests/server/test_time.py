@@ -1,0 +1,125 @@
+"""What the server does with nobody asking, and after a stop."""
+
+import asyncio
+from datetime import datetime
+
+from encamp.environments import wire
+from encamp.model import Label, Phase
+from encamp.server import drift, patrol, performing
+from encamp.server.desk import Desk
+from encamp.server.team import Caller
+from tests.server.rig import ONE, Server
+from tests.support import eventually
+
+
+def said(caller, name):
+    return [each["status"] for each in caller.events(name) if not each["resource"]]
+
+
+def test_leases_start_warn_and_end_and_ttls_run_out(server, alice):
+    assert alice.up("lease", ONE + "lease: {start: +3s, for: 6s, warn: {before: 1s}}")["status"] == "scheduled"
+    alice.up("ttl", ttl=2)
+    alice.up("kept", ttl=4)
+    alice.do("kept", "extend", by=3600)
+    eventually(lambda: alice.state("lease") == alice.state("ttl") == "down")
+    assert said(alice, "lease") == [
+        "scheduled",
+        "starting",
+        "creating",
+        "ready",
+        "ending",
+        "expired",
+        "deleting",
+        "down",
+    ]
+    assert [each.labels[Label.ENV] for each in server.cloud.alive("machine")] == ["kept"]
+    own = {"lease.start", "lease.warn", "lease.end", "environment.expire"}
+    eventually(lambda: {each["action"] for each in alice.get("audit")["items"] if each["actor"] == "(server)"} == own)
+
+
+def test_the_end_cuts_a_slow_up_short(server, alice):
+    server.cloud.fail("build", "machine", "slow")
+    assert "reached its end" in alice.ended(alice.submit("slow", "up", file=ONE, ttl=2), "failed")["error"]["message"]
+    eventually(lambda: alice.state("slow") == "down")
+    assert server.cloud.alive() == []
+
+
+def test_a_tethered_environment_goes_when_its_process_falls_silent(serve):
+    server = serve(tether_timeout="3s")
+    alice = server.caller("alice")
+    for name in ("freed", "silent"):
+        alice.up(name, tethered=True)
+        if name == "freed":
+            alice("DELETE", "environments/freed/tether", status=204)
+    alice("PUT", "environments/freed", {"file": ONE, "tethered": True}, status=409)
+    eventually(lambda: alice.state("silent") == "down")
+    assert alice.state("freed") == "ready"
+
+
+def test_drift_is_noticed_once_with_one_listing_for_all(server, alice):
+    def reads_of_a_round():
+        before = server.cloud.count("observe").total()
+        server.run(drift.notice(server.team))
+        return server.cloud.count("observe").total() - before
+
+    for operation in [alice.submit(f"e{number}", "up", file=ONE) for number in range(6)]:
+        alice.ended(operation)
+    assert reads_of_a_round() == 1
+    gone, stopped = sorted(server.cloud.alive("machine"), key=lambda each: each.labels[Label.ENV])[:2]
+    server.cloud.force(gone, None)
+    server.cloud.force(stopped, Phase.STOPPED)
+    assert [reads_of_a_round(), reads_of_a_round()] == [2, 2]
+    found = [(each["status"], each["machines"][0]["status"]) for each in alice.get("environments")["items"][:3]]
+    assert found == [("degraded", "missing"), ("degraded", "stopped"), ("ready", "ready")]
+    assert said(alice, "e0").count("drifted") == 1
+
+    alice.up("e0")
+    server.cloud.force(stopped, Phase.READY)
+    reads_of_a_round()
+    assert (alice.state("e0"), alice.state("e1"), said(alice, "e1")[-1]) == ("ready", "ready", "restored")
+
+
+def test_the_rounds_sweep_orphans_and_nothing_else(serve):
+    server = serve(sweep_every="0.2s", drift_every="0.2s")
+    alice = server.caller("alice")
+    alice.up("live")
+    (live,) = server.cloud.alive("machine")
+    labels = {**live.labels, Label.TOKEN: "lost"}
+    orphan = server.cloud.plant("machine", "orphan", labels, foreign=False)
+    others = server.cloud.plant("machine", "others", {**labels, Label.STORE: "x", Label.ID: "y"}, foreign=False)
+    eventually(lambda: orphan.doomed)
+    server.run(patrol.sweep(server.team))
+    assert server.cloud.alive("machine") == [live, others]
+    server.cloud.force(live, None)
+    eventually(lambda: alice.state("live") == "degraded")
+
+
+def test_a_stop_loses_nothing_and_a_second_attempt_does_no_more_than_the_first(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path))
+    server, perform, done = Server(tmp_path), performing.perform, []
+
+    async def never_heard_of(*arguments):
+        done.append(await perform(*arguments))
+        await asyncio.Future()
+
+    with server, monkeypatch.context() as patch:
+        alice = server.caller("alice")
+        before = alice.up("longer", ttl=3600)["expires"]
+        alice.up("smaller", "machines: {web: {provider: lab, count: 3}}")
+        patch.setattr(performing, "perform", never_heard_of)
+        extend = alice.submit("longer", "extend", by=600)
+        scale = alice.submit("smaller", "scale", counts={"web": 2}, remove=["web-1"])
+        eventually(lambda: len(done) == 2)
+    with server:
+        after = alice.ended(extend)["result"]["expires"]
+        assert (datetime.fromisoformat(after) - datetime.fromisoformat(before)).seconds == 600
+        assert [each["name"] for each in alice.ended(scale)["result"]["machines"]] == ["web-2", "web-3"]
+
+
+def test_an_operation_whose_wake_is_lost_is_found(server, alice):
+    class Deaf:
+        async def wake(self, owner, name):
+            raise ConnectionError
+
+    operation = server.run(Desk(server.team, Deaf(), Caller("alice", False)).submit("shop", wire.Up(file=ONE)))
+    alice.ended(operation.model_dump())
