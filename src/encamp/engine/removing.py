@@ -46,13 +46,15 @@ async def destroy(run: Run, record: Record, reason: str = "") -> None:
         journal.say(record.key, "released" if record.external else "deleted", level="info")
         return
     journal.save(record, State.DELETING, reason)
-    # A late listing could still show it to the next `up`, which must not take it for alive.
-    await journal.commit()
     seen = False
 
     async def look(within: float) -> tuple[list[Observed], bool]:
         nonlocal seen
         sighting = await run.sight(record, within, outputs=False)
+        if not seen:
+            # On disk before the delete, as a late listing could show it to the next `up`, which must not take it for
+            # alive. Not before the look, which would then miss the listing that the sweep starts.
+            await journal.commit()
         seen = seen or bool(sighting.copies)
         if not (seen or sighting.settled):
             journal.say(record.key, State.DELETING, "waiting in case a create is still under way")
@@ -103,10 +105,16 @@ class Remover:
         """By key, what must go before it."""
         holders: dict[str, list[Record]] = {}
         ours = {record.key: record for record in records if is_ours(record)}
+
+        def ends_with_machine(link: Record) -> bool:
+            """Not if it needs a part that has to go before the machine: all three would wait for ever."""
+            parts = (ours[key] for key in link.uses if key in ours and ours[key].part_of == link.part_of)
+            return self._run.kind(link).ends_with_machine and all(map(ends_with_machine, parts))
+
         for record in records:
             machine = ours.get(record.part_of or "") if record.key in ours else None
             # The machine first is a clean shutdown. The link first would pull a disk out while it is in use.
-            first = machine if machine and self._run.kind(record).ends_with_machine else None
+            first = machine if machine and ends_with_machine(record) else None
             if first:
                 holders.setdefault(record.key, []).append(first)
             for key in (key for key in record.holds if not (first and key == first.key)):

@@ -10,9 +10,9 @@ parameters:
   token: {type: string, hidden: true}
   image: {type: string}
   flavor: {type: string}
-  master_flavor: {type: string}
+  master_flavor: {type: string, default: ""}
   external_network: {type: string}
-  key_pair: {type: string}
+  key_pair: {type: string, default: ""}
   cidr: {type: string}
   dns: {type: comma_delimited_list}
   pod_cidr: {type: string}
@@ -72,7 +72,7 @@ resources:
       name: {list_join: ["-", [{get_param: name}, master, "1"]]}
       image: {get_param: image}
       flavor: {if: [has_master_flavor, {get_param: master_flavor}, {get_param: flavor}]}
-      key_name: {if: [has_key_pair, {get_param: key_pair}]}
+      key_name: {if: [has_key_pair, {get_param: key_pair}, null]}
       networks: [{port: {get_resource: master_port}}]
       user_data_format: RAW
       user_data:
@@ -102,7 +102,7 @@ resources:
           name: {list_join: ["-", [{get_param: name}, server, "%index%"]]}
           image: {get_param: image}
           flavor: {get_param: flavor}
-          key_name: {if: [has_key_pair, {get_param: key_pair}]}
+          key_name: {if: [has_key_pair, {get_param: key_pair}, null]}
           networks: [{subnet: {get_resource: subnet}}]
           security_groups: [{get_resource: firewall}]
           user_data_format: RAW
