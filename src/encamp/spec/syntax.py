@@ -62,11 +62,12 @@ def load(content: bytes | str, *, as_text: bool = False) -> Any:
 
 
 class _JsonLoader(yaml.SafeLoader):
-    """Keeps dates as they were written."""
+    """Gives nothing that JSON cannot hold: dates stay as they were written."""
 
 
-_JsonLoader.add_constructor("tag:yaml.org,2002:timestamp", _JsonLoader.construct_yaml_str)
-_JsonLoader.add_constructor("tag:yaml.org,2002:binary", _JsonLoader.construct_yaml_str)
+for _tag in ("timestamp", "binary"):
+    _JsonLoader.add_constructor(f"tag:yaml.org,2002:{_tag}", lambda _, node: node.value)
+_JsonLoader.add_constructor("tag:yaml.org,2002:set", lambda *_: None)
 
 
 def _is_vault(content: bytes) -> bool:
@@ -87,7 +88,7 @@ def _read(name: str, content: bytes, templates: bool) -> tuple[yaml.Node | None,
     except (yaml.YAMLError, RecursionError) as error:
         cause, line = _cause(error)
         return None, [Problem(cause, name, line)]
-    problems = []
+    problems: list[Problem] = []
     for scalar in _templated(top) if templates else ():
         # Ansible takes a backslash in a quoted string as it stands, and Jinja would not.
         text = re.sub(r"\\.", "x", scalar.value)

@@ -69,8 +69,8 @@ class Operations:
         """The id and driver of the oldest unfinished operation of each subject, oldest first."""
         query = sa.select(operations.c.id, operations.c.driver, operations.c.subject).filter_by(finished=None)
         first: dict[str, tuple[str, str]] = {}
-        for name, driver, subject in self._rows(query.order_by(operations.c.created, operations.c.id)):
-            first.setdefault(subject, (name, driver))
+        for row in self._rows(query.order_by(operations.c.created, operations.c.id)):
+            first.setdefault(row.subject, (row.id, row.driver))
         return list(first.values())
 
     def unsent(self, most: int) -> dict[str, Message]:

@@ -86,10 +86,10 @@ class HeatDriver(Driver):
             if body:
                 await place.ask(lambda: heat.call("POST", "/validate", body))
             elif existing:
-                found = await place.ask(lambda: stacks.details(existing))
+                found = await place.ask(lambda: stacks.details(str(existing)))
                 if step != "Delete" and (not found or found["stack_status"].startswith("DELETE")):
                     raise InputError(f"the stack {existing} does not exist, or is being deleted")
-                existing = found and found["id"]
+                existing = found["id"] if found else None
         return {"step": step, "existing": existing, "body": body}
 
     async def perform(self, job: Job, plan: Mapping[str, Any]) -> None:

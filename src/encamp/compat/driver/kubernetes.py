@@ -28,8 +28,8 @@ class KubernetesDriver(Driver):
 
     async def plan(self, job: Job) -> Mapping[str, Any]:
         request = job.request
-        for name in (name for name in ("resourceId", "resourceName") if not request.properties.system.get(name)):
-            raise InputError(f"systemProperties has no `{name}`")
+        if missing := [key for key in ("resourceId", "resourceName") if not request.properties.system.get(key)]:
+            raise InputError(f"systemProperties has no `{missing[0]}`")
         if name := documents.named(request.files, "kegd"):
             plan = await kegd.read(job, name)
             if plan["last"] and any(each["type"] == "Helm" for each in request.properties.topology.values()):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from pydantic import ValidationError
@@ -46,28 +46,32 @@ def read(request: Request, name: str) -> dict[str, Any]:
         return {"step": step}
     tosca = Tosca(request.files, name, {**request.properties.system, **request.properties.resource})
     types = {node: next((each for each in tosca.lineage(node) if each in _TYPES), "") for node in tosca.nodes}
-    for node in (node for node in types if not types[node]):
-        raise InputError(f"{name}: {node} is of a type that is not supported; choose from {', '.join(_TYPES)}")
-    resources = []
-    for node in sorted(types, key=lambda node: list(_TYPES).index(types[node])):
+    if unknown := [node for node in types if not types[node]]:
+        raise InputError(f"{name}: {unknown[0]} is of a type that is not supported; choose from {', '.join(_TYPES)}")
+    return {"step": step, "resources": list(_resources(tosca, types)), "outputs": _outputs(tosca, types)}
+
+
+def _resources(tosca: Tosca, types: Mapping[str, str]) -> Iterator[dict[str, Any]]:
+    for node in types:
         try:
             resource = _resource(tosca, node, types)
         except (SettingError, ValidationError) as error:
             faults = error.errors() if isinstance(error, ValidationError) else ()
             said = next((f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in faults), error)
-            raise InputError(f"{name}: {node}: {said}") from None
-        resources.append(
-            {"key": resource.key, "kind": resource.kind, "spec": resource.spec, "external": resource.external}
-        )
+            raise InputError(f"{tosca.name}: {node}: {said}") from None
+        yield {"key": resource.key, "kind": resource.kind, "spec": resource.spec, "external": resource.external}
+
+
+def _outputs(tosca: Tosca, types: Mapping[str, str]) -> dict[str, list[Any]]:
     outputs = {}
     for output, (node, what) in tosca.outputs().items():
         kind = _TYPES[types[node]][0] if node else None
         if node and (kind, what) not in (("network", "address"), ("machine", "private_address"), ("machine", "name")):
             raise InputError(
-                f"{name}: the output {output} can be a network's address, or a pod's name or private_address"
+                f"{tosca.name}: the output {output} can be a network's address, or a pod's name or private_address"
             )
         outputs[output] = [node and _plain(node), what]
-    return {"step": step, "resources": resources, "outputs": outputs}
+    return outputs
 
 
 def _plain(node: str) -> str:

@@ -53,14 +53,18 @@ def application(desk: Desk, token: str | None, *, is_open: bool) -> web.Applicat
         return web.json_response({"vitals": {"app": {"status": "OK"}}, "unsent": unsent})
 
     @web.middleware
-    async def guard(call: web.Request, handler: _Handler) -> web.StreamResponse:
-        given = call.headers.get("Authorization", "").encode(errors="replace")
-        if token and call.match_info.handler != health and not hmac.compare_digest(given, f"Bearer {token}".encode()):
+    async def guard(request: web.Request, handler: _Handler) -> web.StreamResponse:
+        given = request.headers.get("Authorization", "").encode(errors="replace")
+        if (
+            token
+            and request.match_info.handler != health
+            and not hmac.compare_digest(given, f"Bearer {token}".encode())
+        ):
             return _error(401, "send this listener's token as `Authorization: Bearer TOKEN`")
         # A web page can reach loopback through its visitor's browser.
-        if is_open and ("Origin" in call.headers or not is_loopback(_host(call))):
+        if is_open and ("Origin" in request.headers or not is_loopback(_host(request))):
             return _error(403, "this listener has no login, so it answers only programs that call it as localhost")
-        return await handler(call)
+        return await handler(request)
 
     app = web.Application(middlewares=[_in_one_shape, guard], client_max_size=_LARGEST_BODY)
     base = f"/{{driver:{'|'.join(DRIVERS)}}}"
@@ -87,21 +91,21 @@ async def _read(call: web.Request) -> Request:
 
 
 @web.middleware
-async def _in_one_shape(call: web.Request, handler: _Handler) -> web.StreamResponse:
+async def _in_one_shape(request: web.Request, handler: _Handler) -> web.StreamResponse:
     _REQUEST.set(Request({}))
     try:
-        return await handler(call)
+        return await handler(request)
     except web.HTTPRequestEntityTooLarge:
         return _error(400, "the request is over the limit of 96 MiB")
     except web.HTTPException as error:
         return _error(error.status, f"{error.reason}; the routes start with /{', /'.join(DRIVERS)}")
     except Exception as error:
-        request = _REQUEST.get()
+        asked = _REQUEST.get()
         if not isinstance(error, EncampError):
-            log.exception("unexpected error", extra={"fields": request.trace})
+            log.exception("unexpected error", extra={"fields": asked.trace})
             return _error(500, "an unexpected error; the server's log has its place")
-        status, said = 400 if isinstance(error, InputError) else 503, request.redactor()(str(error))
-        log.info("refused", extra={"fields": {**request.trace, "status": status, "description": said}})
+        status, said = 400 if isinstance(error, InputError) else 503, asked.redactor()(str(error))
+        log.info("refused", extra={"fields": {**asked.trace, "status": status, "description": said}})
         return _error(status, said)
 
 
