@@ -117,3 +117,14 @@ def test_a_refusal_names_the_permission_and_another_accounts_keys_never_make_dow
     monkeypatch.setenv("AWS_ACCESS_KEY_ID", account.number)
     camp.do("down")
     assert account.everything() == []
+
+
+def test_calls_do_not_grow_with_the_number_of_machines(camp, account):
+    camp.up("machines: {box: {count: 20, ready: none}}")
+    up = Counter(call["action"] for call in account.calls())
+    assert up.pop("RunInstances") == 20
+    del up["DescribeInstances"]  # one for each beat of the pace, so more on a busy machine
+    assert set(up.values()) == {1}, up
+    camp.do("down")
+    down = [call["action"] for call in account.calls()]
+    assert len(down) <= 10, down
