@@ -60,7 +60,7 @@ def test_wrong_names_and_full_quotas_are_found_before_anything_is_made(lab):
     lab.declare("volumes: {kept: {size: 1GiB, retain: true}}")
     assert [each["id"] for each in lab.json("up")["resources"]] == [kept]
 
-    lab.log_in(auth={**lab.auth, "user_id": None, "project_id": None, **_member_of("demo")})
+    lab.log_in(auth={"auth_url": lab.auth["auth_url"], "password": PASSWORD, **_member_of("demo")})
     assert f"it is in OpenStack project {lab.project}" in lab.run("down", "--purge", status=1).stderr
     lab.log_in()
     lab.run("down", "--purge")

@@ -105,42 +105,25 @@ def test_failed_and_stuck_servers_are_replaced_while_the_healthy_stay(lab):
     before = lab.cloud.everything()
     proxy = behind_a_proxy(lab)
     proxy.once("POST .*/servers$", with_metadata(testbed_build_error="disk on fire"), b"machines.unlucky")
-    # Accepted, and then never heard of again: as Nova shows a build whose message was lost.
-    stuck = []
-
-    def note_the_id(call):
-        answer = call.forward()
-        stuck.append(json.loads(answer[2])["server"]["id"].encode())
-        return answer
-
-    def always_building(call):
-        proxy.once("GET .*/servers/detail", always_building)
-        status, headers, body = call.forward()
-        listing = json.loads(body)
-        for server in (server for server in listing["servers"] if server["id"].encode() in stuck):
-            server["status"] = "BUILD"
-        return status, headers, json.dumps(listing).encode()
-
-    proxy.once("POST .*/servers$", note_the_id, b"machines.stuck")
-    proxy.once("GET .*/servers/detail", always_building)
     lab.declare("""
         machines:
           unlucky: {}
-          stuck: {timeout: 45s}
           big: {size: unschedulable, fallback: [{size: small}]}
     """)
     done = lab.run("up")
     assert "disk on fire" in done.stderr
-    assert "timed out after 45s: it is in BUILD" in done.stderr
     assert "taking fallback 1: No valid host" in done.stderr
     servers = lab.cloud.all("servers")
-    assert [(each["status"], each["flavor"]["original_name"]) for each in servers] == [("ACTIVE", "small")] * 3
+    assert [(each["status"], each["flavor"]["original_name"]) for each in servers] == [("ACTIVE", "small")] * 2
     creates = [
         json.loads(call.body)["server"]["metadata"]["encamp.resource"] for call in proxy.seen("POST .*/servers$")
     ]
     assert (creates.count("machines.unlucky"), creates.count("machines.big")) == (2, 2)
 
-    lab.write((lab.folder / "encamp.yaml").read_text() + "  huge: {size: unschedulable}\n")
+    file = (lab.folder / "encamp.yaml").read_text()
+    lab.write(file + "  stuck: {timeout: 1s, openstack: {metadata: {testbed_build_seconds: 20}}}\nretries: 1")
+    assert lab.run("up", status=1).stderr.count("failed: timed out after 1s: it is in BUILD") == 2
+    lab.write(file + "  huge: {size: unschedulable}")
     assert "No valid host" in lab.run("up", status=3).stderr
     assert {each["id"] for each in lab.cloud.all("servers")} == {each["id"] for each in servers}
     lab.run("down")

@@ -61,7 +61,7 @@ def test_a_stack_survives_failed_slow_and_killed_updates(lab):
 
     declare(lab, 2, '["1"]', fail="true")
     said = lab.run("up", status=1).stderr
-    assert all(words in said for words in ("UPDATE_FAILED", "fragile", "Test resource failed")), said
+    assert all(words in said for words in ("UPDATE_FAILED", "fragile", "Test Resource failed")), said
     assert "a-hidden-key" not in said
     assert "UPDATE_FAILED" in lab.run("up", status=1).stderr  # it is tried again, and fails anew
 

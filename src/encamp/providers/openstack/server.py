@@ -5,7 +5,9 @@ from __future__ import annotations
 import asyncio
 import dataclasses
 import re
+import time
 from collections.abc import Iterable, Mapping, Sequence
+from datetime import datetime
 from typing import Any
 
 from encamp.provider import (
@@ -30,6 +32,7 @@ from encamp.providers.openstack.options import MachineOptions
 _AT_REST = {"ACTIVE": Phase.READY, "SHUTOFF": Phase.STOPPED}
 # Somebody has put it aside. It still holds their work, so it is not a failure to mend by replacing it.
 _SET_ASIDE = ("PAUSED", "SUSPENDED", "SHELVED", "SHELVED_OFFLOADED", "RESCUE", "VERIFY_RESIZE")
+_FAULT_LAG = 15.0  # seconds
 _POWER_TASKS = ("powering-on", "powering-off")
 
 
@@ -144,7 +147,7 @@ def _read(server: Item) -> Observed:
     doing = f"it is in {status}" + (f", {task}" if task else "")
     if task == "deleting" or status in ("DELETED", "SOFT_DELETED"):
         return Observed(server["id"], Phase.DELETING, found, message=doing)
-    if status == "ERROR":
+    if status == "ERROR" and not _fault_is_to_come(server):
         fault = " ".join(server.get("fault", {}).get("message", "Nova gives no reason").split()).rstrip(".")
         return Observed(server["id"], Phase.FAILED, found, None, f"{doing}: {fault}", refusals.lack_of_room(fault))
     if status in _AT_REST and task not in _POWER_TASKS:
@@ -152,6 +155,11 @@ def _read(server: Item) -> Observed:
     return Observed(
         server["id"], Phase.INCOMPLETE if status in _SET_ASIDE and not task else Phase.PENDING, found, message=doing
     )
+
+
+def _fault_is_to_come(server: Item) -> bool:
+    """Nova records the state first. Only the fault tells a lack of room from a failure."""
+    return "fault" not in server and time.time() - datetime.fromisoformat(server["updated"]).timestamp() < _FAULT_LAG
 
 
 def _addresses(server: Item) -> list[Item]:

@@ -124,7 +124,7 @@ class HeatStack(Named):
             for each in innermost[:3]
         ]
         message = "; ".join(
-            [listed.message, *(cause for cause in causes if cause.partition(": ")[2] not in listed.message)]
+            [listed.message, *(cause for cause in causes if cause.rpartition(": ")[2] not in listed.message)]
         )
         return dataclasses.replace(listed, message=message, error=refusals.lack_of_room(message))
 
