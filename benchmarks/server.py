@@ -120,7 +120,7 @@ def measure(callers, environments, seconds):
         ("ms for status, p99", percentile(recorded, 0.99), 100),
         (f"s from a lease's end to its teardown, the worst of {LEASES}", max(late["deleting"]), 1),
         (
-            f"cloud reads for a round of drift and orphans, as for {environments // 10} environments",
+            f"cloud reads a round, against those for {environments // 10} environments",
             all_up["reads"],
             few["reads"],
         ),

@@ -1,9 +1,11 @@
 """What the server does with nobody asking, and after a stop."""
 
 import asyncio
+from contextlib import closing
 from datetime import datetime
 
 from encamp.environments import wire
+from encamp.environments.service import Service
 from encamp.model import Label, Phase
 from encamp.server import drift, patrol, performing
 from encamp.server.desk import Desk
@@ -114,6 +116,19 @@ def test_a_stop_loses_nothing_and_a_second_attempt_does_no_more_than_the_first(t
         after = alice.ended(extend)["result"]["expires"]
         assert (datetime.fromisoformat(after) - datetime.fromisoformat(before)).seconds == 600
         assert [each["name"] for each in alice.ended(scale)["result"]["machines"]] == ["web-2", "web-3"]
+
+
+def test_a_stopping_server_tells_those_who_wait_to_come_back(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path))
+    with Server(tmp_path) as server:
+        alice = server.caller("alice")
+        server.cloud.fail("build", "machine", "slow")
+        waiting = alice.open("GET", f"operations/{alice.submit('shop', 'up', file=ONE)['id']}?wait=60")
+        eventually(lambda: alice.state("shop") == "creating")
+    with closing(waiting):
+        assert waiting.getresponse().status == 503
+    with closing(Service(server.home)) as operators:
+        assert operators.reading(operators.store.environment("alice", "shop")).sandboxed
 
 
 def test_an_operation_whose_wake_is_lost_is_found(server, alice):

@@ -93,10 +93,10 @@ class Remote:
         return dataclasses.replace(options, name=name)
 
     def _hold(self, name: str) -> None:
-        link, pause = Link(), _SECONDS_BETWEEN_READS
+        pause = _SECONDS_BETWEEN_READS
         while not self._tethers[name].wait(pause):
             with suppress(EncampError):  # not accepted yet, or the server is away
-                pause = link.call(wire.Tether, "PUT", f"{self._path(name)}/tether").timeout / 5
+                pause = self._link.call(wire.Tether, "PUT", f"{self._path(name)}/tether").timeout / 5
 
     async def untether(self, name: str) -> None:
         self._tethers.get(name, threading.Event()).set()

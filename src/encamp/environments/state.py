@@ -24,6 +24,7 @@ from encamp.model import Event, new_id
 from encamp.provider import Provider
 from encamp.records import EnvironmentRecord
 from encamp.spec.catalog import Catalog
+from encamp.spec.shelves import UPLOADED
 from encamp.store.store import Store
 
 if TYPE_CHECKING:
@@ -102,7 +103,9 @@ class State:
 
     def reading(self, environment: EnvironmentRecord) -> Run:
         journal = Journal(self.store, environment, self.clouds.clock, self.listener)
-        return Run(journal, self.clouds, actor_for, sandboxed=self.sandboxed)
+        # What a caller sent to a server stays confined, even when the operator's own command comes upon it.
+        sandboxed = self.sandboxed or environment.manifest.get("directory") == UPLOADED
+        return Run(journal, self.clouds, actor_for, sandboxed=sandboxed)
 
     def has_writer(self, environment: EnvironmentRecord) -> bool:
         return self.store.lock(environment.owner, environment.name).holder() is not None

@@ -155,6 +155,7 @@ class Desk:
         """Batches of events, empty when there is no news, until it is down or the token stops being valid."""
         followed = None
         while True:
+            self.team.check_running()
             if self.caller.token:
                 self.team.caller_of(self.caller.token)
             awaited, environment = not followed and self._is_awaited(name), self.service.known(name)
@@ -232,6 +233,7 @@ class Desk:
         return wire.Page(items=[views.operation(each) for each in found[:limit]], next=following)
 
     def _request(self, operation: str) -> Request:
+        self.team.check_running()
         request = self.team.requests.get(operation)
         if request is None or not (self.caller.admin or request.owner == self.caller.owner):
             raise NotFoundError(f"there is no operation {operation!r}")

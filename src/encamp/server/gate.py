@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import re
 import time
 
@@ -14,7 +15,7 @@ from encamp.environments import wire
 from encamp.errors import EncampError
 from encamp.model import new_id
 from encamp.server import logs, metrics
-from encamp.server.team import Team, log
+from encamp.server.team import StoppingError, Team, log
 from encamp.spec import tree, upload
 from encamp.store.database import UnavailableError
 
@@ -35,10 +36,15 @@ def failure(status: int, error: wire.Error, headers: dict[str, str] | None = Non
 def refusal(error: EncampError) -> Response:
     if isinstance(error, UnavailableError):  # its own words name the database
         log.error(str(error))
-        away = wire.Error(code="unavailable", message="the server cannot reach its database; try again shortly")
-        return failure(503, away, {"Retry-After": "2"})
+        return _away("the server cannot reach its database; try again shortly")
+    if isinstance(error, StoppingError):
+        return _away(str(error))
     described = wire.Error.of(error)
     return failure(wire.CODES[described.code][1], described)
+
+
+def _away(message: str) -> Response:
+    return failure(503, wire.Error(code="unavailable", message=message), {"Retry-After": "2"})
 
 
 class Gate:
@@ -63,6 +69,10 @@ class Gate:
 
         try:
             await self._app(scope, _bounded(receive, headers, self._admit(scope, headers)), marked)
+        except asyncio.CancelledError:
+            if not status:  # or the caller would get a 500, and give up
+                await _away("the server is stopping; try again shortly")(scope, receive, marked)
+            raise
         except Exception as error:
             if not isinstance(error, EncampError):
                 log.exception("the request has failed unexpectedly")

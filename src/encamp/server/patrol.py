@@ -9,10 +9,11 @@ from contextlib import suppress
 from encamp.engine.pacing import together
 from encamp.environments.collecting import GRACE_SECONDS, Collector
 from encamp.environments.providers import Directory
-from encamp.environments.report import Collection
-from encamp.errors import OperationError
+from encamp.errors import OperationError, ProviderError
+from encamp.records import Site, place_of
 from encamp.server import drift, metrics
 from encamp.server.team import SERVER, Team, log, log_warning
+from encamp.text import Redactor
 
 _SECONDS_TO_REMEMBER = 7 * 86400
 _SECONDS_BEFORE_THE_FIRST = 10.0  # unfinished work goes first
@@ -50,14 +51,35 @@ async def _look(team: Team) -> None:
         log.warning(said)
 
 
-async def sweep(team: Team) -> Collection:
+async def sweep(team: Team) -> None:
+    """As `encamp gc --yes`, a little at a time. What has expired is not left for this: `drive` sees to it."""
     team.requests.prune(team.clock() - _SECONDS_TO_REMEMBER)
     service = team.service(SERVER, log_warning)
-    collection = await Collector(service, Directory(service, None)).collect(None, GRACE_SECONDS, remove=True)
-    for garbage in collection.garbage:
-        subject = f"{garbage.name} {garbage.id}: {garbage.reason}"
-        team.note("gc.remove", SERVER, subject, "done" if garbage.removed else "failed")
-        metrics.ORPHANS.inc(len(garbage.resources) if garbage.removed and garbage.provider else 0)
-    for provider, error in collection.errors.items():
-        log.warning("cannot sweep %s: %s", provider, error)
-    return collection
+    collector = Collector(service, Directory(service, None))
+    for site in await _sites_in_use(team):
+        try:
+            found = await collector._collect_at(site, GRACE_SECONDS, remove=True)
+        except ProviderError as error:
+            log.warning("cannot sweep %s: %s", site.name, Redactor(team.offer.secrets)(str(error)))
+            continue
+        for garbage in found:
+            subject = f"{garbage.name} {garbage.id}: {garbage.reason}"
+            team.note("gc.remove", SERVER, subject, "done" if garbage.removed else "failed")
+            metrics.ORPHANS.inc(len(garbage.resources) if garbage.removed else 0)
+
+
+async def _sites_in_use(team: Team) -> list[Site]:
+    """One for each cloud that is offered, or that an environment is still on. Forgets those that ended long ago."""
+    catalog, store = team.clouds.catalog, team.store
+    offered = [*team.offer.sites.values(), *([Site("local", "local", {})] if "local" in team.settings.allow else [])]
+    sites = {place_of(catalog.site_id(site)): site for site in offered}
+    for key in team.books.names(None, ("", ""), None, ended=True):
+        if environment := store.environment(*key):
+            for site_id, site in environment.sites.items():
+                if not site.get("made_by"):
+                    sites.setdefault(place_of(site_id), Site(**site))
+            is_old = environment.status == "down" and environment.updated + _SECONDS_TO_REMEMBER < team.clock()
+            if is_old and not store.records(environment.id):
+                store.forget(environment)
+        await asyncio.sleep(0)
+    return list(sites.values())

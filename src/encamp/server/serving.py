@@ -85,7 +85,7 @@ async def serving(
         try:
             yield
         finally:
-            server.should_exit = True
+            server.should_exit = team.stopping = True
             await cancel([rounds])
             await answering
 

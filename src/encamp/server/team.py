@@ -13,6 +13,7 @@ from encamp.engine.cloud import Clock, Clouds
 from encamp.engine.journal import Listener
 from encamp.environments.service import Service
 from encamp.environments.wire import UnauthorizedError
+from encamp.errors import OperationError
 from encamp.model import Event
 from encamp.provider import Provider
 from encamp.server import settings
@@ -30,6 +31,10 @@ SERVER = "(server)"
 """The actor of what the server does by itself. No owner can have this name."""
 
 log = logging.getLogger("encamp.server")
+
+
+class StoppingError(OperationError):
+    """This process is about to end."""
 
 
 @dataclass(frozen=True)
@@ -55,11 +60,17 @@ class Team:
         self.settings, self.offer = loaded.file, loaded.offer
         self.tokens, self.books, self.requests = Tokens(store.database), Books(store.database), Requests(store)
         self.relay = Relay(self.requests, clock)
+        self.stopping = False
 
     async def aclose(self) -> None:
         await self.relay.aclose()
         await self.clouds.close()
         self.store.close()
+
+    def check_running(self) -> None:
+        """For requests that wait: once the server is stopping, their callers are told to come back."""
+        if self.stopping:
+            raise StoppingError("the server is stopping; try again shortly")
 
     def authenticate(self, token: str) -> Caller:
         """Raises UnauthorizedError unless it is valid now."""

@@ -27,7 +27,9 @@ class Books:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    def names(self, owner: str | None, after: tuple[str, str], limit: int, *, ended: bool) -> list[tuple[str, str]]:
+    def names(
+        self, owner: str | None, after: tuple[str, str], limit: int | None, *, ended: bool
+    ) -> list[tuple[str, str]]:
         """A page of environments, by owner and name. An ended one counts as live while it retains something."""
         table = environments
         query = sa.select(table.c.owner, table.c.name).where(sa.tuple_(table.c.owner, table.c.name) > after)

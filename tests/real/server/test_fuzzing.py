@@ -9,7 +9,7 @@ import pytest
 
 from tests.server.rig import ONE, Server
 
-pytestmark = pytest.mark.real
+pytestmark = [pytest.mark.real, pytest.mark.timeout(900)]
 
 CHECKS = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"
 
@@ -29,8 +29,8 @@ def test_no_request_gets_a_500_or_a_reply_that_the_specification_does_not_descri
             *("--suppress-health-check", "all", "--request-timeout", "90"),
         ]
         program = Path(sys.executable).with_name("schemathesis")
-        done = subprocess.run([program, *words], cwd=tmp_path, capture_output=True, text=True)
-        print(done.stdout[-1500:])
-        assert done.returncode == 0, done.stdout[-20_000:] + done.stderr
+        with (report := tmp_path / "report").open("w") as output:
+            done = subprocess.run([program, *words], cwd=tmp_path, stdout=output, stderr=output)
+        assert done.returncode == 0, report.read_text()[-20_000:]
         assert len(root.get("audit?everybody=true&limit=1000")["items"]) > 20, "it got past the door"
     assert [each for each in caplog.records if each.levelno >= logging.ERROR] == []

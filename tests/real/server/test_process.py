@@ -74,13 +74,15 @@ def test_kill_9_during_up_and_across_a_leases_start_and_end(operator, project):
     assert [each["status"] for each in json.loads(stdout)["machines"]] == ["ready"] * 3
     assert len(operator.machines_there()) == 3, "no twin, and none missing"
     project.run("exec", "all", "true")
+    began = time.monotonic()
     project.run("down")
+    soon = 2 + round(3 * (time.monotonic() - began))  # time enough for an operation, however busy this computer is
 
     def lease(name, start, length):
         return api.up(name, f"lease: {{start: '{start}', for: {length}}}\nmachines: {{box: {{provider: local}}}}")
 
-    assert lease("ends", "now", "15s")["status"] == "ready"
-    starts, missed = lease("starts", "+5s", "1h"), lease("missed", "+5s", "1s")
+    assert lease("ends", "now", f"{2 * soon}s")["status"] == "ready"
+    starts, missed = lease("starts", f"+{soon}s", "1h"), lease("missed", f"+{soon}s", "1s")
     last = max(epoch(each["expires"]) for each in (missed, api.get("environments/ends")))
     assert "TOKEN" not in operator.end(signal.SIGKILL), "only the first start prints one"
     assert time.time() < epoch(starts["starts"])
