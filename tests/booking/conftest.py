@@ -8,6 +8,7 @@ import pytest
 
 import encamp.providers.pool
 from encamp.booking import ledger as ledgers
+from encamp.booking import stocking
 from encamp.engine.cloud import Clouds
 from encamp.errors import PermanentError
 from encamp.providers.pool.steward import Steward
@@ -34,8 +35,11 @@ class Lab:
         return json.loads(self.run("pool", command, "--json", *arguments, **options).stdout)
 
     def add(self, **hosts):
-        for name, properties in hosts.items():
-            self.run("pool", "add", name, *properties.split())
+        with closing(Store(self.home)) as store, ledgers.writing(store.database, self.clock()) as ledger:
+            for name, properties in hosts.items():
+                stocking.put(
+                    ledger, stocking.changed(ledger, name, dict(each.split("=") for each in properties.split()))
+                )
 
     def declare(self, start, length, lease=None, **machines):
         machines = {

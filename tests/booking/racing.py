@@ -21,7 +21,8 @@ from encamp.errors import NoCapacityError
 
 RACERS, HOSTS = 32, 12
 FILE = """
-lease: {start: "2090-01-%02d 09:00Z", for: 36h}
+lease: {start: "%d-01-01 09:00Z", for: 36h}
+defaults: {ready: none}
 machines:
   any: {provider: pool, count: 2}
   gpu: {provider: pool, where: gpu == true}
@@ -56,13 +57,13 @@ def race(folder, name, gate, last_statement):
 
 def main(folder, rounds):
     dice, endings = random.Random(1), {}
-    hosts = {f"host-{number}": {"gpu": json.dumps(number < HOSTS // 3)} for number in range(HOSTS)}
-    (folder / "encamp.yaml").write_text(FILE % 1)
+    hosts = {f"host-{number:02}": {"gpu": json.dumps(number >= HOSTS * 2 // 3)} for number in range(HOSTS)}
+    (folder / "encamp.yaml").write_text(FILE % 2100)
     asyncio.run(with_service(folder, lambda service: service.pool.import_hosts(hosts)))
     asyncio.run(with_service(folder, lambda service: service.plan(folder, UpOptions())))  # warm, for all the forks
     gc.freeze()
     for number in range(rounds):
-        (folder / "encamp.yaml").write_text(FILE % (2 * number + 1))
+        (folder / "encamp.yaml").write_text(FILE % (2100 + number))
         gate, opener = os.pipe()
         racers = {}
         for name in (f"r{number}-{racer}" for racer in range(RACERS)):

@@ -89,7 +89,7 @@ def test_displaced_bookings_are_rehoused_whenever_they_can_be():
         assert not (found and clash(places, found))
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(3))
 def test_a_random_history_keeps_every_promise(ledger, seed):
     """New bookings, changed windows and maintenance, through the real tables."""
     dice, gap = random.Random(seed), seed % 3

@@ -27,6 +27,7 @@ SAME = {
     "no-suffix": PLAIN.encode(),
     "mac.csv": PLAIN.replace("\n", "\r").encode(),
     "quoted.csv": PLAIN.replace("65536", '"65,536"').encode(),
+    "units.csv": PLAIN.replace("2.4", "\uff12.4 GHz").replace("65536", "6.5536E+04").encode(),
     "bom.csv": SAVED.encode("utf-8-sig"),
     "windows.csv": f"sep=;\r\n{SAVED}".encode("cp1252"),
     "spaces.csv": SAVED.replace("65.536", "65\u00a0536").encode(),

@@ -109,9 +109,7 @@ def test_down_frees_hosts_early(lab):
     assert lab.done == ["prepare a", "clean a", "prepare a"]
 
 
-@pytest.mark.parametrize(
-    "command", [("list",), ("pool", "list"), ("gc", "--yes", "--provider", "pool"), ("events", "-e", "two")]
-)
+@pytest.mark.parametrize("command", [("list",), ("gc", "--yes", "--provider", "pool"), ("events", "-e", "two")])
 def test_the_next_command_catches_up_ends_before_starts(lab, command):
     lab.add(a="")
     lab.book("one", "now", "1h")
@@ -203,3 +201,33 @@ def test_a_lease_that_has_lost_all_its_hosts_does_not_start_as_ready(lab):
     assert (lab.json("status", "-e", "one")["status"], lab.done) == ("failed", [])
     lab.pool("set", "a", "--release")
     assert lab.book("one", "09:00", "1h", m={"count": 1}) == ["a"]
+
+
+def test_a_range_keeps_as_many_hosts_as_it_can_when_it_grows_longer(lab):
+    lab.add(a="gpu=a100", b="gpu=a100", c="")
+    lab.book("range", "09:00", "1h", m={"count": {"min": 1, "max": 2}, **GPU})
+    lab.book("easy", "10:00", "1h")
+    lab.book("picky", "12:00", "1h", m={"where": "name == b"})
+    lab.run("extend", "1h", "-e", "range")
+    assert (lab.calendar()["range"], lab.calendar()["easy"][2]) == (("09:00", "11:00", "a", "b"), "c")
+    lab.run("extend", "2h", "-e", "range")
+    assert lab.calendar()["range"] == ("09:00", "13:00", "a")
+    lab.pool("rules", "max_length=1h", "max_host_hours=1")
+    lab.book("range", "09:00", "3h", m={"count": {"min": 1, "max": 2}, **GPU})
+    assert lab.calendar()["range"] == ("09:00", "12:00", "a"), "lowered limits let it give time back"
+
+
+def test_a_missing_playbook_is_no_fault_of_the_hosts(lab):
+    lab.add(a="", b="")
+    lab.pool("rules", f"prepare={lab.write('[]', 'prepare.yml')}")
+    (lab.folder / "prepare.yml").unlink()
+    assert "the pool's prepare file" in lab.book("one", "now", "1h", status=1)
+    assert (lab.statuses(), lab.done) == ({"a": "free", "b": "free"}, [])
+
+
+def test_a_lease_schedules_machines_that_are_not_from_the_pool(lab):
+    lab.declare("09:00", "1h", m={"provider": "static", "address": "127.0.0.1"})
+    assert lab.json("up")["status"] == "scheduled"
+    for time, status in (("08:59", "scheduled"), ("09:00", "ready"), ("10:00", "down")):
+        lab.set_time(time)
+        assert lab.json("status")["status"] == status

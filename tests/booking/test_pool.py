@@ -3,14 +3,13 @@
 import shutil
 import subprocess
 
-import pytest
-
 from tests.booking.conftest import at
 from tests.support import ROOT, Project
 
 
 def test_hosts_are_added_changed_listed_and_removed(lab):
-    lab.add(a="Memory_MB=65536 gpu=a100 key=id_pool", b="memory_mb=9000")
+    lab.run("pool", "add", "a", "Memory_MB=65536", "gpu=a100", "key=id_pool")
+    assert lab.pool("add", "b", "memory_mb=9000")["status"] == "free"
     assert lab.pool("set", "a", "gpu=", "rack=7")["properties"] == {
         "memory_mb": "65536",
         "key": str(lab.folder / "id_pool"),
@@ -21,9 +20,9 @@ def test_hosts_are_added_changed_listed_and_removed(lab):
     assert lab.run("pool", "list").stdout.split() == ["HOST", "STATUS", "PROPERTIES", "b", "free", "memory_mb=9000"]
 
 
-@pytest.mark.parametrize(
-    ("words", "said"),
-    [
+def test_bad_input_is_named_and_changes_nothing(lab):
+    lab.add(a="gpu=a100")
+    for words, said in (
         ("add a", "has a already"),
         ("add b/c", "not a usable host name"),
         ("add b port=ssh", "from 1 to 65535"),
@@ -44,11 +43,8 @@ def test_hosts_are_added_changed_listed_and_removed(lab):
         ("rules gap=5", "with a unit"),
         ("rules gap=5m --owner ann", "an owner has no rule"),
         ("rules clean=absent.yml", "there is no file"),
-    ],
-)
-def test_bad_input_is_named_and_changes_nothing(lab, words, said):
-    lab.add(a="gpu=a100")
-    assert said in lab.run("pool", *words.split(), status=2).stderr
+    ):
+        assert said in lab.run("pool", *words.split(), status=2).stderr
     assert lab.statuses() == {"a": "free"}
 
 

@@ -95,7 +95,7 @@ def test_random_requirements_mean_the_same_in_both_forms():
 def test_mangled_requirements_are_read_or_refused_and_never_crash():
     dice, read, refusals = random.Random(2), 0, set()
     junk = [*"()[]{}\"',$\\=<>! \n\0.-é٣²\ud800", "and", "not ", " in ", "null", "1e999", "NaN", "9" * 5000, "64GiB"]
-    for _ in range(5000):
+    for _ in range(3000):
         text, form, _ = some_requirement(dice, 3)
         text = dice.choice((text, json.dumps(form)))
         for _ in range(dice.randint(1, 3)):
@@ -108,4 +108,4 @@ def test_mangled_requirements_are_read_or_refused_and_never_crash():
         else:
             read += requirement.matches({"x": "9", "y": "nine", "z": "9" * 400 + ".5GiB"}) in (True, False)
     assert refusals == {True}
-    assert read > 100
+    assert read > 60

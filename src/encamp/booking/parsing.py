@@ -97,7 +97,7 @@ class _Parser:
         raise ValueError(f"expected {expected} in the requirement, and found {found}; write it {_EXAMPLE}")
 
     def _joined(self, word: str, depth: int) -> Requirement:
-        parts = []
+        parts: list[Requirement] = []
         while not parts or self._take(word):
             parts.append(self._joined("and", depth) if word == "or" else self._single(depth))
         return parts[0] if len(parts) == 1 else Joined(word, tuple(parts))

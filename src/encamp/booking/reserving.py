@@ -73,7 +73,9 @@ def reserve(
     for booking in before.values():
         ledger.drop(booking.id)
     # Only a change of window may shift others: a newcomer waits its turn.
-    _Placing(ledger, after, before, may_displace=bool(before) and not same_window).place()
+    placing = _Placing(ledger, after, before, may_displace=bool(before) and not same_window)
+    # Limits may have been lowered since, and must not keep anybody from giving time back.
+    placing.place(is_limited=not (same_asks and all(each.start <= start and end <= each.end for each in held)))
     return after
 
 
@@ -97,30 +99,43 @@ class _Placing:
         self._ledger, self._bookings, self._before, self._may_displace = ledger, bookings, before, may_displace
         self._kept = [host for booking in bookings for host in booking.hosts.values()]
 
-    def place(self) -> None:
+    def place(self, *, is_limited: bool) -> None:
         if not self._bookings:
             return
         ledger, first = self._ledger, self._bookings[0]
         start, until = max(first.start, ledger.now), ledger.until(first)
-        check_length(ledger, first.holder.owner, first.end - first.start)
+        if is_limited:
+            check_length(ledger, first.holder.owner, first.end - first.start)
         matching = [ledger.matching(booking.ask) for booking in self._bookings]
         taken = ledger.taken(start, until)
-        found = self._assign(matching, taken) if taken.isdisjoint(self._kept) else None
-        if found is None and self._may_displace:
-            found = self._displace(matching, taken, start, until)
+        found = None
+        # A booking goes down towards its least only when neither a swap nor a move keeps as many hosts as it has.
+        for least in dict.fromkeys([self._counts_so_far(), tuple(each.ask.least for each in self._bookings)]):
+            if found is None and taken.isdisjoint(self._kept):
+                found = self._assign(matching, least, taken)
+            if found is None and self._may_displace:
+                found = self._displace(matching, least, taken, start, until)
         if found is None:
             raise self._refusal(matching, taken, start)
         for booking, hosts in zip(self._bookings, found, strict=True):
             self._seat(booking, hosts)
-        _fit_allowance(ledger, self._bookings, self._kept)
+        _fit_allowance(ledger, self._bookings, self._kept, may_refuse=is_limited)
         for booking in self._bookings:
             ledger.put(booking)
 
+    def _counts_so_far(self) -> tuple[int, ...]:
+        has = {key: len(booking.hosts) for key, booking in self._before.items()}
+        return tuple(min(max(has.get(each.ask.key, 0), each.ask.least), each.ask.most) for each in self._bookings)
+
     def _assign(
-        self, matching: Sequence[Sequence[str]], barred: Collection[str], last_resort: Collection[str] = ()
+        self,
+        matching: Sequence[Sequence[str]],
+        counts: Sequence[int],
+        barred: Collection[str],
+        last_resort: Collection[str] = (),
     ) -> list[list[str]] | None:
         demands = []
-        for booking, hosts in zip(self._bookings, matching, strict=True):
+        for booking, hosts, count in zip(self._bookings, matching, counts, strict=True):
             ask, has, earlier = booking.ask, len(booking.hosts), self._before.get(booking.ask.key)
             had = set(earlier.hosts.values()) if earlier else set()
             usable = [host for host in hosts if host not in barred and host not in self._kept]
@@ -130,18 +145,18 @@ class _Placing:
                 booking.degraded = earlier.degraded
                 demands.append(Demand((), 0, 0))
             else:
-                least = max(ask.least - has, 0)
+                least = max(count - has, 0)
                 demands.append(Demand(usable, least, least if last_resort else ask.most - has))
         return allocation.assign(demands)
 
     def _displace(
-        self, matching: Sequence[Sequence[str]], taken: set[str], start: int, until: int
+        self, matching: Sequence[Sequence[str]], counts: Sequence[int], taken: set[str], start: int, until: int
     ) -> list[list[str]] | None:
         """Makes room by moving scheduled bookings to other hosts that suit them as well."""
         ledger = self._ledger
         others = ledger.bookings_on(taken.intersection(itertools.chain(self._kept, *matching)), start, until)
         barred = {host for other in others if other.state != SCHEDULED for host in other.hosts.values()}
-        while barred.isdisjoint(self._kept) and (found := self._assign(matching, barred, taken)) is not None:
+        while barred.isdisjoint(self._kept) and (found := self._assign(matching, counts, barred, taken)) is not None:
             wanted = {*self._kept, *itertools.chain(*found)}
             if not (stuck := moving.vacate(ledger, others, wanted)):
                 return found
@@ -194,7 +209,7 @@ def check_length(ledger: Ledger, owner: str, length: int) -> None:
         raise OverAllowanceError(f"{span(length)} is over {owner}'s limit of {span(limit)} for one booking", never=True)
 
 
-def _fit_allowance(ledger: Ledger, bookings: Sequence[Booking], kept: Collection[str]) -> None:
+def _fit_allowance(ledger: Ledger, bookings: Sequence[Booking], kept: Collection[str], *, may_refuse: bool) -> None:
     """Gives back hosts beyond the least, as far as the owner's host-hours call for."""
     owner = bookings[0].holder.owner
     own = ledger.owner_limits().get(owner)
@@ -203,6 +218,8 @@ def _fit_allowance(ledger: Ledger, bookings: Sequence[Booking], kept: Collection
     each, used = bookings[0].end - max(bookings[0].start, ledger.now), ledger.host_seconds(owner)
     while (asked := each * sum(len(booking.hosts) for booking in bookings)) + used > limit * 3600:
         spare = [b for b in bookings if len(b.hosts) > b.ask.least and b.hosts[max(b.hosts)] not in kept]
+        if not (spare or may_refuse):
+            return
         if not spare:
             raise OverAllowanceError(
                 f"this takes {asked / 3600:.4g} host-hours and {owner} has {used / 3600:.4g} booked already, "

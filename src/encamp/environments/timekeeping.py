@@ -132,6 +132,8 @@ async def _warn(state: State, environment: EnvironmentRecord) -> None:
 
 
 async def _run_hook(state: State, environment: EnvironmentRecord) -> str | None:
+    if state.sandboxed or not (line := (environment.lease or {})["warn"]["run"]):
+        return None
     folder = Path(environment.source).parent
     variables = {
         "ENCAMP_HOME": str(state.store.home),
@@ -142,7 +144,7 @@ async def _run_hook(state: State, environment: EnvironmentRecord) -> str | None:
         "ENCAMP_INVENTORY": Workspace(state.store.home, environment).paths()["ansible"],
     }
     # On its input, since a command line is there for all to see.
-    script = references.literal((environment.lease or {})["warn"]["run"]).encode()
+    script = references.literal(line).encode()
     try:
         async with asyncio.timeout(_HOOK_SECONDS):
             where = folder if folder.is_dir() else None

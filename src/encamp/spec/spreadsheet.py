@@ -8,6 +8,7 @@ import re
 import unicodedata
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from decimal import Decimal
 
 from encamp.errors import InputError, Problem
 
@@ -16,12 +17,15 @@ _NAME_COLUMNS = ("name", "hostname", "host", "host_name")
 _TOTALS = ("total", "totals", "sum", "subtotal", "grand total")
 _NEVER_NUMBERS = ("name", "address", "user", "key")
 
+_WIDE = {0xFF0B + offset: letter for offset, letter in enumerate("+,-./0123456789")}
 _NUMERIC = re.compile(r"[-+]?[0-9]+([.,' \u2019][0-9]+)*")
 _FOUR_PARTS = re.compile(r"[0-9]+(\.[0-9]+){3}")  # an IP address
 _GROUPED = re.compile(r"[-+]?[1-9][0-9]{0,2}(?P<by>[.,' \u2019])[0-9]{3}(?P<more>((?P=by)[0-9]{3})*)([.,][0-9]+)?")
 _DECIMAL = re.compile(r"[-+]?[0-9]+(?P<mark>[.,])[0-9]+")
 _DECIMAL_WITH_UNIT = re.compile(r"([0-9]+),([0-9]{1,2} ?[KMGTP]i?B)", re.IGNORECASE)
-_DAMAGED = re.compile(r"[0-9]([.,][0-9]+)?E\+[0-9]+|#{3,}|#(N/A|REF!|VALUE!|NAME\?|DIV/0!|NUM!|NULL!)")
+_SCIENTIFIC = re.compile(r"[-+]?[0-9]([.,][0-9]+)?E[-+]0[0-9]")
+# From twelve digits on, a sheet keeps only the first few of a number, such as a serial.
+_DAMAGED = re.compile(r"[0-9]([.,][0-9]+)?E\+[1-9][0-9]+|#{3,}|#(N/A|REF!|VALUE!|NAME\?|DIV/0!|NUM!|NULL!)")
 
 
 @dataclass
@@ -75,7 +79,7 @@ def _records(text: str, delimiter: str, shown: str) -> Iterator[tuple[int, list[
 
 
 def _tidy(cell: str) -> str:
-    cell = " ".join(re.sub("[\u200b\ufeff]", "", unicodedata.normalize("NFC", cell)).split())
+    cell = " ".join(re.sub("[\u200b\ufeff]", "", unicodedata.normalize("NFC", cell).translate(_WIDE)).split())
     if as_text := re.fullmatch(r'="(.*)"|\'([0-9][0-9.]*)', cell):  # how a sheet is told to leave digits alone
         return as_text[1] or as_text[2] or ""
     return cell.lower() if cell.lower() in ("true", "false") else cell
@@ -118,16 +122,17 @@ def _faults(header: Sequence[str], cells: Sequence[str], delimiter: str, row: Ro
 
 
 def _read_numbers(rows: Sequence[Row], header: Sequence[str], delimiter: str, shown: str) -> list[Problem]:
-    """Writes numbers plainly. A column with anything else in it is text, such as a list of slots: 1,2,5."""
+    """Writes numbers plainly. A column with lists or versions in it, such as 1,2,5, is left as it is."""
     places: list[tuple[Row, str]] = []
     for name in (name for name in header if name not in _NEVER_NUMBERS):
         column = [row for row in rows if name in row.cells]
         for row in column:
-            if found := _DECIMAL_WITH_UNIT.fullmatch(row.cells[name]):
-                row.cells[name] = f"{found[1]}.{found[2]}"
-        cells = [row.cells[name] for row in column if _NUMERIC.fullmatch(row.cells[name])]
-        if all(_is_number(cell) for cell in cells):
-            places += [(row, name) for row in column if _is_number(row.cells[name])]
+            row.cells[name] = _bare(name, row.cells[name])
+        numeric = [row for row in column if _NUMERIC.fullmatch(row.cells[name])]
+        if all(_is_number(row.cells[name]) for row in numeric):
+            places += [(row, name) for row in numeric]
+        for row in (row for row in column if _SCIENTIFIC.fullmatch(row.cells[name])):
+            row.cells[name] = f"{Decimal(row.cells[name].replace(',', '.')).normalize():f}"
     marks = {mark for row, name in places if (mark := _decimal_mark(row.cells[name]))}
     # Where commas are decimal, points may still be in versions such as 8.10. The other way round is no habit.
     decimal = "," if "," in marks else "." if marks or delimiter == "," else None
@@ -143,6 +148,15 @@ def _read_numbers(rows: Sequence[Row], header: Sequence[str], delimiter: str, sh
         fix = "format the column without separators for thousands, or with other than three decimals"
         problems.append(Problem(f"{name} is {cell!r}, which could be {readings}; {fix}", shown, row.line))
     return problems
+
+
+def _bare(name: str, cell: str) -> str:
+    """Without a unit that only repeats its column's: 2.4 GHz under `ghz`."""
+    if found := re.fullmatch(rf"({_NUMERIC.pattern}) ?{re.escape(name.rpartition('_')[2])}", cell, re.IGNORECASE):
+        return found[1]
+    if found := _DECIMAL_WITH_UNIT.fullmatch(cell):
+        return f"{found[1]}.{found[2]}"
+    return re.sub("[.,]0$", "", cell) if name == "port" else cell
 
 
 def _is_number(cell: str) -> bool:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.real.blazar.conftest import serve  # noqa: F401
 from tests.ssh.servers import new_key
 from tests.support import eventually
 

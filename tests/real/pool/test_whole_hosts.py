@@ -91,3 +91,14 @@ def test_a_kill_during_the_hand_over_leaves_no_key_behind(project, hosts):
     project.run("down")
     assert hosts.keys("node-1") == [hosts.own_line]
     assert pool_list(project)["node-1"]["status"] == "free"
+
+
+def test_a_server_starts_and_ends_a_lease_with_no_command_running(project, hosts, serve):
+    url, token = serve()
+    remote = {"ENCAMP_URL": url.removesuffix("/v1"), "ENCAMP_TOKEN": token}
+    project.run("pool", "add", "node-1", "address=192.0.2.11", f"port={hosts.port}", env=remote)
+    project.write("{lease: {start: +1d, for: 6s}, machines: {m: {provider: pool}}}")
+    assert project.machines("up", env=remote)["m"]["id"] == "node-1"
+    project.run("move", "+2s", env=remote)
+    eventually(lambda: len(hosts.keys("node-1")) == 2)
+    eventually(lambda: hosts.keys("node-1") == [hosts.own_line])

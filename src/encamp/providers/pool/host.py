@@ -21,7 +21,7 @@ from encamp.provider import (
     Resource,
     TransientError,
 )
-from encamp.providers.pool.steward import Steward, route_to
+from encamp.providers.pool.steward import Steward, check_files, route_to
 from encamp.store.pool_tables import tenancies
 
 if TYPE_CHECKING:
@@ -47,6 +47,7 @@ class WholeHost(Kind["PoolProvider"]):
             if row := ledger.connection.execute(tenancies.select().filter_by(token=request.token)).first():
                 return _observed(row.host, row.data)
             name = _booked_host(ledger, request)
+            check_files(ledger.host(name), ledger.rules)
             if ledger.tenant(name):
                 raise TransientError(f"{name} has not been taken back from its last holder yet", refused=True)
             data = {"labels": dict(request.labels), "phase": Phase.INCOMPLETE}

@@ -39,6 +39,13 @@ def route_to(host: PoolHost, rules: Rules) -> Route:
     return Route(properties.get("address", host.name), int(port), user, key, options, personal=key is None)
 
 
+def check_files(host: PoolHost, rules: Rules) -> None:
+    """What is missing here is no fault of a host's, and must not put one after another into quarantine."""
+    for what, path in (("prepare", rules.prepare), ("clean", rules.clean), ("key", route_to(host, rules).key)):
+        if path and not Path(path).is_file():
+            raise PermanentError(f"the pool's {what} file, {path}, is missing; put it back, or see `encamp pool rules`")
+
+
 class Steward:
     def __init__(self, host: PoolHost, rules: Rules, scratch: Path, store_id: str) -> None:
         self._host, self._rules, self._scratch = host, rules, scratch
