@@ -35,6 +35,7 @@ class Behaviour:
     page: int = 1000  # the most items in one answer
     rate: float = 0.0  # calls a second, past a burst of as many; then RequestLimitExceeded
     addresses: int = 5  # the quota of Elastic IPs
+    reason: str = ""  # the StateReason that TerminateInstances leaves, to play EC2 ending an instance itself
     # Each {"room": N} with any of "type", "zone" and "spot". With "late", the launch is accepted and then ended.
     capacity: list = field(default_factory=list)
     # Each {"action": NAME} spoils "times" calls (1) after the first "skip" (0). It answers with "code" and

@@ -74,7 +74,7 @@ def _end(account, instance, reason=None):
     for interface in interfaces:
         interface.instance, interface.attachment_id, interface.status = None, None, "available"
     if reason:
-        instance.state_reason = StateReason(f"{reason}: There was no capacity for it.", reason)
+        instance.state_reason = StateReason(f"{reason}: EC2 ended it.", reason)
 
 
 def _instances(account, params):
@@ -109,9 +109,10 @@ def run_instances(account, params, moto):
 
 @rule
 def terminate_instances(account, params, moto):
+    reason = account.behaviour.reason
     for instance in _instances(account, params):
         if instance.state not in ("shutting-down", "terminated"):
-            _move(account, instance, "shutting-down", lambda doomed=instance: _end(account, doomed))
+            _move(account, instance, "shutting-down", lambda doomed=instance: _end(account, doomed, reason))
     return Element("TerminateInstancesResponse")
 
 

@@ -49,6 +49,14 @@ def test_spot_falls_back_to_another_type_then_another_zone_then_on_demand(camp, 
     assert (terms["SpotInstanceType"], float(terms["MaxPrice"])) == ("one-time", 0.05)
     camp.up()
     assert {call["action"][:8] for call in account.calls()} == {"Describe"}, "the choices are remembered"
+
+    before, taken = placed(account), next(each for each in account.instances() if each["InstanceType"] == "t3a.small")
+    account.behave(transition=0, reason="Server.SpotInstanceTermination")
+    account.ec2.terminate_instances(InstanceIds=[taken["InstanceId"]])
+    account.behave(reason="")
+    assert sum("SpotInstanceTermination" in each.message for each in camp.do("status").machines) == 1
+    assert taken["InstanceId"] not in [each.id for each in camp.up().values()]
+    assert placed(account) == before
     camp.do("down")
     assert account.everything() == []
 

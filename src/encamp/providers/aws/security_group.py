@@ -92,7 +92,7 @@ def _wanted(request: Request) -> set[_Rule]:
 
 
 def _rules_in(group: Item) -> set[_Rule]:
-    rules = set()
+    rules: set[_Rule] = set()
     for entry in group.get("IpPermissions", ()):
         sources = [
             *(each["CidrIp"] for each in entry.get("IpRanges", ())),

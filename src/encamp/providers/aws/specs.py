@@ -22,7 +22,7 @@ def resources(declared: Declared[Machine], login_from: str) -> Iterator[Resource
     machine: Machine = declared.settings
     options: MachineOptions = declared.options
     _refuse_the_impossible(machine, options)
-    groups = []  # the keys for each interface
+    groups: list[list[str]] = []  # the keys for each interface
     for interface in machine.networks or [None]:
         if (interface and interface.port) or (options.default_security_group and not machine.security_groups):
             groups.append([])
