@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import asyncio
 import dataclasses
 import math
 from collections.abc import Iterable, Sequence
+from functools import cached_property
 
 from encamp.engine import operations, sweeping
 from encamp.engine.cloud import Cloud
@@ -25,7 +27,11 @@ _SECONDS_TO_REMEMBER = 7 * 86400
 class Collector:
     def __init__(self, state: State, directory: Directory) -> None:
         self._state, self._directory = state, directory
-        self._hide = Redactor([*directory.secrets, *(s for each in state.store.environments() for s in each.secrets)])
+
+    @cached_property
+    def _hide(self) -> Redactor:
+        stored = (secret for each in self._state.store.environments() for secret in each.secrets)
+        return Redactor([*self._directory.secrets, *stored])
 
     async def erase(self, environment_id: str, provider: str, *, purge: bool) -> list[str]:
         gone: list[str] = []
@@ -59,7 +65,7 @@ class Collector:
         garbage = [each for each in await together(self._collect_own(each, remove) for each in stored) if each]
         for site in sites:
             try:
-                garbage += await self._collect_at(site, grace, remove)
+                garbage += await self.collect_at(site, grace, remove)
             except ProviderError as error:
                 errors[site.name] = self._hide(str(error))
         return Collection(garbage=garbage, providers=sorted({site.name for site in sites}), errors=errors)
@@ -113,7 +119,7 @@ class Collector:
             return dataclasses.replace(garbage, error=str(error))
         return dataclasses.replace(garbage, removed=True)
 
-    async def _collect_at(self, site: Site, grace: float, remove: bool) -> list[Garbage]:
+    async def collect_at(self, site: Site, grace: float, remove: bool) -> list[Garbage]:
         cloud = self._state.clouds.at(site)
         by_environment: dict[str, list[Found]] = {}
         for found in await sweeping.find(cloud, {}):
@@ -121,6 +127,7 @@ class Collector:
                 by_environment.setdefault(found.observed.labels[Label.ID], []).append(found)
         garbage = []
         for environment_id, listed in by_environment.items():
+            await asyncio.sleep(0)  # a server has requests to answer
             labels = listed[0].observed.labels
             own = labels.get(Label.STORE) == self._state.store.id
             doomed, reason = self._orphans(environment_id, listed) if own else self._long_expired(listed, grace)

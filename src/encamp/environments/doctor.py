@@ -26,10 +26,10 @@ async def examine(state: State, directory: Directory) -> list[Finding]:
         ),
     ]
     names = dict.fromkeys([*directory.declared, *state.clouds.catalog.types])
-    return basics + await together(_provider(state, directory, name) for name in names)
+    return basics + await together(examine_provider(state, directory, name) for name in names)
 
 
-async def _provider(state: State, directory: Directory, name: str) -> Finding:
+async def examine_provider(state: State, directory: Directory, name: str) -> Finding:
     required = name in directory.declared
     try:
         cloud = state.clouds.at(directory.sites(name)[0])

@@ -58,7 +58,7 @@ async def sweep(team: Team) -> None:
     collector = Collector(service, Directory(service, None))
     for site in await _sites_in_use(team):
         try:
-            found = await collector._collect_at(site, GRACE_SECONDS, remove=True)
+            found = await collector.collect_at(site, GRACE_SECONDS, remove=True)
         except ProviderError as error:
             log.warning("cannot sweep %s: %s", site.name, Redactor(team.offer.secrets)(str(error)))
             continue

@@ -29,8 +29,8 @@ PLAYBOOK = b"""
 - hosts: all
   gather_facts: false
   tasks:
-    - {name: Write the configuration, copy: {content: "{{ to }}", dest: ~/upstream}}
-    - {name: Check the configuration, command: cat ~/upstream}
+    - {name: Write the configuration, copy: {content: "{{ to }}", dest: ./upstream}}
+    - {name: Check the configuration, command: cat ./upstream}
     - {name: Wait for the back end, command: sleep 2}
 """
 

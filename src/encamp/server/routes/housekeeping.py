@@ -36,7 +36,7 @@ def check_offered(desk: Desk, provider: str | None) -> None:
 async def check_providers(desk: AtDesk) -> list[Finding]:
     """Which of the server's providers work. Only administrators are told more."""
     directory = Directory(desk.service, None)
-    findings = await together(doctor._provider(desk.service, directory, name) for name in _offered(desk))
+    findings = await together(doctor.examine_provider(desk.service, directory, name) for name in _offered(desk))
     if desk.caller.admin:
         return findings
     return [dataclasses.replace(each, message="on the server" if each.ok else "tell the operator") for each in findings]
