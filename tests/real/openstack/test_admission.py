@@ -81,6 +81,10 @@ def test_each_way_to_log_in_works_or_says_what_is_wrong(lab):
     assert "Keystone does not accept the login" in said
     assert "not-the-password" not in said
 
+    lab.log_in(auth={key: value for key, value in lab.auth.items() if key != "password"})
+    assert "clouds.yaml" in lab.run("check", status=1).stderr
+    lab.run("check", env={"OS_PASSWORD": PASSWORD})
+
     del lab.environ["OS_CLOUD"], lab.environ["OS_CLIENT_CONFIG_FILE"]
     lab.environ |= {"OS_AUTH_URL": lab.auth["auth_url"], "OS_REGION_NAME": "RegionOne", "OS_PASSWORD": PASSWORD}
     lab.environ |= {f"OS_{key.upper()}": value for key, value in _member_of(lab.name).items()}

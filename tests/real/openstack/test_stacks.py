@@ -12,7 +12,9 @@ TOP = """
       removed: {type: comma_delimited_list, default: []}
       settings: {type: json}
       key: {type: string, hidden: true}
+    conditions: {empty: {equals: [{get_param: count}, 0]}}
     resources:
+      spare: {type: OS::Heat::None, condition: empty}
       group:
         type: OS::Heat::ResourceGroup
         properties:

@@ -72,7 +72,6 @@ class Login:
     def _configured(self) -> Any:
         # These take most of a second to load, which commands that make no call need not pay.
         from keystoneauth1.session import TCPKeepAliveAdapter
-        from openstack.exceptions import SDKException
         from yaml import YAMLError
 
         try:
@@ -81,7 +80,9 @@ class Login:
         except YAMLError as error:  # its text quotes the line, which may hold the password
             line = getattr(getattr(error, "problem_mark", None), "line", -1) + 1
             raise PermanentError(f"clouds.yaml is not valid YAML near line {line}; mend it") from None
-        except (SDKException, sdk.ClientException, OSError, TypeError, AttributeError) as error:
+        except PermanentError:
+            raise
+        except Exception as error:  # the SDK raises every type, a bare Exception included, for a faulty entry
             raise PermanentError(f"cannot use the OpenStack login: {str(error).rstrip('.')}; {_HOW}") from None
         session.timeout = (_CONNECT_SECONDS, self._options.call_timeout)
         for scheme in ("http://", "https://"):
@@ -106,7 +107,7 @@ class Login:
             )
         given: dict[str, Any] = {"region_name": self._options.region} if self._options.region else {}
         auth = clouds[name].get("auth") or {}
-        if "username" in auth and "password" not in auth and os.environ.get("OS_PASSWORD"):
+        if auth.keys() & {"username", "user_id"} and "password" not in auth and os.environ.get("OS_PASSWORD"):
             given["password"] = os.environ["OS_PASSWORD"]  # as Horizon's clouds.yaml leaves it out
         return config.get_one(name, **given)
 
@@ -132,8 +133,10 @@ class Login:
             if _never_sent(error):
                 raise self._unreachable(service, error) from error
             raise TransientError(f"{service} gave no whole answer: {_root(error)}") from error
-        except (sdk.ClientException, OSError) as error:
-            raise PermanentError(f"cannot log in to OpenStack: {error}") from error
+        except Exception as error:  # such as the bare Exception for a missing password
+            raise PermanentError(
+                f"cannot log in to OpenStack: {error}; mend clouds.yaml or the OS_* variables"
+            ) from error
         self._answered = True
         return result
 

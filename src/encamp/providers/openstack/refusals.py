@@ -35,7 +35,8 @@ class NoServiceError(RefusalError):
 
 
 def lack_of_room(said: str) -> NoCapacityError | None:
-    return NoCapacityError(said) if _NO_ROOM.search(said) else None
+    # Nova also says "No valid host" after its hosts had room, and each failed to build the server.
+    return NoCapacityError(said) if _NO_ROOM.search(said) and "Exceeded max" not in said else None
 
 
 def sort(service: str, status: int, body: str, retry_after: str | None) -> Exception:

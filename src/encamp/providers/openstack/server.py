@@ -96,6 +96,7 @@ class Server(Named):
 
     async def look(self, query: Query, expected: Expected) -> Iterable[Observed]:
         servers = await self.listing.all(tags=",".join(booting.tags(query.labels)))
+        servers = await asyncio.gather(*(self._with_fault(server, expected) for server in servers))
         found = {server["id"]: _read(server) for server in servers}
         wanted = {
             server["id"]: (server, request)
@@ -115,6 +116,12 @@ class Server(Named):
 
         await asyncio.gather(*(complete(*each) for each in wanted.values()))
         return found.values()
+
+    async def _with_fault(self, server: Item, expected: Expected) -> Item:
+        """A listing leaves out the fault of a server that never reached a host."""
+        if server["status"] == "ERROR" and "fault" not in server and server["metadata"].get(Label.TOKEN) in expected:
+            return await self.listing.by_id(server["id"]) or server
+        return server
 
     async def _with_password(self, running: Observed) -> Observed:
         answer = await self.api.nova.attempt("GET", f"/servers/{running.id}/os-server-password")

@@ -27,6 +27,7 @@ from encamp.provider import (
     SettingError,
     Stack,
     TransientError,
+    is_pending,
 )
 from encamp.providers.openstack import hot, labels, refusals
 from encamp.providers.openstack.api import Item
@@ -77,15 +78,18 @@ class HeatStack(Named):
         return [Resource(declared.key, "stack", spec, tuple(dict.fromkeys(_USED.findall(str(stack.parameters)))))]
 
     async def resolve(self, request: Request, lookups: Lookups) -> Mapping[str, Any]:
-        package = _package(request)
+        parameters = request.spec["parameters"]
+        known = {name: value for name, value in parameters.items() if not is_pending(str(value))}
+        package = {**_package(request), "parameters": known}
 
         async def validate() -> None:
             try:
                 await self.api.heat.call("POST", "/validate", package)
             except RefusalError as error:
-                raise SettingError("template", str(error)) from error
+                # A condition may read a parameter that is not known yet. It is checked again once it is.
+                if known == parameters or "was not provided" not in str(error):
+                    raise SettingError("template", str(error)) from error
 
-        # Whether its text is filled in yet makes no difference to its soundness.
         await lookups.once(f"template {digest(package)}", validate)
         return {"revision": new_id()}
 
