@@ -4,7 +4,7 @@ import subprocess
 import pytest
 from click.testing import CliRunner
 
-from encamp.cli import cli
+from encamp.cli.root import cli
 from tests.support import Project
 
 

@@ -8,8 +8,8 @@ from pathlib import Path
 import click
 import pytest
 
-from encamp.cli import cli
 from encamp.cli.reporting import FORMAT_NAMES
+from encamp.cli.root import cli
 from encamp.model import Label
 from encamp.outputs import FORMATS
 from tests.support import ROOT
@@ -21,7 +21,7 @@ def test_help_loads_no_sdk_store_or_model():
     script = """
 import sys
 before = set(sys.modules)
-from encamp.cli import cli
+from encamp.cli.root import cli
 for words in ([], *([name] for name in cli.commands)):
     cli([*words, "--help"], standalone_mode=False)
 print(*set(sys.modules) - before, file=sys.stderr)

@@ -1,7 +1,7 @@
 import pytest
 from click.testing import CliRunner
 
-from encamp.cli import cli
+from encamp.cli.root import cli
 
 
 @pytest.fixture
