@@ -110,9 +110,7 @@ def measure(callers, environments, seconds):
             each for each in callers[0].events(lease["name"]) if each["status"] in late and not each["resource"]
         ):
             late[event["status"]].append(event["time"] - datetime.fromisoformat(lease["expires"]).timestamp())
-    print(
-        f"status: median {percentile(recorded, 0.5):.1f} ms, most {max(recorded):.0f} ms, of {len(recorded)} at 50 a second"
-    )
+    print(f"status: median {percentile(recorded, 0.5):.1f} ms, worst {max(recorded):.0f} ms, at 50 a second")
     print(f"status with ?observe=true, which waits for the next listing: p99 {percentile(observed, 0.99):.0f} ms")
     print(f"leases: all resources observed gone at most {max(late['down']):.2f} s after the end")
     return [

@@ -70,7 +70,8 @@ class Caller:
         return self("POST", f"environments/{name}/operations", {"action": action, **body}, status=202).json
 
     def ended(self, operation, status="succeeded"):
-        found = self.get(f"operations/{operation['id']}?wait=60")
+        while not (found := self.get(f"operations/{operation['id']}?wait=60"))["finished"]:
+            pass
         assert found["status"] == status, found
         return found
 

@@ -175,6 +175,3 @@ def audit(limit: int, database: str | None, as_json: bool) -> None:
         return
     rows = [(each.time, each.outcome, each.actor, each.action, each.owner, each.subject) for each in found]
     table(("TIME", "OUTCOME", "ACTOR", "ACTION", "OWNER", "SUBJECT"), rows)
-
-
-COMMANDS: tuple[click.Command, ...] = (serve, token, audit)

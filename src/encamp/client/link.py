@@ -14,7 +14,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 from urllib.parse import urlencode, urlsplit
 
 from pydantic import TypeAdapter, ValidationError
@@ -118,12 +118,12 @@ class Link:
         try:
             if status >= 300:
                 raise wire.Failure.model_validate_json(data).error.exception()
-            found: T = data.decode() if shape is str else _adapter(shape).validate_json(data or b"null")
+            found = data.decode() if shape is str else _adapter(cast(Any, shape)).validate_json(data or b"null")
         except (ValidationError, UnicodeError):
             raise OperationError(
                 f"{self.url} does not answer as Encamp does (HTTP {status}); check ENCAMP_URL"
             ) from None
-        return found
+        return cast(T, found)
 
 
 @functools.cache

@@ -244,7 +244,7 @@ class Desk:
         with suppress(TimeoutError):
             async with asyncio.timeout(wait):
                 while (request := self._request(operation)).status in UNFINISHED and wait:
-                    await self.team.relay.news_of(request)
+                    await self.team.relay.news_of(request, progress=False)
         return views.operation(self._request(operation))
 
     async def progress(self, operation: str, after: int, wait: float = 0) -> wire.Progress:
@@ -255,7 +255,7 @@ class Desk:
             found = self.team.requests.progress(request, after, _EVENTS_AT_ONCE)
             if found or request.status not in UNFINISHED or asyncio.get_running_loop().time() >= deadline:
                 break
-            await self.team.relay.news_of(request)
+            await self.team.relay.news_of(request, progress=True)
         events = [wire.NumberedEvent.of(*each) for each in found]
         return wire.Progress(operation=views.operation(request), events=events, more=len(found) == _EVENTS_AT_ONCE)
 

@@ -17,6 +17,7 @@ from encamp.store.requests import Request, Requests
 
 _SECONDS = 0.1
 _SECONDS_BETWEEN_READS = 0.25  # of a waiter, since the operation may be running in another process
+_SECONDS_IF_HERE = 1.5  # it is told of all but the server's stopping
 _MOST_EVENTS = 200_000  # of one attempt; past that, passing progress is dropped
 
 log = logging.getLogger("encamp.server")
@@ -43,7 +44,7 @@ class Relay:
         self._requests, self._clock = requests, clock
         self._attempts: dict[tuple[int, int], Attempt] = {}
         self._beating: asyncio.Task[None] | None = None
-        self._waiters: dict[int, set[asyncio.Event]] = {}
+        self._waiters: dict[int, dict[asyncio.Event, bool]] = {}
 
     @contextmanager
     def carrying(self, request: Request) -> Iterator[Attempt]:
@@ -54,27 +55,29 @@ class Relay:
             yield attempt
         finally:
             del self._attempts[request.number, request.attempt]
-            self._tell(request)
+            self._tell(request, ended=True)
 
-    async def news_of(self, request: Request) -> None:
-        """Returns when the store is worth another look."""
-        waiters, news = self._waiters.setdefault(request.number, set()), asyncio.Event()
-        waiters.add(news)
+    async def news_of(self, request: Request, *, progress: bool) -> None:
+        """Returns when the store is worth another look: for its end, or for its `progress` too."""
+        waiters, news = self._waiters.setdefault(request.number, {}), asyncio.Event()
+        waiters[news] = progress
+        is_here = (request.number, request.attempt) in self._attempts
         try:
             with suppress(TimeoutError):
-                async with asyncio.timeout(_SECONDS_BETWEEN_READS):
+                async with asyncio.timeout(_SECONDS_IF_HERE if is_here else _SECONDS_BETWEEN_READS):
                     await news.wait()
         finally:
-            waiters.remove(news)
+            del waiters[news]
             if not waiters:
                 del self._waiters[request.number]
 
     async def aclose(self) -> None:
         await cancel(filter(None, [self._beating]))
 
-    def _tell(self, request: Request) -> None:
-        for news in self._waiters.get(request.number, ()):
-            news.set()
+    def _tell(self, request: Request, *, ended: bool) -> None:
+        for news, progress in self._waiters.get(request.number, {}).items():
+            if ended or progress:
+                news.set()
 
     async def _beat(self) -> None:
         while self._attempts:
@@ -89,7 +92,7 @@ class Relay:
             self._requests.report([(each.request, each.events) for each in talking])
         for attempt in talking:
             attempt.events = []
-            self._tell(attempt.request)
+            self._tell(attempt.request, ended=False)
         doomed = dict(self._requests.to_interrupt(self._clock())) if self._attempts else {}
         for (number, _), attempt in self._attempts.items():
             if number in doomed and attempt.cancelled is None:
