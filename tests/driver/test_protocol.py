@@ -15,6 +15,7 @@ from encamp.compat.driver.desk import Desk
 from encamp.compat.driver.listener import Settings
 from encamp.compat.driver.wire import RESULTS_TOPIC, Request
 from encamp.errors import InputError
+from encamp.lifecycle.folders import private_folder
 from encamp.lifecycle.package import StepResult
 from encamp.lifecycle.transcript import PlayError, TaskError, UnreachableError
 from encamp.store.operations import Operations
@@ -32,7 +33,8 @@ def steps(monkeypatch):
 
     async def run_step(runner, files, package, step, properties):
         assert runner.sandboxed
-        made.seen.append(properties)
+        with private_folder(runner.scratch):
+            made.seen.append(properties)
         if made.ending is None:
             await asyncio.Event().wait()
         if isinstance(made.ending, Exception):

@@ -54,6 +54,3 @@ def do(
     for ran in result["packages"]:
         for output, value in ran["outputs"].items():
             click.echo(f"{ran['name']}.{output}: {value if isinstance(value, str) else json.dumps(value)}")
-
-
-COMMANDS: tuple[click.Command, ...] = (do,)

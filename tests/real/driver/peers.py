@@ -31,6 +31,10 @@ def serve(project, broker, *options):
             yield caller
         finally:
             process.terminate()
+            try:
+                process.wait(60)
+            finally:
+                process.kill()
     assert "unexpected error" not in log.read_text()
 
 
@@ -54,7 +58,7 @@ class Ignition:
 
     def execute(self, driver, step, files, state, *options):
         """The 202's body, and the result as it came from Kafka."""
-        wait = ["--wait", "--kafka", os.environ["KAFKA_BOOTSTRAP_SERVERS"], "--max-wait", "200"]
+        wait = ["--wait", "--kafka", os.environ["KAFKA_BOOTSTRAP_SERVERS"], "--max-wait", "120"]
         return self._testdrive("execlifecycle", driver, files, state, "-l", step, *wait, *options)
 
     def find(self, driver, name, files, state):

@@ -69,7 +69,7 @@ def test_each_request_gets_one_result_across_a_kill_and_broker_outages(project, 
     login = {"login": {"type": "key", "privateKey": "the-private-half"}}
 
     def key_files():
-        return list(project.home.glob("driver/run-*/run-*/keys/*"))
+        return list(project.home.glob("driver/run-*/job/run-*/keys/*"))
 
     with serve(project, broker.address) as first:
         name = first.submit("ansible", request(files=files, resourceProperties=login), tenantId="t1")["requestId"]

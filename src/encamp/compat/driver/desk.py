@@ -180,7 +180,9 @@ class Desk:
     def _job(self, name: str, request: Request) -> Iterator[Job]:
         scratch, hide = self._store.home / "driver", request.redactor()
         scratch.mkdir(0o700, exist_ok=True)
-        with private_folder(scratch) as folder:
+        with private_folder(scratch) as held:
+            # One level down: the runner locks its scratch folder for a moment, and `held` is locked all along.
+            (folder := held / "job").mkdir(0o700)
             yield Job(name, request, self._store, folder, lambda message: _note(hide(message), name, request))
 
 
