@@ -1,5 +1,6 @@
 import base64
 import os
+import sqlite3
 from contextlib import closing
 
 import pytest
@@ -88,3 +89,15 @@ def test_a_value_moved_to_another_row_does_not_open(tmp_path):
             connection.execute(tables.files.update().values(digest="other"))
         with pytest.raises(OperationError, match="files/lab/other is damaged"):
             store.files("lab")
+
+
+def test_a_backup_of_a_live_state_and_its_key_restore_it(tmp_path):
+    (restored := tmp_path / "restored").mkdir()
+    with closing(Store(tmp_path / "live", seal=True)) as live:
+        stored = fill(live)
+        source, backup = (sqlite3.connect(home / "state.db") for home in (live.home, restored))
+        with closing(source), closing(backup):
+            source.backup(backup)  # what sqlite3's `.backup` calls
+    (live.home / "secret.key").rename(restored / "secret.key")
+    with closing(Store(restored, seal=True)) as store:
+        assert (store.id, everything(store)) == (live.id, stored)

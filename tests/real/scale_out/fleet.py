@@ -6,6 +6,7 @@ import os
 import re
 import secrets
 import subprocess
+import time
 import urllib.error
 import urllib.request
 from collections import Counter
@@ -20,7 +21,7 @@ from tests.real.scale_out.cloud import CloudServer
 from tests.support import ENCAMP, ROOT, eventually
 
 SECRET = "hunter2-hunter2"
-PATIENCE = 600  # only ends a hang
+PATIENCE = 800  # only ends a hang
 RESOURCES = 3
 FILE = """
 defaults: {provider: lab}
@@ -131,7 +132,7 @@ class Fleet:
     def finish(self):
         """Waits for every operation, and asserts that all have succeeded."""
         unfinished = requests.select().with_only_columns(requests.c.id).where(requests.c.finished.is_(None)).limit(1)
-        eventually(lambda: not self.rows(unfinished), PATIENCE)
+        eventually(lambda: time.sleep(0.15) or not self.rows(unfinished), PATIENCE)
         failed = self.rows(requests.select().where(requests.c.status != "succeeded"))
         assert not failed, [
             (each.name, self.store.sealer.open_fields(each.outcome, f"request/{each.id}")) for each in failed

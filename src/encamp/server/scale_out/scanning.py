@@ -15,19 +15,29 @@ from encamp.store.requests import QUEUED
 
 _SECONDS_BETWEEN_SCANS = 2.0
 _SECONDS_BETWEEN_ROLL_CALLS = 6.0
-_SECONDS_BETWEEN_REMINDERS = 30.0
+_SECONDS_BEFORE_A_REMINDER = 10.0
+_SECONDS_BETWEEN_REMINDERS = 300.0
+_SECONDS_TO_BE_LISTED = 30.0
+_CALLS_AT_ONCE = 4
 
 Key = tuple[str, str]
 
 
 class Scanner:
-    """Every worker has one, and the one that holds the lock does the work."""
+    """Every worker has one, and the one that holds the lock does the work.
+
+    A Temporal that is overloaded looks much like one that has forgotten. So each call that succeeds is
+    remembered, and few are made at once.
+    """
 
     def __init__(self, team: Team, waker: TemporalWaker) -> None:
         self._team, self._waker = team, waker
         self._seen: dict[Key, Hashable] = {}
-        self._reminders: dict[Key, float] = {}
-        self._next_roll_call = 0.0
+        self._busy: set[Key] = set()
+        self._remind_at: dict[Key, float] = {}
+        self._listed_by: dict[Key, float] = {}
+        self._roll_call_at = 0.0
+        self._slots = asyncio.Semaphore(_CALLS_AT_ONCE)
 
     async def run(self) -> None:
         lock, leading = self._team.store.lock(SERVER, "scanner", "duty"), False
@@ -43,25 +53,39 @@ class Scanner:
             lock.release()
 
     async def _scan(self) -> None:
-        team, now = self._team, time.monotonic()
-        live: dict[Key, Hashable] = dict(team.books.epochs())
-        unfinished = team.requests.unfinished()
+        now = time.monotonic()
+        unfinished = self._team.requests.unfinished()
+        live: dict[Key, Hashable] = dict(self._team.books.epochs())
         busy = {(owner, name) for owner, name, _ in unfinished}
-        queued = {(owner, name) for owner, name, status in unfinished if status == QUEUED}
-        # A command that was run on the database directly tells nobody.
-        changed = {key for key in live.keys() | self._seen.keys() if live.get(key) != self._seen.get(key)} - busy
-        # The server that took an operation may have died before it could say so.
-        waiting = {key for key in queued if self._reminders.get(key, float("inf")) <= now}
-        lost: set[Key] = set()
-        if roll_call := now >= self._next_roll_call:
-            running = await self._waker.running()
-            lost = {key for key in live.keys() | busy if self._waker.workflow_id(Name(*key)) not in running}
-        await together(self._waker.send(Name(*key)) for key in changed | waiting | lost)
 
-        # Only now, so that a scan which fails is made again.
-        self._seen = {key: value for key, value in live.items() if key not in busy}
-        self._reminders = {
-            key: now + _SECONDS_BETWEEN_REMINDERS if key in waiting else self._reminders.get(key, now) for key in queued
-        }
-        if roll_call:
-            self._next_roll_call = now + _SECONDS_BETWEEN_ROLL_CALLS
+        # A command that was run on the database directly tells nobody. An operation sets its own timer.
+        driven, self._busy = busy | self._busy, busy
+        known = {**self._seen, **{key: live.get(key) for key in driven}}
+        self._seen = {key: known[key] for key in live.keys() & known.keys()}
+        changed = {key for key in live if live[key] != self._seen.get(key)}
+
+        # The server that took an operation may have died before it could say so.
+        queued = ((owner, name) for owner, name, status in unfinished if status == QUEUED)
+        self._remind_at = {key: self._remind_at.get(key, now + _SECONDS_BEFORE_A_REMINDER) for key in queued}
+        waiting = {key for key, when in self._remind_at.items() if when <= now}
+
+        await together(self._wake(key, live.get(key)) for key in changed | waiting)
+        if now >= self._roll_call_at:
+            await self._call_the_roll(live.keys() | busy)
+            self._roll_call_at = time.monotonic() + _SECONDS_BETWEEN_ROLL_CALLS
+
+    async def _wake(self, key: Key, state: Hashable) -> None:
+        async with self._slots:
+            await self._waker.send(Name(*key))
+        self._seen[key], self._remind_at[key] = state, time.monotonic() + _SECONDS_BETWEEN_REMINDERS
+
+    async def _call_the_roll(self, wanted: set[Key]) -> None:
+        running, now = await self._waker.running(), time.monotonic()
+        missing = {key for key in wanted if self._waker.workflow_id(Name(*key)) not in running}
+        self._listed_by = {key: when for key, when in self._listed_by.items() if key in missing and when > now}
+        await together(self._start(key) for key in missing - self._listed_by.keys())
+
+    async def _start(self, key: Key) -> None:
+        async with self._slots:
+            if not await self._waker.send(Name(*key), only_if_missing=True):
+                self._listed_by[key] = time.monotonic() + _SECONDS_TO_BE_LISTED

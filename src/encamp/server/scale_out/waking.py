@@ -11,6 +11,7 @@ from typing import Self
 
 from temporalio.client import Client
 from temporalio.envconfig import ClientConfig
+from temporalio.exceptions import WorkflowAlreadyStartedError
 from temporalio.runtime import LogForwardingConfig, LoggingConfig, Runtime, TelemetryConfig, TelemetryFilter
 from temporalio.service import RPCError
 
@@ -86,7 +87,8 @@ class TemporalWaker:
         except TemporalError as error:
             log.warning("%s of %s must wait: %s", environment.name, environment.owner, error)
 
-    async def send(self, environment: Name) -> None:
+    async def send(self, environment: Name, *, only_if_missing: bool = False) -> bool:
+        """False if there was nothing to do."""
         async with self._slots:
             self._waiting.discard(environment)
             try:
@@ -95,11 +97,14 @@ class TemporalWaker:
                     environment,
                     id=self.workflow_id(environment),
                     task_queue=self.queue,
-                    start_signal=WAKE,
+                    start_signal=None if only_if_missing else WAKE,
                     rpc_timeout=_TIMEOUT,
                 )
+            except WorkflowAlreadyStartedError:
+                return False
             except RPCError as error:
                 raise self.explain(error) from None
+            return True
 
     def workflow_id(self, environment: Name) -> str:
         return f"{self.queue}/{environment.owner}/{environment.name}"

@@ -32,7 +32,7 @@ T = TypeVar("T")
 
 _SECONDS_TO_WAIT_AT_START = 15.0
 _SECONDS_BETWEEN_TRIES = 1.0
-_LONGEST_SLEEP = 24 * 3600.0
+_LONGEST_SLEEP = 3600.0
 
 
 class Driver:
@@ -138,6 +138,7 @@ async def _poll(waker: TemporalWaker, driver: Driver, concurrency: int) -> None:
             workflows=[EnvironmentWorkflow],
             activities=[driver.drive],
             max_concurrent_activities=concurrency,
+            debug_mode=True,  # or a busy machine is taken for a deadlocked workflow
             sticky_queue_schedule_to_start_timeout=timedelta(seconds=2),  # what a dead worker costs a timer
             default_heartbeat_throttle_interval=HEARTBEAT_TIMEOUT / 5,
             max_heartbeat_throttle_interval=HEARTBEAT_TIMEOUT / 5,
