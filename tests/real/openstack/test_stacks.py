@@ -57,6 +57,11 @@ def declare(lab, count, removed="[]", fail="false", wait=0, timeout="30m"):
 def test_a_stack_survives_failed_slow_and_killed_updates(lab):
     cloud, lab.environ["KEY"] = lab.cloud, "a-hidden-key"
     lab.write(TOP, "top.yaml"), lab.write(INNER, "parts/inner.yaml"), lab.write("echo ${HOME}\n", "run.sh")
+    declare(lab, 0, fail="true")
+    lab.write((lab.folder / "encamp.yaml").read_text() + "on_failure: abort")
+    assert "CREATE_FAILED" in lab.run("up", status=1).stderr
+    assert cloud.all("stacks") == []
+
     declare(lab, 3)
     assert lab.json("up")["outputs"]["all"] == {"nodes": ["node-0", "node-1", "node-2"], "script": "echo ${HOME}\n"}
     [stack] = cloud.everything()["stacks"]

@@ -150,6 +150,7 @@ class Link(Base):
     """
 
     ends_with_machine = True
+    relabels = True  # it has none to change, and so needs no marker
     missing: ClassVar[str]  # what to say when two external ends are not joined
     setting: ClassVar[str]
 
@@ -158,6 +159,9 @@ class Link(Base):
 
     async def look(self, query: Query, expected: Expected) -> Iterable[Observed]:
         return await self.links(list(query.expected)) if query.expected else []
+
+    async def update(self, request: Request, observed: Observed) -> Observed | None:
+        return None
 
     async def find(self, request: Request) -> Observed | None:
         """Between two external ends, it is external too. None has it made."""

@@ -26,7 +26,7 @@ class _Loader(yaml.SafeLoader):
     """As Heat reads it: a version such as 2018-08-31 is text, and no date."""
 
 
-_Loader.add_constructor("tag:yaml.org,2002:timestamp", yaml.SafeLoader.construct_yaml_str)
+_Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import ssl
 import threading
 import time
 from typing import Any
@@ -116,8 +117,8 @@ class Login:
         try:
             result = call()
         except sdk.SSLError as error:
-            if self._answered:
-                raise TransientError(f"the TLS connection to {service} broke") from error
+            if not any(isinstance(cause, ssl.SSLCertVerificationError) for cause in _causes(error)):
+                raise TransientError(f"the TLS connection to {service} broke: {_root(error)}") from error
             fix = "name its certificate authority in `cacert` of clouds.yaml, or in OS_CACERT"
             raise PermanentError(f"cannot trust {service} ({_root(error)}); {fix}") from error
         except sdk.HttpError as error:

@@ -91,9 +91,6 @@ class Interface(Link):
             await self.api.nova.call("POST", f"/servers/{server}/os-interface", body, passing=[409])
         return _observed(request, port)
 
-    async def update(self, request: Request, observed: Observed) -> None:
-        """Only its outputs change."""
-
     async def delete(self, observed: Observed) -> None:
         port, _, server = observed.id.partition(":")
         await self.api.nova.attempt("DELETE", f"/servers/{server}/os-interface/{port}", passing=[409])

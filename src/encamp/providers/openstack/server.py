@@ -22,6 +22,7 @@ from encamp.provider import (
     Request,
     Resource,
     SettingError,
+    TransientError,
 )
 from encamp.providers.openstack import booting, labels, placing, refusals, specs
 from encamp.providers.openstack.api import Item
@@ -130,7 +131,12 @@ class Server(Named):
         return dataclasses.replace(running, phase=Phase.PENDING, message="waiting for its password")
 
     async def create(self, request: Request) -> Observed:
-        made = await self.api.nova.call("POST", "/servers", booting.body(request, await self.api.nova.microversion()))
+        body, root = booting.body(request, await self.api.nova.microversion()), request.spec["volumes"] or {}
+        if "id" in root:  # the server before this one may not have let go of it yet
+            status = (await self.api.cinder.call("GET", f"/volumes/{root['id']}"))["volume"]["status"]
+            if status in ("creating", "downloading", "detaching"):
+                raise TransientError(f"its boot volume is {status}", refused=True)
+        made = await self.api.nova.call("POST", "/servers", body)
         return Observed(made["server"]["id"], Phase.PENDING, request.labels, message="it is in BUILD")
 
     async def update(self, request: Request, observed: Observed) -> None:

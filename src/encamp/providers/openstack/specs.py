@@ -43,7 +43,8 @@ def resources(declared: Declared[Machine], site: OpenStackOptions) -> Iterator[R
     if key_pair := _key_pair(declared):
         yield key_pair
     group_ids = [reference(key) for key in groups.values()]
-    fixed, order = [], []
+    fixed: list[dict[str, Any]] = []  # the interfaces that only a new server can change
+    order = []
     for index, (name, interface) in enumerate(_named_interfaces(machine)):
         is_first = interface.network == site.management_network if site.management_network else index == 0
         # One that may turn out to be external must not have interfaces added to it.

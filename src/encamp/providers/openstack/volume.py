@@ -194,9 +194,6 @@ class Attachment(Link):
         await self.api.nova.call("POST", f"/servers/{spec['server']}/os-volume_attachments", body, passing=[409])
         return Observed(_id(request), Phase.PENDING, request.labels, message="it is attaching")
 
-    async def update(self, request: Request, observed: Observed) -> Observed:
-        return observed
-
     async def delete(self, observed: Observed) -> None:
         await _detach(self.api, *observed.id.split(":"))
 
