@@ -176,6 +176,3 @@ def rules(changes: Pairs, owner: str | None, as_json: bool) -> None:
     if owner is not None and not changes:
         raise click.UsageError("--owner goes with max_length=D or max_host_hours=N")
     _report(lambda pool: pool.set_rules(_values(changes), owner) if changes else pool.rules(), "print_rules")
-
-
-COMMANDS: tuple[click.Command, ...] = (pool,)

@@ -3,9 +3,11 @@ import subprocess
 
 import pytest
 
+from tests.cli.conftest import project  # noqa: F401
+
 
 @pytest.fixture
-def serve(project):
+def serve(project):  # noqa: F811
     """Starts `encamp serve`, and gives its /v1 and an administrator's token."""
     assert os.environ.get("TESTBED_NETNS"), "run these under testbed/isolate"
     started = []

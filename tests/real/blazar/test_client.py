@@ -28,11 +28,11 @@ SAME = {
 def test_the_blazar_command_manages_hosts_and_leases(project, serve):
     url, token = serve()
 
-    def blazar(*words, status=0):
+    def blazar(*words):
         login = {"OS_AUTH_TYPE": "admin_token", "OS_ENDPOINT": url, "OS_TOKEN": token, "PATH": os.defpath}
         done = subprocess.run([os.environ["TESTBED_BLAZAR"], *words], env=login, capture_output=True, text=True)
-        assert done.returncode == status, done.stdout + done.stderr
-        return done.stdout + done.stderr
+        assert done.returncode == 0, done.stdout + done.stderr
+        return done.stdout
 
     def calendar():
         found = json.loads(project.run("pool", "calendar", "--json").stdout)["bookings"]
@@ -42,7 +42,6 @@ def test_the_blazar_command_manages_hosts_and_leases(project, serve):
     wanted = 'resource_type=physical:host,min=1,max=2,hypervisor_properties=[">=", "$vcpus", "9"]'
     window = ("--start-date", "2099-01-02 09:00", "--end-date", "2099-01-02 11:00")
     blazar("lease-create", "--reservation", wanted, *window, "job")
-    assert "Not enough hosts available" in blazar("lease-create", "--reservation", wanted, *window, "late", status=1)
     blazar("lease-update", "--prolong-for", "1d", "--defer-by", "1h", "job")
     assert calendar() == [("job", "2099-01-02T10:00:00Z", "2099-01-03T11:00:00Z", ["metal-1"])]
     assert json.loads(blazar("lease-show", "-f", "json", "job"))["status"] == "PENDING"

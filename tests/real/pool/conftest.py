@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.cli.conftest import project  # noqa: F401
 from tests.real.blazar.conftest import serve  # noqa: F401
 from tests.ssh.servers import new_key
 from tests.support import eventually
@@ -16,7 +17,7 @@ ADDRESSES = {f"node-{number}": f"192.0.2.{10 + number}" for number in range(1, 5
 class Hosts:
     """OpenSSH's own server. Each address is a host with its own home folder and authorized_keys."""
 
-    def __init__(self, base, project):
+    def __init__(self, base, project):  # noqa: F811
         self.base, self.project = base, project
         self.key = new_key(base / "pool key")
         self.own_line = subprocess.check_output(["ssh-keygen", "-yf", self.key], text=True).strip()
@@ -54,7 +55,7 @@ class Hosts:
 
 
 @pytest.fixture
-def hosts(project, tmp_path):
+def hosts(project, tmp_path):  # noqa: F811
     assert os.environ.get("TESTBED_NETNS"), "run these under testbed/isolate"
     made = Hosts(tmp_path, project)
     Path("/run/sshd").mkdir(exist_ok=True)
