@@ -55,7 +55,7 @@ def leaves(group, words="encamp"):
             yield f"{words} {name}", command
 
 
-@pytest.mark.parametrize(("words", "command"), leaves(cli), ids=dict(leaves(cli)))
+@pytest.mark.parametrize(("words", "command"), list(leaves(cli)), ids=dict(leaves(cli)))
 def test_the_manual_gives_each_command_exactly_its_flags(words, command):
     """Each command has one usage line, in a `text` block of some page, and that page explains its flags."""
     ((usage, page),) = [
@@ -73,7 +73,7 @@ def test_the_manual_gives_each_command_exactly_its_flags(words, command):
 
 
 def test_the_manual_names_every_format_variable_and_label():
-    assert set(FORMAT_NAMES) == {*FORMATS, "json"}
+    assert set(FORMAT_NAMES) == {*FORMATS, "kubeconfig", "json"}
     labels = [value for name, value in vars(Label).items() if name.isupper()]
     for word in (*FORMAT_NAMES, *(each.variable for each in FORMATS.values()), *labels):
         assert f"`{word}`" in MANUAL

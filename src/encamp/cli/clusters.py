@@ -27,6 +27,3 @@ def sign(file: str | None, name: str | None, request: BinaryIO, cluster: str | N
     text = decode(request.read(_LONGEST_REQUEST), request.name)
     with reading() as service:
         click.echo(service.sign(service.name_of(file, name), text, cluster, ttl), nl=False)
-
-
-COMMANDS = (sign,)

@@ -201,6 +201,3 @@ def convert(metadata: str | None, provider: str | None, path: str, force: bool) 
         raise InputError(f"{path} exists; name another file with -o, or pass --force")
     files.write(path, text)
     _say(f"Created: {path}")
-
-
-COMMANDS: tuple[click.Command, ...] = (mrack,)

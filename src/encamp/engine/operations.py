@@ -12,7 +12,7 @@ from encamp.engine.pacing import UnhealthyError, together
 from encamp.engine.plan import MARKER, Action, is_ours, survey, unwanted
 from encamp.engine.readiness import Probe
 from encamp.engine.reconciler import Reconciler
-from encamp.engine.removing import Remover
+from encamp.engine.removing import Remover, bound_to
 from encamp.engine.run import Run, describe, fill
 from encamp.engine.sweeping import sweep_strays
 from encamp.errors import EncampError, NoCapacityError, OperationError, PermanentError, ProviderError
@@ -92,6 +92,7 @@ async def take_down(run: Run, *, purge: bool = False) -> None:
 
 
 async def stop(run: Run, records: Collection[Record]) -> None:
+    await Remover(run).remove(_guests_of(run, records), "its cluster stops, and `start` makes it anew")
     await acting.pause(run, [record.key.partition(".")[2] for record in records])
     seen = await survey(run, records)
 
@@ -113,6 +114,17 @@ async def stop(run: Run, records: Collection[Record]) -> None:
     if failed := {record.key: why for record, why in zip(records, outcomes, strict=True) if why}:
         raise _failure(run, failed, "The others are stopped", "stop")
     run.journal.save_environment("stopped" if run.environment.status == "ready" else None)
+
+
+def _guests_of(run: Run, stopping: Iterable[Record]) -> list[Record]:
+    """The machines on clusters that stop altogether. They die with those, yet are listed as alive for a while."""
+    off = {record.key for record in (*stopping, *(r for r in run.records.values() if r.state == State.STOPPED))}
+    guests = []
+    for record in (record for record in run.records.values() if record.profile and run.can_reach(record.site)):
+        hosts = run.records[maker].spec["hosts"] if (maker := run.maker_of(record.site)) else ()
+        if hosts and all(f"machines.{name}" in off for name in hosts):
+            guests += [record, *bound_to(run, record.key)]
+    return guests
 
 
 def _in_doubt(records: Iterable[Record]) -> bool:
