@@ -3,7 +3,6 @@
 import copy
 import os
 import socket
-import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -41,35 +40,33 @@ def kubernetes(account, closed):
     return "KUBECONFIG", *map(yaml.safe_dump, (good, anonymous, nowhere))
 
 
-# Something quick to make, the extra's module, and the advice for missing credentials.
+# Something quick to make, the extra's module, and the advice for missing credentials and for a closed port.
 CASES = {
-    aws: ("security_groups: {kept: {provider: aws}}", "botocore", "aws configure"),
-    openstack: ("security_groups: {kept: {provider: openstack}}", "openstack", "clouds.yaml"),
-    kubernetes: ("networks: {kept: {provider: kubernetes, cidr: 10.10.0.0/24}}", "lightkube", "kubeconfig"),
+    aws: ("security_groups: {kept: {provider: aws}}", "botocore", "aws configure", "`endpoint`"),
+    openstack: ("security_groups: {kept: {provider: openstack}}", "openstack", "clouds.yaml", "`auth_url`"),
+    kubernetes: ("networks: {kept: {provider: kubernetes, cidr: 10.10.0.0/24}}", "lightkube", "kubeconfig", "`server`"),
 }
 
 
 def play(cloud, project, account, name, closed):
-    resource, module, advice = CASES[cloud]
+    resource, module, log_in, look_at = CASES[cloud]
     variable, good, anonymous, nowhere = cloud(account, closed)
     project.write(f"name: {name}\n{resource}\n")
-    for unwanted in ("AWS_ENDPOINT_URL", "AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"):
-        if cloud is aws:  # its file names the bed instead
+    if cloud is aws:  # its file names the bed instead
+        for unwanted in ("AWS_ENDPOINT_URL", "AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"):
             del project.environ[unwanted]
     project.environ[variable] = str(project.write(good, "cloud.conf"))
     before = project.json("up")["resources"]
     hidden = project.write(f"import sys\nsys.modules[{module!r}] = None\n", "without/sitecustomize.py").parent
     try:
         for config, command, env, status, expected in [
-            (anonymous, "down", {}, 1, advice),
-            (nowhere, "up", {}, 1, closed),
-            (good, "down", {"PYTHONPATH": str(hidden)}, None, f"pip install 'encamp[{cloud.__name__}]'"),
+            (anonymous, "down", {}, 1, log_in),
+            (nowhere, "up", {}, 1, look_at),
+            (good, "down", {"PYTHONPATH": str(hidden)}, 2, f"pip install 'encamp[{cloud.__name__}]'"),
         ]:
             project.write(config, "cloud.conf")
             done = project.run(command, env=env, status=status)
-            print(cloud.__name__, command, done.returncode, done.stderr, file=sys.stderr)
             cause, *closing = [line for line in done.stderr.splitlines() if not line.startswith("[")]
-            assert done.returncode, done.stderr
             assert expected in cause, done.stderr
             assert [line.split()[0] for line in closing] in ([], ["Left:"], ["Nothing"]), done.stderr
     finally:
