@@ -24,6 +24,7 @@ from encamp.server.team import Caller, Team, log
 from encamp.server.waking import Waker
 from encamp.store import team as books
 from encamp.store.requests import UNFINISHED, Request
+from encamp.text import digest
 
 _SECONDS_TO_WAKE = 2.0
 _SECONDS_BETWEEN_READS = 0.25
@@ -181,7 +182,9 @@ class Desk:
     async def submit(self, name: str, change: wire.Change, key: str | None = None) -> wire.Operation:
         """Once this returns the operation is stored, and some process will see it through."""
         body = change.model_dump_json().encode()
-        fingerprint = hmac.new((key or "").encode(), name.encode() + b"\0" + body, "sha256").hexdigest() if key else ""
+        # The body may hold secrets. The key is stored only as a digest, so the fingerprint cannot confirm a guess.
+        fingerprint = hmac.new(key.encode(), name.encode() + b"\0" + body, "sha256").hexdigest() if key else ""
+        key = key and digest(key)
         request = self.team.requests.with_key(self.owner, key) if key else None
         if request is None:
             await self._check(name, change)

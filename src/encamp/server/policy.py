@@ -133,7 +133,7 @@ def _risks(site: Site, written: Mapping[str, Any], declaration: Declaration) -> 
 def _risks_of_machine(site: Site, machine: Machine) -> Iterator[tuple[str, str]]:
     if machine.ssh.options:
         yield "ssh.options", "ssh.options"
-    if machine.connection == "exec":
+    if machine.connection == "exec" and not site.made_by:  # its own cluster's credentials are the caller's
         yield "connection.exec", "connection"
     if any(interface.port for interface in machine.networks):
         yield "networks.port", "networks"
