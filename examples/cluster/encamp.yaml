@@ -23,9 +23,6 @@ clusters:
       # A container shares its host's kernel, disk and memory, so the node manages none of them.
       ignore_preflight_errors: [SystemVerification]
       kubelet_configuration:
-        cgroupDriver: cgroupfs
-        cgroupsPerQOS: false
-        enforceNodeAllocatable: [none]
         failCgroupV1: false
         protectKernelDefaults: true
         oomScoreAdj: 0
