@@ -77,6 +77,3 @@ def copy_state(database: str, key_file: str | None, as_json: bool) -> None:
     else:
         click.echo(f"Copied {counted(copied.environments, 'environment')} to {copied.database}.")
     say(f"{home} now uses that database. Every server and worker needs the key in {copied.key_file}.")
-
-
-COMMANDS: tuple[click.Command, ...] = (worker, copy_state)

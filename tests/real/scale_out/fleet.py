@@ -23,6 +23,7 @@ from tests.support import ENCAMP, ROOT, eventually
 SECRET = "hunter2-hunter2"
 PATIENCE = 800  # only ends a hang
 RESOURCES = 3
+_AS_A_DAEMON = ("setsid", "setpriv", "--pdeathsig", "KILL")  # which still ends with the test, even if frozen
 FILE = """
 defaults: {provider: lab}
 networks: {lan: {cidr: 10.0.0.0/24}}
@@ -79,7 +80,8 @@ class Fleet:
         command = [ENCAMP, *words, "--temporal", self.temporal, "--config", self.folder / "server.yaml"]
         with (log := home.with_suffix(".log")).open("w") as output:
             environ = {**self._environ, "ENCAMP_HOME": str(home)}
-            process = subprocess.Popen(command, env=environ, stdin=subprocess.DEVNULL, stdout=output, stderr=output)
+            streams = {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": output}
+            process = subprocess.Popen([*_AS_A_DAEMON, *command], env=environ, **streams)
         process.log = log
         self._processes.append(process)
         return process
