@@ -3,9 +3,7 @@
 
 import argparse
 import json
-import os
 import statistics
-import subprocess
 import tempfile
 from pathlib import Path
 
@@ -37,9 +35,7 @@ def compare(folder, count, rounds):
     commands = {"encamp": [ENCAMP, "do", "Work"], "ansible-playbook": [PLAYBOOK, "-i", "hosts.yaml", "app/Work.yml"]}
     seconds = {name: [] for name in commands}
     try:
-        with (folder / "hosts.yaml").open("w") as inventory:
-            quietly = {"stdout": inventory, "stderr": subprocess.DEVNULL}
-            subprocess.run([ENCAMP, "up"], cwd=folder, env={**os.environ, **variables}, check=True, **quietly)
+        timed(["sh", "-c", '"$0" up >hosts.yaml', ENCAMP], folder, **variables)
         for number in range(rounds):
             for name in sorted(commands, reverse=bool(number % 2)):
                 # Each run opens its own connections, as each of Encamp's does.

@@ -28,10 +28,13 @@ def step(tmp_path, files, properties=None, said=None, **settings):
     return asyncio.run(run_step(runner, Files(contents), Package(contents), "Install", properties or Properties()))
 
 
-def test_a_plain_folder_installs_its_roles_passes_outputs_on_and_goes_down_without_its_checkout(lab, tmp_path):
+def test_a_plain_folder_installs_requirements_passes_outputs_on_and_goes_down_without_its_checkout(lab, tmp_path):
     lab.write("galaxy_info: {}", "greet/meta/main.yml")
-    lab.write("- set_fact: {output__greeting: 'hello {{ who }}'}", "greet/tasks/main.yml")
-    lab.write("roles: [{src: greet.tar.gz, name: greet}]", "app/requirements.yml")
+    lab.write("- import_role: {name: our.words.hello}", "greet/tasks/main.yml")
+    lab.write("- set_fact: {output__greeting: 'hello {{ who }}'}", "app/words/roles/hello/tasks/main.yml")
+    lab.write("{namespace: our, name: words, version: 1.0.0, readme: none, authors: []}", "app/words/galaxy.yml")
+    sources = "roles: [{src: greet.tar.gz, name: greet}]\ncollections: [{source: ./words, type: dir}]"
+    lab.write(sources, "app/requirements.yml")
     with tarfile.open(lab.folder / "app/greet.tar.gz", "w:gz") as archive:
         archive.add(lab.folder / "greet", "greet")
     loop = "{set_fact: {'output__{{ item }}': '{{ inventory_hostname }}'}, loop: [one, two]}"

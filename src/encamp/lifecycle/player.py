@@ -65,9 +65,11 @@ def _render(job: dict[str, Any]) -> int:
 
 def _install(job: dict[str, Any]) -> int:
     for file in job["requirements"]:
-        # Relative sources in the file start at the folder that holds it.
+        # Relative sources start where a user would run this: above roles/ and collections/.
+        beside = Path(file).parent
+        directory = beside.parent if beside.name in ("roles", "collections") else beside
         command = ["ansible-galaxy", "install", "-r", file]
-        if status := subprocess.run(command, cwd=Path(file).parent, stdin=subprocess.DEVNULL).returncode:
+        if status := subprocess.run(command, cwd=directory, stdin=subprocess.DEVNULL).returncode:
             return status
     return 0
 

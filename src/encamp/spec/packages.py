@@ -162,8 +162,8 @@ def _is_true(value: Any) -> bool:
 
 
 def _typed(declaration: Mapping[str, Any]) -> Any:
-    value, kind = declaration["default"], declaration.get("type")
+    value, kind = declaration["default"], str(declaration.get("type")).lower()
     try:
-        return _is_true(value) if kind == "boolean" else {"integer": int, "float": float}[str(kind)](value)
+        return _is_true(value) if kind == "boolean" else {"integer": int, "float": float}[kind](value)
     except (KeyError, TypeError, ValueError):
         return value

@@ -113,8 +113,9 @@ class _Composition:
 
     async def _remove(self, name: str) -> None:
         record = self._record(name)
-        record.creates = 1
-        await destroy(self._place.run, record)
+        if found := (await self._place.run.sight(record)).found:  # else it is gone, or somebody else's
+            record.id = found.id
+            await destroy(self._place.run, record)
         self._job.outcome.topology[name] = None
         del self._held[name]
 
