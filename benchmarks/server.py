@@ -19,7 +19,7 @@ from pathlib import Path
 
 from tests.server.rig import Caller
 
-OWNERS, AT_ONCE, LEASES = 10, 50, 50
+OWNERS, AT_ONCE = 10, 50
 SECONDS_OF_LOOKING = 30
 # Far more often than by default, so that the measured requests meet several rounds of each.
 SETTINGS = "providers: {lab: {type: memory, defaults: {ready: none}}}\ndrift_every: 10s\nsweep_every: 20s\n"
@@ -93,14 +93,17 @@ def measure(callers, environments, seconds):
         return callers[0].get("/figures")
 
     def book(number):
-        return callers[0].up(f"lease-{number}", f"{FILE}lease: {{for: {10 + number * (seconds - 5) / LEASES:.0f}s}}")
+        length = margin + number * seconds / leased
+        return callers[0].up(f"lease-{number}", f"{FILE}lease: {{for: {length:.0f}s}}")
 
     began = time.perf_counter()
     few, all_up = bring_up(range(environments // 10)), bring_up(range(environments // 10, environments))
     assert all_up["resources"] == environments * 10
     print(f"{environments} environments up in {time.perf_counter() - began:.0f} s", flush=True)
+    leased = environments // 20
+    margin = 5 + 2 * leased * (time.perf_counter() - began) / environments  # so that they are up before they end
     with ThreadPoolExecutor(AT_ONCE) as pool:
-        leases = list(pool.map(book, range(LEASES)))
+        leases = list(pool.map(book, range(leased)))
     recorded, observed = look(callers, environments, seconds), look(callers, environments, 5, "?observe=true")
     late = {"deleting": [], "down": []}
     for lease in leases:
@@ -116,7 +119,7 @@ def measure(callers, environments, seconds):
     return [
         ("MiB at the peak, the cloud included", callers[0].get("/figures")["peak"], 500),
         ("ms for status, p99", percentile(recorded, 0.99), 100),
-        (f"s from a lease's end to its teardown, the worst of {LEASES}", max(late["deleting"]), 1),
+        (f"s from a lease's end to its teardown, the worst of {leased}", max(late["deleting"]), 1),
         (
             f"cloud reads a round, against those for {environments // 10} environments",
             all_up["reads"],

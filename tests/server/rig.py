@@ -92,12 +92,15 @@ class Server:
     def __init__(self, base, providers=LAB, routers=lambda team: (), **settings):
         base.mkdir(parents=True, exist_ok=True)
         self.home, self.cloud, self.port = base / "home", MemoryCloud(), 0
+        self.ahead = 0  # seconds by which its clock has been put forward
         self._config, self._routers = base / "server.yaml", routers
         self._config.write_text(yaml.safe_dump({"providers": providers, **settings}))
 
     def __enter__(self):
         provider = type("Quick", (provider_for(main=self.cloud),), {"pace": (0.01, 0.1), "grace": 0.1})
-        self.team = Team(Store(self.home, seal=True), self._config, {"memory": provider})
+        self.team = Team(
+            Store(self.home, seal=True), self._config, {"memory": provider}, lambda: time.time() + self.ahead
+        )
         listener, started = Listener.open("127.0.0.1", self.port), threading.Event()
         self.url, self.port = listener.url, listener.socket.getsockname()[1]
 

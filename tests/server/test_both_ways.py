@@ -27,7 +27,7 @@ local_lab = labs.lab
 
 
 def through_a_server(place, serve, monkeypatch):
-    server = serve(providers={}, allow=["local", "static"], tether_timeout="5s")
+    server = serve(providers={}, allow=["local", "static"])
     variables = {"ENCAMP_URL": server.url, "ENCAMP_TOKEN": server.caller("alice").token}
     place.environ.update(variables)
     place.folders = lambda: sorted(server.home.glob("local/*"))

@@ -75,7 +75,7 @@ def test_leases_the_pool_doctor_and_gc(server, alice, cli, monkeypatch):
     ]
     assert "metal" in cli.run("pool", "list").stdout
 
-    cli.write(ONE + "lease: {start: +2s, for: 1h}")
+    cli.write(ONE + "lease: {start: +3s, for: 1h}")
     waited = cli.run("up", "-e", "soon", "--wait", "--json")
     assert (json.loads(waited.stdout)["status"], "machines.box ready" in waited.stderr) == ("ready", True)
 

@@ -19,11 +19,14 @@ def said(caller, name):
 
 
 def test_leases_start_warn_and_end_and_ttls_run_out(server, alice):
-    assert alice.up("lease", ONE + "lease: {start: +3s, for: 6s, warn: {before: 1s}}")["status"] == "scheduled"
-    alice.up("ttl", ttl=2)
-    alice.up("kept", ttl=4)
-    alice.do("kept", "extend", by=3600)
-    eventually(lambda: alice.state("lease") == alice.state("ttl") == "down")
+    assert alice.up("lease", ONE + "lease: {start: +1h, for: 2h, warn: {before: 1h}}")["status"] == "scheduled"
+    for name in ("ttl", "kept"):
+        alice.up(name, ttl=1800)
+    alice.do("kept", "extend", by=86400)
+    for last in ("ready", "ending", "down"):
+        server.ahead += 3601
+        eventually(lambda last=last: said(alice, "lease")[-1] == last)
+    eventually(lambda: alice.state("ttl") == "down")
     assert said(alice, "lease") == [
         "scheduled",
         "starting",
@@ -41,21 +44,26 @@ def test_leases_start_warn_and_end_and_ttls_run_out(server, alice):
 
 def test_the_end_cuts_a_slow_up_short(server, alice):
     server.cloud.fail("build", "machine", "slow")
-    assert "reached its end" in alice.ended(alice.submit("slow", "up", file=ONE, ttl=2), "failed")["error"]["message"]
+    up = alice.submit("slow", "up", file=ONE, ttl=3600)
+    eventually(lambda: server.cloud.alive())
+    server.ahead = 3601
+    assert "reached its end" in alice.ended(up, "failed")["error"]["message"]
     eventually(lambda: alice.state("slow") == "down")
     assert server.cloud.alive() == []
 
 
 def test_a_tethered_environment_goes_when_its_process_falls_silent(serve):
-    server = serve(tether_timeout="3s")
+    server = serve(tether_timeout="1h")
     alice = server.caller("alice")
-    for name in ("freed", "silent"):
+    for name in ("freed", "alive", "silent"):
         alice.up(name, tethered=True)
-        if name == "freed":
-            alice("DELETE", "environments/freed/tether", status=204)
+    alice("DELETE", "environments/freed/tether", status=204)
+    server.ahead = 2000
+    alice("PUT", "environments/alive/tether", status=200)
+    server.ahead = 4000
     alice("PUT", "environments/freed", {"file": ONE, "tethered": True}, status=409)
     eventually(lambda: alice.state("silent") == "down")
-    assert alice.state("freed") == "ready"
+    assert alice.state("freed") == alice.state("alive") == "ready"
 
 
 def test_drift_is_noticed_once_with_one_listing_for_all(server, alice):
