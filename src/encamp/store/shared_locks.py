@@ -6,7 +6,7 @@ import threading
 import time
 from contextlib import suppress
 from contextvars import ContextVar
-from datetime import timedelta
+from datetime import datetime, timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -100,7 +100,7 @@ class SharedLocks:
         self._alive.release()
 
     @property
-    def _expiry(self) -> sa.ColumnElement[object]:
+    def _expiry(self) -> sa.ColumnElement[datetime]:
         return _NOW + timedelta(seconds=self.seconds)
 
     def _dead(self) -> list[str]:

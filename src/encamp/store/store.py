@@ -116,7 +116,7 @@ class Store:
         row = {**_fields(environment, _COLUMNS), "data": _fields(environment, _ENVIRONMENT_DATA)}
         return self._sealed(tables.environments, row)
 
-    def _rows(self, query: sa.Select[Any]) -> Sequence[sa.Row[Any]]:
+    def _rows(self, query: sa.Executable) -> Sequence[Any]:
         return self.read(lambda connection: connection.execute(query).all())
 
     def environments(self, **equal: str) -> list[EnvironmentRecord]:

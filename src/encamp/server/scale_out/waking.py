@@ -7,7 +7,7 @@ import functools
 import logging
 import re
 from datetime import timedelta
-from typing import Self
+from typing import Any, Self
 
 from temporalio.client import Client
 from temporalio.envconfig import ClientConfig
@@ -62,8 +62,8 @@ class TemporalWaker:
         async with self._connecting:
             if self._client is None:
                 try:
-                    settings = ClientConfig.load_client_connect_config(disable_file=True)
-                    settings.update({"target_host": self.address, "runtime": _runtime()})
+                    settings: dict[str, Any] = dict(ClientConfig.load_client_connect_config(disable_file=True))
+                    settings["target_host"], settings["runtime"] = self.address, _runtime()
                     async with asyncio.timeout(_TIMEOUT.total_seconds()):
                         self._client = await Client.connect(**settings)
                 except (RuntimeError, OSError, ValueError) as error:
