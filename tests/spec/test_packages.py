@@ -71,3 +71,8 @@ def test_playbooks_and_inventories_are_chosen_in_the_protocols_order():
 def test_a_plain_folder_may_have_scripts_and_config_of_its_own():
     package = Package(dict.fromkeys(["Start.yml", "scripts/Install.yml", "config/inventory"], b""))
     assert (package.steps, package.config) == ({"Start": "Start.yml"}, None)
+
+
+def test_a_folder_with_none_of_the_usual_steps_is_a_package_with_a_warning(folder):
+    folder.write("app/Instal.yml", PLAY)
+    assert "run none of its steps (Instal)" in str(*folder.blueprint(FILE % "").warnings)

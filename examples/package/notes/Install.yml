@@ -2,8 +2,6 @@
   gather_facts: false
   tasks:
     - name: Make the folder
-      ansible.builtin.file: {path: ~/notes, state: directory, mode: "0700"}
-      register: made
+      ansible.builtin.file: {path: notes, state: directory, mode: "0700"}
     - name: Tell the later steps where it is
-      ansible.builtin.set_fact:
-        output__folder: "{{ made.path }}"
+      ansible.builtin.set_fact: {output__folder: notes}

@@ -2,4 +2,4 @@
   gather_facts: false
   tasks:
     - name: Remove the folder
-      ansible.builtin.file: {path: ~/notes, state: absent}
+      ansible.builtin.file: {path: notes, state: absent}

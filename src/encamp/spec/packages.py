@@ -47,7 +47,7 @@ class Package:
         self.contents = contents
         self.root = next((name[:18] for name in contents if name.lower().startswith("lifecycle/ansible/")), "")
         # A plain folder may well have a scripts/ of its own, for shell scripts.
-        plain = not self.root and any(step in (*UP, *DOWN) for step in self._steps_in(""))
+        plain = not self.root and bool(self._steps_in("").keys() & {*UP, *DOWN} or not self._steps_in("scripts/"))
         self.config = None if plain else f"{self.root}config/"
         self.scripts = "" if plain else f"{self.root}scripts/"
         self.steps = self._steps_in(self.scripts)
