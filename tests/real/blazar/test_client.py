@@ -9,6 +9,8 @@ from pathlib import Path
 import openstack
 import pytest
 
+from tests.support import eventually
+
 pytestmark = pytest.mark.real
 
 FORMS = {
@@ -72,8 +74,9 @@ def test_the_same_calls_give_the_shapes_of_the_real_blazar(serve):
         return [each.name for each in admin.compute.aggregates() if hypervisor in each.hosts]
 
     admin = openstack.connect("testbed-admin")
-    busy = {server.hypervisor_hostname for server in admin.compute.servers(all_projects=True)}
-    hypervisor = max(each.name for each in admin.compute.hypervisors() if each.name not in busy)
+    # The last is left to this test. Neither side enrols one that runs servers.
+    hypervisor = max(each.name for each in admin.compute.hypervisors())
+    eventually(lambda: all(s.hypervisor_hostname != hypervisor for s in admin.compute.servers(all_projects=True)))
     before = members()
     theirs = calls()
     url, token = serve("providers: {lab: {type: openstack, cloud: testbed-admin}}")
