@@ -145,7 +145,7 @@ class Source:
     def __init__(self, file: str | os.PathLike[str] | None) -> None:
         shown = locate(file)
         self.shown, self.path = str(shown), shown.resolve()
-        self.text = _text_of(shown)
+        self.text = tree.text_of(shown)
         self._environ: Mapping[str, str] = os.environ
         self._parse()
 
@@ -212,21 +212,6 @@ class Source:
 
     def _only(self, key: str) -> tree.Map:
         return tree.without(self.tree, *(self.tree.keys() - {key}))
-
-
-def _text_of(path: Path) -> str:
-    try:
-        with path.open("rb") as file:
-            data = file.read(tree.MAX_BYTES + 1)
-    except FileNotFoundError:
-        raise InputError(
-            Problem("no such file; write one with `encamp init`, or name yours with -f", str(path))
-        ) from None
-    except OSError as error:
-        raise InputError(Problem(f"cannot be read: {error.strerror}", str(path))) from None
-    if len(data) > tree.MAX_BYTES:
-        raise InputError(Problem("is over the limit of 4 MiB; use `count`, or move text to files", str(path)))
-    return tree.decode(data, str(path))
 
 
 def providers_only(own: Any, declared: dict[str, Any], directory: Path) -> Manifest:

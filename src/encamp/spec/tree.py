@@ -117,6 +117,11 @@ def decode(data: bytes, shown: str) -> str:
 
 def read(path: Path, shown: str, problems: list[Problem]) -> Map:
     """The file's top mapping. Problems that still leave it readable are added to `problems`."""
+    return parse(text_of(path), shown, problems)
+
+
+def text_of(path: Path) -> str:
+    shown = str(path)
     try:
         with path.open("rb") as file:
             data = file.read(MAX_BYTES + 1)
@@ -127,7 +132,7 @@ def read(path: Path, shown: str, problems: list[Problem]) -> Map:
         raise InputError(Problem(f"cannot be read: {error.strerror}", shown)) from None
     if len(data) > MAX_BYTES:
         raise InputError(Problem("is over the limit of 4 MiB; use `count`, or move text to files", shown))
-    return parse(decode(data, shown), shown, problems)
+    return decode(data, shown)
 
 
 def parse_any(text: str, shown: str, problems: list[Problem]) -> Any:
