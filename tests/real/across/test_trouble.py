@@ -43,7 +43,7 @@ def kubernetes(account, closed):
 # Something quick to make, the extra's module, and the advice for missing credentials and for a closed port.
 CASES = {
     aws: ("security_groups: {kept: {provider: aws}}", "botocore", "aws configure", "`endpoint`"),
-    openstack: ("security_groups: {kept: {provider: openstack}}", "openstack", "clouds.yaml", "`auth_url`"),
+    openstack: ("security_groups: {kept: {provider: openstack}}", "keystoneauth1", "clouds.yaml", "`auth_url`"),
     kubernetes: ("networks: {kept: {provider: kubernetes, cidr: 10.10.0.0/24}}", "lightkube", "kubeconfig", "`server`"),
 }
 
