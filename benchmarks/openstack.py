@@ -22,10 +22,11 @@ ROOT = str(Path(__file__).parent.parent)
 
 def lay_out(folder, count):
     key = os.environ["TESTBED_SSH_KEY"]
-    machine = {"provider": "openstack", "image": "blank", "size": "small", "count": count, "ssh": {"key": key}}
+    machine = {"image": "blank", "size": "small", "count": count, "ssh": {"key": key}}
+    providers = {"openstack": {"management_network": "private"}}
     hosts = [{"name": f"node-{number}.bench.test", "os": "debian", "group": "node"} for number in range(count)]
     files = {
-        "encamp.yaml": {"name": "bench", "machines": {"node": machine}},
+        "encamp.yaml": {"name": "bench", "providers": providers, "machines": {"node": machine}},
         "metadata.yaml": {"provider": "openstack", "domains": [{"name": "bench.test", "hosts": hosts}]},
         "provisioning-config.yaml": {
             "ssh_key_filename": key,
