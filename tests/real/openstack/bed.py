@@ -44,7 +44,8 @@ class Client:
     def all(self, kind):
         service, path = LISTINGS[kind]
         own = f"?project_id={self.session.get_project_id()}" if service == "network" else ""
-        return [each.get("keypair", each) for each in self(service, "GET", path + own)[kind]]
+        listed = [each.get("keypair", each) for each in self(service, "GET", path + own)[kind]]
+        return [each for each in listed if each.get("stack_status") != "DELETE_COMPLETE"]  # listed a moment longer
 
     def named(self, kind, part):
         [found] = [each for each in self.all(kind) if part in each.get("name", each.get("stack_name"))]
