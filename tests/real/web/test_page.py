@@ -88,6 +88,7 @@ def test_an_environment_is_watched_and_changed_by_keyboard_alone(serve, page, ph
     light = page.evaluate(background)
     press(page, "Switch theme")
     assert page.evaluate(background) != light
+    page.evaluate("document.activeElement.blur()")
     photograph("environment-dark")
 
     enter(page, "Hours", "2")
@@ -95,7 +96,7 @@ def test_an_environment_is_watched_and_changed_by_keyboard_alone(serve, page, ph
     expect(summary).to_contain_text(re.compile(r"5h 5\dm left"))
     enter(page, "Count", "9")
     press(page, "Scale")
-    expect(boxes.filter(has_text="web-*")).to_contain_text("9/9 ready")
+    expect(boxes.filter(has_text="machine · 9/9 ready")).to_have_count(1)
     enter(page, "Group", "wbe")
     press(page, "Scale")
     expect(page.locator("#notice")).to_contain_text("did you mean 'web'")

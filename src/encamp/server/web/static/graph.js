@@ -32,12 +32,6 @@ function column(box) {
   return box.column;
 }
 
-function edge(from, to) {
-  const [x, y, endY] = [from.x + BOX.width, from.y + BOX.height / 2, to.y + BOX.height / 2];
-  const bend = BOX.across / 2;
-  return svg("path", { class: "edge", d: `M${x} ${y}C${x + bend} ${y} ${to.x - bend} ${endY} ${to.x} ${endY}` });
-}
-
 function draw(box) {
   const name = box.key.slice(box.key.indexOf(".") + 1);
   const label = name.length > LONGEST_LABEL ? `${name.slice(0, LONGEST_LABEL - 1)}…` : name;
@@ -53,19 +47,48 @@ function draw(box) {
   );
 }
 
+// An edge that skips a column gets a thin lane of its own there, or it would seem to start at the box in its way.
+function withLanes(boxes) {
+  const lanes = new Map();
+  function reach(box, at) {
+    if (column(box) >= at) return box;
+    const key = `${at} ${box.key}`;
+    if (!lanes.has(key)) lanes.set(key, { column: at, height: 0, from: [reach(box, at - 1)] });
+    return lanes.get(key);
+  }
+  for (const box of boxes) {
+    const direct = box.needs.filter((need) => !box.needs.some((other) => other.needs.includes(need)));
+    Object.assign(box, { height: BOX.height, from: direct.map((need) => reach(need, column(box) - 1)) });
+  }
+  return [...boxes, ...lanes.values()];
+}
+
+const middle = ({ y = 0, height }) => y + height / 2;
+
+function edges(to) {
+  const bend = BOX.across / 2;
+  return to.from.map((from) => {
+    const [x, y, end] = [from.x + BOX.width, middle(from), middle(to)];
+    const onward = to.height ? "" : `h${BOX.width}`;
+    return svg("path", { class: "edge", d: `M${x} ${y}C${x + bend} ${y} ${to.x - bend} ${end} ${to.x} ${end}${onward}` });
+  });
+}
+
 export function graph(resources) {
   if (!resources.length) return quiet("It has no resources now.");
   const boxes = boxesOf(resources);
-  const columns = Map.groupBy(boxes, column);
-  const rows = Math.max(...[...columns.values()].map(({ length }) => length));
+  const places = withLanes(boxes);
+  const columns = [...Map.groupBy(places, column)].sort(([one], [other]) => one - other);
+  const tallness = (members) => members.reduce((sum, { height }) => sum + height + BOX.down, 0);
+  const height = Math.max(...columns.map(([, members]) => tallness(members)));
+  const level = ({ from }) => from.reduce((sum, each) => sum + middle(each) / from.length, 0);
   for (const [at, members] of columns) {
-    members.forEach((box, row) => {
-      box.x = 1 + at * (BOX.width + BOX.across);
-      box.y = 1 + (row + (rows - members.length) / 2) * (BOX.height + BOX.down);
-    });
+    let y = 1 + (height - tallness(members)) / 2;
+    for (const place of members.sort((one, other) => level(one) - level(other))) {
+      Object.assign(place, { x: 1 + at * (BOX.width + BOX.across), y });
+      y += place.height + BOX.down;
+    }
   }
-  // A need that another one implies would only cross the boxes between.
-  const direct = (box) => box.needs.filter((need) => !box.needs.some((other) => other.needs.includes(need)));
-  const size = { width: Math.max(...boxes.map(({ x }) => x)) + BOX.width + 1, height: rows * (BOX.height + BOX.down) };
-  return svg("svg", { ...size, role: "list" }, boxes.map((box) => direct(box).map((need) => edge(need, box))), boxes.map(draw));
+  const width = Math.max(...boxes.map(({ x }) => x)) + BOX.width + 1;
+  return svg("svg", { width, height, role: "list" }, places.map(edges), boxes.map(draw));
 }
