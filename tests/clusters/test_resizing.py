@@ -2,6 +2,7 @@ import asyncio
 
 import pytest
 
+from encamp.environments.clusters import Standing
 from encamp.errors import InputError, OperationError
 
 FILE = "clusters: {k8s: {template: own, nodes: %d, timeout: 5m}}"
@@ -133,6 +134,8 @@ def test_a_stopped_cluster_says_so_and_is_not_resized(lab, plane):
     assert lab.run(lab.service().stop("lab")).clusters[0].status == "stopped"
     with pytest.raises(InputError, match="k8s is stopped"):
         scale(lab, 1)
+    with pytest.raises(InputError, match="k8s is stopped"):
+        scale(lab, 2, "k8s-node-1")
     assert lab.run(lab.service().start("lab")).clusters[0].status == "ready"
 
 
@@ -143,3 +146,38 @@ def test_a_node_deleted_behind_our_back_shows_in_the_actual_count(lab, plane):
     (cluster,) = lab.status().clusters
     assert (cluster.status, cluster.nodes.wanted, cluster.nodes.actual) == ("degraded", 2, 1)
     assert lab.up().clusters[0].nodes.actual == 2
+
+
+def test_a_leaving_node_keeps_its_volume_until_it_is_drained(lab, plane):
+    lab.up("""
+        volumes: {data-1: {}, data-2: {}}
+        clusters: {k8s: {template: own, nodes: 2, timeout: 5m, node: {volumes: ["data-${index}"]}}}
+    """)
+    before = lab.ids()
+    plane.run("db", "k8s-node-2")
+    plane.protected.add("db")
+    with pytest.raises(OperationError, match="draining k8s-node-2"):
+        scale(lab, 1, "k8s-node-2")
+    assert lab.ids() == before
+
+
+@pytest.mark.parametrize("failing", ["package", "readiness"])
+def test_a_node_whose_shrink_failed_after_the_drain_takes_work_again(lab, plane, failing):
+    lab.up(FILE % 2)
+    if failing == "package":
+        plane.failure = "no"
+    else:
+        plane.join("k8s-node-1", ready=False)
+    with pytest.raises(OperationError):
+        scale(lab, 1, "k8s-node-2")
+    assert "k8s-node-2" in plane.nodes
+    plane.failure = None
+    plane.join("k8s-node-1")
+    assert (lab.up().clusters[0].status, nodes(lab), plane.cordoned()) == ("ready", [1, 2], [])
+
+
+def test_an_address_that_several_nodes_share_names_none_of_them(lab, plane, monkeypatch):
+    lab.up(FILE % 2)
+    monkeypatch.setattr(Standing, "addresses", lambda *_: dict.fromkeys(["k8s-node-1", "k8s-node-2"], "127.0.0.1"))
+    with pytest.raises(InputError, match="k8s-node-1, k8s-node-2"):
+        scale(lab, 1, "127.0.0.1")

@@ -75,3 +75,8 @@ def test_the_files_own_steps_wait_for_the_cluster_and_its_outputs_can_be_used(la
     ]
     status = lab.up("{clusters: {k8s: {template: own}}, outputs: {api: '${clusters.k8s.api_address}'}}")
     assert status.outputs == {"api": "https://api.invalid:6443"}
+
+
+def test_a_machine_cannot_take_the_name_of_a_clusters_group(lab, plane):
+    found = problem(lab, "{clusters: {k8s: {template: own}}, machines: {k8s-node: {}}}")
+    assert found.message.startswith("machines.k8s-node: the cluster k8s")

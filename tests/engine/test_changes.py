@@ -2,8 +2,9 @@
 
 import pytest
 
-from encamp.errors import InputError
+from encamp.errors import InputError, OperationError
 from encamp.model import Phase
+from tests.engine.lab import HOUR
 
 SITE = """
     networks: {net: {cidr: 10.0.0.0/24}}
@@ -106,3 +107,31 @@ def test_a_stop_holds_through_up_until_start(lab):
     assert (lab.up().status, db.phase(lab.time())) == ("stopped", Phase.STOPPED)
     assert (lab.run(lab.service().start("lab")).status, db.phase(lab.time())) == ("ready", Phase.READY)
     assert lab.ids() == before
+
+
+def test_a_machine_that_leaves_the_file_stays_whole_until_the_rest_is_ready(lab):
+    lab.up(SITE)
+    before = lab.ids()
+    lab.cloud.fail("build", "machines.new", "fail")
+    with pytest.raises(OperationError):
+        lab.up("machines: {new: {}}")
+    assert (lab.ids(), lab.status().status) == (before, "ready")
+
+
+def test_a_renamed_machine_hands_its_volume_over(lab):
+    lab.up(SITE)
+    lab.up(SITE.replace("db:", "store:"))
+    assert lab.times("delete", "attachments.db-data") <= lab.times("create", "attachments.store-data")
+    assert lab.cloud.count("create")["volume"] == 1
+
+
+@pytest.mark.parametrize("relabels", [True, False])
+def test_a_retain_that_is_added_later_reaches_the_cloud_or_says_that_it_cannot(lab, relabels):
+    lab.traits["relabels"] = relabels
+    lab.up("{ttl: 1h, volumes: {data: {}}}")
+    lab.up("{ttl: 1h, volumes: {data: {retain: true}}}")
+    lab.down()
+    lab.wait(3 * HOUR)
+    lab.gc("elsewhere")
+    warned = any("`retain`" in event.message for event in lab.events if event.level == "warning")
+    assert ("volumes.data" in lab.things(), warned) == (relabels, not relabels)

@@ -174,7 +174,7 @@ class Admission:
         return {key: self._short[key] for key in plan.graph if key in self._short}
 
     def _is_new(self, node: Node) -> bool:
-        return self.plan.decisions[node.key].action in (Action.CREATE, Action.REPLACE)
+        return self.plan.renews(node.key)
 
     async def _check_node(self, node: Node) -> Problem | None:
         spec, pending = fill_known(node.spec, self._run.records, self.plan.unknown)
@@ -216,7 +216,8 @@ class Admission:
     def needs_consent(self, key: str, decision: Decision) -> bool:
         record = self._run.records.get(key)
         risky = decision.action == Action.REPLACE and not decision.broken and key not in self.replace
-        return risky and record is not None and is_precious(record)
+        # A machine's own disk goes with it, so the machine's consent is the disk's.
+        return risky and record is not None and is_precious(record) and not self.plan.renews(record.part_of)
 
     def refusals(self) -> list[Problem]:
         return [

@@ -9,9 +9,9 @@ from typing import Any
 from encamp.engine.pacing import Backoff, Deadline, UnhealthyError, cancel
 from encamp.engine.run import Run
 from encamp.errors import NoCapacityError, PermanentError, SettingError, TransientError
-from encamp.model import Phase
+from encamp.model import Label, Phase
 from encamp.provider import Observed
-from encamp.records import Record, State
+from encamp.records import Node, Record, State
 
 _SECONDS_TO_HEAR_OUT = 5.0
 _LEAST_SECONDS_TO_ASK_AGAIN = 5.0
@@ -111,7 +111,7 @@ async def change(run: Run, record: Record, observed: Observed, running: bool, **
     return await run.cloud(record.site).call(lambda: run.kind(record).update(request, observed), changes=True)
 
 
-async def settle(run: Run, record: Record, observed: Observed | None, running: bool, timeout: float | None) -> None:
+async def settle(run: Run, record: Record, observed: Observed | None, running: bool, timeout: float | None) -> Observed:
     """Waits until the cloud has it ready (or stopped), asking for each step that this takes."""
     cloud, kind = run.cloud(record.site), run.kind(record)
     wanted = Phase.READY if running or not kind.stoppable else Phase.STOPPED
@@ -138,6 +138,21 @@ async def settle(run: Run, record: Record, observed: Observed | None, running: b
             raise UnhealthyError("it vanished before it was ready")
         observed = sighting.found
     note(record, observed)
+    return observed
+
+
+async def label_retained(run: Run, node: Node, record: Record, observed: Observed) -> None:
+    """For a `retain` that was added later: the label is all that keeps another state's `gc` away."""
+    if not node.retain or Label.RETAIN in record.labels:
+        return
+    if run.kind(record).relabels:
+        labels = {**record.labels, Label.RETAIN: "true"}
+        await change(run, record, observed, node.running, labels=labels, changed=frozenset({"labels"}))
+        record.labels = labels
+        run.journal.save(record)
+    elif not record.retain:
+        message = "its labels cannot change, so `retain` keeps it from `down`, but not from another state's `gc`"
+        run.journal.say(record.key, "warning", f"{message} or `down --id --provider`", "warning")
 
 
 def note(record: Record, observed: Observed) -> None:

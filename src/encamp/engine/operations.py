@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Callable, Collection, Iterable, Mapping
+from typing import Any
 
 from encamp.engine import acting, making
 from encamp.engine.admission import Admission
 from encamp.engine.expiry import publish_expiry
 from encamp.engine.pacing import UnhealthyError, together
-from encamp.engine.plan import MARKER, Action, is_ours, survey, unwanted
+from encamp.engine.plan import MARKER, Action, in_the_way, is_ours, survey, unwanted
 from encamp.engine.readiness import Probe
 from encamp.engine.reconciler import Reconciler
 from encamp.engine.removing import Remover, bound_to
-from encamp.engine.run import Run, describe, fill
+from encamp.engine.run import Run, describe, fill, fill_known
 from encamp.engine.sweeping import sweep_strays
 from encamp.errors import EncampError, NoCapacityError, OperationError, PermanentError, ProviderError
 from encamp.records import Node, Record, State
@@ -42,11 +43,10 @@ async def bring_up(
     failures = reconciler.failures
     try:
         await publish_expiry(run)
-        # Links go first, so that a volume can move between machines. The rest stays for abort to go back to.
-        await _remove_or_raise(run, [record for record in unwanted(run, reconciler.graph) if record.part_of])
+        await _remove_or_raise(run, in_the_way(run, reconciler.graph))
         await reconciler.converge()
         if not failures:
-            environment.outputs = fill(admission.blueprint.header.outputs, run.records)
+            environment.outputs = _outputs(run, admission.blueprint.header.outputs, reconciler.deferred)
     except OperationError:
         raise
     except EncampError as error:
@@ -61,6 +61,14 @@ async def bring_up(
         raise await _give_up(run, failures, keep=admission.blueprint.header.on_failure == "keep")
     await _conclude(run, admission.blueprint.graph(admission.choices), suspicious=resumed or twins)
     return True
+
+
+def _outputs(run: Run, written: Mapping[str, Any], deferred: Collection[str]) -> dict[str, Any]:
+    """One that names something on a stopped cluster stays as it was."""
+    unknown = fill_known(written, run.records, deferred)[1] if deferred else ()
+    before = run.environment.outputs
+    known = {name: fill(value, run.records) for name, value in written.items() if name not in unknown}
+    return known | {name: before[name] for name in unknown if name in before}
 
 
 async def _conclude(run: Run, graph: Mapping[str, Node], *, suspicious: bool) -> None:

@@ -15,7 +15,7 @@ from encamp.records import Node, Record, State, place_of
 from encamp.text import digest, listed
 
 MARKER = "marker"
-_HOLDS_WORK = ("machine", "volume", "stack")
+_HOLDS_WORK = ("machine", "volume", "disk", "stack")
 _WHY_AGAIN = dict.fromkeys(("authority", "drain", "cluster"), "the cluster changes")
 
 
@@ -47,6 +47,10 @@ class Plan:
     decisions: dict[str, Decision] = field(default_factory=dict)
     unknown: set[str] = field(default_factory=set)  # keys whose outputs are about to change
 
+    def renews(self, key: str | None) -> bool:
+        decision = self.decisions.get(key or "")
+        return decision is not None and decision.action in (Action.CREATE, Action.REPLACE)
+
 
 def is_precious(record: Record) -> bool:
     return record.kind in _HOLDS_WORK and record.proven and not record.external and record.state != State.DELETING
@@ -58,6 +62,27 @@ def is_ours(record: Record) -> bool:
 
 def unwanted(run: Run, graph: Collection[str]) -> list[Record]:
     return [record for record in run.records.values() if record.key not in graph and record.kind != MARKER]
+
+
+def in_the_way(run: Run, graph: Mapping[str, Node]) -> list[Record]:
+    """The unwanted links that go before anything is made, so that a volume or an address can move between machines.
+
+    A leaving machine keeps its others: it may yet be drained or uninstalled, and abort may go back to it.
+    """
+
+    def thing(key: str, among: Mapping[str, Node] | Mapping[str, Record]) -> object:
+        used = among.get(key)  # an external one may go by another key for each machine
+        return (used.kind, used.spec["name"]) if used and used.external and "name" in used.spec else key
+
+    def new_uses(node: Node) -> set[str]:
+        record = run.records.get(node.key)
+        return set(node.uses).difference(record.uses if record else (), [run.maker_of(node.site)])
+
+    links = [record for record in unwanted(run, graph) if record.part_of and not is_precious(record)]
+    claimed = {thing(key, graph) for node in graph.values() for key in new_uses(node)} if links else set()
+    return [
+        link for link in links if link.part_of in graph or any(thing(key, run.records) in claimed for key in link.uses)
+    ]
 
 
 async def survey(run: Run, records: Iterable[Record], *, patient: bool = True) -> dict[str, Sighting]:
@@ -127,7 +152,7 @@ def _trouble(record: Record, observed: Observed | None) -> Decision | None:
         return Decision(Action.CREATE, "it is missing", broken=True)
     if observed and observed.phase == Phase.FAILED:
         # A failed volume may still hold data that somebody can rescue.
-        return Decision(Action.REPLACE, observed.message or "it failed", broken=record.kind != "volume")
+        return Decision(Action.REPLACE, observed.message or "it failed", broken=record.kind not in ("volume", "disk"))
     return None
 
 
@@ -149,6 +174,8 @@ def make_plan(run: Run, graph: dict[str, Node], seen: Mapping[str, Sighting], re
                 decision = Decision(Action.REPLACE, "asked for")
             elif lost := [other for other in record.holds if other in replaced]:
                 decision = Decision(Action.REPLACE, f"{lost[0]} is replaced")
+            elif is_precious(record) and plan.renews(record.part_of):
+                decision = Decision(Action.REPLACE, f"{record.part_of} is made anew")
         if decision.action == Action.REPLACE:
             replaced.add(key)
         if decision.action in (Action.CREATE, Action.REPLACE, Action.USE, Action.RUN) or not (record and record.proven):

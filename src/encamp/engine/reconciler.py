@@ -24,12 +24,17 @@ class _BlockedError(Exception):
     """A dependency failed, and has been reported."""
 
 
+class _DeferredError(_BlockedError):
+    """It is on a cluster that is stopped, or needs something that is."""
+
+
 class Reconciler:
     """One task per resource. A machine's task also makes its parts, between its boot and its login."""
 
     def __init__(self, run: Run, admission: Admission, probe: Probe) -> None:
         self.graph = run.graph = dict(admission.plan.graph)
         self.failures: dict[str, Exception] = {}
+        self.deferred: set[str] = set()  # left as they are until their cluster is started
         self._run, self._journal, self._admission = run, run.journal, admission
         self._probe = probe
         header = admission.blueprint.header
@@ -76,15 +81,18 @@ class Reconciler:
         return self._tasks[key]
 
     async def _wait_for(self, keys: Iterable[str]) -> None:
-        for task in [self._task(key) for key in keys]:
+        for key, task in [(key, self._task(key)) for key in keys]:
             if not await (task if task.done() else asyncio.shield(task)):
-                raise _BlockedError
+                raise _DeferredError if key in self.deferred else _BlockedError
 
     async def _see_through(self, key: str) -> bool:
         try:
             while not await self._try_option(key):
                 pass
             return True
+        except _DeferredError:
+            self.deferred.update([key, *(part.key for part in self._parts.get(key, ()))])
+            self._journal.say(key, "skipped", "it waits until the cluster that it needs is started", "warning")
         except _BlockedError:
             self._journal.say(key, "skipped", "something that it needs has failed")
         except Exception as error:
@@ -101,6 +109,8 @@ class Reconciler:
         """False when there was no room and the entry has moved to its next fallback."""
         node = self.graph[key]
         await self._wait_for(node.after)
+        if not self._run.can_reach(node.site):  # nothing there can be seen, so all of it would pass for missing
+            raise _DeferredError
         try:
             await self._with_retries(node, self._advance if node.site else self._act)
         except NoCapacityError as error:
@@ -177,6 +187,7 @@ class Reconciler:
         elif decision.action == Action.KEEP and observed:
             before = record.outputs
             making.note(record, observed)
+            await making.label_retained(run, node, record, observed)
             return record, record.outputs != before
         else:
             self._journal.save(
@@ -190,7 +201,8 @@ class Reconciler:
             changes = {"spec": spec, "resolved": resolved, "changed": decision.changed}
             observed = await making.change(run, record, observed, node.running, **changes)
             record.spec, record.resolved = spec, resolved
-        await making.settle(run, record, observed, node.running, node.timeout)
+        observed = await making.settle(run, record, observed, node.running, node.timeout)
+        await making.label_retained(run, node, record, observed)
         return record, True
 
     def _decide(self, node: Node, spec: dict[str, Any], observed: Observed | None) -> Decision:

@@ -73,7 +73,9 @@ class DrainActor(_Part):
         self._addresses = cluster.last("node_addresses") or {}
         known = list(dict.fromkeys([*self.record.resolved.get("nodes", ()), *self._addresses, *wanted]))
         self._leaving = [name for name in known if name not in wanted]
-        was_cut_short = self.record.resolved.get("cordoned", False)
+        # The last drain may also have ended well, in a resize that then failed.
+        returning = self._addresses.keys() & wanted & set(self.record.outputs.get("nodes", ()))
+        was_cut_short = self.record.resolved.get("cordoned", False) or bool(returning)
         self.record.resolved = {"nodes": known, "cordoned": was_cut_short}
         login = cluster.login()
         if login and self.record.spec["drain"] and (self._leaving or was_cut_short):
@@ -134,10 +136,11 @@ class ClusterActor(_Part):
         masters, nodes = self._addresses("master"), self._addresses("node")
         login = cluster.login(reported)
         assert login
-        if spec["drained"] and cluster.drain and cluster.drain.spec["drain"]:
-            await self.until(login, _forget_leavers)
         if spec["ready"] == "nodes":
             await self.until(login, lambda api: _not_ready(api, masters | nodes))
+        # Last, since a failure keeps their machines, and a node that has been forgotten does not come back by itself.
+        if spec["drained"] and cluster.drain and cluster.drain.spec["drain"]:
+            await self.until(login, _forget_leavers)
         return {
             "api_address": login.address,
             "api_server_name": login.server_name,

@@ -13,6 +13,7 @@ from encamp.errors import InputError, ProviderError
 from encamp.records import State
 from encamp.spec.blueprint import Blueprint
 from encamp.spec.clusters import node_group
+from encamp.text import listed
 
 
 def refuse_changes(run: Run, blueprint: Blueprint) -> None:
@@ -44,15 +45,19 @@ async def follow_file(run: Run, blueprint: Blueprint, overrides: Overrides) -> b
 def member_called(cluster: Standing, name: str) -> str | None:
     """A node goes by its name or its address. One that is on its way out still counts, so a `scale` can be repeated."""
     known: Mapping[str, str] = {**(cluster.last("node_addresses") or {}), **cluster.addresses("node")}
-    by_address = (member for member, address in known.items() if address == name)
-    return name if name in (*known, *cluster.wanted("nodes")) else next(by_address, None)
+    if name in (*known, *cluster.wanted("nodes")):
+        return name
+    if len(by_address := [member for member, address in known.items() if address == name]) > 1:
+        raise InputError(f"--remove {name}: that is the address of {listed(by_address)}; give the node's name")
+    return next(iter(by_address), None)
 
 
 async def choose(run: Run, cluster: Standing, count: int, remove: Collection[str]) -> list[int]:
     """The indexes of the nodes to have: `remove` go first, and then those with the fewest pods."""
     # One that a failed shrink has left standing is still there to keep.
     current = list(dict.fromkeys([*cluster.wanted("nodes"), *cluster.addresses("node").keys() & _stood(cluster)]))
-    if count != len(current) and any(machine.state == State.STOPPED for machine in cluster.machines("master")):
+    is_stopped = any(machine.state == State.STOPPED for machine in cluster.machines("master"))
+    if is_stopped and (remove or count != len(current)):
         raise InputError(f"the cluster {cluster.name} is stopped; run `encamp start` before you resize it")
     staying = [name for name in current if name not in remove]
     if len(staying) > count:

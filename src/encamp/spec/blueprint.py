@@ -190,9 +190,12 @@ class _Compiler:
     def _entries(self, section: str) -> Iterator[Entry]:
         entries = self._section(section, dict)
         self._check_size(len(self._result.options) + len(entries), self._top, section)
+        taken = {entry.name for entry in self._of_clusters if entry.section == section}
         for name, settings in entries.items():
             entry = Entry(section, name, {} if settings is None else settings, tree.mark_of(entries, name))
-            if not isinstance(entry.settings, dict):
+            if name in taken:
+                self.checker.add(entry.origin(), "", f"the cluster {name.rpartition('-')[0]} has this name; rename it")
+            elif not isinstance(entry.settings, dict):
                 self.checker.add(entry.origin(), "", "must be a mapping of settings, or {} for none")
             elif self.checker.read(_Identity, {"name": name}, Origin(section, {"": entry.mark} if entry.mark else {})):
                 yield entry

@@ -225,6 +225,8 @@ class Expander:
             declaration = self._checker.read(model, tree.without(portable, *meaningless), origin) or declaration
         if declaration.name and not declaration.external:
             self._checker.add(origin, "name", "is passed over without `external`; rename the key", warning=True)
+        if site.made_by and getattr(declaration, "retain", False):
+            self._checker.add(origin, "retain", f"it goes with the cluster {site.name}, so it cannot stay; remove this")
         if isinstance(declaration, Machine):
             self._note_machine(declaration, site, origin)
         reading = _Reading(site_id, kind, declaration, options, origin)
