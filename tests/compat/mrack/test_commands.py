@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from encamp.compat.mrack import etc_hosts
+from encamp.compat.mrack import etc_hosts, inherited
 from tests.compat.mrack.jobs import OUTPUTS, STATE, inventory, lay_out, metadata_of, stored
 from tests.support import ENCAMP
 
@@ -98,6 +98,17 @@ def test_a_host_that_cannot_be_deleted_stays_in_the_state(folder, encamp):
     assert [host["status"] for host in stored(folder).values()] == ["active", "deleted"]
     assert "active x J:1 hw 127.0.0.9 None ***\nError: " in encamp("mrack", "list").stderr
     assert "hunter2" not in (folder / "mrack.log").read_text()
+
+
+def test_up_does_not_forget_a_host_that_mrack_left_in_error(folder, encamp, monkeypatch):
+    async def find(cloud, entry):
+        return entry
+
+    monkeypatch.setattr(inherited, "find", find)
+    lay_out(folder, CONFIG, static("a"))
+    (folder / STATE).write_text(json.dumps({"hosts": [entry("a.lab.test", "podman", status="error")]}))
+    assert "run `destroy` first" in encamp("mrack", "up", status=1).stderr
+    assert stored(folder)["a.lab.test"]["host_id"] == "J:1"
 
 
 def test_a_broken_state_file_is_left_alone_and_its_environment_still_goes(folder, encamp):

@@ -51,7 +51,7 @@ class Door:
             # The file may have been moved along with its folder.
             name = next(filter(None, map(self._environment_of, state.undeleted)), self._by_path)
             translation = Translation(job, name)
-            hosts = [host for host in job.hosts if not await self._is_there(state.active.get(host.name), name)]
+            hosts = [host for host in job.hosts if not await self._is_there(state, host.name, name)]
             document = translation.document(hosts)
             for warning in translation.warnings:
                 self._say(f"warning: {warning}")
@@ -64,13 +64,17 @@ class Door:
                 self._report(name, state)
             outputs.write(job, state, self._say)
 
-    async def _is_there(self, entry: Entry | None, environment: str) -> bool:
+    async def _is_there(self, state: StateFile, host: str, environment: str) -> bool:
         """Whether it was made elsewhere and still exists. To make it again would lose track of the first."""
-        if entry is None or entry["provider"] == "static" or self._environment_of(entry) == environment:
+        if (entry := state.hosts.get(host)) is None or entry["status"] == DELETED:
+            return False
+        if entry["provider"] == "static" or self._environment_of(entry) == environment:
             return False
         if entry["provider"] not in shapes.SECTIONS:
             raise InputError(f"{entry['name']} is still up on {entry['provider']}; destroy it with mrack itself first")
         if there := await inherited.find(self._cloud(entry["provider"]), entry) is not None:
+            if host not in state.active:
+                raise InputError(f"{host} is left from an earlier run, and is not usable; run `destroy` first")
             self._say(f"{entry['name']} is up already, so it is kept as it is")
         return there
 
