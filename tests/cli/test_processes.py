@@ -4,9 +4,12 @@ import json
 import os
 import signal
 import subprocess
+import sys
 
 import pytest
 
+from encamp.errors import NoCapacityError
+from encamp.provider import Provider
 from tests.support import eventually, read_until
 
 NO_LOGIN = "machines:\n  box: {provider: local, ready: none}\n"
@@ -32,7 +35,9 @@ def test_one_writer_at_a_time_makes_one_set_of_machines(project):
     assert len(project.folders()) == 1
 
 
-@pytest.mark.parametrize(("number", "code"), [(signal.SIGINT, 130), (signal.SIGTERM, 143), (signal.SIGKILL, -9)])
+@pytest.mark.parametrize(
+    ("number", "code"), [(signal.SIGHUP, 129), (signal.SIGINT, 130), (signal.SIGTERM, 143), (signal.SIGKILL, -9)]
+)
 def test_an_interrupted_up_leaves_a_state_that_down_clears(project, number, code):
     project.gated()
     up = project.start("up", "-e", "lab")
@@ -44,6 +49,39 @@ def test_an_interrupted_up_leaves_a_state_that_down_clears(project, number, code
     assert project.json("status", "-e", "lab")["status"] == "interrupted"
     project.run("down", "-e", "lab")
     assert project.folders() == []
+
+
+def test_a_second_signal_does_not_wait_for_the_clean_up(project):
+    script = """if True:
+        import asyncio, sys
+        from encamp.cli.running import execute
+
+        async def work(service):
+            try:
+                print("begun", file=sys.stderr)
+                await asyncio.Future()
+            finally:
+                print("tidying", file=sys.stderr)
+                await asyncio.Future()
+
+        execute(work)
+    """
+    with subprocess.Popen([sys.executable, "-c", script], stderr=subprocess.PIPE, text=True) as stuck:
+        for word, number in (("begun", signal.SIGINT), ("tidying", signal.SIGTERM)):
+            read_until(stuck, word)
+            stuck.send_signal(number)
+        assert ("Ended at once" in stuck.stderr.read(), stuck.wait()) == (True, 143)
+
+
+@pytest.mark.parametrize("command", ["check", "up"])
+def test_no_room_exits_3_with_nothing_made(project, monkeypatch, command):
+    async def full(*_):
+        raise NoCapacityError("the quota is used up")
+
+    monkeypatch.setattr(Provider, "admit", full)
+    project.write(f"capacity_wait: 0s\n{NO_LOGIN}")
+    error = json.loads(project.run(command, "--json", status=3).stdout)["error"]
+    assert (error["exit_code"], "the quota is used up" in error["message"], project.folders()) == (3, True, [])
 
 
 def test_run_lends_its_environment_to_the_command_and_exits_as_that_did(project):
