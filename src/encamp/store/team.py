@@ -82,7 +82,8 @@ class Books:
     def tether(self, owner: str, name: str) -> float | None:
         """Until when the process that it belongs to is believed to be alive."""
         with self._database.reading() as connection:
-            return connection.scalar(_TETHER, {"whose": owner, "which": name})
+            until: float | None = connection.scalar(_TETHER, {"whose": owner, "which": name})
+        return until
 
     def set_tether(self, owner: str, name: str, until: float | None) -> None:
         with self._database.writing() as connection:
@@ -96,7 +97,8 @@ class Books:
 
     def drift(self, environment: EnvironmentRecord) -> dict[str, Any] | None:
         with self._database.reading() as connection:
-            return connection.scalar(_DRIFT, {"id": environment.id, "when": environment.epoch})
+            found: dict[str, Any] | None = connection.scalar(_DRIFT, {"id": environment.id, "when": environment.epoch})
+        return found
 
     def set_drift(self, environment: EnvironmentRecord, data: dict[str, Any] | None) -> None:
         with self._database.writing() as connection:

@@ -35,7 +35,10 @@ def test_kills_of_up_and_down_leave_no_twin_and_no_leak(lab):
     made = {kind: len(ids) - len(before[kind]) for kind, ids in lab.cloud.everything().items()}
     assert made == {
         **dict.fromkeys(("servers", "keypairs", "routers", "security_groups", "floatingips", "stacks"), 1),
-        "networks": 2, "subnets": 2, "volumes": 2, "ports": 3,
+        "networks": 2,
+        "subnets": 2,
+        "volumes": 2,
+        "ports": 3,
     }
     assert len(lab.cloud.all("servers")[0]["os-extended-volumes:volumes_attached"]) == 2
 

@@ -24,7 +24,8 @@ class Hosts:
         self.api, self._free_pool = api, free_pool
 
     async def listed(self) -> dict[str, Item]:
-        nova, found, marker = self.api.nova, {}, None
+        found: dict[str, Item] = {}
+        nova, marker = self.api.nova, None
         try:
             while True:
                 query = {"with_servers": "true", "marker": marker}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib.util
 import logging
 import os
 import ssl
@@ -21,6 +22,9 @@ _CONNECT_SECONDS = 10.0
 _SECONDS_FOR_FIRST_CONTACT = 3.0
 _VARIABLES = "envvars"  # the SDK's name for the cloud that OS_* describe
 _HOW = "set the provider's `cloud` to an entry of clouds.yaml, or load the project's OS_* variables"
+
+if importlib.util.find_spec("openstack") is None:  # it is slow to load, so that waits for the first call
+    raise ModuleNotFoundError(name="openstack")
 
 logging.getLogger("keystoneauth").addHandler(logging.NullHandler())  # its warnings repeat what our errors say
 

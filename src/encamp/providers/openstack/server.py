@@ -88,8 +88,8 @@ class Server(Named):
         management = spec["management_network"] and await placing.networks(self.api).find(
             spec["management_network"], ""
         )
-        named = [(names.get(port["network_id"], port["network_id"]), port) for port in ports]
-        outputs = _outputs(item, named, management and management["id"], spec["ip_version"])
+        named = [(str(names.get(port["network_id"], port["network_id"])), port) for port in ports]
+        outputs = _outputs(item, named, management["id"] if management else None, spec["ip_version"])
         for public in [each["addr"] for each in _addresses(item) if each.get("OS-EXT-IPS:type") == "floating"][:1]:
             outputs |= {"address": public, "addresses": {**outputs["addresses"], "public": public}}
         found = dataclasses.replace(_read(item), outputs=outputs)
