@@ -41,7 +41,7 @@ services:
     deploy: {replicas: 2}
 
   postgres:
-    image: docker.io/library/postgres:15
+    image: postgres:15
     restart: unless-stopped
     environment:
       POSTGRES_USER: encamp
@@ -53,7 +53,7 @@ services:
 
   # The development server, with its history in memory: the workers make that again from the database.
   temporal:
-    image: docker.io/temporalio/temporal:latest
+    image: temporalio/temporal:latest
     restart: unless-stopped
     command: [server, start-dev, --headless, --ip, 0.0.0.0]
 

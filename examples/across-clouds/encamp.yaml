@@ -9,7 +9,7 @@ vars:
   lab_size: m1.small
   burst_size: m1.large
   ec2_image: "ssm:/aws/service/ami-amazon-linux-latest/al2023-ami-kernel-default-x86_64"
-  k8s_image: docker.io/library/python:3.12-slim
+  k8s_image: python:3.12-slim
 
 providers:
   box:

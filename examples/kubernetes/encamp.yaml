@@ -2,7 +2,7 @@
 # The image needs no sshd, only Python for the playbook.
 name: kubernetes-example
 ttl: 1h
-vars: {image: "docker.io/library/python:3.13-slim"}
+vars: {image: "python:3.13-slim"}
 
 defaults: {provider: kubernetes, image: "${vars.image}", connection: exec, memory: 256MiB}
 

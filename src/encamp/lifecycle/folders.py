@@ -59,7 +59,7 @@ def unpack(
     contents: Mapping[str, bytes], executable: Collection[str], folder: Path, origin: Path | None = None
 ) -> Path:
     """Writes the files under `folder`, and returns where their paths start. `origin` is where they once did."""
-    # Deep enough that a path such as ../shared/role stays inside the copy.
+    # Deep enough that a path such as ../common/role stays inside the copy.
     depth = max((Path(name).parts.count("..") for name in contents), default=0)
     above = [*["up"] * depth, *(part for part in (origin.parts[1:] if origin else ()) if part != "..")]
     top = folder.joinpath("copy", *above[len(above) - depth :])

@@ -6,11 +6,11 @@ parameters:
     default: "1.34"
     description: The minor release to install on a machine that has no kubeadm.
   package_repository:
-    default: https://pkgs.k8s.io/core:/stable:/v{version}/deb/
-    description: A flat apt repository with kubeadm, kubelet and kubectl, signed by the Release.key in it.
+    default: ""
+    description: For machines without kubeadm, a flat apt repository that has it, signed by the Release.key in it.
   image_repository:
-    default: registry.k8s.io
-    description: Where the cluster's own images come from.
+    default: ""
+    description: Where the cluster's own images come from. Default is kubeadm's.
   image_archives:
     default: ""
     description: A folder on the machines whose *.tar are loaded as images, and on masters also its masters/*.tar.

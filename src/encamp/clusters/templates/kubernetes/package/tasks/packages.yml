@@ -12,6 +12,11 @@
   vars:
     repository: "{{ package_repository | replace('{version}', version | string) | regex_replace('/*$', '') }}/"
   block:
+    - name: Require a repository
+      when: not package_repository
+      ansible.builtin.fail:
+        msg: it has no kubeadm; use an image that has, or set the cluster's parameter package_repository
+
     - name: Fetch the repository's key
       ansible.builtin.get_url:
         url: "{{ repository }}Release.key"
@@ -36,7 +41,7 @@
     set -e
     {% if 'containerd' in lacking.stdout_lines %}
     pause=$(kubeadm config images list --kubernetes-version "$(kubeadm version -o short)" \
-      --image-repository {{ image_repository | quote }} | grep /pause:)
+      {{ '--image-repository ' ~ (image_repository | quote) if image_repository else '' }} | grep /pause:)
     # Before the package, which starts it. Debian's own file has other plug-ins, and not kubeadm's cgroup driver.
     mkdir -p /etc/containerd
     cat >/etc/containerd/config.toml <<END
