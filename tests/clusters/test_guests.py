@@ -1,8 +1,11 @@
 """What the same file puts on its own cluster, with the cloud `spare` in the place of Kubernetes."""
 
+import asyncio
+
 import pytest
 
-from encamp.errors import InputError
+from encamp.errors import InputError, TransientError
+from encamp.model import Phase
 from encamp.provider import Settings
 from encamp.testing._memory import provider_for
 
@@ -39,6 +42,23 @@ def test_an_up_while_the_cluster_is_stopped_leaves_what_is_on_it_alone(lab, gues
     started = lab.run(lab.service().start("lab"))
     assert (started.status, started.outputs) == ("ready", {"where": started.machines[0].address})
     assert (len(guests()), guests()["volumes.data"]) == (3, before["volumes.data"])
+
+
+@pytest.mark.parametrize("phase", [None, Phase.STOPPED])
+def test_a_master_lost_behind_our_back_is_mended_before_its_api_is_asked(lab, guests, phase):
+    lab.up(FILE)
+    before = guests()
+    lab.cloud.force(lab.things()["machines.k8s-master-1"], phase)
+    lab.wait(60)
+    lab.spare.fail("observe", "", TransientError("connection refused"))
+    assert lab.status().status == "degraded"
+
+    async def answer_once_it_is_back():
+        await asyncio.sleep(10)
+        if lab.things()["machines.k8s-master-1"].phase(lab.time()) == Phase.READY:
+            lab.spare.mishaps.clear()
+
+    assert (lab.run(lab.starting(), answer_once_it_is_back())[0].status, guests()) == ("ready", before)
 
 
 def test_a_volume_cannot_be_promised_to_outlive_its_cluster(lab, guests):

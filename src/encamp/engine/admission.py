@@ -9,7 +9,7 @@ from typing import Any
 
 from encamp.engine.lookups import SiteLookups
 from encamp.engine.pacing import Deadline, together
-from encamp.engine.plan import Action, Decision, Plan, is_precious, make_plan, survey
+from encamp.engine.plan import Action, Decision, Plan, is_precious, make_plan, survey_all
 from encamp.engine.run import Run, Sighting, fill_known
 from encamp.errors import InputError, NoCapacityError, Problem, SettingError
 from encamp.model import Label, Phase
@@ -49,7 +49,7 @@ class Admission:
     async def admit(self) -> None:
         """Raises InputError for what cannot work, and NoCapacityError for what does not fit."""
         await self._find_retained()
-        self.seen = await survey(self._run, self._run.records.values(), patient=not self._dry_run)
+        self.seen = await survey_all(self._run, patient=not self._dry_run)
         first_choices = dict(self.choices)
         deadline = Deadline(self.blueprint.header.capacity_wait, _CAPACITY_PACE)
         while shortage := await self._fit():

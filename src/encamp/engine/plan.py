@@ -99,6 +99,23 @@ async def survey(run: Run, records: Iterable[Record], *, patient: bool = True) -
     return dict(zip((record.token for record in ours), await together(map(look, ours)), strict=True))
 
 
+async def survey_all(run: Run, *, patient: bool) -> dict[str, Sighting]:
+    """As `survey`, but a cluster that has lost a master or its stack is not asked, so that `up` can mend it."""
+    guests = [record for record in run.records.values() if run.maker_of(record.site)]
+    seen = await survey(run, (each for each in run.records.values() if not run.maker_of(each.site)), patient=patient)
+
+    def is_lost(key: str) -> bool:
+        sighting = seen.get(run.records[key].token) if key in run.records else None
+        return sighting is not None and not (sighting.found and sighting.found.phase == Phase.READY)
+
+    for key in {run.maker_of(record.site) or "" for record in guests if run.can_reach(record.site)}:
+        cluster = run.records[key]
+        ground = [cluster.spec["maker"], *(f"machines.{name}" for name in cluster.spec["masters"])]
+        if lost := list(filter(is_lost, ground)):
+            cluster.state, cluster.message = State.PENDING, f"it needs {listed(lost)}"
+    return seen | await survey(run, guests, patient=patient)
+
+
 def fingerprint(spec: Mapping[str, Any], records: Mapping[str, Record]) -> str:
     """An action runs again when its files, its variables or its hosts change (rule 10)."""
     hosts = [records[f"machines.{name}"] for name in spec["hosts"]]

@@ -119,6 +119,8 @@ class Run:
                 if not ((maker := self.records.get(stored.made_by)) and maker.proven):
                     return self.clouds.at(stored)
                 stored = dataclasses.replace(stored, options=self.actor(self, maker).provider_options())
+                if maker.state != State.READY:  # it may come back at another address
+                    return self.clouds.at(stored)
             self._clouds[site] = self.clouds.at(stored)
         return self._clouds[site]
 

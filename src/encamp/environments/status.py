@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from encamp.booking.ledger import Ledger
 from encamp.booking.model import SCHEDULED, Booking
 from encamp.engine.making import note
-from encamp.engine.plan import MARKER, survey
+from encamp.engine.plan import MARKER, survey_all
 from encamp.engine.readiness import facts_of
 from encamp.engine.run import Run, Sighting
 from encamp.environments import clusters
@@ -30,7 +30,7 @@ async def observed_status(run: Run, *, has_writer: bool) -> Status:
     """Asks the cloud. The records in memory take what it says; nothing is stored."""
     environment = run.environment
     try:
-        seen = await survey(run, run.records.values(), patient=False)
+        seen = await survey_all(run, patient=False)
     except ProviderError as error:
         return dataclasses.replace(recorded_status(run), status="unknown", message=run.journal.hide(str(error)))
     drifted = [
