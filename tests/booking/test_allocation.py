@@ -57,6 +57,11 @@ def test_an_assignment_is_found_whenever_there_is_one_and_is_as_full_as_any():
     assert outcomes == {None, 1, 2, 3, 4, 5}
 
 
+def test_thousands_of_demands_can_all_make_way():
+    demands = [Demand([f"h{number}", f"h{number + 1}"], 1, 1) for number in range(2000)]
+    assert allocation.assign([*demands, Demand(["h0"], 1, 1)]) == [*([each.hosts[1]] for each in demands), ["h0"]]
+
+
 def test_the_earliest_window_is_the_first_that_fits():
     waited = 0
     for seed in range(500):

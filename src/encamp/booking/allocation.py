@@ -29,25 +29,30 @@ def assign(demands: Sequence[Demand]) -> list[list[str]] | None:
     holder: dict[str, int] = {}
     untried = [iter(demand.hosts) for demand in demands]
 
-    def take_one(taker: int, asked: set[int]) -> bool:
-        asked.add(taker)
-        for host in untried[taker]:  # a taken host never comes free again, so each is tried once
-            if host not in holder:
-                holder[host] = taker
-                return True
-        for host in demands[taker].hosts:
-            if holder[host] not in asked and take_one(holder[host], asked):
-                holder[host] = taker
-                return True
+    def take_one(first: int) -> bool:
+        asked = [first]
+        gives: dict[int, tuple[str, int] | None] = {first: None}  # which host to whom, once it has found another
+        for taker in asked:
+            for host in untried[taker]:  # a taken host never comes free again, so each is tried once
+                if host not in holder:
+                    step: tuple[str, int] | None = (host, taker)
+                    while step:
+                        given, receiver = step
+                        holder[given], step = receiver, gives[receiver]
+                    return True
+            for host in demands[taker].hosts:
+                if holder[host] not in gives:
+                    gives[holder[host]] = (host, taker)
+                    asked.append(holder[host])
         return False
 
     for number, demand in enumerate(demands):
-        if not all(take_one(number, set()) for _ in range(demand.least)):
+        if not all(take_one(number) for _ in range(demand.least)):
             return None
     # In turns, so that the first demand does not take all the spare hosts.
     spare = {number: demand.most - demand.least for number, demand in enumerate(demands)}
     while spare:
-        spare = {number: left - 1 for number, left in spare.items() if left and take_one(number, set())}
+        spare = {number: left - 1 for number, left in spare.items() if left and take_one(number)}
     return [[host for host in demand.hosts if holder.get(host) == number] for number, demand in enumerate(demands)]
 
 
