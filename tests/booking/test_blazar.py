@@ -113,6 +113,9 @@ def test_a_quarantine_degrades_a_lease(api, lab):
     (lease,) = api("GET", "/leases")
     assert lease["degraded"] is lease["reservations"][0]["missing_resources"] is True
     assert [host["reservable"] for host in api("GET", "/os-hosts")] == [False, True]
+    assert api.change(lease, name="renamed")["degraded"]
+    api("POST", "/os-hosts", {"name": "c"}, by="root")
+    assert not api("GET", f"/leases/{lease['id']}")["degraded"]
 
 
 def test_every_route_checks_the_token_and_the_owner(api):
@@ -130,7 +133,9 @@ def test_every_route_checks_the_token_and_the_owner(api):
         ("PATCH", "/properties/gpu"),
     ):
         api(method, f"/os-hosts{path}", {"name": "c", "private": True}, status=403)
-    assert api.team.books.trail("ann", None, 9)[0]["action"] == "blazar.lease.create"
+    trail = api.team.books.trail("ann", None, 9)
+    assert [each["action"] for each in trail] == ["blazar.refused"] * 4 + ["blazar.lease.create"]
+    assert all(each["token"] for each in trail)
 
 
 def test_faulty_leases_are_refused_by_name_and_leave_nothing(api, lab):

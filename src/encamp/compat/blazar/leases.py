@@ -62,6 +62,7 @@ def create(ledger: Ledger, owner: str, wanted: NewLease) -> Lease:
     lease.reservations = {str(uuid.uuid4()): each.model_dump() for each in wanted.reservations}
     _set_before_end(lease, wanted.before_end_date, ledger.now)
     ledger.prune()
+    _book(ledger, lease)
     return _store(ledger, lease)
 
 
@@ -75,6 +76,7 @@ def update(ledger: Ledger, lease: Lease, change: LeaseChange) -> Lease:
         _set_before_end(lease, change.before_end_date, ledger.now)
         for each in change.reservations:
             _change_reservation(lease, each)
+        _book(ledger, lease)
     return _store(ledger, lease)
 
 
@@ -113,12 +115,15 @@ def _change_reservation(lease: Lease, change: Mapping[str, Any]) -> None:
     lease.reservations[key] = words.read(Reservation, changed).model_dump()
 
 
-def _store(ledger: Ledger, lease: Lease) -> Lease:
+def _book(ledger: Ledger, lease: Lease) -> None:
     held = ledger.bookings(bookings.c.id.in_(lease.bookings))
     wanted = {key: Reservation.model_construct(**each) for key, each in lease.reservations.items()}
     asks = [Ask(key, each.min, each.max, each.where, None) for key, each in wanted.items() if lease.end > ledger.now]
     booked = reserving.reserve(ledger, Holder(None, lease.name, lease.owner), asks, lease.start, lease.end, held)
     lease.bookings = [booking.id for booking in booked]
+
+
+def _store(ledger: Ledger, lease: Lease) -> Lease:
     ledger.connection.execute(bookings.update().where(bookings.c.id.in_(lease.bookings)), {"name": lease.name})
     data = dataclasses.asdict(lease)
     ledger.connection.execute(blazar_leases.delete().filter_by(id=lease.id))

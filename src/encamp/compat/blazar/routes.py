@@ -10,7 +10,7 @@ from typing import Any
 from fastapi import APIRouter, Request, Response
 
 from encamp.booking import ledger as ledgers
-from encamp.booking import stocking
+from encamp.booking import moving, stocking
 from encamp.booking.ledger import Ledger
 from encamp.booking.reserving import OverAllowanceError
 from encamp.compat.blazar import hosts, leases, words
@@ -19,6 +19,7 @@ from encamp.environments import hypervisors
 from encamp.environments.wire import UnauthorizedError
 from encamp.errors import EncampError, InputError, NoCapacityError, NotFoundError, PermanentError
 from encamp.records import Site
+from encamp.server import logs
 from encamp.server.team import Team
 from encamp.store.database import UnavailableError
 from encamp.store.team import note
@@ -143,6 +144,7 @@ class _Call:
 
     def _put_host(self, ledger: Ledger, name: str, extras: dict[str, str], action: str) -> Reply:
         stocking.put(ledger, stocking.changed(ledger, name, extras))
+        moving.refill(ledger)
         self._note(ledger, action, name)
         return {"host": hosts.shown(ledger, [ledger.host(name)])[0]}
 
@@ -170,11 +172,14 @@ class _Call:
 
     def _need_admin(self) -> None:
         if not self._caller.admin:
+            with self._writing() as ledger:
+                self._note(ledger, "refused", "change the pool", outcome="forbidden")
             raise RefusalError(403, "Policy doesn't allow this: it needs an administrator's token")
 
-    def _note(self, ledger: Ledger, action: str, subject: str, owner: str | None = None) -> None:
-        entry = {"actor": self._caller.owner, "owner": owner or self._caller.owner, "subject": subject}
-        note(ledger.connection, time=self._team.clock(), action=f"blazar.{action}", outcome="done", **entry)
+    def _note(self, ledger: Ledger, action: str, subject: str, owner: str | None = None, outcome: str = "done") -> None:
+        who = {"actor": self._caller.owner, "token": self._caller.token, "request_id": logs.REQUEST_ID.get()}
+        what = {"action": f"blazar.{action}", "subject": subject, "outcome": outcome}
+        note(ledger.connection, time=self._team.clock(), owner=owner or self._caller.owner, **who, **what)
 
     def _reading(self) -> AbstractContextManager[Ledger]:
         return ledgers.reading(self._team.store.database, self._team.clock())
