@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import dataclasses
+import importlib.util
 import json
 import re
 import shutil
+import sys
 from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,6 +20,7 @@ from encamp.errors import OperationError
 from encamp.model import Host, Route
 from encamp.outputs import FORMATS
 from encamp.records import EnvironmentRecord
+from encamp.ssh import bridge
 from encamp.ssh.openssh import quoted_path
 from encamp.text import Redactor
 
@@ -44,8 +47,8 @@ class Folder:
             for folder in reversed((self._path, *self._path.parents[:2])):  # up to the state folder
                 folder.mkdir(0o700, parents=True, exist_ok=True)
             for name, text in logins.keys.items():
-                workspace.write(_checked(name), text, 0o700 if text.startswith("#!") else 0o600)
-            hosts = [dataclasses.replace(each, route=_here(each.route, logins, workspace)) for each in logins.hosts]
+                workspace.write(_checked(name), text)
+            hosts = [_host_here(each, logins, workspace) for each in logins.hosts]
             keys = {host.name: host.route.key for host in hosts if host.route}
             machines = [dataclasses.replace(each, ssh_key=keys.get(each.name)) for each in logins.status.machines]
             status = dataclasses.replace(logins.status, machines=machines, files=dict(workspace.paths()))
@@ -70,21 +73,37 @@ class Folder:
         return Workspace(self._path, EnvironmentRecord(_checked(status.id or "none"), status.name, status.owner))
 
 
+def _host_here(host: Host, logins: wire.Logins, workspace: Workspace) -> Host:
+    if host.route is None or host.route.connection != "exec":
+        return dataclasses.replace(host, route=_here(host.route, logins, workspace))
+    if host.route.bridge[:1] != (wire.PYTHON,):
+        words = _refusing(f"{host.name} is reached with the server's own credentials; use a playbook, or SSH")
+    elif importlib.util.find_spec("lightkube") is None:
+        words = _refusing(f"{host.name} is a pod; run `pip install 'encamp[kubernetes]'` to reach it")
+    else:
+        words = (sys.executable, *(_path(word, logins, workspace) or word for word in host.route.bridge[1:]))
+    script = workspace.script(_checked(f"exec-machines.{host.name}"), bridge.ssh_lookalike(words))
+    return dataclasses.replace(host, route=dataclasses.replace(host.route, bridge=words, bridge_script=script))
+
+
+def _refusing(why: str) -> tuple[str, ...]:
+    """A bridge that says why there is none, to Ansible as to `encamp ssh`, and fails as ssh does."""
+    return ("sh", "-c", 'echo "$0" >&2; exit 255', why)
+
+
+def _path(given: str | None, logins: wire.Logins, workspace: Workspace) -> str | None:
+    folder, _, name = (given or "").rpartition("/")
+    return str(workspace.folder / name) if folder == logins.folder and name in logins.keys else None
+
+
 def _here(route: Route | None, logins: wire.Logins, workspace: Workspace) -> Route | None:
     if route is None:
         return None
-
-    def path(given: str | None) -> str | None:
-        name = (given or "").removeprefix(f"{logins.folder}/")
-        return str(workspace.folder / name) if name in logins.keys else None
-
     options = dict(route.options)
     if route.personal and "userknownhostsfile" not in map(str.lower, options):
         options["UserKnownHostsFile"] = f"{quoted_path(str(workspace.ensure() / 'known_hosts'))} ~/.ssh/known_hosts"
     jump = _here(route.jump, logins, workspace)
-    return dataclasses.replace(
-        route, key=path(route.key), bridge_script=path(route.bridge_script), options=options, jump=jump
-    )
+    return dataclasses.replace(route, key=_path(route.key, logins, workspace), options=options, jump=jump)
 
 
 def _checked(name: str) -> str:

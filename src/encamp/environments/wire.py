@@ -19,6 +19,7 @@ from encamp.spec.upload import TooLargeError
 T = TypeVar("T")
 
 PREFIX = "/api/v1"
+PYTHON = "python"  # as the first word of a route's `bridge`: the one that the client runs on
 NAME = r"^[A-Za-z0-9]([A-Za-z0-9._-]{0,61}[A-Za-z0-9])?$"
 OWNER = r"^[A-Za-z0-9_][A-Za-z0-9._@+-]{0,127}$"
 
@@ -276,7 +277,7 @@ class Logins(Model):
     """All it takes to use an environment's machines, secrets included."""
 
     status: Status
-    hosts: list[Host] = Field(description="Paths in them start with `folder`.")
+    hosts: list[Host] = Field(description="Paths in them start with `folder`, and `python` is the client's own.")
     folder: str = Field(description="Stands for a private folder of the client's.")
     keys: dict[str, str] = Field(description="The files to put in that folder, by name.")
     outputs: dict[str, Any]

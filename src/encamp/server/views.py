@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import dataclasses
+import json
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from encamp.clusters.kubeconfig import kubeconfig
 from encamp.engine.run import Run
 from encamp.environments import wire
 from encamp.environments.access import Access
+from encamp.environments.clusters import Standing
 from encamp.environments.report import Status
 from encamp.environments.status import recorded_status
 from encamp.environments.workspace import Workspace
-from encamp.model import Route
-from encamp.records import EnvironmentRecord
+from encamp.model import Host, Route
 from encamp.store.requests import Request
 from encamp.store.tokens import Token
 from encamp.text import timestamp
@@ -51,33 +53,49 @@ def audit_entry(row: Mapping[str, Any]) -> wire.AuditEntry:
 
 
 def logins(run: Run) -> wire.Logins:
-    """The secrets are those that the caller sent, and never the operator's."""
-    environment, workspace = run.environment, _Lent(run.journal.store.home, run.environment)
+    environment, lent = run.environment, _Lent(run)
     hosts = Access(run.records, Workspace(run.journal.store.home, environment)).hosts()
-    shown = [dataclasses.replace(host, route=workspace.route(host.route)) for host in hosts]
+    # Never all of its secrets: the operator's are among them. Those that the reply holds anyway, it may name.
+    held = json.dumps([environment.outputs, *(dict(host.variables) for host in hosts)])
+    named = [secret for secret in environment.secrets if json.dumps(secret)[1:-1] in held]
     return wire.Logins(
         status=public(recorded_status(run)),
-        hosts=shown,
+        hosts=[lent.host(host) for host in hosts],
         folder=FOLDER,
-        keys=workspace.files,
+        keys=lent.files,
         outputs=environment.outputs,
-        secrets=environment.manifest.get("uploaded_secrets", []),
+        secrets=sorted({*environment.manifest.get("uploaded_secrets", ()), *named}),
     )
 
 
 class _Lent:
     """Moves routes out of the server's folder for an environment, and gathers the keys that they name."""
 
-    def __init__(self, home: Path, environment: EnvironmentRecord) -> None:
-        self._folder = Workspace(home, environment).folder
+    def __init__(self, run: Run) -> None:
+        self._run, self._folder = run, Workspace(run.journal.store.home, run.environment).folder
         self.files: dict[str, str] = {}
 
-    def route(self, route: Route | None) -> Route | None:
+    def host(self, host: Host) -> Host:
+        if host.route and host.route.bridge:
+            route = dataclasses.replace(host.route, bridge=self._bridge(host.name, host.route), bridge_script=None)
+            return dataclasses.replace(host, route=route)
+        return dataclasses.replace(host, route=self._route(host.route))
+
+    def _bridge(self, machine: str, route: Route) -> tuple[str, ...]:
+        """Only to a pod on the environment's own cluster. Any other takes the server's credentials."""
+        maker = self._run.maker_of(self._run.records[f"machines.{machine}"].site)
+        if not (maker and (login := Standing(self._run, maker.partition(".")[2]).login())):
+            return ()
+        name = f"kubeconfig-{login.cluster}"
+        self.files[name] = kubeconfig([login])
+        return (wire.PYTHON, *route.bridge[1:-1], f"{FOLDER}/{name}")
+
+    def _route(self, route: Route | None) -> Route | None:
         if route is None:
             return None
         options = {name: value for name, value in route.options.items() if self._folder.name not in value}
-        key, script = self._file(route.key), self._file(route.bridge_script)
-        return dataclasses.replace(route, key=key, bridge_script=script, options=options, jump=self.route(route.jump))
+        key, jump = self._file(route.key), self._route(route.jump)
+        return dataclasses.replace(route, key=key, options=options, jump=jump, bridge=(), bridge_script=None)
 
     def _file(self, path: str | None) -> str | None:
         if path is None or Path(path).parent != self._folder:

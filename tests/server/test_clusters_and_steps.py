@@ -1,0 +1,87 @@
+"""`sign`, kubeconfigs, pods and `do`, through a server."""
+
+import base64
+import dataclasses
+import importlib.util
+import json
+import subprocess
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+import yaml
+from cryptography import x509
+
+from encamp.client.folder import Folder
+from encamp.server import views
+from tests.clusters import conftest as clusters
+from tests.clusters.test_certificates import body, request_for
+
+plane = clusters.plane
+CLUSTER = "defaults: {provider: lab}\nclusters: {k8s: {template: own}}\n"
+
+
+@pytest.fixture
+def lab(cli):
+    """Where `plane` puts its template."""
+    return SimpleNamespace(folder=cli.folder)
+
+
+def test_a_clusters_login_and_certificates_are_its_owners_and_its_key_is_hidden(server, alice, cli, plane):
+    cli.use(alice)
+    cli.write(CLUSTER + "outputs: {key: '${clusters.k8s.authority.key}'}")
+    assert cli.json("up")["clusters"][0]["status"] == "ready"
+    cluster = yaml.safe_load(cli.run("output", "--format", "kubeconfig").stdout)["clusters"][0]["cluster"]
+    signed = x509.load_pem_x509_certificate(cli.run("sign", cli.write(request_for("CN=ada"), "csr")).stdout.encode())
+    signed.verify_directly_issued_by(
+        x509.load_pem_x509_certificate(base64.b64decode(cluster["certificate-authority-data"]))
+    )
+    assert "openssl req" in cli.run("sign", cli.write("hello", "csr"), status=2).stderr
+    assert body(plane.given[0]["cluster_ca_key"]) not in cli.run("output").stdout
+    assert "certificate.sign" in {each["action"] for each in cli.json("audit")}
+
+    cli.use(server.caller("bob"))
+    cli.run("output", "--format", "kubeconfig", "-e", "project", status=2)
+    cli.run("sign", cli.write(request_for("CN=bob"), "csr"), "-e", "project", status=2)
+
+
+def test_only_a_pod_on_the_files_own_cluster_is_reached_by_exec(server, alice, cli, plane, monkeypatch):
+    cli.use(alice)
+    cli.write(CLUSTER + "machines: {own: {}, other: {}}")
+    cli.run("up")
+    service = server.team.service("alice")
+    run = service.reading(service.stored("project"))
+    run.environment.sites["k8s@x"] = {"made_by": "clusters.k8s"}
+    for name, site in (("own", "k8s@x"), ("other", None)):
+        record = run.records[f"machines.{name}"]
+        run.records[record.key] = dataclasses.replace(
+            record,
+            site=site or record.site,
+            profile={**record.profile, "connection": "exec"},
+            facts={**record.facts, "exec": ["/the-servers/python", "-m", "exec", name, "/the-servers/kubeconfig"]},
+        )
+    logins = views.logins(run)
+    assert "the-servers" not in logins.model_dump_json()
+
+    monkeypatch.setattr(importlib.util, "find_spec", lambda name: True)
+    routes = {host.name: host.route for host in Folder(cli.home / "remote/x").take(logins).hosts}
+    *words, kubeconfig = routes["own"].bridge
+    assert words == [sys.executable, "-m", "exec", "own"]
+    assert Path(kubeconfig).read_text() == cli.run("output", "--format", "kubeconfig").stdout
+    refused = subprocess.run([routes["other"].bridge_script, "true"], capture_output=True, text=True, check=False)
+    assert (refused.returncode, "the server's own credentials" in refused.stderr) == (255, True)
+
+
+def test_do_runs_a_step_with_its_variables_and_hides_secrets(serve, cli, monkeypatch):
+    cli.use(serve(allow=["local"]).caller("alice"))
+    monkeypatch.setenv("WORD", "hunter-two")
+    cli.write("machines: {box: {provider: local}}\nconfigure: [{package: app, vars: {word: '${secret.WORD}'}}]")
+    task = {"set_stats": {"data": {"said": "{{ target }} {{ word }}"}}}
+    cli.write(json.dumps([{"hosts": "all", "gather_facts": False, "tasks": [task]}]), "app/Backup.yml")
+    cli.run("up")
+    assert cli.json("do", "Backup", "--var", "target=tape")["packages"] == [
+        {"name": "app", "hosts": ["box"], "outputs": {"said": "tape ***"}}
+    ]
+    assert "did you mean 'Backup'" in cli.run("do", "Bakup", status=2).stderr
+    cli.run("down")
