@@ -112,6 +112,8 @@ def test_limits(serve):
     assert refusal("one", file=group(5))["never"]
     assert "may have 2h left" in refusal("one", file=ONE, ttl=3 * 3600)["message"]
     assert alice.up("one", group(3))["expires"], "with no end of its own, it gets the longest"
+    alice.up("one", group(3), ttl=60)
+    assert alice.up("one", group(3), reset=True)["expires"], "and again once its own is forgotten"
     assert "would make it 5" in refusal("two", file=group(2))["message"]
     for change in ({"action": "scale", "counts": {"web": 5}}, {"action": "extend", "by": 600}):
         assert alice.ended(alice.submit("one", **change), "failed")["error"]["code"] == "over_limit"
@@ -121,6 +123,15 @@ def test_limits(serve):
     alice.do("two", "down")
     alice.up("three", group(3))
     server.caller("big").up("one", group(9))
+
+
+def test_the_pools_hosts_are_held_to_its_own_limits_alone(serve):
+    server = serve(limits={"machines": 1})
+    alice, root = server.caller("alice"), server.caller("root", admin=True)
+    root("POST", "pool/imports", {"hosts": {name: {"address": "127.0.0.1"} for name in "abc"}}, status=200)
+    booked = alice.up("later", "lease: {start: +1d, for: 1h}\nmachines: {m: {provider: pool, count: {min: 1, max: 3}}}")
+    assert booked["bookings"][0]["hosts"] == ["a", "b", "c"]
+    alice.up("now")
 
 
 def test_two_at_once_cannot_both_take_the_last_of_a_limit(serve):

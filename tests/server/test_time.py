@@ -66,6 +66,17 @@ def test_a_tethered_environment_goes_when_its_process_falls_silent(serve):
     assert alice.state("freed") == alice.state("alive") == "ready"
 
 
+def test_a_new_environment_does_not_inherit_the_tether_of_its_namesake(server, alice):
+    server.cloud.fail("build", "machine", "slow", times=1)
+    first = alice.submit("shop", "up", file=ONE, tethered=True)
+    eventually(lambda: server.cloud.alive())
+    alice.submit("shop", "down")
+    last = alice.submit("shop", "up", file=ONE)
+    alice("POST", f"operations/{first['id']}/cancel", status=202)
+    alice.ended(last)
+    alice("PUT", "environments/shop/tether", status=404)
+
+
 def test_drift_is_noticed_once_with_one_listing_for_all(server, alice):
     def reads_of_a_round():
         before = server.cloud.count("observe").total()

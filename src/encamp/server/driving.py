@@ -16,6 +16,7 @@ from encamp.errors import BusyError, EncampError, OperationError
 from encamp.model import new_id
 from encamp.records import EnvironmentRecord
 from encamp.server import metrics, performing
+from encamp.server.policy import is_counted
 from encamp.server.relay import Attempt
 from encamp.server.team import SERVER, Team, log, log_warning
 from encamp.server.views import public
@@ -56,8 +57,8 @@ def _settle_holding(team: Team, owner: str, name: str, environment: EnvironmentR
     if environment is None or environment.status == "down":
         team.books.settle(owner, name, None)
     elif environment.status != SCHEDULED:  # which holds what it was admitted with
-        machines = sum(record.kind == "machine" for record in team.store.records(environment.id).values())
-        team.books.settle(owner, name, machines)
+        machines = (each for each in team.store.records(environment.id).values() if each.kind == "machine")
+        team.books.settle(owner, name, sum(is_counted(team.offer, each.site) for each in machines))
 
 
 def _due(environment: EnvironmentRecord, tether: float | None, now: float) -> str | None:

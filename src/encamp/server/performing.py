@@ -31,6 +31,8 @@ async def perform(team: Team, service: Service, request: Request, change: wire.C
     name, before = request.name, request.before or {}
     match change:
         case wire.Up():
+            if before["new"] and not change.tethered:  # or it would inherit the tether of an earlier one of its name
+                team.books.set_tether(request.owner, name, None)
             source = await asyncio.to_thread(uploads.source_of, team, change)
             return await service.up(source, uploads.options_of(team, request.owner, name, change))
         case wire.Down():

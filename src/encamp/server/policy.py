@@ -11,7 +11,7 @@ from encamp.booking.model import WHOLE_HOSTS
 from encamp.declarations import SECTIONS, Declaration, Machine
 from encamp.errors import InputError, Problem, SettingError
 from encamp.lifecycle import sandbox
-from encamp.records import Node, Site
+from encamp.records import Node, Site, name_of
 from encamp.spec import references
 from encamp.spec.catalog import Catalog
 from encamp.spec.guard import Guard
@@ -65,8 +65,14 @@ def check_allowances(allowed: Sequence[str], catalog: Catalog) -> Iterator[tuple
             yield position, f"there is no {name!r} to allow; {suggest(name, known)}"
 
 
+def is_counted(offer: Offer, site_id: str | None) -> bool:
+    """The pool's hosts are not: it has limits of its own, and how many it gives is known only once they are booked."""
+    name = name_of(site_id)
+    return (offer.sites[name].type if name in offer.sites else name) != WHOLE_HOSTS
+
+
 class Policy(Guard):
-    """`admit` is told of each compiled whole: its header, and how many machines it has."""
+    """`admit` is told of each compiled whole: its header, and how many of its machines count against a limit."""
 
     def __init__(self, offer: Offer, allowed: Collection[str], admit: Callable[[Header, int], None]) -> None:
         self._offer, self._allowed, self._admit = offer, allowed, admit
@@ -102,7 +108,7 @@ class Policy(Guard):
             problems.append(Problem(f"configure: {error}"))
         if problems:
             raise InputError(problems)
-        self._admit(header, len({node.key for node in machines}))
+        self._admit(header, len({node.key for node in machines if is_counted(self._offer, node.site)}))
 
     def _is_open(self, provider_type: str) -> bool:
         return provider_type == WHOLE_HOSTS or provider_type in self._allowed
