@@ -43,7 +43,7 @@ def test_a_bad_cluster_is_refused_with_its_line(lab, plane, settings, fix):
         (TEMPLATE.replace("parameters.flavor", "parameters.flavour"), "cluster.yaml", "is not declared"),
         (TEMPLATE.replace("package: package", ""), "cluster.yaml", "exactly one of package, heat"),
         (TEMPLATE + "  broken: [", "cluster.yaml", "YAML"),
-        (TEMPLATE.replace("package: package", "package: nowhere"), "encamp.yaml", "nowhere"),
+        (TEMPLATE.replace("package: package", "package: nowhere"), "cluster.yaml", "package: 'nowhere' is no folder"),
         (HEAT.replace("count:", "size: 1, count:"), "cluster.yaml", "hot.yaml declares no such parameter"),
         (HEAT.replace('"${cluster.removed}"', "[]"), "cluster.yaml", "${cluster.removed}; map both"),
         (HEAT.replace("api_address: api", "api_address: apis"), "cluster.yaml", "no output 'apis'"),

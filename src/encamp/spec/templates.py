@@ -96,6 +96,8 @@ def read_template(name: str, bundle: Bundle, checker: Checker) -> Template | Non
         return None
     template = Template(folder, definition, written, origin)
     _check_references(template, checker)
+    if definition.package:
+        _check_package_is_there(template, definition.package, bundle, checker)
     if definition.heat:
         _check_against_stack(template, definition.heat, bundle, checker)
     return template if len(checker.problems) == before else None
@@ -123,6 +125,17 @@ def _check_references(template: Template, checker: Checker) -> None:
     if template.definition.heat and not (template.maps("nodes") and template.maps("removed")):
         message = "to be resized, the stack must be given ${cluster.nodes} and ${cluster.removed}; map both"
         checker.add(template.origin, "heat.parameters", message)
+
+
+def _check_package_is_there(template: Template, package: str, bundle: Bundle, checker: Checker) -> None:
+    """Here, as the step that runs it has no line of its own to be blamed on."""
+    try:
+        if not bundle.folder(bundle.relative(references.literal(template.path(package))), "package"):
+            checker.add(
+                template.origin, "package", f"{package!r} is no folder with playbooks; paths start at this file"
+            )
+    except SettingError as error:
+        checker.add(template.origin, "package", str(error))
 
 
 def _check_against_stack(template: Template, heat: Heat, bundle: Bundle, checker: Checker) -> None:
