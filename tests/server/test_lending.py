@@ -6,9 +6,8 @@ import tarfile
 
 import pytest
 
-from encamp.environments import wire
 from encamp.errors import InputError
-from encamp.server import uploads
+from encamp.server import bodies, uploads
 from encamp.spec import upload
 from encamp.spec.bundle import UPLOADED, Bundle
 from tests.server.rig import LAB, ONE, Server, bundle
@@ -92,7 +91,7 @@ def test_it_is_refused(strict, file, words):
 
 
 def test_what_the_operator_allows_or_sets_passes_and_the_operators_secrets_stay_theirs(strict):
-    uploads.check(strict.team, "alice", "x", wire.Upload(file=box("podman: {devices: [/dev/fuse]}", "box")))
+    uploads.check(strict.team, "alice", "x", bodies.Upload(file=box("podman: {devices: [/dev/fuse]}", "box")))
     file = "providers: {hidden: {type: memory, defaults: {role: '${secret.MINE}'}}}\n"
     file += "machines: {a: {}, b: {ssh: {jump: a}}}"
     strict.alice.up("fine", file, env={"MINE": "my-own"})

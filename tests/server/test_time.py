@@ -4,10 +4,9 @@ import asyncio
 from contextlib import closing
 from datetime import datetime
 
-from encamp.environments import wire
 from encamp.environments.service import Service
 from encamp.model import Label, Phase
-from encamp.server import drift, patrol, performing
+from encamp.server import bodies, drift, patrol, performing
 from encamp.server.desk import Desk
 from encamp.server.team import Caller
 from tests.server.rig import ONE, Server
@@ -155,5 +154,5 @@ def test_an_operation_whose_wake_is_lost_is_found(server, alice):
         async def wake(self, owner, name):
             raise ConnectionError
 
-    operation = server.run(Desk(server.team, Deaf(), Caller("alice", False)).submit("shop", wire.Up(file=ONE)))
+    operation = server.run(Desk(server.team, Deaf(), Caller("alice", False)).submit("shop", bodies.Up(file=ONE)))
     alice.ended(operation.model_dump())

@@ -19,7 +19,7 @@ from encamp.environments.status import observed_status, recorded_status
 from encamp.errors import EncampError, NotFoundError
 from encamp.model import new_id
 from encamp.records import EnvironmentRecord
-from encamp.server import drift, logs, uploads, views
+from encamp.server import bodies, drift, logs, uploads, views
 from encamp.server.team import Caller, Team, log
 from encamp.server.waking import Waker
 from encamp.store import team as books
@@ -172,14 +172,14 @@ class Desk:
             after = found[-1][0] if found else after
             await asyncio.sleep(0 if found else _SECONDS_BETWEEN_READS)
 
-    async def needs(self, name: str, upload: wire.Upload) -> list[wire.Need]:
+    async def needs(self, name: str, upload: bodies.Upload) -> list[wire.Need]:
         return await asyncio.to_thread(uploads.needs, self.team, self.owner, name, upload)
 
-    async def plan(self, name: str, upload: wire.Upload) -> PlanReport:
+    async def plan(self, name: str, upload: bodies.Upload) -> PlanReport:
         source = await asyncio.to_thread(uploads.check, self.team, self.owner, name, upload)
         return await self.service.plan(source, uploads.options_of(self.team, self.owner, name, upload))
 
-    async def submit(self, name: str, change: wire.Change, key: str | None = None) -> wire.Operation:
+    async def submit(self, name: str, change: bodies.Change, key: str | None = None) -> wire.Operation:
         """Once this returns the operation is stored, and some process will see it through."""
         body = change.model_dump_json().encode()
         # The body may hold secrets. The key is stored only as a digest, so the fingerprint cannot confirm a guess.
@@ -194,8 +194,8 @@ class Desk:
         await self.wake(name)
         return views.operation(request)
 
-    async def _check(self, name: str, change: wire.Change) -> None:
-        if isinstance(change, wire.Up):
+    async def _check(self, name: str, change: bodies.Change) -> None:
+        if isinstance(change, bodies.Up):
             try:
                 await asyncio.to_thread(uploads.check, self.team, self.owner, name, change)
             except EncampError as error:
@@ -206,9 +206,9 @@ class Desk:
             ):
                 raise wire.ConflictError(f"{name} is up already, and this would take it down; choose another name")
         elif not self._is_awaited(name):
-            self.service.stored(name, ended=isinstance(change, wire.Down))
+            self.service.stored(name, ended=isinstance(change, bodies.Down))
 
-    def _store(self, name: str, change: wire.Change, body: bytes, key: str | None, fingerprint: str) -> Request:
+    def _store(self, name: str, change: bodies.Change, body: bytes, key: str | None, fingerprint: str) -> Request:
         team, owner, now = self.team, self.owner, self.team.clock()
         most = team.settings.limits_of(owner).operations
 
@@ -216,7 +216,7 @@ class Desk:
             if unfinished >= most * (2 if change.action == "down" else 1):  # there is always room to clean up
                 raise wire.OverLimitError(f"{owner} has {unfinished} unfinished operations; wait for some to end")
             books.note(connection, **self._entry(f"environment.{change.action}", name, "accepted"))
-            if isinstance(change, wire.Up) and change.tethered:
+            if isinstance(change, bodies.Up) and change.tethered:
                 books.set_tether(connection, owner, name, now + team.settings.tether_timeout)
 
         who = {"owner": owner, "name": name, "action": change.action, "actor": self.caller.owner}

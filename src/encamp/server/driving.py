@@ -15,7 +15,7 @@ from encamp.environments.report import Status
 from encamp.errors import BusyError, EncampError, OperationError
 from encamp.model import new_id
 from encamp.records import EnvironmentRecord
-from encamp.server import metrics, performing
+from encamp.server import bodies, metrics, performing
 from encamp.server.policy import is_counted
 from encamp.server.relay import Attempt
 from encamp.server.team import SERVER, Team, log, log_warning
@@ -140,7 +140,7 @@ async def _conclude(team: Team, attempt: Attempt, body: bytes) -> tuple[str, dic
         else:
             change = performing.CHANGE.validate_json(body)
             result = await _interruptibly(attempt, lambda: performing.perform(team, service, request, change))
-            undo = isinstance(change, wire.Up) and change.undo_if_cancelled and (request.before or {})["new"]
+            undo = isinstance(change, bodies.Up) and change.undo_if_cancelled and (request.before or {})["new"]
             if result is None and undo and team.store.environment(request.owner, request.name):
                 await service.down(request.name)
         if result is None and not attempt.cancelled:

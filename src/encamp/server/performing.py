@@ -7,18 +7,18 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
-from encamp.environments import timekeeping, wire
+from encamp.environments import timekeeping
 from encamp.environments.report import Status
 from encamp.environments.service import Service
 from encamp.errors import BusyError, OperationError
 from encamp.records import EnvironmentRecord
-from encamp.server import uploads
+from encamp.server import bodies, uploads
 from encamp.server.limits import check_lifetime
 from encamp.server.team import Team
 from encamp.store.requests import Request
 from encamp.text import digest
 
-CHANGE: TypeAdapter[wire.Change] = TypeAdapter(wire.Change)
+CHANGE: TypeAdapter[bodies.Change] = TypeAdapter(bodies.Change)
 
 
 def snapshot(environment: EnvironmentRecord | None, now: float) -> dict[str, Any]:
@@ -27,30 +27,30 @@ def snapshot(environment: EnvironmentRecord | None, now: float) -> dict[str, Any
     return {"new": False, "expires": max(environment.expires or 0, now), "overrides": digest(environment.overrides)}
 
 
-async def perform(team: Team, service: Service, request: Request, change: wire.Change) -> Status | dict[str, Any]:
+async def perform(team: Team, service: Service, request: Request, change: bodies.Change) -> Status | dict[str, Any]:
     name, before = request.name, request.before or {}
     match change:
-        case wire.Up():
+        case bodies.Up():
             if before["new"] and not change.tethered:  # or it would inherit the tether of an earlier one of its name
                 team.books.set_tether(request.owner, name, None)
             source = await asyncio.to_thread(uploads.source_of, team, change)
             return await service.up(source, uploads.options_of(team, request.owner, name, change))
-        case wire.Down():
+        case bodies.Down():
             return await service.down(name, purge=change.purge)
-        case wire.Scale():
+        case bodies.Scale():
             chosen = digest(service.stored(name).overrides) != before["overrides"]  # by an attempt that was killed
             return await service.scale(name, change.counts, () if chosen else change.remove)
-        case wire.Power():
+        case bodies.Power():
             return await (service.stop if change.action == "stop" else service.start)(name, change.patterns)
-        case wire.Extend():
+        case bodies.Extend():
             begins = max(service.stored(name).starts or 0, team.clock())
             check_lifetime(
                 team.settings.limits_of(request.owner), request.owner, before["expires"] + change.by - begins
             )
             return await service.extend(name, change.by, since=before["expires"])
-        case wire.Move():
+        case bodies.Move():
             return await service.move(name, change.start)
-        case wire.Do():
+        case bodies.Do():
             return await service.do(name, change.step, change.package, change.hosts, change.vars)
 
 

@@ -9,6 +9,7 @@ from encamp.environments import wire
 from encamp.environments.options import TETHERED_TTL, UpOptions
 from encamp.environments.wanting import Wanted
 from encamp.errors import InputError
+from encamp.server import bodies
 from encamp.server.limits import check_lifetime
 from encamp.server.team import Team
 from encamp.spec import upload as uploads
@@ -16,7 +17,7 @@ from encamp.spec.manifest import Header
 from encamp.spec.upload import Uploaded
 
 
-def source_of(team: Team, upload: wire.Upload) -> Uploaded:
+def source_of(team: Team, upload: bodies.Upload) -> Uploaded:
     try:
         packed = base64.b64decode("".join(upload.bundle.split()), validate=True)
     except ValueError:
@@ -25,8 +26,8 @@ def source_of(team: Team, upload: wire.Upload) -> Uploaded:
     return Uploaded(upload.file, upload.file_name, upload.source, upload.env, files, team.offer, upload.time_zone)
 
 
-def options_of(team: Team, owner: str, name: str, upload: wire.Upload) -> UpOptions:
-    up = upload if isinstance(upload, wire.Up) else None
+def options_of(team: Team, owner: str, name: str, upload: bodies.Upload) -> UpOptions:
+    up = upload if isinstance(upload, bodies.Up) else None
     defaults = (team.settings.limits_of(owner).ttl, TETHERED_TTL if up and up.tethered else None)
     return UpOptions(
         name=name,
@@ -40,7 +41,7 @@ def options_of(team: Team, owner: str, name: str, upload: wire.Upload) -> UpOpti
     )
 
 
-def check(team: Team, owner: str, name: str, upload: wire.Upload) -> Uploaded:
+def check(team: Team, owner: str, name: str, upload: bodies.Upload) -> Uploaded:
     """Raises what `up` would raise before it asks any cloud. Changes nothing, and may run in a thread."""
 
     def admit(header: Header, machines: int) -> None:
@@ -53,7 +54,7 @@ def check(team: Team, owner: str, name: str, upload: wire.Upload) -> Uploaded:
     return source
 
 
-def needs(team: Team, owner: str, name: str, upload: wire.Upload) -> list[wire.Need]:
+def needs(team: Team, owner: str, name: str, upload: bodies.Upload) -> list[wire.Need]:
     """What compiling it looks for. Files that are there can name more, so a client asks until nothing is new."""
     service, source = team.service(owner), source_of(team, upload)
     with suppress(InputError):  # `up` and `plan` say what is wrong

@@ -6,10 +6,9 @@ import pytest
 
 from encamp.client.link import Link
 from encamp.client.sending import upload_of
-from encamp.environments import wire
 from encamp.environments.options import UpOptions
 from encamp.errors import InputError
-from encamp.server import uploads
+from encamp.server import bodies, uploads
 from encamp.spec.manifest import Source
 from tests.server.rig import Server
 from tests.support import ROOT
@@ -22,7 +21,7 @@ HEAD = "heat_template_version: '2018-08-31'\nresources:\n"
 def test_heat_and_cluster_templates(tmp_path, project, monkeypatch):
     def compiled():
         """The files that the server ends up with."""
-        upload = wire.Upload(**upload_of(Link(), Source(project.folder), "x", UpOptions()))
+        upload = bodies.Upload(**upload_of(Link(), Source(project.folder), "x", UpOptions()))
         return set(uploads.check(server.team, "alice", "x", upload).bundle.digests)
 
     def nested(script):

@@ -7,7 +7,7 @@ from typing import Annotated
 from fastapi import Query
 
 from encamp.environments import wire
-from encamp.server import views
+from encamp.server import bodies, views
 from encamp.server.routes.common import AtDesk, Cursor, Id, Limit, Number, api_router
 
 router = api_router("access")
@@ -40,7 +40,7 @@ async def list_tokens(
 
 
 @router.post("/tokens", status_code=201)
-async def create_token(desk: AtDesk, body: wire.NewToken) -> wire.TokenReport:
+async def create_token(desk: AtDesk, body: bodies.NewToken) -> wire.TokenReport:
     """For administrators. The token itself is shown this once."""
     desk.require_admin("make tokens")
     token, text = desk.team.tokens.create(body.owner, body.admin, desk.team.clock(), body.ttl, body.note)

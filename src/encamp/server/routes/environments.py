@@ -13,6 +13,7 @@ from fastapi.responses import PlainTextResponse, StreamingResponse
 from encamp.environments import wire
 from encamp.environments.report import PlanReport, Status
 from encamp.errors import EncampError
+from encamp.server import bodies
 from encamp.server.routes.common import (
     LAST_NUMBER,
     PLAIN_FAILURES,
@@ -74,7 +75,7 @@ async def get_kubeconfig(desk: AtDesk, name: Name) -> str:
 
 
 @router.post("/environments/{name}/certificates")
-async def sign_certificate(desk: AtDesk, name: Name, body: wire.Signing) -> wire.Certificate:
+async def sign_certificate(desk: AtDesk, name: Name, body: bodies.Signing) -> wire.Certificate:
     """Signs a user's certificate request with a cluster's CA."""
     return wire.Certificate(certificate=desk.sign(name, body.request, body.cluster, body.ttl))
 
@@ -117,13 +118,13 @@ async def stream_events(
 
 
 @router.post("/environments/{name}/plan")
-async def plan(desk: AtDesk, name: Name, body: wire.Upload) -> PlanReport:
+async def plan(desk: AtDesk, name: Name, body: bodies.Upload) -> PlanReport:
     """What `up` would change. Changes nothing."""
     return await desk.plan(name, body)
 
 
 @router.post("/environments/{name}/needs")
-async def list_needs(desk: AtDesk, name: Name, body: wire.Upload) -> list[wire.Need]:
+async def list_needs(desk: AtDesk, name: Name, body: bodies.Upload) -> list[wire.Need]:
     """The files that belong in the bundle. Those can name more, so ask again until nothing is new."""
     return await desk.needs(name, body)
 

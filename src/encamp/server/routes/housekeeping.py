@@ -11,6 +11,7 @@ from encamp.environments.collecting import Collector
 from encamp.environments.providers import Directory
 from encamp.environments.report import Collection, Finding, Garbage
 from encamp.errors import InputError
+from encamp.server import bodies
 from encamp.server.desk import Desk
 from encamp.server.routes.common import AtDesk, api_router
 from encamp.text import span, suggest
@@ -43,7 +44,7 @@ async def check_providers(desk: AtDesk) -> list[Finding]:
 
 
 @router.post("/gc")
-async def collect(desk: AtDesk, body: wire.Collecting) -> Collection:
+async def collect(desk: AtDesk, body: bodies.Collecting) -> Collection:
     """What has expired or been orphaned. Owners see their own expired environments, and administrators all."""
     check_offered(desk, body.provider)
     if body.remove:
@@ -64,7 +65,7 @@ async def collect(desk: AtDesk, body: wire.Collecting) -> Collection:
 
 
 async def _taken_down(desk: Desk, garbage: Garbage) -> Garbage:
-    operation = await desk.submit(garbage.name, wire.Down(action="down"))
+    operation = await desk.submit(garbage.name, bodies.Down(action="down"))
     while not operation.finished:
         operation = await desk.operation(operation.id, 60)
     error = operation.error.message if operation.error else None
@@ -72,7 +73,7 @@ async def _taken_down(desk: Desk, garbage: Garbage) -> Garbage:
 
 
 @router.post("/gc/erase")
-async def erase(desk: AtDesk, body: wire.Erasing) -> list[str]:
+async def erase(desk: AtDesk, body: bodies.Erasing) -> list[str]:
     """Removes all that carries an environment's id on one provider. It must be ended, and yours or unknown."""
     check_offered(desk, body.provider)
     known = next(iter(desk.team.store.environments(id=body.id)), None)

@@ -7,6 +7,7 @@ from typing import Annotated
 from fastapi import Body, Header, Query, Response
 
 from encamp.environments import wire
+from encamp.server import bodies
 from encamp.server.desk import Desk
 from encamp.server.routes.common import LAST_NUMBER, AtDesk, Id, Limit, Name, Number, api_router
 
@@ -23,14 +24,16 @@ Key = Annotated[
 Wait = Annotated[float, Query(ge=0, le=60, description="The most seconds to wait.")]
 
 
-async def _accepted(desk: Desk, name: str, change: wire.Change, key: str | None, response: Response) -> wire.Operation:
+async def _accepted(
+    desk: Desk, name: str, change: bodies.Change, key: str | None, response: Response
+) -> wire.Operation:
     operation = await desk.submit(name, change, key)
     response.headers["Location"] = f"{wire.PREFIX}/operations/{operation.id}"
     return operation
 
 
 @router.put("/environments/{name}", status_code=202)
-async def up(desk: AtDesk, name: Name, body: wire.Up, response: Response, key: Key = None) -> wire.Operation:
+async def up(desk: AtDesk, name: Name, body: bodies.Up, response: Response, key: Key = None) -> wire.Operation:
     """Makes the environment, or changes it to match the file."""
     return await _accepted(desk, name, body, key, response)
 
@@ -38,12 +41,12 @@ async def up(desk: AtDesk, name: Name, body: wire.Up, response: Response, key: K
 @router.delete("/environments/{name}", status_code=202)
 async def down(desk: AtDesk, name: Name, response: Response, purge: bool = False, key: Key = None) -> wire.Operation:
     """Removes everything that it owns. With `purge`, its retained volumes too."""
-    return await _accepted(desk, name, wire.Down(action="down", purge=purge), key, response)
+    return await _accepted(desk, name, bodies.Down(action="down", purge=purge), key, response)
 
 
 @router.post("/environments/{name}/operations", status_code=202)
 async def change(
-    desk: AtDesk, name: Name, body: Annotated[wire.Change, Body()], response: Response, key: Key = None
+    desk: AtDesk, name: Name, body: Annotated[bodies.Change, Body()], response: Response, key: Key = None
 ) -> wire.Operation:
     """Any change, by its `action`."""
     return await _accepted(desk, name, body, key, response)

@@ -13,6 +13,7 @@ from encamp.booking.model import MAINTENANCE
 from encamp.environments import wire
 from encamp.environments.pool import Pool
 from encamp.environments.pool_report import Calendar, CalendarEntry, HostReport, ImportReport, RulesReport, Window
+from encamp.server import bodies
 from encamp.server.desk import Desk
 from encamp.server.routes.common import AtDesk, Id, Limit, Number, api_router, page_of
 from encamp.server.routes.housekeeping import check_offered
@@ -20,50 +21,50 @@ from encamp.server.routes.housekeeping import check_offered
 router = api_router("pool")
 
 T = TypeVar("T")
-Words = Annotated[wire.Words, Query()]
-HostName = Annotated[wire.Words, Path()]
-Properties = dict[wire.Words, wire.Words]
+Words = Annotated[bodies.Words, Query()]
+HostName = Annotated[bodies.Words, Path()]
+Properties = dict[bodies.Words, bodies.Words]
 
 
-class NewHost(wire.Body):
-    name: wire.Words
+class NewHost(bodies.Body):
+    name: bodies.Words
     properties: Properties = Field(default_factory=dict)
 
 
-class HostChange(wire.Body):
+class HostChange(bodies.Body):
     """An empty value takes a property away. `quarantine` is a reason to take the host out of use."""
 
     properties: Properties = Field(default_factory=dict)
-    quarantine: wire.Words | None = None
+    quarantine: bodies.Words | None = None
     release: bool = False
 
 
-class HostImport(wire.Body):
-    hosts: dict[wire.Words, Properties]
+class HostImport(bodies.Body):
+    hosts: dict[bodies.Words, Properties]
     dry_run: bool = False
 
 
-class HypervisorImport(wire.Body):
-    provider: wire.Words
-    names: wire.Several = Field(default_factory=list)
+class HypervisorImport(bodies.Body):
+    provider: bodies.Words
+    names: bodies.Several = Field(default_factory=list)
     dry_run: bool = False
 
 
-class HostNames(wire.Body):
-    names: wire.Several
+class HostNames(bodies.Body):
+    names: bodies.Several
 
 
 class Maintenance(HostNames):
-    start: wire.Words
-    length: wire.Seconds
-    reason: wire.Words = ""
+    start: bodies.Words
+    length: bodies.Seconds
+    reason: bodies.Words = ""
 
 
-class RulesChange(wire.Body):
+class RulesChange(bodies.Body):
     """Values are as people write them, such as `30m`. An empty one restores the default."""
 
     changes: Properties
-    owner: wire.Words | None = None
+    owner: bodies.Words | None = None
 
 
 def visible_host(desk: Desk, host: HostReport) -> HostReport:
@@ -100,11 +101,11 @@ async def list_hosts(
 @router.get("/pool/when")
 async def find_window(
     desk: AtDesk,
-    length: Annotated[wire.Seconds, Query()],
+    length: Annotated[bodies.Seconds, Query()],
     count: Annotated[int, Query(ge=1, le=1_000_000)] = 1,
     where: Words = "",
     after: Words = "now",
-    provider: Annotated[wire.Words | None, Query()] = None,
+    provider: Annotated[bodies.Words | None, Query()] = None,
 ) -> Window:
     """The earliest window that fits."""
     return await desk.service.pool.when(count, length, where, after, provider)
@@ -112,7 +113,7 @@ async def find_window(
 
 @router.get("/pool/calendar")
 async def get_calendar(
-    desk: AtDesk, start: Words = "now", length: Annotated[wire.Seconds | None, Query()] = None, where: Words = ""
+    desk: AtDesk, start: Words = "now", length: Annotated[bodies.Seconds | None, Query()] = None, where: Words = ""
 ) -> Calendar:
     """Other owners' bookings show only their hosts and times."""
     return visible_calendar(desk, await desk.service.pool.calendar(start, length, where))
