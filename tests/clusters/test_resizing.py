@@ -1,4 +1,5 @@
 import asyncio
+from contextlib import suppress
 
 import pytest
 
@@ -181,3 +182,20 @@ def test_an_address_that_several_nodes_share_names_none_of_them(lab, plane, monk
     monkeypatch.setattr(Standing, "addresses", lambda *_: dict.fromkeys(["k8s-node-1", "k8s-node-2"], "127.0.0.1"))
     with pytest.raises(InputError, match="k8s-node-1, k8s-node-2"):
         scale(lab, 1, "127.0.0.1")
+
+
+@pytest.mark.parametrize("seconds", [0.3, 1, 2, 4, 7])
+def test_a_shrink_cut_short_at_any_time_resumes_and_deletes_only_the_drained_node(lab, plane, seconds):
+    weather = lab.cloud.weather
+    weather.latency, weather.build, weather.lag = 1, 3, 4
+    lab.up(FILE % 3)
+    before = lab.ids()
+    plane.run("web", "k8s-node-1")
+    with suppress(TimeoutError):
+        lab.run(asyncio.wait_for(lab.service().scale("lab", {"k8s": 2}, ["k8s-node-1"]), seconds))
+    assert not (plane.pods and lab.times("delete", "machines.k8s-node-1"))
+    assert lab.up().status == "ready"
+    if plane.pods:  # it had not begun
+        scale(lab, 2, "k8s-node-1")
+    del before["machines.k8s-node-1"]
+    assert (lab.ids(), plane.pods, plane.cordoned(), len(plane.nodes)) == (before, [], [], 3)

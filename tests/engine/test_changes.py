@@ -135,3 +135,9 @@ def test_a_retain_that_is_added_later_reaches_the_cloud_or_says_that_it_cannot(l
     lab.gc("elsewhere")
     warned = any("`retain`" in event.message for event in lab.events if event.level == "warning")
     assert ("volumes.data" in lab.things(), warned) == (relabels, not relabels)
+
+
+def test_a_reset_of_a_ttl_goes_back_to_the_default_and_not_to_no_end(lab):
+    lab.up(SITE, ttl=HOUR, default_ttl=4 * HOUR)
+    lab.up(reset=True, default_ttl=4 * HOUR)
+    assert lab.service().stored("lab").expires == pytest.approx(lab.time() + 4 * HOUR, abs=60)

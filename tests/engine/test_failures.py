@@ -210,3 +210,13 @@ def test_a_stale_writer_stops_before_its_next_create(lab):
     with pytest.raises(BusyError, match="taken over"):
         lab.run(lab.starting(SITE), take_over())
     assert (lab.times("create", "machines.a"), lab.cloud.count("delete")) == ([], {})
+
+
+def test_down_clears_the_other_providers_while_one_does_not_answer(lab):
+    lab.up("machines: {a: {}, b: {provider: spare}}")
+    lab.spare.fail("observe", "", TransientError("connection refused"))
+    with pytest.raises(OperationError, match=r"(?s)machines.b: connection refused.*encamp down -e lab"):
+        lab.down()
+    assert (lab.things(), list(lab.things(lab.spare))) == ({}, ["machines.b"])
+    lab.spare.mishaps.clear()
+    assert (lab.down().status, lab.things(lab.spare)) == ("down", {})

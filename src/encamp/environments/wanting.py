@@ -91,11 +91,12 @@ class Wanted:
             self.overrides.drop("ttl", "")
         chosen = self.overrides.get("ttl", "", in_file)
         expired = environment.expires is not None and environment.expires <= now
+        is_unset = not (environment.manifest and environment.expires)  # also after a reset
         ttl = ttl or (chosen.get("ttl") if chosen and expired else None)
         if ttl:
             environment.expires = max(now, environment.starts or 0 if environment.lease else 0) + ttl
             self.overrides.set("ttl", "", {"by": "--ttl", "ttl": ttl, "expires": environment.expires}, in_file)
-        elif not environment.lease and (had_lease or expired or in_file != environment.ttl or not environment.manifest):
+        elif not environment.lease and (had_lease or expired or in_file != environment.ttl or is_unset):
             lifetime = in_file or default_ttl
             environment.expires = now + lifetime if lifetime else None
             self.overrides.drop("ttl", "")
