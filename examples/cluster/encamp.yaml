@@ -1,7 +1,7 @@
 # A kubeadm cluster whose machines are Podman containers, and a pod on it. As root, from the repository:
 #   testbed/kubeadm install && testbed/podman start && eval "$(testbed/podman env)"
 #   encamp up -f examples/cluster
-# On virtual machines, `machine: {provider: ..., image: debian-12}` is all it takes, with no `parameters`.
+# On virtual machines, `machine: {provider: ..., image: ...}` with kubeadm in it is all it takes, with no `parameters`.
 name: cluster-example
 ttl: 2h
 
