@@ -100,6 +100,14 @@ def test_an_active_lease_never_loses_a_host(lab):
     assert lab.done == ["prepare a"]
 
 
+def test_a_scheduled_lease_says_when_it_starts(lab):
+    lab.add(a="")
+    lab.declare("09:00", "1h")
+    assert "scheduled: from 2090-01-02 09:00" in lab.run("up").stderr
+    assert "starts in" in lab.run("list").stdout
+    assert "has not started" in lab.run("stop", status=2).stderr
+
+
 def test_down_frees_hosts_early(lab):
     lab.add(a="")
     lab.book("one", "now", "8h")

@@ -80,6 +80,14 @@ def test_maintenance_moves_scheduled_bookings_aside_and_yields_to_the_rest(lab):
     assert lab.statuses() == {"a": "free", "c": "free"}
 
 
+def test_a_reason_is_one_line_of_text(lab):
+    lab.add(a="")
+    for reason in ("two\nlines", "\x1b[2J", "\udcff"):
+        for command in (("set", "a", "--quarantine"), ("maintenance", "a", "--for", "1h", "--reason")):
+            assert "one line" in lab.run("pool", *command, reason, status=2).stderr
+    assert lab.statuses() == {"a": "free"}
+
+
 def test_rules_are_set_shown_and_restored(lab):
     lab.pool("rules", "gap=15m", "max-length=2d", f"clean={lab.write('[]', 'clean.yml').name}")
     lab.pool("rules", "--owner", "ann", "max_host_hours=10")

@@ -52,7 +52,9 @@ def table(header: Sequence[str], rows: Sequence[Sequence[object]], coloured: int
         click.echo(click.style(line.rstrip(), dim=True) if row is header else line.rstrip())
 
 
-def time_left(expires: str | None) -> str:
+def time_left(expires: str | None, starts: str | None = None) -> str:
+    if starts and (ahead := datetime.fromisoformat(starts).timestamp() - time.time()) > 0:
+        return f"starts in {span(ahead)}"
     if expires is None:
         return "no end"
     left = datetime.fromisoformat(expires).timestamp() - time.time()

@@ -122,4 +122,5 @@ def _about_the_environment(event: Event, words: str) -> str:
     if event.status == "waiting":
         return words
     # The cause of a failure has had its own line, and is in the error too.
-    return f"environment {words if event.level == 'progress' or event.status == 'extended' else event.status}"
+    has_a_time = event.status in ("extended", "scheduled", "ending")
+    return f"environment {words if event.level == 'progress' or has_a_time else event.status}"

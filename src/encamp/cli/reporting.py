@@ -33,7 +33,7 @@ def list_(as_json: bool) -> None:
                 each.id,
                 f"{sum(machine.status == 'ready' for machine in each.machines)}/{len(each.machines)}",
                 ", ".join(sorted({resource.provider for resource in each.resources if resource.provider})),
-                "retains volumes" if each.status == "down" else time_left(each.expires),
+                "retains volumes" if each.status == "down" else time_left(each.expires, each.starts),
             )
             for each in found
         ]

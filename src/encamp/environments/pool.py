@@ -86,7 +86,7 @@ class Pool:
         with self._writing() as ledger:
             stocking.put(ledger, stocking.changed(ledger, ledger.host(name).name, properties))
             if quarantine:
-                moving.quarantine(ledger, [name], quarantine)
+                moving.quarantine(ledger, [name], _one_line(quarantine))
             stocking.release(ledger, [name] if release else [])
             return _reports(ledger, [ledger.host(name)])[0]
 
@@ -156,7 +156,7 @@ class Pool:
         with self._writing() as ledger:
             if last <= ledger.now:
                 raise InputError(f"that window ended at {local(last)}; give a later one")
-            return _entry(moving.plan_maintenance(ledger, names, first, last, reason, self._state.owner))
+            return _entry(moving.plan_maintenance(ledger, names, first, last, _one_line(reason), self._state.owner))
 
     async def cancel_maintenance(self, window: str) -> CalendarEntry:
         """`window` is its id."""
@@ -196,6 +196,12 @@ class Pool:
 
     def _writing(self, *, rehearsal: bool = False) -> AbstractContextManager[Ledger]:
         return ledgers.writing(self._state.store.database, self._state.clouds.clock(), rehearsal=rehearsal)
+
+
+def _one_line(reason: str) -> str:
+    if not reason.isprintable():
+        raise InputError("the reason is shown to everybody, so it must be one line of plain text")
+    return reason
 
 
 def _entry(booking: Booking) -> CalendarEntry:

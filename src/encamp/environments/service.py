@@ -226,6 +226,8 @@ class Service(State):
 
     async def stop(self, name: str, patterns: Sequence[str] = ()) -> Status:
         async with self.turn(name, "stop"), self.writing(self.stored(name)) as run:
+            if run.environment.status == SCHEDULED:
+                raise InputError(f"{name} has not started, so nothing runs; `encamp move` makes it start later")
             records = [run.records[f"machines.{host.name}"] for host in _hosts(run, patterns or ["all"])]
             stoppable = [record for record in records if is_ours(record) and run.kind(record).stoppable]
             if not stoppable:
