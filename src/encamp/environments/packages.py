@@ -147,11 +147,11 @@ class PackageActor(Resumable):
         down = {each.token for each in machines.values() if each.state == State.STOPPED}
         with suppress(ProviderError, TimeoutError):
             async with asyncio.timeout(_LOOKING_SECONDS):
-                seen = await survey(self.run, machines.values(), patient=False)
+                seen = await survey(self.run, machines.values())
             down = {
                 token
                 for token, sighting in seen.items()
-                if (sighting.found.phase != Phase.READY if sighting.found else sighting.settled)
+                if not (sighting.found and sighting.found.phase == Phase.READY)
             }
         return [name for name, each in machines.items() if each.token not in down]
 
