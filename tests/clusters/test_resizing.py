@@ -199,3 +199,14 @@ def test_a_shrink_cut_short_at_any_time_resumes_and_deletes_only_the_drained_nod
         scale(lab, 2, "k8s-node-1")
     del before["machines.k8s-node-1"]
     assert (lab.ids(), plane.pods, plane.cordoned(), len(plane.nodes)) == (before, [], [], 3)
+
+
+def test_a_node_that_has_stood_is_kept_over_one_that_a_failed_growth_only_wanted(lab, plane):
+    lab.up(FILE % 2)
+    scale(lab, 1, "k8s-node-1")
+    kept, plane.failure = lab.ids(), "kubeadm refused"
+    with pytest.raises(OperationError, match="kubeadm refused"):
+        lab.up(FILE % 3)
+    plane.failure = None
+    lab.up(FILE % 1)
+    assert lab.ids() == kept

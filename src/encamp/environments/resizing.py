@@ -61,8 +61,10 @@ async def choose(run: Run, cluster: Standing, count: int, remove: Collection[str
         raise InputError(f"the cluster {cluster.name} is stopped; run `encamp start` before you resize it")
     staying = [name for name in current if name not in remove]
     if len(staying) > count:
-        pods, wanted = await _pods_on(run, cluster), cluster.wanted("nodes")
-        staying.sort(key=lambda name: (name not in wanted and len(wanted) == count, -pods[name], _index(name)))
+        pods, wanted, stood = await _pods_on(run, cluster), cluster.wanted("nodes"), set(_stood(cluster))
+        staying.sort(
+            key=lambda name: (name not in wanted and len(wanted) == count, -pods[name], name not in stood, _index(name))
+        )
     return resized(list(map(_index, current)), list(map(_index, staying)), count)
 
 
