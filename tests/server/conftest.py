@@ -2,14 +2,17 @@ from contextlib import ExitStack
 
 import pytest
 
+from encamp.lifecycle import sandbox
 from tests.cli import conftest as commands
 from tests.server.rig import Server
 
 
 @pytest.fixture
-def serve(tmp_path, monkeypatch):
+def serve(tmp_path, monkeypatch, request):
     """Starts a server with the given settings, apart from the user's own configuration."""
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "config"))
+    if not request.node.get_closest_marker("real"):  # these run no playbook, so they need no bubblewrap
+        monkeypatch.setattr(sandbox, "require", lambda: "")
     with ExitStack() as stack:
         yield lambda **settings: stack.enter_context(Server(tmp_path / "server", **settings))
 

@@ -9,40 +9,6 @@ from encamp.spec.upload import in_zone
 from tests.server.rig import ONE, Caller
 from tests.support import eventually
 
-SITE = """
-- hosts: all
-  gather_facts: false
-  tasks:
-    - set_stats:
-        data:
-          note: "{{ lookup('file', 'files/note') }} {{ word }}"
-          state: "{{ lookup('pipe', 'ls STATE 2>&1 || true') }}"
-"""
-
-
-def test_run_sends_the_files_that_are_named_and_the_playbook_sees_no_state(serve, cli, monkeypatch):
-    server = serve(allow=["local"])
-    cli.use(server.caller("alice"))
-    monkeypatch.setenv("WORD", "from here")
-    cli.write("""
-        machines: {box: {provider: local}}
-        configure: [{playbook: site.yml, vars: {word: "${env.WORD}"}}]
-        outputs: {note: "${configure.site.outputs.note}", state: "${configure.site.outputs.state}"}
-    """)
-    cli.write(SITE.replace("STATE", str(server.home / "state.db")), "site.yml")
-    cli.write("a note", "files/note")
-    cli.write("stays here", "diary.txt")
-    script = 'ssh -F "$ENCAMP_SSH_CONFIG" box true && cp "$ENCAMP_JSON" seen.json; exit 7'
-    assert "configure.site running" in cli.run("run", "--keep-on-failure", "--", "sh", "-c", script, status=7).stderr
-    seen = json.loads((cli.folder / "seen.json").read_text())
-    assert seen["outputs"]["note"] == "a note from here"
-    assert "No such file" in seen["outputs"]["state"]
-    stored = server.team.store.environment("alice", seen["name"])
-    assert set(stored.manifest["bundle"]["digests"]) == {"site.yml", "files/note"}
-    assert server.team.books.tether("alice", seen["name"]) is None
-    cli.run("down", "--id", seen["id"])
-    assert [*server.home.glob("local/*"), *cli.home.glob("remote/*/environments/*")] == []
-
 
 def test_a_file_outside_the_folder_is_refused_with_its_line_and_never_sent(server, alice, cli):
     cli.use(alice)

@@ -60,6 +60,11 @@ class Deadline:
         return min(max(self.waited * self._share, least), most, self.left)
 
 
+async def give_way() -> None:
+    """For long background work. A request takes many turns of the event loop, and `sleep(0)` would leave it one."""
+    await asyncio.sleep(0.002)
+
+
 async def together(work: Iterable[Awaitable[T]]) -> list[T]:
     """Like `gather`, but the first error ends the rest before it is raised, so nothing runs on unseen."""
     tasks = [asyncio.ensure_future(each) for each in work]

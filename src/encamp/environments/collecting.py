@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import dataclasses
 import math
 from collections.abc import Iterable, Sequence
@@ -10,7 +9,7 @@ from functools import cached_property
 
 from encamp.engine import operations, sweeping
 from encamp.engine.cloud import Cloud
-from encamp.engine.pacing import together
+from encamp.engine.pacing import give_way, together
 from encamp.engine.sweeping import Found
 from encamp.environments.providers import Directory
 from encamp.environments.report import Collection, Garbage
@@ -127,7 +126,7 @@ class Collector:
                 by_environment.setdefault(found.observed.labels[Label.ID], []).append(found)
         garbage = []
         for environment_id, listed in by_environment.items():
-            await asyncio.sleep(0)  # a server has requests to answer
+            await give_way()
             labels = listed[0].observed.labels
             own = labels.get(Label.STORE) == self._state.store.id
             doomed, reason = self._orphans(environment_id, listed) if own else self._long_expired(listed, grace)

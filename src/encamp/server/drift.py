@@ -8,6 +8,7 @@ from contextlib import suppress
 from typing import Any
 
 from encamp.engine.cloud import Cloud
+from encamp.engine.pacing import give_way
 from encamp.engine.plan import is_ours
 from encamp.engine.run import Run
 from encamp.engine.watcher import Listing
@@ -43,7 +44,7 @@ async def notice(team: Team) -> None:
             run = team.service(environment.owner).reading(environment)
             if await _seems_off(run, listings) or team.books.drift(environment):
                 suspects.append(environment)
-            await asyncio.sleep(0)  # requests go on meanwhile
+            await give_way()
     await asyncio.gather(*(_look(team, environment) for environment in suspects))
 
 

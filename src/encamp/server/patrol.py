@@ -6,7 +6,7 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
-from encamp.engine.pacing import together
+from encamp.engine.pacing import give_way, together
 from encamp.environments.collecting import GRACE_SECONDS, Collector
 from encamp.environments.providers import Directory
 from encamp.errors import OperationError, ProviderError
@@ -81,5 +81,5 @@ async def _sites_in_use(team: Team) -> list[Site]:
             is_old = environment.status == "down" and environment.updated + _SECONDS_TO_REMEMBER < team.clock()
             if is_old and not store.records(environment.id):
                 store.forget(environment)
-        await asyncio.sleep(0)
+        await give_way()
     return list(sites.values())

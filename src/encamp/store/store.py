@@ -28,6 +28,9 @@ _ENVIRONMENT_DATA = [f.name for f in dataclasses.fields(EnvironmentRecord) if f.
 _RECORD_DATA = [f.name for f in dataclasses.fields(Record) if f.name != "key"]
 _EVENT_COLUMNS = [f.name for f in dataclasses.fields(Event)]
 
+# Built once: every status runs these two, and building one costs more than running it.
+_NAMED = tables.environments.select().filter_by(owner=sa.bindparam("owner"), name=sa.bindparam("name"))
+_RECORDS = sa.select(tables.resources.c.key, tables.resources.c.data).filter_by(environment=sa.bindparam("whose"))
 _FENCE = (
     (tables.environments.update())
     .where(tables.environments.c.id == sa.bindparam("whose"))
@@ -116,29 +119,29 @@ class Store:
         row = {**_fields(environment, _COLUMNS), "data": _fields(environment, _ENVIRONMENT_DATA)}
         return self._sealed(tables.environments, row)
 
-    def _rows(self, query: sa.Executable) -> Sequence[Any]:
-        return self.read(lambda connection: connection.execute(query).all())
+    def _rows(self, query: sa.Executable, **values: str) -> Sequence[Any]:
+        return self.read(lambda connection: connection.execute(query, values).all())
 
     def environments(self, **equal: str) -> list[EnvironmentRecord]:
         """Those whose columns have the given values, by name."""
         return self._environments(*(tables.environments.c[name] == value for name, value in equal.items()))
 
     def _environments(self, *conditions: sa.ColumnElement[bool]) -> list[EnvironmentRecord]:
-        rows = self._rows(tables.environments.select().where(*conditions))
+        return self._opened(self._rows(tables.environments.select().where(*conditions)))
+
+    def _opened(self, rows: Sequence[Any]) -> list[EnvironmentRecord]:
         return [
             EnvironmentRecord(**_fields(row, _COLUMNS), **self.sealer.open_fields(row.data, f"environments/{row.id}"))
             for row in sorted(rows, key=lambda row: row.name)  # here, because databases differ in their order
         ]
 
     def environment(self, owner: str, name: str) -> EnvironmentRecord | None:
-        return next(iter(self.environments(owner=owner, name=name)), None)
+        return next(iter(self._opened(self._rows(_NAMED, owner=owner, name=name))), None)
 
     def records(self, environment: str) -> dict[str, Record]:
-        table = tables.resources
-        query = sa.select(table.c.key, table.c.data).where(table.c.environment == environment)
         return {
             key: Record(key=key, **self.sealer.open_fields(data, f"resources/{environment}/{key}"))
-            for key, data in self._rows(query)
+            for key, data in self._rows(_RECORDS, whose=environment)
         }
 
     def events(self, environment: str, after: int = 0) -> list[tuple[int, Event]]:

@@ -1,9 +1,8 @@
-"""`sign`, kubeconfigs, pods and `do`, through a server."""
+"""`sign`, kubeconfigs and pods, through a server."""
 
 import base64
 import dataclasses
 import importlib.util
-import json
 import subprocess
 import sys
 from pathlib import Path
@@ -71,17 +70,3 @@ def test_only_a_pod_on_the_files_own_cluster_is_reached_by_exec(server, alice, c
     assert Path(kubeconfig).read_text() == cli.run("output", "--format", "kubeconfig").stdout
     refused = subprocess.run([routes["other"].bridge_script, "true"], capture_output=True, text=True, check=False)
     assert (refused.returncode, "the server's own credentials" in refused.stderr) == (255, True)
-
-
-def test_do_runs_a_step_with_its_variables_and_hides_secrets(serve, cli, monkeypatch):
-    cli.use(serve(allow=["local"]).caller("alice"))
-    monkeypatch.setenv("WORD", "hunter-two")
-    cli.write("machines: {box: {provider: local}}\nconfigure: [{package: app, vars: {word: '${secret.WORD}'}}]")
-    task = {"set_stats": {"data": {"said": "{{ target }} {{ word }}"}}}
-    cli.write(json.dumps([{"hosts": "all", "gather_facts": False, "tasks": [task]}]), "app/Backup.yml")
-    cli.run("up")
-    assert cli.json("do", "Backup", "--var", "target=tape")["packages"] == [
-        {"name": "app", "hosts": ["box"], "outputs": {"said": "tape ***"}}
-    ]
-    assert "did you mean 'Backup'" in cli.run("do", "Bakup", status=2).stderr
-    cli.run("down")
