@@ -46,6 +46,8 @@ def environment_for(
     environment = {f"ANSIBLE_{name.upper()}": value for name, value in tuning.items() if name not in taken}
     environment.update(inherited, ANSIBLE_NOCOLOR="1", ANSIBLE_RETRY_FILES_ENABLED="false")
     environment.update(("ANSIBLE_CONFIG", str(path)) for path in named)
+    if not own:
+        environment["ANSIBLE_CONFIG"] = str(Path(__file__).with_name("ansible.cfg"))
     environment["MAX_EVENT_RES"] = str(16 * 2**20)  # ansible-runner drops a longer result, with its outputs
     environment["PATH"] = os.pathsep.join([sysconfig.get_path("scripts"), inherited.get("PATH", os.defpath)])
     if home or locale.getencoding().lower() != "utf-8":

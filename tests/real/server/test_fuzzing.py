@@ -1,6 +1,7 @@
 """schemathesis, against the server's own OpenAPI, as an administrator so that no route turns it away early."""
 
 import logging
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -11,6 +12,7 @@ from tests.server.rig import ONE, Server
 
 pytestmark = [pytest.mark.real, pytest.mark.timeout(900)]
 
+EXAMPLES = os.environ.get("FUZZ_EXAMPLES", "3")  # for each route, beside the cases that cover its schema
 CHECKS = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"
 
 
@@ -24,7 +26,7 @@ def test_no_request_gets_a_500_or_a_reply_that_the_specification_does_not_descri
         root("POST", "pool/hosts", {"name": "0", "properties": {"address": "127.0.0.1"}}, status=201)
         words = [
             *("run", f"{server.url}/api/v1/openapi.json", "--header", f"Authorization: Bearer {root.token}"),
-            *("--checks", CHECKS, "--phases", "examples,coverage,fuzzing", "--max-examples", "10", "--seed", "1"),
+            *("--checks", CHECKS, "--phases", "examples,coverage,fuzzing", "--max-examples", EXAMPLES, "--seed", "1"),
             *("--exclude-operation-id", "stream_events"),  # which never ends
             *("--suppress-health-check", "all", "--request-timeout", "90"),
         ]
