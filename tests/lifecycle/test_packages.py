@@ -74,7 +74,8 @@ def test_config_is_rendered_keys_are_private_files_and_topology_comes_back(tmp_p
     files = {
         "scripts/Install.yaml": play(facts, "{set_fact: {output__hidden: 1}, no_log: true}"),
         "config/inventory": "wrong",
-        "config/inventory.k8s": "[web]\n{{ system_properties.resourceName }}{{ no.such.name }} ansible_connection=local\n",
+        "config/inventory.k8s": "[web]\n{{ system_properties.resourceName }}{{ no.such.name }}\n",
+        "config/group_vars/web.yml": "ansible_connection: local",  # kubectl's plug-in is not in ansible-core
         "config/host_vars/r1.yml": "colour: {{ paint | upper }}\nkept: '{% raw %}{{ 6 * 7 }}{% endraw %}'\n",
         "config/picture.bin": b"\xff{{",
     }
