@@ -8,6 +8,8 @@ from tests.support import ROOT
 
 # ruff: noqa: F811 (the imported fixture)
 
+pytestmark = pytest.mark.real
+
 
 @pytest.mark.parametrize(
     ("example", "command", "expected"),

@@ -1,4 +1,4 @@
-"""`python -m tests.booking.racing FOLDER ROUNDS`: 32 processes run `up` at once for each round's window.
+"""`python -m tests.real.processes.racing FOLDER ROUNDS`: 32 processes run `up` at once for each round's window.
 
 A quarter of them are killed at one of their SQL statements. Prints how each one ended.
 """

@@ -4,15 +4,21 @@ import os
 import subprocess
 import sys
 
-from tests.booking.racing import HOSTS, RACERS
+import pytest
+
+from tests.booking import conftest as booking
+from tests.real.processes.racing import HOSTS, RACERS
 from tests.support import ROOT
+
+pytestmark = pytest.mark.real
+lab, project = booking.lab, booking.project
 
 ROUNDS = int(os.environ.get("RACE_ROUNDS", "4"))
 
 
 def test_racing_and_killed_processes_make_no_double_booking_and_no_half_booking(lab):
     base = lab.home.parent
-    words = [sys.executable, "-m", "tests.booking.racing", base, str(ROUNDS)]
+    words = [sys.executable, "-m", "tests.real.processes.racing", base, str(ROUNDS)]
     endings = json.loads(subprocess.check_output(words, cwd=ROOT, timeout=60 * ROUNDS))
     assert len(endings) == RACERS * ROUNDS
     assert set(endings.values()) == {0, 3, -9}
