@@ -1,4 +1,5 @@
 import os
+import signal
 
 import pytest
 
@@ -7,6 +8,17 @@ from tests.support import Project
 for inherited in [name for name in os.environ if name.startswith("ENCAMP_") and name != "ENCAMP_DEBUG"]:
     del os.environ[inherited]
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+
+# `nohup` and a shell's `&` ignore these. The commands that tests interrupt would inherit that, but not a handler.
+for number in (signal.SIGHUP, signal.SIGINT):
+    if signal.getsignal(number) == signal.SIG_IGN:
+        signal.signal(number, lambda *_: None)
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_auto_num_workers():
+    """More than there are cores, as a third of the time is spent waiting."""
+    return min((os.cpu_count() or 1) + 1, 12)
 
 
 @pytest.fixture
