@@ -11,7 +11,7 @@ from tests.real.processes.racing import HOSTS, RACERS
 from tests.support import ROOT
 
 pytestmark = pytest.mark.real
-lab, project = booking.lab, booking.project
+lab, project, zone = booking.lab, booking.project, booking.zone
 
 ROUNDS = int(os.environ.get("RACE_ROUNDS", "4"))
 
