@@ -46,13 +46,6 @@ def run(arguments, data=b"", **options):
     return done.returncode, done.stdout, done.stderr.decode()
 
 
-def impatient(arguments):
-    """The program, pinging each second."""
-    python, _, _, module, *rest = arguments
-    start = f"import sys, {module} as it; it._SECONDS_BETWEEN_PINGS = 1; sys.exit(it.main(sys.argv[1:]))"
-    return [python, "-P", "-c", start, *rest]
-
-
 def test_the_program_passes_on_streams_their_ends_and_the_status(program):
     assert run(program("sh", "-c", "cat; echo oops >&2; exit 7"), b"\0\xff\r\n") == (7, b"\0\xff\r\n", "oops\n")
     words = ["a b", "--tty", "--", "", "é&x=%20+", "$HOME\n"]
@@ -61,12 +54,8 @@ def test_the_program_passes_on_streams_their_ends_and_the_status(program):
     data = os.urandom(16 * 2**20)  # more than all the buffers on the way, in both directions at once
     status, echoed, said = run(program("cat"), data)
     assert (status, said, hashlib.sha256(echoed).digest()) == (0, "", hashlib.sha256(data).digest())
-
-    # With input unread, the proxies on the way may be reset, or the runtime hang, before the status is passed on.
-    assert run(impatient(program("sh", "-c", "exit 3")), data)[0] in (3, 255)
-    status, _, said = run(impatient(program("sleep", "600")), data)
-    assert (status, "neither answers nor takes input" in said) == (255, True), said
-    assert run(impatient(program("sleep", "6"))) == (0, b"", "")  # silent, but its pings are answered
+    # No more than a pipe holds: containerd can hang when a command ends while it waits to pass on the rest.
+    assert run(program("sh", "-c", "sleep 1; exit 3"), b"unread" * 1000) == (3, b"", "")
 
     loaded = run(program("true"), env={**os.environ, "PYTHONPROFILEIMPORTTIME": "1"})[2]
     assert "wsproto" in loaded

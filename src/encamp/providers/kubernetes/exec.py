@@ -26,7 +26,6 @@ _STDIN, _STDOUT, _STDERR, _STATUS, _RESIZE, _CLOSE = 0, 1, 2, 3, 4, 255  # a mes
 _NO_CONNECTION = 255
 _CHUNK = 2**15
 _SECONDS_BETWEEN_PINGS = 20.0  # load balancers drop a silent connection
-_MOST_UNANSWERED_PINGS = 3  # containerd can hang for good when a command ends with much of its input unread
 
 
 def main(arguments: list[str]) -> int:
@@ -73,7 +72,6 @@ def _terminal(wanted: bool) -> Iterator[int | None]:
 
 def _relay(channel: WebSocket, resized: int | None, tty: bool) -> int:
     inputs = [_STDIN] if resized is None else [resized, _STDIN]
-    unanswered = 0
     while True:
         for message in channel.receive():
             if len(message) > 1 and message[0] == _STATUS:
@@ -84,10 +82,8 @@ def _relay(channel: WebSocket, resized: int | None, tty: bool) -> int:
         socket = [channel.fileno()]
         reading, writing = (socket, socket) if channel.unsent else (socket + inputs, [])
         readable, writable, _ = select.select(reading, writing, [], _SECONDS_BETWEEN_PINGS)
-        if writable or channel.fileno() in readable:
-            unanswered = 0
-        elif not readable:
-            unanswered = _ping(channel, unanswered)
+        if not (readable or writable):
+            channel.ping()
         if resized is not None and resized in readable:
             os.read(resized, _CHUNK)
             width, height = os.get_terminal_size(_STDIN)
@@ -96,13 +92,6 @@ def _relay(channel: WebSocket, resized: int | None, tty: bool) -> int:
             inputs.remove(_STDIN)
         if channel.unsent:
             channel.flush()
-
-
-def _ping(channel: WebSocket, unanswered: int) -> int:
-    if unanswered >= _MOST_UNANSWERED_PINGS:
-        raise WebSocketError("it neither answers nor takes input; the command may have ended without reading it all")
-    channel.ping()
-    return unanswered + 1
 
 
 def _forward_input(channel: WebSocket, tty: bool) -> bool:
