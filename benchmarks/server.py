@@ -33,7 +33,7 @@ machines:
 
 
 async def serve(folder):
-    """As `encamp serve`, with the cloud in this process and a route that counts its calls."""
+    """As `encamp serve`, with the cloud in this process and routes to count its calls."""
     from fastapi import APIRouter
 
     from encamp.server import drift, logs, patrol
@@ -48,16 +48,24 @@ async def serve(folder):
     cloud, router, listener = MemoryCloud(), APIRouter(), Listener.open("127.0.0.1", 0)
     team = Team(Store(folder / "state", seal=True), folder / "server.yaml", {"memory": provider_for(main=cloud)})
 
+    rounds = team.store.lock("server", "rounds", "patrol")
+    assert rounds.acquire("the benchmark")  # or the server's own rounds would be counted too
+
+    @router.get("/begin-rounds")
+    async def begin_rounds():
+        rounds.release()
+        cloud.calls.clear()
+        while not cloud.count("observe"):
+            await asyncio.sleep(0.1)
+
     @router.get("/figures")
     async def figures():
-        reads = []
-        for _ in range(2):  # the server's own rounds may add to one
-            cloud.calls.clear()
-            await drift.notice(team)
-            await patrol.sweep(team)
-            reads.append(cloud.count("observe").total())
+        cloud.calls.clear()
+        await drift.notice(team)
+        await patrol.sweep(team)
+        reads = cloud.count("observe").total()
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
-        return {"reads": min(reads), "peak": peak, "resources": len(cloud.alive())}
+        return {"reads": reads, "peak": peak, "resources": len(cloud.alive())}
 
     logs.configure()
     gc.set_threshold(100_000)
@@ -102,6 +110,7 @@ def measure(callers, environments, seconds):
     print(f"{environments} environments up in {time.perf_counter() - began:.0f} s", flush=True)
     leased = environments // 20
     margin = 5 + 2 * leased * (time.perf_counter() - began) / environments  # so that they are up before they end
+    callers[0].get("/begin-rounds")
     with ThreadPoolExecutor(AT_ONCE) as pool:
         leases = list(pool.map(book, range(leased)))
     recorded, observed = look(callers, environments, seconds), look(callers, environments, 5, "?observe=true")

@@ -90,7 +90,9 @@ class Cloud:
 
     async def _list(self, kind: str, query: Query) -> Listing:
         async def listed() -> Listing:
-            return Listing(self._clock(), await self.kinds[kind].observe(query))
+            listing = Listing(self._clock())
+            await listing.fill(await self.kinds[kind].observe(query))
+            return listing
 
         return await self.call(listed)
 

@@ -7,20 +7,26 @@ import math
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass
 
-from encamp.engine.pacing import cancel
+from encamp.engine.pacing import cancel, give_way
 from encamp.model import Label
 from encamp.provider import Observed, Query, Request
+
+_INDEXED_AT_ONCE = 500  # a few milliseconds' work, so that a large cloud does not hold up a server's requests
 
 
 class Listing:
     """What one `observe` returned. `started` is when it was asked for, on the wall clock."""
 
-    def __init__(self, started: float, found: Iterable[Observed]) -> None:
+    def __init__(self, started: float) -> None:
         self.started = started
         self._by_token: dict[str, dict[str, Observed]] = {}
-        for observed in found:
+
+    async def fill(self, found: Iterable[Observed]) -> None:
+        for number, observed in enumerate(found, 1):
             if Label.TOKEN in observed.labels and Label.ID in observed.labels:
                 self._by_token.setdefault(observed.labels[Label.TOKEN], {})[observed.id] = observed
+            if number % _INDEXED_AT_ONCE == 0:
+                await give_way()
 
     def matching(self, labels: Mapping[str, str], token: str | None = None) -> list[Observed]:
         """Clouds ignore filters that they do not know, so the labels are always checked here."""

@@ -50,7 +50,7 @@ class _MemoryKind(Kind["MemoryProvider"]):
 
     async def observe(self, query: Query) -> Iterable[Observed]:
         listed = await self._call("observe", "", lambda cloud, at: cloud.listing(self.name, query.labels, at))
-        return [_observed(*each) for each in listed]
+        return (_observed(*each) for each in listed)
 
     async def create(self, request: Request) -> Observed:
         def create(cloud: MemoryCloud, at: float) -> Observed:
