@@ -1,8 +1,9 @@
 # Needs: podman
-"""A 20-task playbook on containers: as a package's step, and by `ansible-playbook` with its defaults, taking turns."""
+"""A 20-task playbook on containers: as a package's step, also with Mitogen, and by `ansible-playbook`, taking turns."""
 
 import argparse
 import json
+import resource
 import statistics
 import tempfile
 from pathlib import Path
@@ -22,6 +23,11 @@ def tasks():
         yield {"command": f"rm -r {place}"}  # so that every run has the same work to do
 
 
+def cpu_seconds():
+    """Of the commands that have ended, which leaves out what ran in the containers."""
+    return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+
+
 def compare(folder, count, rounds):
     machine = {"provider": "podman", "image": "localhost/testbed-sshd", "count": count}
     (folder / "encamp.yaml").write_text(
@@ -32,20 +38,26 @@ def compare(folder, count, rounds):
     (folder / "defaults.cfg").touch()  # so that neither reads this machine's own settings
     variables = {"ENCAMP_HOME": str(folder / "state"), "ANSIBLE_CONFIG": str(folder / "defaults.cfg")}
     variables["LC_ALL"] = "C.UTF-8"
-    commands = {"encamp": [ENCAMP, "do", "Work"], "ansible-playbook": [PLAYBOOK, "-i", "hosts.yaml", "app/Work.yml"]}
-    seconds = {name: [] for name in commands}
+    commands = {
+        "encamp": ([ENCAMP, "do", "Work"], {}),
+        "encamp, Mitogen": ([ENCAMP, "do", "Work"], {"ANSIBLE_STRATEGY": "mitogen_linear"}),
+        "ansible-playbook": ([PLAYBOOK, "-i", "hosts.yaml", "app/Work.yml"], {}),
+    }
+    seconds, cpu = {name: [] for name in commands}, {name: [] for name in commands}
     try:
         timed(["sh", "-c", '"$0" up >hosts.yaml', ENCAMP], folder, **variables)
         for number in range(rounds):
-            for name in sorted(commands, reverse=bool(number % 2)):
+            for name, (command, settings) in sorted(commands.items(), reverse=bool(number % 2)):
                 # Each run opens its own connections, as each of Encamp's does.
                 sockets = {"ANSIBLE_SSH_CONTROL_PATH_DIR": str(folder / f"sockets-{number}")}
-                seconds[name].append(timed(commands[name], folder, **variables, **sockets))
+                before = cpu_seconds()
+                seconds[name].append(timed(command, folder, **variables, **sockets, **settings))
+                cpu[name].append(cpu_seconds() - before)
     finally:
         timed([ENCAMP, "down"], folder, **variables)
     print(f"20 tasks on {count} containers, median (range) of {rounds} rounds")
     for name, samples in seconds.items():
-        print(f"  {name:17} {spread(samples)}")
+        print(f"  {name:17} {spread(samples)}, with {statistics.median(cpu[name]):.0f} s of CPU outside the containers")
     ratio = statistics.median(seconds["ansible-playbook"]) / statistics.median(seconds["encamp"])
     verdict(f"Encamp is {ratio:.2f} times as fast as ansible-playbook with its defaults (at least 1.5)", ratio >= 1.5)
 
@@ -53,7 +65,7 @@ def compare(folder, count, rounds):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--count", type=int, default=10)
-    parser.add_argument("--rounds", type=int, default=1)
+    parser.add_argument("--rounds", type=int, default=3)
     chosen = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         compare(Path(scratch), chosen.count, chosen.rounds)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib.util
 import locale
 import os
 import re
@@ -36,6 +37,7 @@ def environment_for(
         "python_interpreter": "auto_silent",
         "transform_invalid_group_chars": "ignore",
         "timeout": "30",
+        **_mitogen(),
         **(settings or {}),
     }
     inherited = {"HOME": str(home), "PATH": "/usr/local/bin:/usr/bin:/bin"} if home else dict(os.environ)
@@ -61,6 +63,15 @@ def environment_for(
         variable = f"ANSIBLE_{kind.upper()}_PATH"
         environment[variable] = f"{installed}/{kind}:{inherited.get(variable, theirs)}"
     return environment
+
+
+def _mitogen() -> dict[str, str]:
+    """Where it is installed, a play may ask for its strategy. Not the default: even `raw` then needs Python."""
+    found = importlib.util.find_spec("ansible_mitogen")
+    if not found or not found.origin:
+        return {}
+    usual = "~/.ansible/plugins/strategy:/usr/share/ansible/plugins/strategy"
+    return {"strategy_plugins": f"{usual}:{Path(found.origin).parent}/plugins/strategy"}
 
 
 def _own_settings(places: Sequence[Path]) -> tuple[Path, dict[str, str]]:

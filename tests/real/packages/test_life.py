@@ -75,3 +75,14 @@ def test_down_does_not_knock_at_the_address_of_a_machine_that_is_gone(project, d
     assert "Uninstall is not run on box-2" in said
     assert "Uninstall ran on box-1 in" in said
     assert not bed.everything(name)
+
+
+def test_a_play_may_ask_for_mitogen(project, declare):
+    tasks = """
+    - {command: "sh -c 'cat /proc/$PPID/cmdline'", register: parent}
+    - {set_fact: {output__parent: "{{ parent.stdout }}"}}"""
+    project.write(
+        f"- hosts: all\n  gather_facts: false\n  strategy: mitogen_linear\n  tasks:{tasks}", "app/Install.yml"
+    )
+    declare('machines: {box: {}}\nconfigure: [package: app]\noutputs: {parent: "${configure.app.outputs.parent}"}')
+    assert "mitogen" in project.json("up")["outputs"]["parent"]
