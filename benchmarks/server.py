@@ -3,7 +3,6 @@
 
 import argparse
 import asyncio
-import gc
 import json
 import os
 import random
@@ -22,7 +21,11 @@ from tests.server.rig import Caller
 OWNERS, AT_ONCE = 10, 50
 SECONDS_OF_LOOKING = 30
 # Far more often than by default, so that the measured requests meet several rounds of each.
-SETTINGS = "providers: {lab: {type: memory, defaults: {ready: none}}}\ndrift_every: 10s\nsweep_every: 20s\n"
+DRIFT_SECONDS = 10
+SETTINGS = (
+    "providers: {lab: {type: memory, defaults: {ready: none}}}\n"
+    f"drift_every: {DRIFT_SECONDS}s\nsweep_every: {2 * DRIFT_SECONDS}s\n"
+)
 FILE = """
 networks: {net: {}}
 volumes: {data-1: {}, data-2: {}}
@@ -37,7 +40,7 @@ async def serve(folder):
     from fastapi import APIRouter
 
     from encamp.server import drift, logs, patrol
-    from encamp.server.serving import Listener, serving
+    from encamp.server.serving import Listener, serving, shorten_pauses
     from encamp.server.team import Team
     from encamp.server.waking import InProcessWaker
     from encamp.store.store import Store
@@ -54,9 +57,7 @@ async def serve(folder):
     @router.get("/begin-rounds")
     async def begin_rounds():
         rounds.release()
-        cloud.calls.clear()
-        while not cloud.count("observe"):
-            await asyncio.sleep(0.1)
+        await asyncio.sleep(DRIFT_SECONDS)  # by when it has tried the lock again
 
     @router.get("/figures")
     async def figures():
@@ -68,9 +69,8 @@ async def serve(folder):
         return {"reads": reads, "peak": peak, "resources": len(cloud.alive())}
 
     logs.configure()
-    gc.set_threshold(100_000)
     async with aclosing(team), serving(team, InProcessWaker(team), listener, [router]):
-        gc.freeze()
+        shorten_pauses()
         tokens = [team.tokens.create(f"owner-{number}", False, time.time(), None)[1] for number in range(OWNERS)]
         print(json.dumps([listener.url, tokens]), flush=True)
         await asyncio.to_thread(sys.stdin.read)

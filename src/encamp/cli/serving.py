@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import gc
 import re
 import signal
 from contextlib import aclosing, closing
@@ -17,7 +16,7 @@ from encamp.compat import blazar
 from encamp.environments.state import default_owner
 from encamp.environments.wire import OWNER
 from encamp.server import logs
-from encamp.server.serving import Listener, serving, warn_of_risks
+from encamp.server.serving import Listener, serving, shorten_pauses, warn_of_risks
 from encamp.server.team import Team, log
 from encamp.server.waking import InProcessWaker, Waker
 
@@ -43,7 +42,7 @@ def run_server(
             serving(team, _waker(team, temporal), listener, [blazar.router(team)]),
         ):
             _greet(team, listener)
-            gc.freeze()  # what start-up made lives for ever, and need not be looked through at each collection
+            shorten_pauses()
             await stop.wait()
             log.info("stopping; unfinished operations go on at the next start")
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import gc
 import ipaddress
 import socket
 import ssl
@@ -88,6 +89,12 @@ async def serving(
             server.should_exit = team.stopping = True
             await cancel([rounds])
             await answering
+
+
+def shorten_pauses() -> None:
+    """For a process that has started and will go on serving: garbage is collected often, a little at a time."""
+    gc.freeze()  # what start-up made lives for ever
+    gc.set_threshold(5_000, 10, 200)
 
 
 def warn_of_risks(team: Team, listener: Listener) -> None:
