@@ -11,7 +11,7 @@ unexport PYTHONDONTWRITEBYTECODE
 $(VENV)/.has-%: pyproject.toml constraints.txt
 	@test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet --disable-pip-version-check -c constraints.txt -e '.$(if $(filter core,$*),,[$*])'
-	@touch $@
+	@touch $@ $(if $(filter dev,$*),$(VENV)/.has-test)
 
 demo: $(VENV)/.has-core
 	@PATH="$(BIN):$$PATH" examples/demo/run
