@@ -16,8 +16,9 @@ $(VENV)/.has-%: pyproject.toml constraints.txt
 demo: $(VENV)/.has-core
 	@PATH="$(BIN):$$PATH" examples/demo/run
 
+# The real tests import the clouds' libraries, which this does not install.
 test: $(VENV)/.has-test
-	$(BIN)/pytest -q -n auto --dist worksteal $(ARGS)
+	$(BIN)/pytest -q -n auto --dist worksteal --ignore tests/real $(ARGS)
 
 test-real: $(VENV)/.has-dev
 	PATH="$(BIN):$$PATH" testbed/run-tests $(ARGS)
