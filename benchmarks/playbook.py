@@ -48,8 +48,9 @@ def compare(folder, count, rounds):
         timed(["sh", "-c", '"$0" up >hosts.yaml', ENCAMP], folder, **variables)
         for number in range(rounds):
             for name, (command, settings) in sorted(commands.items(), reverse=bool(number % 2)):
-                # Each run opens its own connections, as each of Encamp's does.
+                # Each run opens its own connections, as each of Encamp's does, and finds nothing compiled.
                 sockets = {"ANSIBLE_SSH_CONTROL_PATH_DIR": str(folder / f"sockets-{number}")}
+                timed([ENCAMP, "exec", "all", "--", "sh", "-c", "rm -rf /tmp/.encamp-bytecode-*"], folder, **variables)
                 before = cpu_seconds()
                 seconds[name].append(timed(command, folder, **variables, **sockets, **settings))
                 cpu[name].append(cpu_seconds() - before)

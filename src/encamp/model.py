@@ -83,3 +83,4 @@ class Host:
     addresses: Mapping[str, str] = field(default_factory=dict)
     variables: Mapping[str, Any] = field(default_factory=dict)
     unprivileged: bool = False  # it refuses privilege escalation
+    disposable: bool = False  # it goes with the environment, and so does whatever is left on it

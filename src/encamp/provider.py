@@ -117,7 +117,7 @@ class Observed:
     phase: Phase
     labels: Mapping[str, str] = field(default_factory=dict)
     # Values that references can use; None leaves the known ones as they are. A machine gives
-    # `address` (or `candidates` to try), and may give `addresses`, `port`, `user` and `vars`.
+    # `address` (or `candidates` to try), and may give `addresses`, `port`, `user`, `vars` and `disposable`.
     outputs: Mapping[str, Any] | None = None
     message: str = ""  # the cloud's words on what it is doing, or why it failed
     error: NoCapacityError | PermanentError | None = None  # with FAILED: a new one would fail too

@@ -44,6 +44,7 @@ class Access:
             addresses=facts.get("addresses", {}),
             variables={**facts.get("vars", {}), **profile.get("vars", {})},
             unprivileged=facts.get("unprivileged", False),
+            disposable=facts.get("disposable", False) and not record.external,
         )
 
     def route(self, record: Record) -> Route | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import importlib.util
 import locale
 import os
@@ -14,9 +15,11 @@ from pathlib import Path
 from encamp.model import Host
 
 _MOST_FORKS = 50
+_FOR_ANSIBLE = Path(__file__).with_name("for_ansible")
 _SEARCH_PATHS = {
-    "roles": "~/.ansible/roles:/usr/share/ansible/roles:/etc/ansible/roles",
-    "collections": "~/.ansible/collections:/usr/share/ansible/collections",
+    "callback_plugins": "~/.ansible/plugins/callback:/usr/share/ansible/plugins/callback",
+    "roles_path": "~/.ansible/roles:/usr/share/ansible/roles:/etc/ansible/roles",
+    "collections_path": "~/.ansible/collections:/usr/share/ansible/collections",
 }
 # A package's own inventory names machines that are as new as ours, and as impossible to vouch for.
 FOR_OWN_INVENTORY = {"forks": "20", "host_key_checking": "false", "ssh_common_args": "-o UserKnownHostsFile=/dev/null"}
@@ -49,7 +52,7 @@ def environment_for(
     environment.update(inherited, ANSIBLE_NOCOLOR="1", ANSIBLE_RETRY_FILES_ENABLED="false")
     environment.update(("ANSIBLE_CONFIG", str(path)) for path in named)
     if not own:
-        environment["ANSIBLE_CONFIG"] = str(Path(__file__).with_name("ansible.cfg"))
+        environment["ANSIBLE_CONFIG"] = str(_FOR_ANSIBLE / "ansible.cfg")
     environment["MAX_EVENT_RES"] = str(16 * 2**20)  # ansible-runner drops a longer result, with its outputs
     environment["PATH"] = os.pathsep.join([sysconfig.get_path("scripts"), inherited.get("PATH", os.defpath)])
     if home or locale.getencoding().lower() != "utf-8":
@@ -57,12 +60,21 @@ def environment_for(
     if any(host.unprivileged and host.route and host.route.user == "root" for host in hosts):
         # Ansible skips `become` for root, which would slip past the machine's refusal.
         environment["ANSIBLE_BECOME_ALLOW_SAME_USER"] = "true"
-    for kind, usual in _SEARCH_PATHS.items() if installed else ():
-        paths = own.get(f"{kind}_path", usual).split(":")
+    ours = {"callback_plugins": _FOR_ANSIBLE / "callback"}
+    if installed:
+        ours.update(roles_path=installed / "roles", collections_path=installed / "collections")
+    for name, first in ours.items():
+        paths = own.get(name, _SEARCH_PATHS[name]).split(":")
         theirs = ":".join(path if path.startswith("~") else str(file.parent / path) for path in paths)
-        variable = f"ANSIBLE_{kind.upper()}_PATH"
-        environment[variable] = f"{installed}/{kind}:{inherited.get(variable, theirs)}"
+        variable = f"ANSIBLE_{name.upper()}"
+        environment[variable] = f"{first}:{inherited.get(variable, theirs)}"
     return environment
+
+
+def keeping_bytecode(host: Host) -> Host:
+    """Only where the files will go with the machine. See for_ansible/on_host.py."""
+    variables = {"encamp_keep_bytecode": True, **host.variables} if host.disposable else host.variables
+    return dataclasses.replace(host, variables=variables)
 
 
 def _mitogen() -> dict[str, str]:

@@ -172,4 +172,5 @@ def _outputs(instance: Item, interfaces: Sequence[Item], request: Request | None
         "interface": interfaces[0]["NetworkInterfaceId"] if interfaces else None,
         "size": instance["InstanceType"],
         "image": instance["ImageId"],
+        "disposable": True,
     }

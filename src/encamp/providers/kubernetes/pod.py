@@ -78,6 +78,7 @@ class Pod(ObjectKind):
             "addresses": pod_status.addresses(pod),
             "user": "root",
             "exec": self._exec(name, _main_container(pod)),
+            "disposable": True,
         }
 
     def _exec(self, pod: str, container: str) -> list[str]:

@@ -217,4 +217,5 @@ def _outputs(server: Item, named: Sequence[tuple[str, Item]], management: str | 
         "all_addresses": [fixed["ip_address"] for _, port in named for fixed in port["fixed_ips"]],
         "devices": {},
         "zone": server.get("OS-EXT-AZ:availability_zone") or "",
+        "disposable": True,
     }

@@ -161,6 +161,7 @@ def _outputs(settings: Mapping[str, Any], request: Request | None, rootless: boo
         "addresses": addresses,
         "ports": {port: int(binding["HostPort"]) for port, binding in published.items()},
         "user": "root",
+        "disposable": True,
     }
     ssh = published.get(str(request.spec["ssh"]["port"] if request else 22))
     if ssh and (request.resolved["publish_ssh"] if request else rootless):
