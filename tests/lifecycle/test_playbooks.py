@@ -113,6 +113,31 @@ def test_playbooks_on_other_hosts_run_side_by_side_under_the_users_configuration
         eventually(lambda: not ansible_processes(lab))
 
 
+def test_the_users_own_callbacks_are_loaded_and_a_local_machine_keeps_no_bytecode(lab):
+    lab.write("[defaults]\ncallback_plugins = hooks\n", "ansible.cfg")
+    lab.write(
+        f"""
+        from ansible.plugins.callback import CallbackBase
+
+        class CallbackModule(CallbackBase):
+            CALLBACK_VERSION, CALLBACK_TYPE, CALLBACK_NAME = 2.0, "aggregate", "mine"
+
+            def v2_playbook_on_stats(self, stats):
+                open("{lab.folder}/called", "w").close()
+        """,
+        "hooks/mine.py",
+    )
+    lab.write("- {hosts: all, gather_facts: false, tasks: [ping: {}]}", "site.yml")
+    before = bytecode_kept_here()
+    with lab.up("machines: {a: {provider: local}}\nconfigure: [playbook: site.yml]"):
+        assert (lab.folder / "called").exists()
+        assert bytecode_kept_here() == before
+
+
+def bytecode_kept_here():
+    return set(Path("/tmp").glob(f".encamp-bytecode-{os.geteuid()}/*"))
+
+
 def ansible_processes(lab):
     """With their ssh masters, which rewrite their own command lines and environments."""
     found = set()

@@ -67,7 +67,8 @@ def _load(folder: int, name: str, path: str) -> CodeType | None:
     try:
         with open(os.open(name, os.O_RDONLY, dir_fd=folder), "rb") as file:
             code: CodeType = marshal.loads(file.read())
-        _imp._fix_co_filename(code, path)  # each task's zip file has another path
+        # Each task's zip file has another path.
+        _imp._fix_co_filename(code, path)  # type: ignore[attr-defined]
     except Exception:
         return None
     return code
