@@ -10,7 +10,7 @@ PLAY = """
   tasks:
     - {ping: {}, delegate_to: declines, when: inventory_hostname == 'keeps'}
     - {ping: {}, connection: local, vars: {ansible_python_interpreter: "{{ ansible_playbook_python }}"}}
-    - {ping: {}, become: true, become_user: daemon, become_method: su, become_flags: -s /bin/sh}
+    - {ping: {}, become: true, become_user: daemon}
     - {command: "true", async: 60, poll: 1, when: inventory_hostname == 'keeps'}
     - {shell: "stat -c '%U %a' /tmp/.encamp-bytecode-*; true", register: kept}
     - {set_fact: {"output__{{ inventory_hostname }}": "{{ kept.stdout_lines }}"}}
