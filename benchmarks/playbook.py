@@ -50,7 +50,9 @@ def compare(folder, count, rounds):
             for name, (command, settings) in sorted(commands.items(), reverse=bool(number % 2)):
                 # Each run opens its own connections, as each of Encamp's does, and finds nothing compiled.
                 sockets = {"ANSIBLE_SSH_CONTROL_PATH_DIR": str(folder / f"sockets-{number}")}
-                timed([ENCAMP, "exec", "all", "--", "sh", "-c", "rm -rf /tmp/.encamp-bytecode-*"], folder, **variables)
+                timed(
+                    [ENCAMP, "exec", "all", "--", "sh", "-c", "rm -rf /dev/shm/.encamp-bytecode-*"], folder, **variables
+                )
                 before = cpu_seconds()
                 seconds[name].append(timed(command, folder, **variables, **sockets, **settings))
                 cpu[name].append(cpu_seconds() - before)

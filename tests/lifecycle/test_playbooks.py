@@ -135,7 +135,7 @@ def test_the_users_own_callbacks_are_loaded_and_a_local_machine_keeps_no_bytecod
 
 
 def bytecode_kept_here():
-    return set(Path("/tmp").glob(f".encamp-bytecode-{os.geteuid()}/*"))
+    return set(Path("/dev/shm").glob(f".encamp-bytecode-{os.geteuid()}/*"))
 
 
 def ansible_processes(lab):

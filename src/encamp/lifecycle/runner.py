@@ -83,7 +83,7 @@ class Runner:
                 reached = hosts
                 if self.sandboxed:
                     reached = await stack.enter_async_context(lent(hosts, chosen, self.scratch, folder))
-                play = lay_out(folder, [tuning.keeping_bytecode(host) for host in reached])
+                play = lay_out(folder, [tuning.marked_if_disposable(host) for host in reached])
                 directory = _directory(play.top, playbook)
                 # In files, since a command line is there for all to see.
                 variables = folders.write_private(folder / "vars.yaml", dump(dict(play.variables), for_ansible=True))

@@ -17,9 +17,9 @@ from encamp.model import Host
 _MOST_FORKS = 50
 _FOR_ANSIBLE = Path(__file__).with_name("for_ansible")
 _SEARCH_PATHS = {
-    "callback_plugins": "~/.ansible/plugins/callback:/usr/share/ansible/plugins/callback",
-    "roles_path": "~/.ansible/roles:/usr/share/ansible/roles:/etc/ansible/roles",
-    "collections_path": "~/.ansible/collections:/usr/share/ansible/collections",
+    "callback_plugins": "{home}/plugins/callback:/usr/share/ansible/plugins/callback",
+    "roles_path": "{home}/roles:/usr/share/ansible/roles:/etc/ansible/roles",
+    "collections_path": "{home}/collections:/usr/share/ansible/collections",
 }
 # A package's own inventory names machines that are as new as ours, and as impossible to vouch for.
 FOR_OWN_INVENTORY = {"forks": "20", "host_key_checking": "false", "ssh_common_args": "-o UserKnownHostsFile=/dev/null"}
@@ -63,18 +63,20 @@ def environment_for(
     ours = {"callback_plugins": _FOR_ANSIBLE / "callback"}
     if installed:
         ours.update(roles_path=installed / "roles", collections_path=installed / "collections")
+    ansible_home = inherited.get("ANSIBLE_HOME") or own.get("home", "~/.ansible")
     for name, first in ours.items():
-        paths = own.get(name, _SEARCH_PATHS[name]).split(":")
-        theirs = ":".join(path if path.startswith("~") else str(file.parent / path) for path in paths)
+        paths = own.get(name, _SEARCH_PATHS[name].format(home=ansible_home)).split(":")
+        theirs = ":".join(path if path.startswith(("~", "$")) else str(file.parent / path) for path in paths)
         variable = f"ANSIBLE_{name.upper()}"
         environment[variable] = f"{first}:{inherited.get(variable, theirs)}"
     return environment
 
 
-def keeping_bytecode(host: Host) -> Host:
-    """Only where the files will go with the machine. See for_ansible/on_host.py."""
-    variables = {"encamp_keep_bytecode": True, **host.variables} if host.disposable else host.variables
-    return dataclasses.replace(host, variables=variables)
+def marked_if_disposable(host: Host) -> Host:
+    """Tells for_ansible/callback where bytecode may be kept. By address, as a task can point a host elsewhere."""
+    if not host.disposable or not host.route:
+        return host
+    return dataclasses.replace(host, variables={**host.variables, "_encamp_disposable": host.route.address})
 
 
 def _mitogen() -> dict[str, str]:
@@ -91,6 +93,6 @@ def _own_settings(places: Sequence[Path]) -> tuple[Path, dict[str, str]]:
     for place in places:
         with suppress(OSError, RuntimeError):  # RuntimeError: there is no home
             file = place / "ansible.cfg" if place.is_dir() else place.expanduser()
-            text = file.read_text(errors="replace")
+            text = re.sub(r"[ \t];.*", "", file.read_text(errors="replace"))  # a comment after a value
             return file, {name: value.strip() for name, value in re.findall(r"^(\w+)[ \t]*[=:](.*)", text, re.M)}
     return Path(), {}

@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 
     Compile = Callable[[str, bytes], CodeType]
 
+_SPARE_BYTES = 32 * 2**20  # left for whatever else needs the file system
+
 
 def compile_once(keep_in: str | None) -> None:
     """With `keep_in`, a folder's path but for the user's id, the bytecode is also there for later tasks."""
@@ -52,7 +54,8 @@ def _kept(keep_in: str, usual: Compile, path: str, source: bytes) -> CodeType:
 def _open_own(path: str) -> int | None:
     """Its files are run, so it must be this user's alone. Held open, it cannot be swapped after the check."""
     try:
-        os.makedirs(path, 0o700, exist_ok=True)
+        if not os.path.lexists(path):
+            os.mkdir(path, 0o700)
         folder = os.open(path, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
     except OSError:
         return None
@@ -79,6 +82,9 @@ def _save(folder: int, name: str, code: CodeType) -> CodeType:
 
     draft = f"{name}.{os.getpid()}"
     try:
+        space = os.fstatvfs(folder)
+        if space.f_bavail * space.f_frsize < _SPARE_BYTES:
+            return code
         with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder), "wb") as file:
             marshal.dump(code, file)
         os.rename(draft, name, src_dir_fd=folder, dst_dir_fd=folder)
