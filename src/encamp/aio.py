@@ -7,6 +7,7 @@ async with encamp.aio.up("encamp.yaml") as env:
 from __future__ import annotations
 
 import asyncio
+import atexit
 import os
 import shlex
 from collections.abc import Awaitable, Callable, Coroutine, Generator, Mapping, Sequence
@@ -22,11 +23,14 @@ from encamp.environments.report import Status
 from encamp.errors import CommandError
 from encamp.ssh import remote
 from encamp.ssh.remote import Result
+from encamp.threads import let_end
 
 if TYPE_CHECKING:
     from encamp.environments.service import Service
 
 __all__ = ["Environment", "Machine", "attach", "up"]
+
+atexit.register(let_end)
 
 
 class Machine(MachineFacts):

@@ -1,6 +1,7 @@
 import asyncio
 import os
 import signal
+import subprocess
 import sys
 from datetime import timedelta
 
@@ -121,3 +122,26 @@ def test_the_asynchronous_api_takes_down_when_its_task_is_cancelled(lab):
     with pytest.raises(asyncio.CancelledError):
         asyncio.run(main())
     assert not lab.leftovers()
+
+
+def test_at_exit_a_call_that_was_given_up_may_end_and_a_hung_one_is_left():
+    script = """if True:
+        import asyncio, atexit, threading, time
+        import encamp.aio
+        from encamp.threads import aside
+
+        begun, leaving = threading.Barrier(3), threading.Event()
+        atexit.register(leaving.set)
+
+        def slow():
+            begun.wait(), leaving.wait(), time.sleep(0.5)
+            print("ended")
+
+        async def main():
+            calls = [asyncio.create_task(aside(each)) for each in (lambda: (begun.wait(), time.sleep(1e6)), slow)]
+            await asyncio.to_thread(begun.wait)
+
+        asyncio.run(main())
+    """
+    ended = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
+    assert (ended.stdout, ended.stderr) == ("ended\n", "")

@@ -157,3 +157,27 @@ def test_a_closed_pipe_neither_stops_the_work_nor_makes_noise(project):
     endless = project.start("exec", "box", "yes", stdout=closed)
     assert (endless.communicate()[1], endless.returncode) == ("", 141)
     os.close(closed)
+
+
+@pytest.mark.parametrize(("reply", "code"), [("threading.Event().wait", 3), ("None", 77)])
+def test_exit_handlers_of_c_libraries_run_only_if_no_call_is_under_way(project, reply, code):
+    """OpenSSL's crashes a thread that is inside it, now and then. The one here always shows, as status 77."""
+    script = f"""if True:
+        import atexit, ctypes, sys, threading
+        from encamp import cli, threads
+        from encamp.cli import root
+
+        def fail(**_):
+            atexit.register(print, "tidied", end="")
+            if reply := {reply}:
+                threads.detach(reply)
+            sys.exit(3)
+
+        libc = ctypes.CDLL(None)
+        libc["__cxa_atexit"](libc._exit, 77, None)
+        root.cli = fail
+        cli.main()
+    """
+    buffered = {**project.environ, "PYTHONUNBUFFERED": ""}
+    ended = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, env=buffered, check=False)
+    assert (ended.returncode, ended.stdout, ended.stderr) == (code, "tidied", "")

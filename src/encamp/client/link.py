@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import contextlib
 import functools
 import http.client
@@ -10,10 +9,8 @@ import json
 import os
 import re
 import ssl
-import threading
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future
 from typing import Any, TypeVar, cast
 from urllib.parse import urlencode, urlsplit
 
@@ -23,6 +20,7 @@ import encamp
 from encamp.environments import wire
 from encamp.errors import InputError, OperationError
 from encamp.model import new_id
+from encamp.threads import aside
 
 T = TypeVar("T")
 
@@ -129,18 +127,3 @@ class Link:
 @functools.cache
 def _adapter(shape: Any) -> TypeAdapter[Any]:
     return TypeAdapter(shape)
-
-
-async def aside(work: Callable[[], T]) -> T:
-    """Like `asyncio.to_thread`, but neither a cancellation nor the end of the process waits for it."""
-    result: Future[T] = Future()
-
-    def run() -> None:
-        if result.set_running_or_notify_cancel():
-            try:
-                result.set_result(work())
-            except Exception as error:
-                result.set_exception(error)
-
-    threading.Thread(target=run, name="encamp-client", daemon=True).start()
-    return await asyncio.wrap_future(result)

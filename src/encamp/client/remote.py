@@ -17,7 +17,7 @@ from encamp.booking.model import SCHEDULED
 from encamp.client import sending
 from encamp.client.folder import Arrival, Folder
 from encamp.client.following import Follower
-from encamp.client.link import Link, aside
+from encamp.client.link import Link
 from encamp.client.pool import RemotePool
 from encamp.environments import naming, showing, wire
 from encamp.environments.naming import File
@@ -29,6 +29,7 @@ from encamp.records import EnvironmentRecord
 from encamp.spec.manifest import Source
 from encamp.spec.upload import in_zone
 from encamp.text import Redactor, digest, suggest
+from encamp.threads import aside, detach
 
 _SECONDS_BETWEEN_READS = 0.5
 
@@ -114,7 +115,7 @@ class Remote:
     async def up(self, file: File | Source, options: UpOptions, *, undo_if_cancelled: bool = False) -> Status:
         name, upload = await self._upload(file, options)
         if tethered := name in self._tethers:
-            threading.Thread(target=self._hold, args=(name,), name="encamp-tether", daemon=True).start()
+            detach(lambda: self._hold(name))
         flags = {"keep_on_failure": options.keep_on_failure, "undo_if_cancelled": undo_if_cancelled}
         operation = await self._operate(name, action="up", tethered=tethered, **flags, **upload)
         if operation.result and operation.result.starts and (options.wait or tethered):

@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 import asyncio
-import concurrent.futures
 import re
-import threading
 from collections.abc import Awaitable, Callable, Collection, Mapping
-from typing import Any, TypeVar
+from typing import Any
 from urllib.parse import parse_qs, urlsplit
 
 from encamp.provider import PermanentError, TransientError
@@ -15,28 +13,13 @@ from encamp.providers.openstack import refusals
 from encamp.providers.openstack.login import Login
 from encamp.providers.openstack.options import OpenStackOptions
 from encamp.providers.openstack.refusals import NoServiceError, RefusalError
+from encamp.threads import aside
 
-T = TypeVar("T")
 Item = Mapping[str, Any]
 
 # From Pike, which filters by the tags of a create call, to the newest whose replies this code was written for.
 _OLDEST_NOVA, _NEWEST_NOVA = 53, 94
 _MOST_FILTER_VALUES = 100  # keeps a URL under the usual 8 KiB
-
-
-async def _in_thread(work: Callable[[], T]) -> T:
-    """Not a pool's thread, which Python joins on exit: a hung reply must not hold up Ctrl-C."""
-    result: concurrent.futures.Future[T] = concurrent.futures.Future()
-
-    def run() -> None:
-        if result.set_running_or_notify_cancel():
-            try:
-                result.set_result(work())
-            except BaseException as error:
-                result.set_exception(error)
-
-    threading.Thread(target=run, daemon=True).start()
-    return await asyncio.wrap_future(result)
 
 
 class _Learnt:
@@ -59,7 +42,7 @@ class Service:
         self._root = _Learnt(self._find_root)
 
     async def _find_root(self) -> str:
-        url = await _in_thread(lambda: self._login.endpoint(self._type))
+        url = await aside(lambda: self._login.endpoint(self._type))
         if url is None:
             raise NoServiceError(f"this cloud has no {self.name} ({self._type}) in this region; check `region`")
         if not self._version:
@@ -120,9 +103,7 @@ class Service:
 
     async def _send(self, method: str, path: str, body: Any, query: Any, headers: dict[str, str]) -> Any:
         url, headers = await self._root() + path, {"Accept": "application/json", **headers}
-        reply = await _in_thread(
-            lambda: self._login.send(self.name, method, url, json=body, params=query, headers=headers)
-        )
+        reply = await aside(lambda: self._login.send(self.name, method, url, json=body, params=query, headers=headers))
         if reply.status_code >= 400:
             raise refusals.sort(self.name, reply.status_code, reply.text, reply.headers.get("Retry-After"))
         try:
@@ -160,7 +141,7 @@ class Api:
         self.cinder = Service(login, "Cinder", "block-storage")
         self.heat = Service(login, "Heat", "orchestration")
         self.placement = Service(login, "Placement", "placement")
-        self.identity = _Learnt(lambda: _in_thread(login.identity))
+        self.identity = _Learnt(lambda: aside(login.identity))
 
     async def project(self) -> str:
         return str((await self.identity())["project"])
