@@ -25,7 +25,7 @@ def file_of(resources):
 
 
 async def measure(resources, folder):
-    from encamp.environments.service import Service, UpOptions
+    from encamp.service.service import Service, UpOptions
     from encamp.testing._cloud import MemoryCloud
     from encamp.testing._memory import provider_for
 

@@ -13,7 +13,7 @@ __version__ = "0.1.0"
 # Names load on first use, so that `encamp --help` and the pytest plugin start quickly.
 _HOMES = {
     "encamp.api": ("Environment", "Machine", "attach", "up"),
-    "encamp.environments.report": ("MachineStatus", "ResourceStatus", "Status"),
+    "encamp.service.report": ("MachineStatus", "ResourceStatus", "Status"),
     "encamp.errors": (
         *("BusyError", "CommandError", "EncampError", "InputError"),
         *("NoCapacityError", "NotFoundError", "OperationError", "Problem"),
@@ -47,7 +47,6 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from encamp import aio
     from encamp.api import Environment, Machine, attach, up
-    from encamp.environments.report import MachineStatus, ResourceStatus, Status
     from encamp.errors import (
         BusyError,
         CommandError,
@@ -59,6 +58,7 @@ if TYPE_CHECKING:
         Problem,
     )
     from encamp.model import Event
+    from encamp.service.report import MachineStatus, ResourceStatus, Status
     from encamp.ssh.remote import Result
 else:
 

@@ -16,17 +16,17 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from encamp.client import open_service
-from encamp.environments.commands import route_of
-from encamp.environments.handles import EnvironmentFacts, MachineFacts, OnEvent, Opener, PathLike, Span, names, seconds
-from encamp.environments.options import UpOptions, default_home
-from encamp.environments.report import Status
 from encamp.errors import CommandError
+from encamp.service.commands import route_of
+from encamp.service.handles import EnvironmentFacts, MachineFacts, OnEvent, Opener, PathLike, Span, names, seconds
+from encamp.service.options import UpOptions, default_home
+from encamp.service.report import Status
 from encamp.ssh import remote
 from encamp.ssh.remote import Result
 from encamp.threads import let_end
 
 if TYPE_CHECKING:
-    from encamp.environments.service import Service
+    from encamp.service.service import Service
 
 __all__ = ["Environment", "Machine", "attach", "up"]
 

@@ -6,9 +6,9 @@ from collections.abc import Awaitable, Mapping, Sequence
 from typing import Any, Self
 
 from encamp import aio
-from encamp.environments.blocking import wait
-from encamp.environments.handles import EnvironmentFacts, MachineFacts, OnEvent, PathLike, Span
-from encamp.environments.report import Status
+from encamp.service.blocking import wait
+from encamp.service.handles import EnvironmentFacts, MachineFacts, OnEvent, PathLike, Span
+from encamp.service.report import Status
 from encamp.ssh.remote import Result
 
 

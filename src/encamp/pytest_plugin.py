@@ -14,7 +14,7 @@ import pytest
 
 if TYPE_CHECKING:
     from encamp.api import Environment
-    from encamp.environments.service import Service
+    from encamp.service.service import Service
 
 
 def _pair(text: str) -> tuple[str, str]:
@@ -39,8 +39,8 @@ def encamp_env(pytestconfig: pytest.Config) -> Iterator[Environment]:
     """The environment in encamp.yaml: up once, under a fresh name, and down however the run ends."""
     from encamp.api import attach
     from encamp.client import open_service
-    from encamp.environments.blocking import wait
-    from encamp.environments.options import UpOptions
+    from encamp.service.blocking import wait
+    from encamp.service.options import UpOptions
 
     if existing := pytestconfig.getoption("encamp_env"):
         with _reported("--encamp-env"):

@@ -27,7 +27,7 @@ def test_it_is_up_once_and_down_however_the_run_ends_with_no_warning(lab, ending
     lab.write(
         f"""
         import os, signal
-        from encamp.environments.service import Service
+        from encamp.service.service import Service
 
         async def down_under_fire(self, name, down=Service.down):
             os.kill(os.getpid(), signal.SIGTERM)  # one that comes this late must not cut it short

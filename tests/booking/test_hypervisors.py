@@ -9,10 +9,10 @@ import pytest
 from encamp.booking import ledger as ledgers
 from encamp.booking import reserving
 from encamp.booking.model import Ask, Holder
-from encamp.environments.service import Service
 from encamp.errors import InputError, PermanentError
 from encamp.provider import Hypervisor, Provider
 from encamp.providers.pool.host import WholeHost
+from encamp.service.service import Service
 
 
 @pytest.fixture

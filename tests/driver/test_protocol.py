@@ -15,9 +15,9 @@ from encamp.compat.driver.desk import Desk
 from encamp.compat.driver.listener import Settings
 from encamp.compat.driver.wire import RESULTS_TOPIC, Request
 from encamp.errors import InputError
-from encamp.lifecycle.folders import private_folder
-from encamp.lifecycle.package import StepResult
-from encamp.lifecycle.transcript import PlayError, TaskError, UnreachableError
+from encamp.playbooks.folders import private_folder
+from encamp.playbooks.package import StepResult
+from encamp.playbooks.transcript import PlayError, TaskError, UnreachableError
 from encamp.store.operations import Operations
 from encamp.store.store import Store
 from tests.driver.support import EXECUTE, Caller, listening, request, zipped

@@ -5,7 +5,7 @@ import inspect
 
 import yaml
 
-from encamp.environments.service import Service, UpOptions
+from encamp.service.service import Service, UpOptions
 from encamp.testing._cloud import MemoryCloud
 from encamp.testing._memory import provider_for
 from encamp.testing._time import VirtualLoop, VirtualTime

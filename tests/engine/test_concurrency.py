@@ -4,9 +4,9 @@ import asyncio
 
 import pytest
 
-from encamp.environments.playbooks import PlaybookActor
 from encamp.errors import BusyError, OperationError, PermanentError
 from encamp.model import Label
+from encamp.service.playbooks import PlaybookActor
 
 
 def test_each_resource_waits_for_its_own_dependencies_alone(lab):

@@ -5,10 +5,10 @@ import itertools
 
 import pytest
 
-from encamp.environments.service import UpOptions
-from encamp.environments.visiting import Visitor
 from encamp.errors import BusyError, OperationError, PermanentError, TransientError
 from encamp.model import Label, Phase
+from encamp.service.service import UpOptions
+from encamp.service.visiting import Visitor
 from encamp.testing._memory import MemoryProvider
 
 SITE = "networks: {net: {}}\nmachines: {a: {networks: [net]}, b: {}}"

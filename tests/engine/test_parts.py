@@ -5,10 +5,10 @@ from contextlib import suppress
 
 import pytest
 
-from encamp.environments.service import Service
 from encamp.errors import InputError
 from encamp.model import Phase
 from encamp.provider import Resource, reference
+from encamp.service.service import Service
 from encamp.testing._memory import provider_for
 
 SITE = "{volumes: {data: {}}, machines: {db: {volumes: [data]}}}"

@@ -2,7 +2,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from encamp.lifecycle import sandbox
+from encamp.playbooks import sandbox
 from tests.cli import conftest as commands
 from tests.server.rig import Server
 

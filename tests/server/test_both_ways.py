@@ -6,8 +6,8 @@ import pytest
 
 from encamp.client.pool import RemotePool
 from encamp.client.remote import Remote
-from encamp.environments.pool import Pool
-from encamp.environments.service import Service
+from encamp.service.pool import Pool
+from encamp.service.service import Service
 from tests.api import lab as labs
 from tests.api import test_api, test_pytest_plugin
 from tests.cli import test_everyday, test_naming

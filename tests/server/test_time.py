@@ -4,11 +4,11 @@ import asyncio
 from contextlib import closing
 from datetime import datetime
 
-from encamp.environments.service import Service
 from encamp.model import Label, Phase
 from encamp.server import bodies, drift, patrol, performing
 from encamp.server.desk import Desk
 from encamp.server.team import Caller
+from encamp.service.service import Service
 from tests.server.rig import ONE, Server
 from tests.support import eventually
 

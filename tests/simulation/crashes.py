@@ -14,10 +14,10 @@ from unittest import mock
 
 from encamp.engine import making
 from encamp.engine.run import Run, Sighting
-from encamp.environments import state
-from encamp.environments.service import Service, UpOptions
 from encamp.errors import EncampError
 from encamp.model import Label
+from encamp.service import state
+from encamp.service.service import Service, UpOptions
 from encamp.store import tables
 from encamp.store.store import Store
 from encamp.testing._cloud import MemoryCloud, Weather

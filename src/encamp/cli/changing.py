@@ -11,12 +11,12 @@ import click
 from encamp.cli import options
 
 if TYPE_CHECKING:
-    from encamp.environments.report import PlanReport, Status
-    from encamp.environments.service import Service, UpOptions
+    from encamp.service.report import PlanReport, Status
+    from encamp.service.service import Service, UpOptions
 
 
 def _wanted(variables: tuple[tuple[str, str], ...], **rest: Any) -> UpOptions:
-    from encamp.environments.options import UpOptions
+    from encamp.service.options import UpOptions
 
     return UpOptions(variables=dict(variables), **rest)
 

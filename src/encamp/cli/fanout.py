@@ -13,9 +13,9 @@ import click
 from encamp.cli.printing import print_json
 from encamp.cli.running import execute
 from encamp.engine.pacing import together
-from encamp.environments.commands import route_of, shell_line
 from encamp.errors import OperationError
 from encamp.model import Host
+from encamp.service.commands import route_of, shell_line
 from encamp.ssh import remote
 from encamp.ssh.remote import Result
 from encamp.text import listed

@@ -15,13 +15,13 @@ from encamp.cli.printing import say
 from encamp.cli.progress import Progress, for_stderr
 from encamp.cli.running import Interruption
 from encamp.client import open_service
-from encamp.environments.options import UpOptions
-from encamp.environments.report import Status
 from encamp.errors import NoCapacityError, NotFoundError, OperationError
 from encamp.outputs import FORMATS
+from encamp.service.options import UpOptions
+from encamp.service.report import Status
 
 if TYPE_CHECKING:
-    from encamp.environments.service import Service
+    from encamp.service.service import Service
 
 _CANNOT_RUN, _NOT_FOUND = 126, 127
 _SECONDS_TO_END = 10.0

@@ -12,8 +12,8 @@ from rich.console import Console, ConsoleOptions, RenderResult
 from rich.live import Live
 from rich.text import Text
 
-from encamp.environments.access import natural
 from encamp.model import Event
+from encamp.service.access import natural
 from encamp.text import span
 
 _SETTLED = {

@@ -15,8 +15,8 @@ import click
 if TYPE_CHECKING:
     from encamp.compat.mrack.conf import Conf
     from encamp.compat.mrack.door import Door
-    from encamp.environments.service import Service
     from encamp.model import Event
+    from encamp.service.service import Service
 
 _FAILURE = 1  # mrack's one status for all but a usage error
 _MATCHED_VERSION = "1.29.0"

@@ -10,7 +10,7 @@ import click
 from encamp.cli import options
 
 if TYPE_CHECKING:
-    from encamp.environments.pool import Pool
+    from encamp.service.pool import Pool
 
 T = TypeVar("T")
 Pairs = tuple[tuple[str, str], ...]

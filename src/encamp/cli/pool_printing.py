@@ -14,7 +14,7 @@ import click
 
 from encamp.booking.times import local
 from encamp.cli.printing import say, table
-from encamp.environments.pool_report import Calendar, CalendarEntry, HostReport, ImportReport, RulesReport, Window
+from encamp.service.pool_report import Calendar, CalendarEntry, HostReport, ImportReport, RulesReport, Window
 from encamp.text import counted, listed, span
 
 _EMPTY = "The pool has no such hosts. `encamp pool add` and `encamp pool import` add some."

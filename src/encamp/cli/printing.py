@@ -16,7 +16,7 @@ from encamp.cli.options import with_file
 from encamp.text import counted, span
 
 if TYPE_CHECKING:
-    from encamp.environments.report import Collection, PlanReport, Status
+    from encamp.service.report import Collection, PlanReport, Status
 
 _COLOURS = {
     **dict.fromkeys(("ready", "create", "start", "ok", "removed"), "green"),

@@ -16,7 +16,7 @@ from encamp.cli.progress import Progress, for_stderr
 from encamp.client import open_service
 
 if TYPE_CHECKING:
-    from encamp.environments.service import Service
+    from encamp.service.service import Service
 
 T = TypeVar("T")
 

@@ -66,7 +66,7 @@ def copy_state(database: str, key_file: str | None, as_json: bool) -> None:
     from pathlib import Path
 
     from encamp.cli.printing import print_json, say
-    from encamp.environments.options import default_home
+    from encamp.service.options import default_home
     from encamp.store import copying
     from encamp.text import counted
 

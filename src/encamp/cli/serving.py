@@ -13,12 +13,12 @@ import click
 
 from encamp.cli import driver
 from encamp.compat import blazar
-from encamp.environments.state import default_owner
-from encamp.environments.wire import OWNER
 from encamp.server import logs
 from encamp.server.serving import Listener, serving, shorten_pauses, warn_of_risks
 from encamp.server.team import Team, log
 from encamp.server.waking import InProcessWaker, Waker
+from encamp.service.state import default_owner
+from encamp.service.wire import OWNER
 
 if TYPE_CHECKING:
     from encamp.compat.driver.listener import Settings

@@ -10,7 +10,7 @@ import click
 from encamp.cli import options
 
 if TYPE_CHECKING:
-    from encamp.environments.service import Service
+    from encamp.service.service import Service
 
 
 @click.command()

@@ -46,8 +46,8 @@ def state_options(function: Callable[..., Any]) -> Callable[..., Any]:
 def open_team(database: str | None, key_file: str | None, config: str | None) -> Team:
     from pathlib import Path
 
-    from encamp.environments.options import default_home
     from encamp.errors import InputError
+    from encamp.service.options import default_home
     from encamp.store.store import Store
 
     try:
@@ -95,7 +95,7 @@ def _tokens(database: str | None) -> LocalTokens | RemoteTokens:
 
 
 def _owner(text: str) -> str:
-    from encamp.environments.wire import OWNER
+    from encamp.service.wire import OWNER
 
     if not re.fullmatch(OWNER, text):
         raise ValueError("must be up to 128 letters, digits and `._@+-`, such as alice or alice@example.test")

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, cast
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-    from encamp.environments.service import Service
     from encamp.model import Event
+    from encamp.service.service import Service
 
 
 def is_remote() -> bool:
@@ -25,6 +25,6 @@ def open_service(
         from encamp.client.remote import Remote
 
         return cast("Service", Remote(home, listener))
-    from encamp.environments.service import Service
+    from encamp.service.service import Service
 
     return Service(home, listener)

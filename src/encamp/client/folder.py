@@ -13,13 +13,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from encamp.environments import wire
-from encamp.environments.report import Status
-from encamp.environments.workspace import JSON_FILE, Workspace
 from encamp.errors import OperationError
 from encamp.model import Host, Route
 from encamp.outputs import FORMATS
 from encamp.records import EnvironmentRecord
+from encamp.service import wire
+from encamp.service.report import Status
+from encamp.service.workspace import JSON_FILE, Workspace
 from encamp.ssh import bridge
 from encamp.ssh.openssh import quoted_path
 from encamp.text import Redactor

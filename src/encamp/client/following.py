@@ -9,9 +9,9 @@ from contextlib import suppress
 from typing import Any
 
 from encamp.client.link import Link
-from encamp.environments import wire
 from encamp.errors import BusyError, EncampError, OperationError
 from encamp.model import Event
+from encamp.service import wire
 
 _SECONDS_TO_WAIT = 20.0
 _SECONDS_BEFORE_SAYING = 1.0

@@ -17,9 +17,9 @@ from urllib.parse import urlencode, urlsplit
 from pydantic import TypeAdapter, ValidationError
 
 import encamp
-from encamp.environments import wire
 from encamp.errors import InputError, OperationError
 from encamp.model import new_id
+from encamp.service import wire
 from encamp.threads import aside
 
 T = TypeVar("T")

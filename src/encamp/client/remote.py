@@ -19,13 +19,13 @@ from encamp.client.folder import Arrival, Folder
 from encamp.client.following import Follower
 from encamp.client.link import Link
 from encamp.client.pool import RemotePool
-from encamp.environments import naming, showing, wire
-from encamp.environments.naming import File
-from encamp.environments.options import LOCK_SECONDS, UpOptions, default_home
-from encamp.environments.report import Collection, Finding, PlanReport, Status
 from encamp.errors import EncampError, InputError, NotFoundError, OperationError
 from encamp.model import Event, Host
 from encamp.records import EnvironmentRecord
+from encamp.service import naming, showing, wire
+from encamp.service.naming import File
+from encamp.service.options import LOCK_SECONDS, UpOptions, default_home
+from encamp.service.report import Collection, Finding, PlanReport, Status
 from encamp.spec.manifest import Source
 from encamp.spec.upload import in_zone
 from encamp.text import Redactor, digest, suggest

@@ -11,9 +11,9 @@ from typing import Any
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from encamp.client.link import Link
-from encamp.environments import wire
-from encamp.environments.options import UpOptions
 from encamp.errors import InputError, Problem, SettingError
+from encamp.service import wire
+from encamp.service.options import UpOptions
 from encamp.spec.bundle import Bundle
 from encamp.spec.manifest import Source
 from encamp.spec.upload import pack

@@ -6,7 +6,7 @@ import itertools
 from urllib.parse import quote
 
 from encamp.client.link import Link
-from encamp.environments import wire
+from encamp.service import wire
 
 
 class RemoteTokens:

@@ -12,12 +12,12 @@ from prometheus_client import CONTENT_TYPE_LATEST
 from starlette.exceptions import HTTPException
 
 import encamp
-from encamp.environments import wire
 from encamp.errors import EncampError, InputError, Problem
 from encamp.server import gate, metrics, web
 from encamp.server.routes import access, environments, housekeeping, operations, pool
 from encamp.server.team import Team
 from encamp.server.waking import Waker
+from encamp.service import wire
 
 _CODES = {400: "invalid", 404: "not_found", 413: "too_large"}
 _MOST_PROBLEMS = 50

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, JsonValue, model_validator
 
-from encamp.environments.wire import NAME, OWNER
+from encamp.service.wire import NAME, OWNER
 from encamp.spec.tree import MAX_DEPTH
 
 

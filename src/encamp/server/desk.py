@@ -12,16 +12,16 @@ from functools import cached_property
 import sqlalchemy as sa
 
 from encamp.engine.pacing import together
-from encamp.environments import wire
-from encamp.environments.report import PlanReport, Status
-from encamp.environments.service import Service
-from encamp.environments.status import observed_status, recorded_status
 from encamp.errors import EncampError, NotFoundError
 from encamp.model import new_id
 from encamp.records import EnvironmentRecord
 from encamp.server import bodies, drift, logs, uploads, views
 from encamp.server.team import Caller, Team, log
 from encamp.server.waking import Waker
+from encamp.service import wire
+from encamp.service.report import PlanReport, Status
+from encamp.service.service import Service
+from encamp.service.status import observed_status, recorded_status
 from encamp.store import team as books
 from encamp.store.requests import UNFINISHED, Request
 from encamp.text import digest

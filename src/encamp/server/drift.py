@@ -12,12 +12,12 @@ from encamp.engine.pacing import give_way
 from encamp.engine.plan import is_ours
 from encamp.engine.run import Run
 from encamp.engine.watcher import Listing
-from encamp.environments.status import observed_status
 from encamp.errors import BusyError, ProviderError
 from encamp.model import Label
 from encamp.records import EnvironmentRecord, State
 from encamp.server import metrics
 from encamp.server.team import Team, log
+from encamp.service.status import observed_status
 
 _AT_REST = (State.READY, State.STOPPED)
 _UNDER_WAY = ("new", "creating", "updating", "aborting", "deleting")

@@ -10,8 +10,6 @@ from typing import Any
 from encamp.booking.model import SCHEDULED
 from encamp.engine import operations
 from encamp.engine.pacing import cancel
-from encamp.environments import timekeeping, wire
-from encamp.environments.report import Status
 from encamp.errors import BusyError, EncampError, OperationError
 from encamp.model import new_id
 from encamp.records import EnvironmentRecord
@@ -20,6 +18,8 @@ from encamp.server.policy import is_counted
 from encamp.server.relay import Attempt
 from encamp.server.team import SERVER, Team, log, log_warning
 from encamp.server.views import public
+from encamp.service import timekeeping, wire
+from encamp.service.report import Status
 from encamp.store.database import UnavailableError
 from encamp.store.requests import CANCELLED, FAILED, SUCCEEDED, Request
 

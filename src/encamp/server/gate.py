@@ -11,11 +11,11 @@ from starlette.exceptions import HTTPException
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from encamp.environments import wire
 from encamp.errors import EncampError
 from encamp.model import new_id
 from encamp.server import logs, metrics
 from encamp.server.team import StoppingError, Team, log
+from encamp.service import wire
 from encamp.spec import tree, upload
 from encamp.store.database import UnavailableError
 

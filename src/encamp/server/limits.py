@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from encamp.environments.wire import OverLimitError
 from encamp.server.settings import Limits
+from encamp.service.wire import OverLimitError
 from encamp.spec.manifest import Header
 from encamp.store.team import Books
 from encamp.text import counted, span

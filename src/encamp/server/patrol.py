@@ -7,12 +7,12 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
 from encamp.engine.pacing import give_way, together
-from encamp.environments.collecting import GRACE_SECONDS, Collector
-from encamp.environments.providers import Directory
 from encamp.errors import OperationError, ProviderError
 from encamp.records import Site, place_of
 from encamp.server import drift, metrics
 from encamp.server.team import SERVER, Team, log, log_warning
+from encamp.service.collecting import GRACE_SECONDS, Collector
+from encamp.service.providers import Directory
 from encamp.text import Redactor
 
 _SECONDS_TO_REMEMBER = 7 * 86400

@@ -7,14 +7,14 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
-from encamp.environments import timekeeping
-from encamp.environments.report import Status
-from encamp.environments.service import Service
 from encamp.errors import BusyError, OperationError
 from encamp.records import EnvironmentRecord
 from encamp.server import bodies, uploads
 from encamp.server.limits import check_lifetime
 from encamp.server.team import Team
+from encamp.service import timekeeping
+from encamp.service.report import Status
+from encamp.service.service import Service
 from encamp.store.requests import Request
 from encamp.text import digest
 

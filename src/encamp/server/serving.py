@@ -17,7 +17,7 @@ from fastapi import APIRouter
 
 from encamp.engine.pacing import cancel
 from encamp.errors import InputError, OperationError
-from encamp.lifecycle import sandbox
+from encamp.playbooks import sandbox
 from encamp.server.app import create_app
 from encamp.server.patrol import patrol
 from encamp.server.team import Team, log

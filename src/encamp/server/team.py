@@ -11,8 +11,6 @@ from pathlib import Path
 
 from encamp.engine.cloud import Clock, Clouds
 from encamp.engine.journal import Listener
-from encamp.environments.service import Service
-from encamp.environments.wire import UnauthorizedError
 from encamp.errors import OperationError
 from encamp.model import Event
 from encamp.provider import Provider
@@ -20,6 +18,8 @@ from encamp.server import settings
 from encamp.server.limits import Quota
 from encamp.server.policy import Policy
 from encamp.server.relay import Relay
+from encamp.service.service import Service
+from encamp.service.wire import UnauthorizedError
 from encamp.spec.catalog import Catalog
 from encamp.spec.manifest import Header
 from encamp.store.requests import Requests

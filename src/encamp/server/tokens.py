@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import time
 
-from encamp.environments import wire
-from encamp.environments.options import default_home
-from encamp.environments.state import default_owner
 from encamp.server import views
+from encamp.service import wire
+from encamp.service.options import default_home
+from encamp.service.state import default_owner
 from encamp.store.store import Store
 from encamp.store.team import Books
 from encamp.store.tokens import Token, Tokens

@@ -5,13 +5,13 @@ from __future__ import annotations
 import base64
 from contextlib import suppress
 
-from encamp.environments import wire
-from encamp.environments.options import TETHERED_TTL, UpOptions
-from encamp.environments.wanting import Wanted
 from encamp.errors import InputError
 from encamp.server import bodies
 from encamp.server.limits import check_lifetime
 from encamp.server.team import Team
+from encamp.service import wire
+from encamp.service.options import TETHERED_TTL, UpOptions
+from encamp.service.wanting import Wanted
 from encamp.spec import upload as uploads
 from encamp.spec.manifest import Header
 from encamp.spec.upload import Uploaded

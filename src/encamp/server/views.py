@@ -10,13 +10,13 @@ from typing import Any
 
 from encamp.clusters.kubeconfig import kubeconfig
 from encamp.engine.run import Run
-from encamp.environments import wire
-from encamp.environments.access import Access
-from encamp.environments.clusters import Standing
-from encamp.environments.report import Status
-from encamp.environments.status import recorded_status
-from encamp.environments.workspace import Workspace
 from encamp.model import Host, Route
+from encamp.service import wire
+from encamp.service.access import Access
+from encamp.service.clusters import Standing
+from encamp.service.report import Status
+from encamp.service.status import recorded_status
+from encamp.service.workspace import Workspace
 from encamp.store.requests import Request
 from encamp.store.tokens import Token
 from encamp.text import timestamp

@@ -14,10 +14,10 @@ import pytest
 
 from encamp.declarations import SECTIONS
 from encamp.engine import sweeping
-from encamp.environments.report import Status
 from encamp.errors import InputError, ProviderError
 from encamp.model import new_id
 from encamp.provider import Kind, Label, Observed, Phase, Provider, Request, TransientError
+from encamp.service.report import Status
 from encamp.testing.trial import Trial
 
 Play = Callable[[Callable[[Trial], Awaitable[None]]], None]

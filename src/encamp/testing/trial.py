@@ -12,11 +12,11 @@ from typing import Any
 import yaml
 
 from encamp.engine.cloud import Cloud
-from encamp.environments.providers import Directory
-from encamp.environments.report import Status
-from encamp.environments.service import Service, UpOptions
 from encamp.model import new_id
 from encamp.provider import Kind, Label, Observed, Provider, Query, Request, TransientError
+from encamp.service.providers import Directory
+from encamp.service.report import Status
+from encamp.service.service import Service, UpOptions
 from encamp.spec.catalog import Catalog
 
 _SLACK_SECONDS = 2.0

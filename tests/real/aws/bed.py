@@ -11,8 +11,8 @@ from urllib.request import ProxyHandler, build_opener
 
 import boto3
 
-from encamp.environments.service import Service, UpOptions
 from encamp.providers.aws import AwsProvider
+from encamp.service.service import Service, UpOptions
 
 DEBIAN, OLD_DEBIAN, ARM, STRANGERS, WINDOWS = (f"ami-{each:0>8}" for each in ("3cf127a", "d", "a", "e", "f"))
 ZONE_A, ZONE_B, ZONE_C = (f"eu-west-1{letter}" for letter in "abc")

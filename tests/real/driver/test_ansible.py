@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from tests.driver.support import request, zipped
-from tests.lifecycle.test_packages import play
+from tests.playbooks.test_packages import play
 from tests.real.driver.peers import RESULTS, messages, send, serve
 from tests.support import ROOT, eventually
 

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.lifecycle.test_playbooks import bytecode_kept_here
+from tests.playbooks.test_playbooks import bytecode_kept_here
 
 pytestmark = pytest.mark.real
 

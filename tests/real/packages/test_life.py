@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from tests.lifecycle.test_packages import play
+from tests.playbooks.test_packages import play
 from tests.support import ROOT, eventually
 
 pytestmark = pytest.mark.real

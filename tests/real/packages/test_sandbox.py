@@ -10,12 +10,12 @@ import psutil
 import pytest
 
 import encamp
-from encamp.environments.service import Service, UpOptions
-from encamp.lifecycle.playbook import play as run
-from encamp.lifecycle.runner import Files, Runner
 from encamp.model import Host, Route
+from encamp.playbooks.playbook import play as run
+from encamp.playbooks.runner import Files, Runner
+from encamp.service.service import Service, UpOptions
 from tests.api.lab import is_gone
-from tests.lifecycle.test_packages import play
+from tests.playbooks.test_packages import play
 from tests.real.podman.bed import SSHD
 from tests.support import eventually
 

@@ -16,8 +16,8 @@ from pathlib import Path
 
 import sqlalchemy as sa
 
-from encamp.environments.service import Service, UpOptions
 from encamp.errors import NoCapacityError
+from encamp.service.service import Service, UpOptions
 
 RACERS, HOSTS = 32, 12
 FILE = """

@@ -6,9 +6,9 @@ import pytest
 
 from encamp.client.link import Link
 from encamp.client.sending import upload_of
-from encamp.environments.options import UpOptions
 from encamp.errors import InputError
 from encamp.server import bodies, uploads
+from encamp.service.options import UpOptions
 from encamp.spec.manifest import Source
 from tests.server.rig import Server
 from tests.support import ROOT

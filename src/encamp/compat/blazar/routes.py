@@ -15,12 +15,12 @@ from encamp.booking.ledger import Ledger
 from encamp.booking.reserving import OverAllowanceError
 from encamp.compat.blazar import hosts, leases, words
 from encamp.compat.blazar.words import RefusalError
-from encamp.environments import hypervisors
-from encamp.environments.wire import UnauthorizedError
 from encamp.errors import EncampError, InputError, NoCapacityError, NotFoundError, PermanentError
 from encamp.records import Site
 from encamp.server import logs
 from encamp.server.team import Team
+from encamp.service import hypervisors
+from encamp.service.wire import UnauthorizedError
 from encamp.store.database import UnavailableError
 from encamp.store.team import note
 

@@ -8,9 +8,9 @@ from typing import Any
 from encamp.compat.driver.contract import Driver, Job
 from encamp.compat.driver.wire import Code, StepError
 from encamp.errors import InputError
-from encamp.lifecycle import sandbox
-from encamp.lifecycle.package import run_step
-from encamp.lifecycle.transcript import PlayError, TaskError, UnreachableError
+from encamp.playbooks import sandbox
+from encamp.playbooks.package import run_step
+from encamp.playbooks.transcript import PlayError, TaskError, UnreachableError
 from encamp.spec.packages import Package
 
 _UNREACHABLE_SECONDS = 300.0

@@ -10,7 +10,7 @@ import zlib
 from pathlib import PurePosixPath
 
 from encamp.errors import InputError
-from encamp.lifecycle.runner import Files
+from encamp.playbooks.runner import Files
 from encamp.spec.bundle import MAX_BYTES
 
 MAX_PACKED = 64 * 2**20

@@ -13,7 +13,7 @@ from encamp.compat.driver import documents
 from encamp.compat.driver.contract import Job
 from encamp.compat.driver.place import Place, reaching
 from encamp.errors import InputError
-from encamp.lifecycle.folders import write_private
+from encamp.playbooks.folders import write_private
 from encamp.provider import Kind, Observed, PermanentError, Phase, Query, Request, TransientError
 from encamp.providers.kubernetes import kubeconfig
 from encamp.providers.kubernetes.api import ExistsError, Object, item

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from encamp.compat.driver.wire import Outcome, Request
-from encamp.lifecycle.runner import Runner
+from encamp.playbooks.runner import Runner
 from encamp.store.store import Store
 
 

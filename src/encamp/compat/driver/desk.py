@@ -18,8 +18,8 @@ from encamp.compat.driver.wire import RESULTS_TOPIC, Code, Outcome, Request, Ste
 from encamp.engine.pacing import cancel
 from encamp.engine.run import describe
 from encamp.errors import EncampError, InputError, OperationError
-from encamp.lifecycle.folders import private_folder
-from encamp.lifecycle.properties import Topology
+from encamp.playbooks.folders import private_folder
+from encamp.playbooks.properties import Topology
 from encamp.store.locks import Lock
 from encamp.store.operations import Message, Operations
 from encamp.store.store import Store

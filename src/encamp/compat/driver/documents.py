@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from encamp.errors import InputError
-from encamp.lifecycle.runner import Files
+from encamp.playbooks.runner import Files
 from encamp.spec import syntax
 
 

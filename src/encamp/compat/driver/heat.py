@@ -16,8 +16,8 @@ from encamp.compat.driver.wire import Code, Request
 from encamp.engine import making
 from encamp.engine.removing import destroy
 from encamp.errors import InputError
-from encamp.lifecycle.folders import write_private
-from encamp.lifecycle.properties import Properties
+from encamp.playbooks.folders import write_private
+from encamp.playbooks.properties import Properties
 from encamp.provider import Kind, Observed, PermanentError, Phase, Query, TransientError
 from encamp.provider import Request as Wanted
 from encamp.providers.openstack import OpenStackProvider

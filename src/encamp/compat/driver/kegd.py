@@ -12,7 +12,7 @@ from typing import Any
 from encamp.compat.driver.contract import Job
 from encamp.compat.driver.documents import document, documents, mapping, sequence, text_of
 from encamp.errors import InputError
-from encamp.lifecycle.transcript import PlayError
+from encamp.playbooks.transcript import PlayError
 from encamp.spec import references
 from encamp.text import digest
 

@@ -17,11 +17,11 @@ from encamp.engine.cloud import Clouds
 from encamp.engine.journal import Journal
 from encamp.engine.pacing import UnhealthyError
 from encamp.engine.run import Run
-from encamp.environments.actors import actor_for
 from encamp.errors import InputError, NoCapacityError, ProviderError
 from encamp.model import Event, Label
 from encamp.provider import Provider
 from encamp.records import EnvironmentRecord, Record
+from encamp.service.actors import actor_for
 from encamp.spec.catalog import Catalog
 from encamp.text import digest
 

@@ -12,8 +12,8 @@ from typing import Any
 
 from encamp.compat.driver import archive
 from encamp.errors import InputError
-from encamp.lifecycle.properties import Properties, Topology, checked_topology
-from encamp.lifecycle.runner import Files
+from encamp.playbooks.properties import Properties, Topology, checked_topology
+from encamp.playbooks.runner import Files
 from encamp.spec.packages import RESERVED, is_key, step_name
 from encamp.text import Redactor
 

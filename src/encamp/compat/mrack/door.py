@@ -17,10 +17,10 @@ from encamp.compat.mrack.state import DELETED, Entry, StateFile, environment_nam
 from encamp.compat.mrack.translation import Translation, machine_name, provider_options
 from encamp.engine.cloud import Cloud
 from encamp.engine.pacing import UnhealthyError, together
-from encamp.environments.providers import Directory
-from encamp.environments.service import Service, UpOptions
 from encamp.errors import EncampError, InputError, OperationError, Problem
 from encamp.outputs.dumping import dump
+from encamp.service.providers import Directory
+from encamp.service.service import Service, UpOptions
 from encamp.spec.references import escaped
 
 _LINKS = {"networks": "network", "volumes": "volume", "security_groups": ""}

@@ -69,7 +69,7 @@ class Steward:
     async def _play(self, what: str, playbook: str | None) -> None:
         if playbook is None:
             return
-        from encamp.lifecycle.playbook import run_playbook
+        from encamp.playbooks.playbook import run_playbook
 
         path, name = Path(playbook), self._host.name
         bundle = Bundle(str(path.parent))

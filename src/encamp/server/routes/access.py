@@ -6,9 +6,9 @@ from typing import Annotated
 
 from fastapi import Query
 
-from encamp.environments import wire
 from encamp.server import bodies, views
 from encamp.server.routes.common import AtDesk, Cursor, Id, Limit, Number, api_router
+from encamp.service import wire
 
 router = api_router("access")
 

@@ -7,8 +7,8 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Depends, Path, Query, Request
 from fastapi.security import HTTPBearer
 
-from encamp.environments import wire
 from encamp.server.desk import Desk
+from encamp.service import wire
 
 _FAILURES: dict[int | str, dict[str, Any]] = {
     status: {"model": wire.Failure, "description": description}

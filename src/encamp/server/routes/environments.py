@@ -10,8 +10,6 @@ from typing import Annotated, Any
 from fastapi import Header, Query
 from fastapi.responses import PlainTextResponse, StreamingResponse
 
-from encamp.environments import wire
-from encamp.environments.report import PlanReport, Status
 from encamp.errors import EncampError
 from encamp.server import bodies
 from encamp.server.routes.common import (
@@ -25,6 +23,8 @@ from encamp.server.routes.common import (
     api_router,
     page_of,
 )
+from encamp.service import wire
+from encamp.service.report import PlanReport, Status
 
 router = api_router("environments")
 

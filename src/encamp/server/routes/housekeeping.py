@@ -6,14 +6,14 @@ import dataclasses
 
 from encamp.booking.model import WHOLE_HOSTS
 from encamp.engine.pacing import together
-from encamp.environments import doctor, wire
-from encamp.environments.collecting import Collector
-from encamp.environments.providers import Directory
-from encamp.environments.report import Collection, Finding, Garbage
 from encamp.errors import InputError
 from encamp.server import bodies
 from encamp.server.desk import Desk
 from encamp.server.routes.common import AtDesk, api_router
+from encamp.service import doctor, wire
+from encamp.service.collecting import Collector
+from encamp.service.providers import Directory
+from encamp.service.report import Collection, Finding, Garbage
 from encamp.text import span, suggest
 
 router = api_router("housekeeping")

@@ -6,10 +6,10 @@ from typing import Annotated
 
 from fastapi import Body, Header, Query, Response
 
-from encamp.environments import wire
 from encamp.server import bodies
 from encamp.server.desk import Desk
 from encamp.server.routes.common import LAST_NUMBER, AtDesk, Id, Limit, Name, Number, api_router
+from encamp.service import wire
 
 router = api_router("operations")
 

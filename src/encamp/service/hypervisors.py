@@ -1,0 +1,109 @@
+"""Keeps the pool in step with the clouds whose hypervisors it holds."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+
+from encamp.booking import moving, stocking
+from encamp.booking.ledger import Ledger, reading, writing
+from encamp.booking.model import PoolHost
+from encamp.engine.cloud import Cloud
+from encamp.errors import NotFoundError
+from encamp.provider import Hypervisor
+from encamp.records import Site
+from encamp.service.pool_report import ImportReport
+from encamp.store.store import Store
+from encamp.text import counted, suggest
+
+UNHEALTHY = "disabled or down"
+# Both are on disk before the cloud is called, so that a kill leaves no bookable host that is open to everybody.
+_JOINING = "it has not joined yet; run `encamp pool import` again"
+_LEAVING = "it is on its way out; run `encamp pool remove` again"
+
+
+async def enrol(
+    store: Store, cloud: Cloud, site: Site, names: Sequence[str], now: float, *, dry_run: bool = False
+) -> ImportReport:
+    """With no `names`, every hypervisor that runs no servers."""
+    found = {each.name: each for each in await cloud.call(cloud.provider.hypervisors)}
+    for name in (name for name in names if name not in found):
+        raise NotFoundError(f"{site.name} has no hypervisor {name!r}; {suggest(name, found)}")
+    report = ImportReport(added=[], updated=[], unchanged=[])
+    with writing(store.database, now, rehearsal=dry_run) as ledger:
+        for name in dict.fromkeys(names or sorted(found)):
+            known = ledger.hosts.get(name)
+            if why := _obstacle(found[name], known, site.name):
+                if names:
+                    raise stocking.InUseError(f"{name} cannot join the pool: {why}. Nothing was changed")
+                report.skipped[name] = why
+                continue
+            host = _as_host(found[name], known, site.name)
+            (report.unchanged if host == known else report.updated if known else report.added).append(name)
+            stocking.put(ledger, host)
+        ledger.put_site(site)
+    if not dry_run and (chosen := [*report.added, *report.updated, *report.unchanged]):
+        await cloud.call(lambda: cloud.provider.enrol(chosen), changes=True)
+        with writing(store.database, now) as ledger:
+            stocking.release(ledger, [name for name in chosen if ledger.host(name).quarantine in (_JOINING, _LEAVING)])
+            _heal(ledger, site.name, found)
+    return report
+
+
+def _obstacle(hypervisor: Hypervisor, known: PoolHost | None, provider: str) -> str | None:
+    if known and known.provider != provider:
+        return f"the pool has another host of that name, from {known.provider}"
+    if hypervisor.servers and not known:
+        return f"it runs {counted(hypervisor.servers, 'server')}; move or delete those first"
+    return None
+
+
+def _as_host(hypervisor: Hypervisor, known: PoolHost | None, provider: str) -> PoolHost:
+    host = known or PoolHost(hypervisor.name, {}, _JOINING)
+    properties = {**host.properties, **hypervisor.properties, "name": host.name, "provider": provider}
+    return dataclasses.replace(host, properties=properties)
+
+
+async def withdraw(store: Store, clouds: Mapping[str, Cloud], names: Sequence[str], now: float) -> None:
+    """Gives those of `names` that are hypervisors back to everybody. They stay in the ledger, but cannot be booked."""
+    with reading(store.database, now) as ledger:
+        mine = {provider: [name for name in names if ledger.host(name).provider == provider] for provider in clouds}
+    for provider, cloud in clouds.items():
+        for each in await cloud.call(cloud.provider.hypervisors):
+            if each.name in mine[provider] and each.servers:
+                raise stocking.InUseError(f"{each.name} cannot be removed: it runs {counted(each.servers, 'server')}")
+    with writing(store.database, now) as ledger:
+        for name in names:
+            stocking.check_removable(ledger, name)
+            if ledger.host(name).provider in clouds:
+                ledger.put_host(dataclasses.replace(ledger.host(name), quarantine=_LEAVING))
+    for provider, cloud in clouds.items():
+        await _give_back(cloud, mine[provider])
+
+
+async def _give_back(cloud: Cloud, names: Sequence[str]) -> None:
+    await cloud.call(lambda: cloud.provider.withdraw(names), changes=True)
+
+
+async def heal(store: Store, cloud: Cloud, provider: str, now: float) -> list[str]:
+    """Quarantines the pool's hypervisors that their cloud has disabled, and releases those that are back."""
+    with reading(store.database, now) as ledger:
+        if not any(host.provider == provider and host.is_hypervisor for host in ledger.hosts.values()):
+            return []
+    found = {each.name: each for each in await cloud.call(cloud.provider.hypervisors)}
+    with writing(store.database, now) as ledger:
+        return _heal(ledger, provider, found)
+
+
+def _heal(ledger: Ledger, provider: str, found: Mapping[str, Hypervisor]) -> list[str]:
+    healthy = {name for name, each in found.items() if each.healthy}
+    hosts = [host for host in ledger.hosts.values() if host.provider == provider]
+    failed = [host.name for host in hosts if host.name not in healthy and host.quarantine is None]
+    back = [host.name for host in hosts if host.name in healthy and (host.quarantine or "").startswith(UNHEALTHY)]
+    moving.quarantine(ledger, failed, f"{UNHEALTHY} on {provider}")
+    if back:
+        stocking.release(ledger, back)
+    return [
+        *(f"{name} is {UNHEALTHY}, so it is quarantined" for name in failed),
+        *(f"{name} is back, and can be booked again" for name in back),
+    ]

@@ -1,0 +1,76 @@
+"""What the pool's commands report. These shapes are the `--json` output, and so are public. Times are UTC."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from encamp.service.report import _Reported
+
+
+@dataclass(frozen=True, kw_only=True)
+class HostReport(_Reported):
+    """One host, as it stands now."""
+
+    name: str
+    status: str  # free, booked, cleaning, maintenance or quarantined
+    provider: str
+    properties: dict[str, str]
+    holder: str | None = None
+    owner: str | None = None
+    until: str | None = None  # when this status ends
+    message: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class ImportReport(_Reported):
+    added: list[str]
+    updated: list[str]
+    unchanged: list[str]
+    skipped: dict[str, str] = field(default_factory=dict)  # why, by name
+
+
+@dataclass(frozen=True, kw_only=True)
+class Window(_Reported):
+    """When there is room, and on which hosts."""
+
+    start: str
+    end: str
+    hosts: list[str]
+
+
+@dataclass(frozen=True, kw_only=True)
+class CalendarEntry(_Reported):
+    """A booking or a maintenance window."""
+
+    id: str
+    name: str
+    owner: str
+    status: str  # scheduled, active, degraded or maintenance
+    start: str
+    end: str
+    hosts: list[str]
+    message: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Calendar(_Reported):
+    start: str
+    end: str
+    hosts: list[HostReport]
+    bookings: list[CalendarEntry]
+
+
+@dataclass(frozen=True, kw_only=True)
+class LimitsReport(_Reported):
+    max_length: float | None  # seconds
+    max_host_hours: float | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class RulesReport(LimitsReport):
+    gap: float  # seconds
+    prepare: str | None
+    clean: str | None
+    user: str | None
+    key: str | None
+    owners: dict[str, LimitsReport]

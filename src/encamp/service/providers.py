@@ -1,0 +1,53 @@
+"""Providers by name, for the commands that work without an environment: gc, doctor and `down --id`."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from dataclasses import asdict
+from functools import cached_property
+from pathlib import Path
+
+from encamp.errors import InputError
+from encamp.records import Origin, Site
+from encamp.service.naming import File
+from encamp.service.state import State
+from encamp.spec.manifest import Manifest, Source, locate, providers_only
+from encamp.spec.sites import Sites
+from encamp.spec.validation import Checker
+from encamp.text import digest
+
+
+class Directory:
+    """The providers of the file (if there is one), of the user's configuration, and of stored environments."""
+
+    def __init__(self, state: State, file: File) -> None:
+        self._state = state
+        self._manifest = state.offer.manifest() if state.offer else _providers_here(file)
+        self.declared = list(self._manifest.document["providers"])
+        self.secrets = self._manifest.secrets
+
+    @cached_property
+    def stored(self) -> list[Site]:
+        sites = (Site(**site) for each in self._state.store.environments() for site in each.sites.values())
+        return list({digest(asdict(site)): site for site in sites if not site.made_by}.values())
+
+    def sites(self, name: str) -> list[Site]:
+        """Usually one. Stored environments may know several by one name."""
+        catalog = self._state.clouds.catalog
+        stored = [site for site in self.stored if site.name == name]
+        if stored and name not in self.declared and name not in catalog.types:
+            return stored
+        checker = Checker(self._manifest.bundle.directory, self._manifest.problems)
+        sites = Sites(self._manifest, catalog, checker)
+        if (site_id := sites.id(name, Origin(""))) is None:
+            raise InputError(checker.problems)
+        return [sites.by_id[site_id], *stored]
+
+
+def _providers_here(file: File) -> Manifest:
+    if file is not None:
+        return Source(file).providers()
+    if locate(None).exists():
+        with suppress(InputError):  # a broken file that nobody named must not stop a clean-up
+            return Source(None).providers()
+    return providers_only({}, {}, Path.cwd())

@@ -1,0 +1,150 @@
+"""The store and the clouds that all operations in a process share, and the right to write."""
+
+from __future__ import annotations
+
+import asyncio
+import getpass
+import os
+import time
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Self
+
+from encamp.engine.cloud import Clock, Clouds
+from encamp.engine.journal import Journal, Listener
+from encamp.engine.pacing import Deadline
+from encamp.engine.run import Run
+from encamp.errors import BusyError, OperationError
+from encamp.model import Event, new_id
+from encamp.provider import Provider
+from encamp.records import EnvironmentRecord
+from encamp.service.actors import actor_for
+from encamp.service.naming import existing
+from encamp.service.options import LOCK_SECONDS, default_home
+from encamp.service.status import write_outputs
+from encamp.spec.catalog import Catalog
+from encamp.spec.shelves import UPLOADED
+from encamp.store.store import Store
+
+if TYPE_CHECKING:
+    from encamp.spec.upload import Offer
+
+__all__ = ["State", "default_home", "default_owner"]
+
+
+def default_owner() -> str:
+    try:
+        return os.environ.get("ENCAMP_OWNER") or getpass.getuser()
+    except (KeyError, OSError):  # a user id with no name, as in many containers
+        return str(os.getuid())
+
+
+class State:
+    def __init__(
+        self,
+        home: Path | None = None,
+        listener: Listener | None = None,
+        providers: Mapping[str, type[Provider]] | None = None,
+        clock: Clock = time.time,
+        *,
+        store: Store | None = None,
+        clouds: Clouds | None = None,
+    ) -> None:
+        self.store = store or Store((home or default_home()).absolute())
+        self.home = self.store.home
+        self.owner = default_owner()
+        self.clouds = clouds or Clouds(Catalog(self.home, providers), clock)
+        self.listener: Listener = listener or (lambda event: None)
+        self.lock_timeout = LOCK_SECONDS
+        self.sandboxed = False
+        self.offer: Offer | None = None  # set on a server, which has the only providers and keeps the time
+
+    @classmethod
+    def serving(cls, store: Store, clouds: Clouds, owner: str, offer: Offer, listener: Listener | None) -> Self:
+        """For one owner on a server. The store and the clouds are the server's to close."""
+        state = cls(listener=listener, store=store, clouds=clouds)
+        state.owner, state.offer, state.sandboxed = owner, offer, True
+        return state
+
+    async def disconnect(self) -> None:
+        """Lets go of what belongs to this event loop. It can still be used on another."""
+        await self.clouds.close()
+
+    def close(self) -> None:
+        """Enough for one that has reached no cloud."""
+        self.store.close()
+
+    async def aclose(self) -> None:
+        await self.disconnect()
+        self.close()
+
+    def known(self, name: str) -> EnvironmentRecord | None:
+        return self.store.environment(self.owner, name)
+
+    def all_known(self) -> list[EnvironmentRecord]:
+        """The owner's environments, ended ones too."""
+        return self.store.environments(owner=self.owner)
+
+    def warn(self, message: str, status: str = "warning") -> None:
+        """Shown, and not stored."""
+        self.listener(Event(self.clouds.clock(), "", status, message, "warning"))
+
+    def stored(self, name: str, *, ended: bool = False) -> EnvironmentRecord:
+        """The environment called `name`, which must be up unless `ended` ones will do."""
+        return existing(self, name, ended=ended)
+
+    def stored_or_new(self, name: str) -> EnvironmentRecord:
+        """An ended one lives on only for the sake of what it has retained."""
+        environment = self.store.environment(self.owner, name)
+        if environment and (environment.status != "down" or self.store.records(environment.id)):
+            return environment
+        return EnvironmentRecord(new_id(), name, self.owner, created=self.clouds.clock())
+
+    def reading(self, environment: EnvironmentRecord) -> Run:
+        journal = Journal(self.store, environment, self.clouds.clock, self.listener)
+        # What a caller sent to a server stays confined, even when the operator's own command comes upon it.
+        sandboxed = self.sandboxed or environment.manifest.get("directory") == UPLOADED
+        return Run(journal, self.clouds, actor_for, sandboxed=sandboxed)
+
+    def has_writer(self, environment: EnvironmentRecord) -> bool:
+        return self.store.lock(environment.owner, environment.name).holder() is not None
+
+    @asynccontextmanager
+    async def turn(
+        self, name: str, purpose: str, *, owner: str | None = None, timeout: float | None = None
+    ) -> AsyncIterator[None]:
+        """Waits to be the one writer (rule 11)."""
+        lock = self.store.lock(owner or self.owner, name)
+        least, most = pace = (0.02, 0.5)
+        deadline = Deadline(self.lock_timeout if timeout is None else timeout, pace)
+        said = None
+        while not lock.acquire(f"encamp {purpose}"):
+            holder = lock.holder() or "another process"
+            if (left := deadline.left) <= 0:
+                raise BusyError(f"{name} is held by {holder}. Nothing was changed; run this again once that has ended.")
+            if holder != said:
+                self.warn(f"{name} is held by {(said := holder)}", "waiting")
+            await asyncio.sleep(min(max(deadline.waited / 4, least), most, left))
+        try:
+            yield
+        finally:
+            lock.release()
+
+    @asynccontextmanager
+    async def writing(self, environment: EnvironmentRecord) -> AsyncIterator[Run]:
+        """For the holder of the turn. However the work ends, the store and the output files are whole after it."""
+        run = self.reading(environment)
+        try:
+            yield run
+        except BaseException:
+            with suppress(OperationError, OSError):  # the first error is the one to report
+                _finish(run)
+            raise
+        _finish(run)
+
+
+def _finish(run: Run) -> None:
+    if run.journal.claimed:
+        run.journal.flush()
+        write_outputs(run)

@@ -1,0 +1,196 @@
+"""Puts an environment's status together from its records and, when asked, from the cloud."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+from collections.abc import Mapping
+
+from encamp.booking.ledger import Ledger
+from encamp.booking.model import SCHEDULED, Booking
+from encamp.engine.making import note
+from encamp.engine.plan import MARKER, survey_all
+from encamp.engine.readiness import facts_of
+from encamp.engine.run import Run, Sighting
+from encamp.errors import ProviderError
+from encamp.model import Host, Phase
+from encamp.outputs import FORMATS
+from encamp.records import EnvironmentRecord, Record, State, name_of
+from encamp.service import clusters
+from encamp.service.access import Access, natural
+from encamp.service.report import BookingStatus, MachineStatus, ResourceStatus, Status
+from encamp.service.workspace import JSON_FILE, Workspace
+from encamp.text import listed, timestamp
+
+_UNDER_WAY = ("new", "creating", "updating", "aborting")
+_AT_REST = (State.READY, State.STOPPED)
+
+
+async def observed_status(run: Run, *, has_writer: bool) -> Status:
+    """Asks the cloud. The records in memory take what it says; nothing is stored."""
+    environment = run.environment
+    try:
+        seen = await survey_all(run, patient=False)
+    except ProviderError as error:
+        return dataclasses.replace(recorded_status(run), status="unknown", message=run.journal.hide(str(error)))
+    drifted = [
+        record.key
+        for record in run.records.values()
+        if record.token in seen and _drift(run, record, seen[record.token])
+    ]
+    refresh_facts(run.records)
+    which = f" -e {environment.name}" if environment.named else ""
+    if environment.status == "deleting" and not has_writer:
+        environment.status, environment.message = "interrupted", f"`encamp down{which}` removes what is left"
+    elif environment.status in _UNDER_WAY and not has_writer:
+        environment.status = "interrupted"
+        environment.message = f"`encamp up{which}` goes on from here, and `encamp down{which}` removes what there is"
+    elif environment.status in _AT_REST and drifted:
+        environment.status = "degraded"
+        environment.message = f"{listed(sorted(drifted))} changed behind Encamp's back; `encamp up{which}` mends it"
+    elif environment.status in _AT_REST and (environment.expires or float("inf")) <= run.clock():
+        environment.status = "expired"
+        environment.message = f"`encamp gc --yes` removes it, and `encamp extend{which} 1h` keeps it"
+    return recorded_status(run)
+
+
+def _drift(run: Run, record: Record, sighting: Sighting) -> bool:
+    found, state = sighting.found, record.state
+    if found:
+        note(record, found)
+    if state not in _AT_REST:
+        return False
+    if found is None:
+        record.state, record.message = "missing", "the cloud does not list it"
+    elif found.phase != state:
+        record.state = State.STOPPED if found.phase == Phase.INCOMPLETE else found.phase
+        record.message = run.journal.hide(found.message)
+    return record.state != state
+
+
+def refresh_facts(records: Mapping[str, Record]) -> None:
+    parts: dict[str | None, list[Record]] = {}
+    for record in records.values():
+        parts.setdefault(record.part_of, []).append(record)
+    for record in records.values():
+        if record.profile and record.state == State.READY:
+            record.facts = facts_of(record, parts.get(record.key, []))
+
+
+def recorded_status(run: Run) -> Status:
+    environment, workspace = run.environment, Workspace(run.journal.store.home, run.environment)
+    hosts = Access(run.records, workspace).hosts()
+    records = sorted((each for each in run.records.values() if each.kind != MARKER), key=lambda each: natural(each.key))
+    status = Status(
+        name=environment.name,
+        id=environment.id,
+        status=environment.status,
+        expires=timestamp(environment.expires) if environment.expires else None,
+        outputs=run.journal.hide(environment.outputs),
+        machines=[_machine(host, run.records[f"machines.{host.name}"], run) for host in hosts],
+        resources=[_resource(record) for record in records],
+        clusters=clusters.statuses(run),
+        owner=environment.owner,
+        created=timestamp(environment.created),
+        message=environment.message,
+        files={} if environment.status == "down" else dict(workspace.paths()),
+    )
+    return status if environment.starts is None else _with_lease(status, run)
+
+
+def _with_lease(status: Status, run: Run) -> Status:
+    environment = run.environment
+    with run.journal.store.database.reading() as connection:
+        ledger = Ledger(connection, run.clock())
+        held = ledger.bookings(environment=environment.id)
+        waiting = [
+            _booked(environment, ledger, each, slot)
+            for each in held
+            if each.ask.key in environment.booked
+            for slot in each.hosts
+        ]
+    degraded = next((each.degraded for each in held if each.degraded), None)
+    at_rest = status.status in (SCHEDULED, *_AT_REST)
+    return dataclasses.replace(
+        status,
+        starts=timestamp(environment.starts or 0),
+        status="degraded" if degraded and at_rest else status.status,
+        message=degraded if degraded and at_rest else status.message,
+        machines=waiting if status.status == SCHEDULED else status.machines,
+        bookings=[
+            BookingStatus(
+                key=each.ask.key,
+                status="degraded" if each.degraded else each.state,
+                hosts=list(each.hosts.values()),
+                message=each.degraded or "",
+            )
+            for each in held
+        ],
+    )
+
+
+def _booked(environment: EnvironmentRecord, ledger: Ledger, booking: Booking, slot: int) -> MachineStatus:
+    """A host that has not been handed over yet, as the machine that it will be."""
+    shown, host = environment.booked[booking.ask.key], ledger.host(booking.hosts[slot])
+    name = booking.ask.key.partition(".")[2] + (f"-{slot}" if shown["numbered"] else "")
+    port = host.properties.get("port", "22")
+    return MachineStatus(
+        name=name,
+        status=SCHEDULED,
+        provider=shown["provider"],
+        id=host.name,
+        address=host.properties.get("address", host.name),
+        port=int(port) if port.isascii() and port.isdigit() else None,
+        user=host.properties.get("user", ledger.rules.user),
+        groups=shown["groups"],
+        hostname=name,
+        role=None,
+        addresses={},
+        ssh_key=None,
+        message=host.name,
+    )
+
+
+def _resource(record: Record) -> ResourceStatus:
+    return ResourceStatus(
+        key=record.key,
+        kind=record.kind,
+        status=str(record.state),
+        provider=name_of(record.site) or None,
+        id=record.id if record.site else None,
+        external=record.external,
+        message=record.message,
+    )
+
+
+def _machine(host: Host, record: Record, run: Run) -> MachineStatus:
+    route, hide = host.route, run.journal.hide
+    return MachineStatus(
+        name=host.name,
+        status=str(record.state),
+        provider=host.provider,
+        id=hide(host.id) if record.external else host.id,
+        address=hide(route.address) if route else None,
+        port=route.port if route else None,
+        user=hide(route.user) if route else None,
+        groups=list(host.groups),
+        hostname=hide(host.hostname),
+        role=hide(host.role),
+        addresses=dict(host.addresses),
+        ssh_key=route.key if route else None,
+        message="" if record.state == State.READY else record.message,
+    )
+
+
+def write_outputs(run: Run) -> Status:
+    """Brings the files in the environment's folder up to date, or removes them once it is down."""
+    workspace = Workspace(run.journal.store.home, run.environment)
+    status = recorded_status(run)
+    if run.environment.status == "down":
+        workspace.remove()
+        return status
+    hosts = [host for host in Access(run.records, workspace).hosts() if host.route]
+    for output in FORMATS.values():
+        workspace.write(output.file, output.render(hosts))
+    workspace.write(JSON_FILE, json.dumps(status, default=vars) + "\n")
+    return status

@@ -1,0 +1,177 @@
+"""Starts, warns and ends leases when their time has come, for whichever process is there to see it."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+import subprocess
+import sys
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+
+from encamp.booking.model import SCHEDULED
+from encamp.booking.times import local
+from encamp.engine.pacing import together
+from encamp.engine.run import Run
+from encamp.errors import BusyError, EncampError
+from encamp.records import EnvironmentRecord
+from encamp.service import leases
+from encamp.service.state import State
+from encamp.service.wanting import Wanted
+from encamp.service.workspace import Workspace
+from encamp.spec import references
+from encamp.ssh import remote
+from encamp.text import Redactor, span, timestamp
+
+KEEPER = "keeper"
+SECONDS_BETWEEN_READS = 0.5  # another process may move, extend or end a lease at any time
+_HOOK_SECONDS = 300.0
+
+
+def _steps(environment: EnvironmentRecord) -> list[tuple[float, str]]:
+    """What is still to come, and when, the most pressing first."""
+    if environment.starts is None or environment.expires is None or environment.status == "down":
+        return []
+    steps, lease = [(environment.expires, "end")], environment.lease or {}
+    # A start that was cut short is still due, unless it was an `up` for now, whose user saw it stop.
+    was_ahead = lease.get("start", "now").lower() != "now" and environment.starts > environment.created
+    if environment.status == SCHEDULED or (environment.status == "creating" and was_ahead):
+        steps.append((environment.starts, "start"))
+    elif lease.get("warn") and environment.warned != environment.expires:
+        steps.append((environment.expires - lease["warn"]["before"], "warn"))
+    return steps
+
+
+def due(environment: EnvironmentRecord, now: float) -> str | None:
+    """What the time calls for: "end", "start", "warn" or nothing."""
+    return next((step for time, step in _steps(environment) if time <= now), None)
+
+
+def next_time(environment: EnvironmentRecord) -> float | None:
+    """From when `due` has something to say, which may be in the past. None without a lease."""
+    return min((time for time, _ in _steps(environment)), default=None)
+
+
+def _waiting(state: State, step: str | None = None) -> list[EnvironmentRecord]:
+    now = state.clouds.clock()
+    return [each for each in state.store.leases(now) if (found := due(each, now)) and step in (None, found)]
+
+
+def anything_due(state: State) -> bool:
+    return bool(_waiting(state))
+
+
+async def catch_up(state: State, *, but_start: str | None = None) -> None:
+    """Ends come first, since they free the hosts that starts need. A failure here is only a warning."""
+    if not anything_due(state):
+        return
+    await end_expired(state)
+    starts = [each for each in _waiting(state, "start") if (each.owner, each.name) != (state.owner, but_start)]
+    await together(attend(state, each) for each in starts)
+    await together(attend(state, each) for each in _waiting(state, "warn"))
+
+
+async def end_expired(state: State) -> None:
+    await together(attend(state, each) for each in _waiting(state, "end"))
+
+
+async def attend(state: State, environment: EnvironmentRecord) -> None:
+    """Takes the step that is due for this one, unless another process is writing to it."""
+    match due(environment, state.clouds.clock()):
+        case "end":
+            await _take_step(state, environment, "end", _end)
+        case "start":
+            await _take_step(state, environment, "start", _start)
+        case "warn":
+            await _warn(state, environment)
+
+
+async def _take_step(state: State, seen: EnvironmentRecord, step: str, work: Callable[[Run], Awaitable[None]]) -> bool:
+    try:
+        async with state.turn(seen.name, f"lease {step}", owner=seen.owner, timeout=0):
+            for environment in state.store.environments(id=seen.id):
+                if due(environment, state.clouds.clock()) == step:  # still, now that we hold it
+                    async with state.writing(environment) as run:
+                        await work(run)
+                    return True
+    except BusyError:
+        pass  # its writer sees to it, or else the next command does
+    except EncampError as error:
+        state.warn(f"the lease of {seen.name} could not {step}: {error}")
+    return False
+
+
+async def _end(run: Run) -> None:
+    run.take_over()
+    run.journal.say("", "expired", f"the lease of {run.environment.name} has ended", "warning")
+    await leases.take_down(run)
+
+
+async def _start(run: Run) -> None:
+    environment = run.environment
+    run.journal.say("", "starting", f"the lease of {environment.name} has begun", "warning")
+    try:
+        await Wanted.from_store(run).apply()
+    except EncampError as error:
+        if environment.status == SCHEDULED:  # or every later command would try, and wait, again
+            run.take_over()
+            run.journal.save_environment("failed", str(error))
+        raise
+
+
+async def _warn(state: State, environment: EnvironmentRecord) -> None:
+    """The hook runs without the writer's lock, so that it can call `encamp extend`."""
+
+    async def note(run: Run) -> None:
+        run.environment.warned = ends = run.environment.expires or 0
+        run.take_over()
+        run.journal.say("", "ending", f"the lease of {environment.name} ends at {local(ends)}", "warning")
+
+    if await _take_step(state, environment, "warn", note) and (problem := await _run_hook(state, environment)):
+        state.warn(Redactor(environment.secrets)(f"the warning hook of {environment.name} {problem}"))
+
+
+async def _run_hook(state: State, environment: EnvironmentRecord) -> str | None:
+    if state.sandboxed or not (line := (environment.lease or {})["warn"]["run"]):
+        return None
+    folder = Path(environment.source).parent
+    variables = {
+        "ENCAMP_HOME": str(state.store.home),
+        "ENCAMP_OWNER": environment.owner,
+        "ENCAMP_ENV": environment.name,
+        "ENCAMP_FILE": environment.source,
+        "ENCAMP_EXPIRES": timestamp(environment.expires or 0),
+        "ENCAMP_INVENTORY": Workspace(state.store.home, environment).paths()["ansible"],
+    }
+    # On its input, since a command line is there for all to see.
+    script = references.literal(line).encode()
+    try:
+        async with asyncio.timeout(_HOOK_SECONDS):
+            where = folder if folder.is_dir() else None
+            result = await remote.execute(["sh"], script, cwd=where, env={**os.environ, **variables})
+    except TimeoutError:
+        return f"was ended after {span(_HOOK_SECONDS)}"
+    return None if result.ok else f"exited with {result.status}: {result.stderr.strip()[-300:]}"
+
+
+def start_keeper(state: State, environment: EnvironmentRecord) -> None:
+    """Leaves a small process behind that keeps time for this lease, and ends when the lease does."""
+    if not is_kept(state, environment):
+        words = [sys.executable, "-P", "-m", "encamp.service.keeper", str(state.store.home), environment.id]
+        quiet = subprocess.DEVNULL
+        subprocess.run(words, stdin=quiet, stdout=quiet, stderr=quiet, cwd="/", start_new_session=True, check=True)
+
+
+def is_kept(state: State, environment: EnvironmentRecord) -> bool:
+    return state.store.lock(environment.owner, environment.id, KEEPER).holder() is not None
+
+
+async def wait_for_start(state: State, name: str) -> None:
+    """Returns at its start, wherever that is moved to. It sees to no other lease, as that could make it late."""
+    said = None
+    while (environment := state.stored(name)).status == SCHEDULED:
+        if (left := (environment.starts or 0) - state.clouds.clock()) <= 0:
+            return
+        if said != environment.starts:
+            state.warn(f"for its lease to start at {local(said := environment.starts or 0)}", "waiting")
+        await asyncio.sleep(min(left, SECONDS_BETWEEN_READS))

@@ -1,0 +1,283 @@
+"""Works out what is wanted of an environment, from its file or its stored copy, and brings that about."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import aclosing
+from typing import Any
+
+from encamp.booking.model import SCHEDULED, Booking
+from encamp.booking.times import local
+from encamp.engine import operations
+from encamp.engine.admission import Admission
+from encamp.engine.plan import Action
+from encamp.engine.run import Run
+from encamp.errors import EncampError, InputError, NoCapacityError, OperationError, ProviderError
+from encamp.records import name_of
+from encamp.service import resizing
+from encamp.service.access import Access
+from encamp.service.hypervisors import heal
+from encamp.service.leases import Lease
+from encamp.service.overrides import Overrides
+from encamp.service.report import PlannedChange, PlanReport
+from encamp.service.visiting import Visitor
+from encamp.service.workspace import Workspace
+from encamp.spec.blueprint import Blueprint, compile_manifest
+from encamp.spec.manifest import Manifest, Source
+from encamp.spec.tree import free_data
+from encamp.ssh import keys
+from encamp.text import listed, suggest
+
+
+class Wanted:
+    """A manifest with the overrides on top. Nothing is stored until `apply` has been admitted."""
+
+    def __init__(self, run: Run, manifest: Manifest, overrides: Overrides) -> None:
+        self.overrides = overrides
+        self._run, self._manifest = run, manifest
+        self.lease = Lease(run)
+        self._bookings = self.lease.bookings()
+        environment = run.environment
+        environment.secrets = sorted({*environment.secrets, *manifest.secrets})
+        run.journal.hide.add(environment.secrets)
+        if not environment.private_key:
+            environment.private_key, environment.public_key = keys.generate()
+        self.blueprint = self.compile()
+
+    @classmethod
+    def from_file(cls, run: Run, source: Source, variables: Mapping[str, Any], *, reset: bool) -> Wanted:
+        environment = run.environment
+        overrides = Overrides({} if reset else environment.overrides)
+        if reset:
+            environment.pins = {}
+            if "ttl " in environment.overrides:
+                environment.expires = environment.ttl = environment.lease = None
+        in_file = free_data(source.variables)
+        manifest = source.manifest(variables, overrides.variables(in_file))
+        for name, value in variables.items():
+            overrides.set("var", name, value, in_file.get(name))
+        return cls(run, manifest, overrides)
+
+    @classmethod
+    def from_store(cls, run: Run) -> Wanted:
+        environment = run.environment
+        manifest = Manifest.restored(environment.manifest, run.journal.store.files(environment.id))
+        return cls(run, manifest, Overrides(environment.overrides))
+
+    def compile(self) -> Blueprint:
+        scaled = functools.partial(self.overrides.get, "scale")
+        catalog = self._run.clouds.catalog
+        stopped, booked = self.overrides.names("stop"), {each.ask.key: each.hosts for each in self._bookings}
+        self.blueprint = compile_manifest(self._manifest, catalog, self._public_key, scaled, stopped, booked)
+        return self.blueprint
+
+    def _public_key(self, private: str | None, rsa: bool) -> str:
+        environment = self._run.environment
+        if private is None:
+            if rsa and not environment.rsa_keys:
+                environment.rsa_keys = list(keys.generate(rsa=True))
+            return environment.rsa_keys[1] if rsa else environment.public_key
+        if private not in self._manifest.keys:
+            self._manifest.keys[private] = keys.public_half(private)
+        return self._manifest.keys[private]
+
+    def set_expiry(self, ttl: float | None, default_ttl: float | None) -> None:
+        """Repeating `up` does not move the end, unless the ttl has changed or the end has passed."""
+        environment, now = self._run.environment, self._run.clock()
+        in_file, had_lease = self.blueprint.header.ttl, environment.lease is not None
+        if self.lease.follow(self.blueprint):
+            self.overrides.drop("ttl", "")
+        chosen = self.overrides.get("ttl", "", in_file)
+        expired = environment.expires is not None and environment.expires <= now
+        is_unset = not (environment.manifest and environment.expires)  # also after a reset
+        ttl = ttl or (chosen.get("ttl") if chosen and expired else None)
+        if ttl:
+            environment.expires = max(now, environment.starts or 0 if environment.lease else 0) + ttl
+            self.overrides.set("ttl", "", {"by": "--ttl", "ttl": ttl, "expires": environment.expires}, in_file)
+        elif not environment.lease and (had_lease or expired or in_file != environment.ttl or is_unset):
+            lifetime = in_file or default_ttl
+            environment.expires = now + lifetime if lifetime else None
+            self.overrides.drop("ttl", "")
+        environment.ttl = in_file
+        self.lease.require(self.blueprint)
+
+    def _admission(self, replace: Iterable[str], *, dry_run: bool) -> Admission:
+        environment = self._run.environment
+        environment.sites.update((key, dataclasses.asdict(site)) for key, site in self.blueprint.sites.items())
+        doomed = [key for name in replace for key in self._keys_named(name)]
+        if doomed:
+            environment.pins = {}  # whoever asks for a new machine expects today's image
+        return Admission(self._run, self.blueprint, self.overrides.choices(self.blueprint), doomed, dry_run=dry_run)
+
+    def _keys_named(self, name: str) -> list[str]:
+        """A resource's name or key, a group, or `all` for every machine."""
+        nodes = [node for key, options in self.blueprint.options.items() for node in options[0] if node.key == key]
+        names = {
+            node.key: {
+                node.key,
+                node.key.partition(".")[2],
+                *(("all", *node.profile["groups"]) if node.profile else ()),
+            }
+            for node in nodes
+        }
+        found = [key for key, known in names.items() if name in known]
+        if not found:
+            known = {each for each in set().union(*names.values()) if each not in names}
+            raise InputError(f"--replace {name}: there is no such resource; {suggest(name, known)}")
+        if len({key.partition(".")[0] for key in found}) > 1:
+            raise InputError(f"--replace {name}: that could be {' or '.join(found[:3])}; give the one you mean")
+        return found
+
+    async def _admit(self, admission: Admission) -> None:
+        hide = self._run.journal.hide
+        try:
+            await admission.admit()
+        except NoCapacityError as error:
+            advice = "It can never fit: ask for less, or add a `fallback`" if error.never else "Try again later"
+            raise NoCapacityError(hide(f"{error}\nNothing was changed. {advice}."), never=error.never) from error
+        except ProviderError as error:
+            raise OperationError(
+                hide(f"{error}\nNothing was changed. `encamp doctor` checks the providers.")
+            ) from error
+
+    async def plan(self, replace: Iterable[str] = ()) -> PlanReport:
+        await self._follow_clusters()
+        if self._run.environment.starts is not None:
+            self._take(self.lease.book(self.lease.with_held(self.blueprint.asks), dry_run=True))
+        admission = await self._rehearse(replace)
+        run, hide, plan = self._run, self._run.journal.hide, admission.plan
+        changes = [
+            PlannedChange(
+                key=each.ask.key,
+                kind="booking",
+                provider=each.ask.provider,
+                action="book",
+                reason=f"{listed(each.hosts.values())} from {local(each.start)} to {local(each.end)}",
+            )
+            for each in self._bookings
+            if each not in self.lease.bookings()
+        ]
+        for key, decision in plan.decisions.items():
+            if decision.action != Action.KEEP:
+                subject = plan.graph.get(key) or run.records[key]
+                provider, reason = name_of(subject.site) or None, hide(decision.reason)
+                changes.append(
+                    PlannedChange(
+                        key=key, kind=subject.kind, provider=provider, action=decision.action.value, reason=reason
+                    )
+                )
+        self.overrides.remember(self.blueprint, admission.choices)
+        return PlanReport(
+            name=run.environment.name,
+            changes=changes,
+            unchanged=sum(decision.action == Action.KEEP for decision in plan.decisions.values()),
+            overrides=hide(self.overrides.described()),
+            needs_replace=[key for key, decision in plan.decisions.items() if admission.needs_consent(key, decision)],
+            warnings=hide([str(warning) for warning in self.blueprint.warnings]),
+        )
+
+    async def _rehearse(self, replace: Iterable[str]) -> Admission:
+        async with aclosing(self._admission(replace, dry_run=True)) as admission:
+            try:
+                await self._admit(admission)
+            except NoCapacityError as error:
+                if error.never or not self.lease.is_ahead:  # what is full today says nothing of its start
+                    raise
+        return admission
+
+    async def _follow_clusters(self) -> None:
+        resizing.refuse_changes(self._run, self.blueprint)
+        if await resizing.follow_file(self._run, self.blueprint, self.overrides):
+            self._take(self._bookings)
+
+    def _take(self, bookings: list[Booking]) -> None:
+        header, self._bookings = self.blueprint.header, bookings
+        self.compile().header = header
+
+    async def apply(self, replace: Sequence[str] = ()) -> None:
+        environment = self._run.environment
+        await self._follow_clusters()
+        for warning in self.blueprint.warnings:
+            self._run.journal.say("", "warning", str(warning), "warning")
+        if environment.starts is None:
+            await self._bring_up(replace)
+            return
+        is_new, asks = environment.status == "new", self.blueprint.asks
+        await self._book(replace)
+        if self.lease.is_ahead:
+            return
+        try:
+            self.lease.begin()
+            while not await self._bring_up(replace):
+                replace = ()
+                self._take(self.lease.bookings())
+        except EncampError:
+            if is_new and environment.status == SCHEDULED:  # refused at the last moment, so it holds nothing
+                await operations.take_down(self._run)
+            raise
+        if self.lease.with_held(asks) != list(asks.values()):
+            self.lease.book(list(asks.values()))
+
+    async def _book(self, replace: Sequence[str]) -> None:
+        """Stores what is wanted and books its hosts, once everything else has been found sound."""
+        run, environment = self._run, self._run.environment
+        if problems := (await self._rehearse(replace)).refusals():
+            raise InputError(problems)
+        for site in (site for site in self.blueprint.sites.values() if "booking" in run.clouds.at(site).kinds):
+            if any(ask.provider == site.name for ask in self.blueprint.asks.values()):
+                for said in await heal(run.journal.store, run.clouds.at(site), site.name, run.clock()):
+                    run.journal.say("", "warning", said, "warning")
+        was, environment.overrides = environment.status, self.overrides.stored()
+        environment.status = was if self.lease.has_begun else SCHEDULED
+        environment.booked = self._booked_machines()
+        self._store_manifest()
+        self._take(self.lease.book(self.lease.with_held(self.blueprint.asks)))
+        run.take_over()
+        if self.lease.is_ahead:
+            run.journal.save_environment(SCHEDULED, f"from {local(environment.starts or 0)}")
+
+    def _booked_machines(self) -> dict[str, dict[str, Any]]:
+        return {
+            node.origin.entry: {
+                "groups": node.profile["groups"],
+                "numbered": node.key != node.origin.entry,
+                "provider": name_of(node.site),
+            }
+            for options in self.blueprint.options.values()
+            for node in options[0]
+            if node.profile and node.origin.entry in self.blueprint.asks
+        }
+
+    async def _bring_up(self, replace: Sequence[str]) -> bool:
+        run, journal, environment = self._run, self._run.journal, self._run.environment
+        async with aclosing(self._admission(replace, dry_run=False)) as admission:
+            await self._admit(admission)
+
+            def remember() -> None:
+                self.overrides.remember(self.blueprint, admission.choices)
+                environment.overrides = self.overrides.stored()
+                journal.save_environment()
+
+            remember()
+            self._store_manifest()
+            run.take_over()
+            graph, decisions = admission.plan.graph, admission.plan.decisions
+            visitor = Visitor(Access(run.records, Workspace(journal.store.home, environment)))
+            new = [node for key, node in graph.items() if node.profile and decisions[key].action != Action.KEEP]
+            if any((node.profile or {})["ready"] != "none" for node in new):
+                visitor.loading  # noqa: B018 (starts it)
+            for notice in {run.cloud(node.site).provider.notice for node in new if node.key not in run.records}:
+                if notice:
+                    journal.say("", "notice", notice, "warning")
+            can_spare = functools.partial(self.lease.can_spare, self._bookings)
+            return await operations.bring_up(run, admission, visitor.probe, remember, can_spare)
+
+    def _store_manifest(self) -> None:
+        environment, bundle = self._run.environment, self._manifest.bundle
+        environment.manifest = self._manifest.stored()
+        earlier = (environment.last_ready or {}).get("manifest", {}).get("bundle", {}).get("digests", {})
+        actions = (record for record in self._run.records.values() if record.site is None)
+        in_use = (stored for record in actions for stored, _ in record.spec.get("files", {}).values())
+        self._run.journal.save_files(bundle.contents, keep={*bundle.digests.values(), *earlier.values(), *in_use})
