@@ -10,10 +10,10 @@ import time
 from contextlib import closing, suppress
 from pathlib import Path
 
-from encamp.booking import ledger as ledgers
-from encamp.booking import reserving
-from encamp.booking.model import SCHEDULED, Ask, Holder
 from encamp.errors import NoCapacityError
+from encamp.pool import ledger as ledgers
+from encamp.pool import reservations
+from encamp.pool.model import SCHEDULED, Ask, Holder
 from encamp.store.pool_tables import allocations, bookings, hosts
 from encamp.store.store import Store
 
@@ -61,16 +61,16 @@ def measure(store, host_count, runs):
     def book(run, length=HOUR):
         start = now + 24 * HOUR + (last - now) // 2 * run // runs  # all through the busy part
         with ledgers.writing(store.database, now) as ledger:
-            made = reserving.reserve(ledger, Holder(None, f"new-{run}", "me"), [FOUR], start, start + length)
+            made = reservations.reserve(ledger, Holder(None, f"new-{run}", "me"), [FOUR], start, start + length)
         assert len(made[0].hosts) == 4
 
     def earliest(ask, length):
         with ledgers.reading(store.database, now) as ledger:
-            assert len(reserving.find_opening(ledger, [ask], length).hosts[0]) == ask.least
+            assert len(reservations.find_opening(ledger, [ask], length).hosts[0]) == ask.least
 
     def refuse(_):
         with suppress(NoCapacityError), ledgers.writing(store.database, now) as ledger:
-            reserving.reserve(ledger, Holder(None, "late", "me"), [FOUR], now, now + 48 * HOUR)
+            reservations.reserve(ledger, Holder(None, "late", "me"), [FOUR], now, now + 48 * HOUR)
             raise AssertionError("there should be no room")
 
     every = Ask("machines.m", host_count, host_count)

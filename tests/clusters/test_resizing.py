@@ -3,8 +3,8 @@ from contextlib import suppress
 
 import pytest
 
+from encamp.clusters.records import Standing
 from encamp.errors import InputError, OperationError
-from encamp.service.clusters import Standing
 
 FILE = "clusters: {k8s: {template: own, nodes: %d, timeout: 5m}}"
 

@@ -6,7 +6,7 @@ import pytest
 
 from encamp.client.pool import RemotePool
 from encamp.client.remote import Remote
-from encamp.service.pool import Pool
+from encamp.pool.api import Pool
 from encamp.service.service import Service
 from tests.api import lab as labs
 from tests.api import test_api, test_pytest_plugin

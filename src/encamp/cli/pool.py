@@ -10,7 +10,7 @@ import click
 from encamp.cli import options
 
 if TYPE_CHECKING:
-    from encamp.service.pool import Pool
+    from encamp.pool.api import Pool
 
 T = TypeVar("T")
 Pairs = tuple[tuple[str, str], ...]
@@ -37,8 +37,8 @@ def _moment(text: str) -> str:
     """A time with no zone is this computer's, wherever the pool is kept."""
     import time
 
-    from encamp.booking.times import parse_time
     from encamp.text import timestamp
+    from encamp.times import parse_time
 
     return "now" if text.strip().lower() == "now" else timestamp(parse_time(text, time.time()))
 

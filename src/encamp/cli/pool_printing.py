@@ -12,10 +12,10 @@ from datetime import datetime
 
 import click
 
-from encamp.booking.times import local
 from encamp.cli.printing import say, table
-from encamp.service.pool_report import Calendar, CalendarEntry, HostReport, ImportReport, RulesReport, Window
+from encamp.pool.reports import Calendar, CalendarEntry, HostReport, ImportReport, RulesReport, Window
 from encamp.text import counted, listed, span
+from encamp.times import local
 
 _EMPTY = "The pool has no such hosts. `encamp pool add` and `encamp pool import` add some."
 _FREE, _MAINTENANCE, _QUARANTINED = ".", "#", "x"

@@ -7,8 +7,8 @@ from urllib.parse import quote
 
 from encamp.client.link import Link
 from encamp.client.sending import local_zone
+from encamp.pool.reports import Calendar, CalendarEntry, HostReport, ImportReport, RulesReport, Window
 from encamp.service.naming import File
-from encamp.service.pool_report import Calendar, CalendarEntry, HostReport, ImportReport, RulesReport, Window
 from encamp.spec.upload import in_zone
 from encamp.threads import aside
 

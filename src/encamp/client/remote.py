@@ -13,7 +13,6 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from encamp.booking.model import SCHEDULED
 from encamp.client import sending
 from encamp.client.folder import Arrival, Folder
 from encamp.client.following import Follower
@@ -21,6 +20,7 @@ from encamp.client.link import Link
 from encamp.client.pool import RemotePool
 from encamp.errors import EncampError, InputError, NotFoundError, OperationError
 from encamp.model import Event, Host
+from encamp.pool.model import SCHEDULED
 from encamp.records import EnvironmentRecord
 from encamp.service import naming, showing, wire
 from encamp.service.naming import File

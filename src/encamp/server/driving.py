@@ -7,11 +7,11 @@ import dataclasses
 from collections.abc import Callable, Coroutine
 from typing import Any
 
-from encamp.booking.model import SCHEDULED
 from encamp.engine import operations
 from encamp.engine.pacing import cancel
 from encamp.errors import BusyError, EncampError, OperationError
 from encamp.model import new_id
+from encamp.pool.model import SCHEDULED
 from encamp.records import EnvironmentRecord
 from encamp.server import bodies, metrics, performing
 from encamp.server.policy import is_counted

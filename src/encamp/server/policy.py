@@ -7,10 +7,10 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
-from encamp.booking.model import WHOLE_HOSTS
 from encamp.declarations import SECTIONS, Declaration, Machine
 from encamp.errors import InputError, Problem, SettingError
 from encamp.playbooks import sandbox
+from encamp.pool.model import WHOLE_HOSTS
 from encamp.records import Node, Site, name_of
 from encamp.spec import references
 from encamp.spec.catalog import Catalog

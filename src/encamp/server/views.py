@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from encamp.clusters.kubeconfig import kubeconfig
+from encamp.clusters.records import Standing
 from encamp.engine.run import Run
 from encamp.model import Host, Route
 from encamp.service import wire
 from encamp.service.access import Access
-from encamp.service.clusters import Standing
 from encamp.service.report import Status
 from encamp.service.status import recorded_status
 from encamp.service.workspace import Workspace

@@ -10,9 +10,9 @@ from encamp.records import Record
 _ACTORS = {
     "playbook": "encamp.service.playbooks:PlaybookActor",
     "package": "encamp.service.packages:PackageActor",
-    "authority": "encamp.service.cluster_actors:AuthorityActor",
-    "drain": "encamp.service.cluster_actors:DrainActor",
-    "cluster": "encamp.service.cluster_actors:ClusterActor",
+    "authority": "encamp.clusters.actions:AuthorityActor",
+    "drain": "encamp.clusters.actions:DrainActor",
+    "cluster": "encamp.clusters.actions:ClusterActor",
 }
 
 

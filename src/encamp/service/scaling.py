@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
+from encamp.clusters import resizing
+from encamp.clusters.records import Standing
 from encamp.engine.run import Run
 from encamp.errors import InputError
-from encamp.service import resizing
-from encamp.service.clusters import Standing
 from encamp.service.report import Status
 from encamp.service.state import State
 from encamp.service.status import recorded_status

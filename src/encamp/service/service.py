@@ -8,24 +8,25 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
-from encamp.booking.model import SCHEDULED
-from encamp.booking.times import local
+from encamp.clusters import records as clusters
 from encamp.engine import operations
 from encamp.engine.expiry import publish_expiry
 from encamp.engine.pacing import together
 from encamp.engine.plan import is_ours
 from encamp.engine.run import Run
 from encamp.errors import EncampError, InputError, OperationError
+from encamp.leases import lease as leases
+from encamp.leases.lease import Lease
 from encamp.model import Event, Host
+from encamp.pool.api import Pool
+from encamp.pool.model import SCHEDULED
 from encamp.records import EnvironmentRecord
-from encamp.service import clusters, doctor, leases, naming, scaling, showing, timekeeping
+from encamp.service import doctor, naming, scaling, showing, timekeeping
 from encamp.service.access import Access
 from encamp.service.collecting import GRACE_SECONDS, Collector
-from encamp.service.leases import Lease
 from encamp.service.naming import File
 from encamp.service.options import TETHERED_TTL, UpOptions
 from encamp.service.overrides import Overrides
-from encamp.service.pool import Pool
 from encamp.service.providers import Directory
 from encamp.service.report import Collection, Finding, PlanReport, Status
 from encamp.service.state import State
@@ -35,6 +36,7 @@ from encamp.service.workspace import Workspace
 from encamp.spec.manifest import Source
 from encamp.store.locks import Lock
 from encamp.text import Redactor, listed, suggest
+from encamp.times import local
 
 __all__ = ["Service", "UpOptions"]
 

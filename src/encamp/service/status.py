@@ -6,8 +6,7 @@ import dataclasses
 import json
 from collections.abc import Mapping
 
-from encamp.booking.ledger import Ledger
-from encamp.booking.model import SCHEDULED, Booking
+from encamp.clusters import records as clusters
 from encamp.engine.making import note
 from encamp.engine.plan import MARKER, survey_all
 from encamp.engine.readiness import facts_of
@@ -15,8 +14,9 @@ from encamp.engine.run import Run, Sighting
 from encamp.errors import ProviderError
 from encamp.model import Host, Phase
 from encamp.outputs import FORMATS
+from encamp.pool.ledger import Ledger
+from encamp.pool.model import SCHEDULED, Booking
 from encamp.records import EnvironmentRecord, Record, State, name_of
-from encamp.service import clusters
 from encamp.service.access import Access, natural
 from encamp.service.report import BookingStatus, MachineStatus, ResourceStatus, Status
 from encamp.service.workspace import JSON_FILE, Workspace

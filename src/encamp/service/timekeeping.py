@@ -9,19 +9,19 @@ import sys
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 
-from encamp.booking.model import SCHEDULED
-from encamp.booking.times import local
 from encamp.engine.pacing import together
 from encamp.engine.run import Run
 from encamp.errors import BusyError, EncampError
+from encamp.leases import lease as leases
+from encamp.pool.model import SCHEDULED
 from encamp.records import EnvironmentRecord
-from encamp.service import leases
 from encamp.service.state import State
 from encamp.service.wanting import Wanted
 from encamp.service.workspace import Workspace
 from encamp.spec import references
 from encamp.ssh import remote
 from encamp.text import Redactor, span, timestamp
+from encamp.times import local
 
 KEEPER = "keeper"
 SECONDS_BETWEEN_READS = 0.5  # another process may move, extend or end a lease at any time

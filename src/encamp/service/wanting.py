@@ -8,18 +8,17 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import aclosing
 from typing import Any
 
-from encamp.booking.model import SCHEDULED, Booking
-from encamp.booking.times import local
+from encamp.clusters import resizing
 from encamp.engine import operations
 from encamp.engine.admission import Admission
 from encamp.engine.plan import Action
 from encamp.engine.run import Run
 from encamp.errors import EncampError, InputError, NoCapacityError, OperationError, ProviderError
+from encamp.leases.lease import Lease
+from encamp.pool.hypervisors import heal
+from encamp.pool.model import SCHEDULED, Booking
 from encamp.records import name_of
-from encamp.service import resizing
 from encamp.service.access import Access
-from encamp.service.hypervisors import heal
-from encamp.service.leases import Lease
 from encamp.service.overrides import Overrides
 from encamp.service.report import PlannedChange, PlanReport
 from encamp.service.visiting import Visitor
@@ -29,6 +28,7 @@ from encamp.spec.manifest import Manifest, Source
 from encamp.spec.tree import free_data
 from encamp.ssh import keys
 from encamp.text import listed, suggest
+from encamp.times import local
 
 
 class Wanted:

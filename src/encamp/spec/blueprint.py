@@ -7,9 +7,9 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from encamp.booking.model import Ask
 from encamp.declarations import SECTIONS, Range
 from encamp.errors import Problem
+from encamp.pool.model import Ask
 from encamp.records import Node, Origin, Site
 from encamp.spec import references, tree
 from encamp.spec.catalog import Catalog

@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-from encamp.booking.model import WHOLE_HOSTS, Ask
-from encamp.booking.parsing import parse
 from encamp.declarations import SECTIONS, Declaration, Machine, Range
+from encamp.pool.model import WHOLE_HOSTS, Ask
+from encamp.pool.parsing import parse
 from encamp.provider import Kind
 from encamp.records import Origin, Site, name_of
 from encamp.spec import tree

@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
-from encamp.booking.model import WHOLE_HOSTS
 from encamp.declarations import SECTIONS, Machine
 from encamp.errors import InputError, SettingError
+from encamp.pool.model import WHOLE_HOSTS
 from encamp.provider import Declared, Resource
 from encamp.records import Node, Origin, name_of
 from encamp.spec import references, tree

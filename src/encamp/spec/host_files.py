@@ -12,8 +12,8 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from encamp.booking.stocking import check_host_name, check_property
 from encamp.errors import InputError, Problem
+from encamp.pool.host_changes import check_host_name, check_property
 from encamp.spec import spreadsheet, tree
 from encamp.spec.spreadsheet import Row
 from encamp.values import absolute

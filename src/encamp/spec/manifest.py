@@ -12,7 +12,6 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, ValidationInfo, field_validator
 
-from encamp.booking.times import parse_time
 from encamp.declarations import SECTIONS
 from encamp.errors import InputError, Problem
 from encamp.records import Site
@@ -21,6 +20,7 @@ from encamp.spec.bundle import Bundle
 from encamp.spec.validation import MAX_PROBLEMS
 from encamp.spec.variables import Variables
 from encamp.text import label_value, nearest, suggest
+from encamp.times import parse_time
 from encamp.values import Count, Data, Duration, Line, Name, Settings, Text, Wait
 
 EARLIEST = "earliest"

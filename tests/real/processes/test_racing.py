@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from tests.booking import conftest as booking
+from tests.pool import conftest as booking
 from tests.real.processes.racing import HOSTS, RACERS
 from tests.support import ROOT
 

@@ -6,9 +6,9 @@ import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
-from encamp.booking.ledger import Ledger
-from encamp.booking.model import MAINTENANCE, Ask, Booking, Holder, PoolHost
 from encamp.model import Label
+from encamp.pool.ledger import Ledger
+from encamp.pool.model import MAINTENANCE, Ask, Booking, Holder, PoolHost
 from encamp.store import tables
 from encamp.testing._cloud import Weather
 from tests.real.postgres.bed import bed

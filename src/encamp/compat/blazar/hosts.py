@@ -8,10 +8,10 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from encamp.booking.ledger import Ledger
-from encamp.booking.model import PoolHost
 from encamp.compat.blazar import leases, words
 from encamp.errors import NotFoundError
+from encamp.pool.ledger import Ledger
+from encamp.pool.model import PoolHost
 from encamp.store.pool_tables import hosts
 from encamp.text import digest
 

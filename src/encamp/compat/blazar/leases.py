@@ -13,12 +13,12 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from encamp.booking import reserving
-from encamp.booking.ledger import Ledger
-from encamp.booking.model import Ask, Booking, Holder
 from encamp.compat.blazar import words
 from encamp.compat.blazar.words import HOSTS, LeaseChange, NewLease, RefusalError, Reservation, read_date
 from encamp.errors import InputError, NotFoundError
+from encamp.pool import reservations
+from encamp.pool.ledger import Ledger
+from encamp.pool.model import Ask, Booking, Holder
 from encamp.store.pool_tables import blazar_leases, bookings
 
 _WARNING_SECONDS = 3600
@@ -119,7 +119,7 @@ def _book(ledger: Ledger, lease: Lease) -> None:
     held = ledger.bookings(bookings.c.id.in_(lease.bookings))
     wanted = {key: Reservation.model_construct(**each) for key, each in lease.reservations.items()}
     asks = [Ask(key, each.min, each.max, each.where, None) for key, each in wanted.items() if lease.end > ledger.now]
-    booked = reserving.reserve(ledger, Holder(None, lease.name, lease.owner), asks, lease.start, lease.end, held)
+    booked = reservations.reserve(ledger, Holder(None, lease.name, lease.owner), asks, lease.start, lease.end, held)
     lease.bookings = [booking.id for booking in booked]
 
 

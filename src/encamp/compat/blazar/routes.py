@@ -9,17 +9,16 @@ from typing import Any
 
 from fastapi import APIRouter, Request, Response
 
-from encamp.booking import ledger as ledgers
-from encamp.booking import moving, stocking
-from encamp.booking.ledger import Ledger
-from encamp.booking.reserving import OverAllowanceError
 from encamp.compat.blazar import hosts, leases, words
 from encamp.compat.blazar.words import RefusalError
 from encamp.errors import EncampError, InputError, NoCapacityError, NotFoundError, PermanentError
+from encamp.pool import host_changes, hypervisors, reassignment
+from encamp.pool import ledger as ledgers
+from encamp.pool.ledger import Ledger
+from encamp.pool.reservations import OverAllowanceError
 from encamp.records import Site
 from encamp.server import logs
 from encamp.server.team import Team
-from encamp.service import hypervisors
 from encamp.service.wire import UnauthorizedError
 from encamp.store.database import UnavailableError
 from encamp.store.team import note
@@ -27,7 +26,7 @@ from encamp.store.team import note
 _STATUSES: dict[type[EncampError], int] = {
     UnauthorizedError: 401,
     NotFoundError: 404,
-    stocking.InUseError: 409,
+    host_changes.InUseError: 409,
     InputError: 400,
     OverAllowanceError: 400,
     NoCapacityError: 409,
@@ -84,7 +83,7 @@ class _Call:
         with self._reading() as ledger:
             if name in ledger.hosts:
                 raise RefusalError(409, f"{name} is enrolled already")
-            stocking.changed(ledger, name, extras)  # so that a bad extra is refused before the cloud is changed
+            host_changes.changed(ledger, name, extras)  # so that a bad extra is refused before the cloud is changed
         if site := await self._cloud_of(name):
             await hypervisors.enrol(self._team.store, self._team.clouds.at(site), site, [name], self._team.clock())
         with self._writing() as ledger:
@@ -143,8 +142,8 @@ class _Call:
         return {"lease": leases.shown(lease, ledger.now, leases.degraded(ledger))}
 
     def _put_host(self, ledger: Ledger, name: str, extras: dict[str, str], action: str) -> Reply:
-        stocking.put(ledger, stocking.changed(ledger, name, extras))
-        moving.refill(ledger)
+        host_changes.put(ledger, host_changes.changed(ledger, name, extras))
+        reassignment.refill(ledger)
         self._note(ledger, action, name)
         return {"host": hosts.shown(ledger, [ledger.host(name)])[0]}
 

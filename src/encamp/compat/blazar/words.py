@@ -8,9 +8,9 @@ from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, StrictBool, ValidationError, model_validator
 
-from encamp.booking.parsing import parse
-from encamp.booking.requirements import ANY_HOST
 from encamp.errors import EncampError, InputError
+from encamp.pool.parsing import parse
+from encamp.pool.requirements import ANY_HOST
 
 HOSTS = "physical:host"
 

@@ -8,8 +8,8 @@ from contextlib import contextmanager
 from functools import cached_property
 from typing import Any, ClassVar
 
-from encamp.booking import ledger as ledgers
-from encamp.booking.ledger import Ledger
+from encamp.pool import ledger as ledgers
+from encamp.pool.ledger import Ledger
 from encamp.provider import Kind, Provider, TransientError
 from encamp.providers.pool.host import WholeHost
 from encamp.store.database import UnavailableError

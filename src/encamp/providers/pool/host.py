@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
-from encamp.booking import moving
-from encamp.booking.ledger import Ledger
+from encamp.pool import reassignment
+from encamp.pool.ledger import Ledger
 from encamp.provider import (
     Declared,
     Kind,
@@ -94,10 +94,10 @@ class WholeHost(Kind["PoolProvider"]):
         """The environment that is `starting` never had the host, so it too gets another."""
         with self.provider.ledger(writing=True) as ledger:
             if ledger.host(name).quarantine is None:
-                moving.quarantine(ledger, [name], reason)
+                reassignment.quarantine(ledger, [name], reason)
             for booking in ledger.bookings(environment=starting) if starting else ():
                 if name in booking.hosts.values():
-                    moving.replace_host(ledger, booking, name)
+                    reassignment.replace_host(ledger, booking, name)
 
 
 def _booked_host(ledger: Ledger, request: Request) -> str:
@@ -105,7 +105,7 @@ def _booked_host(ledger: Ledger, request: Request) -> str:
         if booking.ask.key == request.spec["booking"]:
             name = booking.hosts.get(request.spec["slot"])
             if name and ledger.host(name).quarantine:  # its cleaning failed after this booking had begun
-                name = moving.replace_host(ledger, booking, name)
+                name = reassignment.replace_host(ledger, booking, name)
             if name:
                 return name
             raise NoCapacityError(booking.degraded or "its booking has no host for it")

@@ -5,9 +5,9 @@ from __future__ import annotations
 import shlex
 from pathlib import Path
 
-from encamp.booking.model import PoolHost, Rules
 from encamp.errors import PermanentError, SettingError
 from encamp.model import Host, Route
+from encamp.pool.model import PoolHost, Rules
 from encamp.spec.bundle import Bundle
 from encamp.ssh import remote
 

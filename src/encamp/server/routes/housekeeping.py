@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import dataclasses
 
-from encamp.booking.model import WHOLE_HOSTS
 from encamp.engine.pacing import together
 from encamp.errors import InputError
+from encamp.pool.model import WHOLE_HOSTS
 from encamp.server import bodies
 from encamp.server.desk import Desk
 from encamp.server.routes.common import AtDesk, api_router

@@ -9,14 +9,14 @@ from typing import Annotated, TypeVar
 from fastapi import Path, Query
 from pydantic import Field
 
-from encamp.booking.model import MAINTENANCE
+from encamp.pool.api import Pool
+from encamp.pool.model import MAINTENANCE
+from encamp.pool.reports import Calendar, CalendarEntry, HostReport, ImportReport, RulesReport, Window
 from encamp.server import bodies
 from encamp.server.desk import Desk
 from encamp.server.routes.common import AtDesk, Id, Limit, Number, api_router, page_of
 from encamp.server.routes.housekeeping import check_offered
 from encamp.service import wire
-from encamp.service.pool import Pool
-from encamp.service.pool_report import Calendar, CalendarEntry, HostReport, ImportReport, RulesReport, Window
 
 router = api_router("pool")
 

@@ -6,10 +6,10 @@ from contextlib import aclosing
 
 import pytest
 
-from encamp.booking import ledger as ledgers
-from encamp.booking import reserving
-from encamp.booking.model import Ask, Holder
 from encamp.errors import InputError, PermanentError
+from encamp.pool import ledger as ledgers
+from encamp.pool import reservations
+from encamp.pool.model import Ask, Holder
 from encamp.provider import Hypervisor, Provider
 from encamp.providers.pool.host import WholeHost
 from encamp.service.service import Service
@@ -60,7 +60,7 @@ def test_hypervisors_join_heal_and_leave(lab, cloud):
 
         with ledgers.writing(service.store.database, lab.clock()) as ledger:
             ask, start = Ask("bookings.q", 1, 1, "vcpus >= 8", "cloud"), ledger.now + 60
-            reserving.reserve(ledger, Holder(None, "job", "ann"), [ask], start, start + 60)
+            reservations.reserve(ledger, Holder(None, "job", "ann"), [ask], start, start + 60)
         set_host("a", healthy=False)
         assert await pool.heal() == ["a is disabled or down, so it is quarantined"]
         assert await booked() == [("scheduled", ["b"])]

@@ -8,7 +8,7 @@ from typing import Final
 
 from pydantic import Field
 
-from encamp.booking.parsing import parse
+from encamp.pool.parsing import parse
 from encamp.values import Duration, Line, LocalPath, Settings, Wait, Word
 
 WHOLE_HOSTS: Final = "pool"

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 
+from encamp.clusters.records import Standing
 from encamp.engine.run import Run
 from encamp.errors import InputError, ProviderError
 from encamp.records import State
-from encamp.service.clusters import Standing
 from encamp.service.overrides import Overrides, resized
 from encamp.service.workspace import Workspace
 from encamp.spec.blueprint import Blueprint

@@ -3,7 +3,7 @@
 import shutil
 import subprocess
 
-from tests.booking.conftest import at
+from tests.pool.conftest import at
 from tests.support import ROOT, Project
 
 

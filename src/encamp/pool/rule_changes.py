@@ -8,9 +8,9 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from encamp.booking.ledger import Ledger
-from encamp.booking.model import OwnerLimits, Rules
 from encamp.errors import InputError, Problem
+from encamp.pool.ledger import Ledger
+from encamp.pool.model import OwnerLimits, Rules
 from encamp.text import suggest
 
 FILES = ("prepare", "clean", "key")

@@ -7,10 +7,10 @@ from datetime import datetime
 import pytest
 
 import encamp.providers.pool
-from encamp.booking import ledger as ledgers
-from encamp.booking import stocking
 from encamp.engine.cloud import Clouds
 from encamp.errors import PermanentError
+from encamp.pool import host_changes
+from encamp.pool import ledger as ledgers
 from encamp.providers.pool.steward import Steward
 from encamp.store.store import Store
 from tests.cli.conftest import project  # noqa: F401
@@ -37,8 +37,8 @@ class Lab:
     def add(self, **hosts):
         with closing(Store(self.home)) as store, ledgers.writing(store.database, self.clock()) as ledger:
             for name, properties in hosts.items():
-                stocking.put(
-                    ledger, stocking.changed(ledger, name, dict(each.split("=") for each in properties.split()))
+                host_changes.put(
+                    ledger, host_changes.changed(ledger, name, dict(each.split("=") for each in properties.split()))
                 )
 
     def declare(self, start, length, lease=None, **machines):

@@ -8,17 +8,17 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import sqlalchemy as sa
 
-from encamp.booking import reserving
-from encamp.booking.ledger import Ledger, reading, writing
-from encamp.booking.model import ACTIVE, SCHEDULED, Ask, Booking, Holder
-from encamp.booking.times import local, parse_time
 from encamp.engine import operations
 from encamp.engine.run import Run
 from encamp.errors import InputError, NoCapacityError
-from encamp.service.hypervisors import heal
+from encamp.pool import reservations
+from encamp.pool.hypervisors import heal
+from encamp.pool.ledger import Ledger, reading, writing
+from encamp.pool.model import ACTIVE, SCHEDULED, Ask, Booking, Holder
 from encamp.spec.blueprint import Blueprint
 from encamp.spec.manifest import EARLIEST
 from encamp.text import counted
+from encamp.times import local, parse_time
 
 __all__ = ["Lease", "heal"]
 
@@ -112,15 +112,15 @@ class Lease:
         environment = self._environment
         held = ledger.bookings(environment=environment.id)
         if environment.starts is None or environment.expires is None:
-            return reserving.reserve(ledger, self._holder, [], 0, 0, held)
+            return reservations.reserve(ledger, self._holder, [], 0, 0, held)
         start, end = int(environment.starts), math.ceil(environment.expires)
         if self._earliest and asks:
-            opening = reserving.find_opening(ledger, asks, end - start, ignoring=[each.id for each in held])
+            opening = reservations.find_opening(ledger, asks, end - start, ignoring=[each.id for each in held])
             environment.starts, environment.expires = start, end = opening.start, opening.end
         unchanged = {(each.ask, each.start, each.end) for each in held} == {(ask, start, end) for ask in asks}
         try:
             with ledger.connection.begin_nested():
-                return reserving.reserve(ledger, self._holder, asks, start, end, held)
+                return reservations.reserve(ledger, self._holder, asks, start, end, held)
         except NoCapacityError:
             if unchanged:  # a degraded booking that cannot be made whole goes on with what it has
                 return held

@@ -6,14 +6,14 @@ import itertools
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
-from encamp.booking import allocation, moving
-from encamp.booking.allocation import Demand
-from encamp.booking.ledger import Ledger
-from encamp.booking.model import ACTIVE, MAINTENANCE, SCHEDULED, Ask, Booking, Holder
-from encamp.booking.times import local
 from encamp.errors import InputError, NoCapacityError
 from encamp.model import new_id
+from encamp.pool import allocation, reassignment
+from encamp.pool.allocation import Demand
+from encamp.pool.ledger import Ledger
+from encamp.pool.model import ACTIVE, MAINTENANCE, SCHEDULED, Ask, Booking, Holder
 from encamp.text import counted, listed, span
+from encamp.times import local
 
 
 class OverAllowanceError(NoCapacityError):
@@ -158,7 +158,7 @@ class _Placing:
         barred = {host for other in others if other.state != SCHEDULED for host in other.hosts.values()}
         while barred.isdisjoint(self._kept) and (found := self._assign(matching, counts, barred, taken)) is not None:
             wanted = {*self._kept, *itertools.chain(*found)}
-            if not (stuck := moving.vacate(ledger, others, wanted)):
+            if not (stuck := reassignment.vacate(ledger, others, wanted)):
                 return found
             barred.add(next((host for host in stuck if host not in self._kept), stuck[0]))
         return None

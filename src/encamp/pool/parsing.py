@@ -7,7 +7,7 @@ import json
 import re
 from typing import Any, NoReturn
 
-from encamp.booking.requirements import ANY_HOST, OPERATORS, Comparison, Joined, Not, Requirement
+from encamp.pool.requirements import ANY_HOST, OPERATORS, Comparison, Joined, Not, Requirement
 
 MAX_BYTES = 8 * 1024
 MAX_DEPTH = 32

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.booking.conftest import at
+from tests.pool.conftest import at
 
 GPU = {"where": "gpu == a100"}
 

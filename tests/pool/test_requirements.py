@@ -3,7 +3,7 @@ import random
 
 import pytest
 
-from encamp.booking.parsing import parse
+from encamp.pool.parsing import parse
 
 HOST = {"cores": "10", "memory_mb": "65536", "disk": "2TiB", "gpu": "a100", "os": "8.10", "ssd": "True", "a.b": "x y"}
 

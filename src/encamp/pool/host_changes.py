@@ -6,12 +6,12 @@ import dataclasses
 import re
 from collections.abc import Iterable, Mapping
 
-from encamp.booking import moving
-from encamp.booking.ledger import Ledger
-from encamp.booking.model import MAINTENANCE, Booking, PoolHost
-from encamp.booking.parsing import property_name
-from encamp.booking.times import local
 from encamp.errors import InputError
+from encamp.pool import reassignment
+from encamp.pool.ledger import Ledger
+from encamp.pool.model import MAINTENANCE, Booking, PoolHost
+from encamp.pool.parsing import property_name
+from encamp.times import local
 
 _HOST_NAME = re.compile(r"[A-Za-z0-9]([A-Za-z0-9._-]{0,251}[A-Za-z0-9])?")
 _LOGIN_WORD = re.compile(r"[\w:][\w.:@%\\-]*")
@@ -81,7 +81,7 @@ def release(ledger: Ledger, names: Iterable[str]) -> None:
     """Ends a quarantine. Bookings that have gone short get the first pick."""
     for name in names:
         ledger.put_host(dataclasses.replace(ledger.host(name), quarantine=None))
-    moving.refill(ledger)
+    reassignment.refill(ledger)
 
 
 def check_removable(ledger: Ledger, name: str) -> None:

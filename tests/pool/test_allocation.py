@@ -6,10 +6,10 @@ import random
 import pytest
 import sqlalchemy as sa
 
-from encamp.booking import allocation, moving, reserving, ruling
-from encamp.booking.allocation import Demand, Displaced
-from encamp.booking.model import ACTIVE, MAINTENANCE, Ask, Booking, Holder, PoolHost
 from encamp.errors import NoCapacityError
+from encamp.pool import allocation, reassignment, reservations, rule_changes
+from encamp.pool.allocation import Demand, Displaced
+from encamp.pool.model import ACTIVE, MAINTENANCE, Ask, Booking, Holder, PoolHost
 from encamp.store import tables
 
 HOSTS = "abcde"
@@ -100,7 +100,7 @@ def test_a_random_history_keeps_every_promise(ledger, seed):
     dice, gap = random.Random(seed), seed % 3
     for host in HOSTS:
         ledger.put_host(PoolHost(host, {"name": host, "size": str(dice.randint(1, 3))}))
-    ruling.change(ledger, {"gap": f"{gap}s"}, None)
+    rule_changes.change(ledger, {"gap": f"{gap}s"}, None)
     for number in range(50):
         before = ledger.bookings()
         held = [(host, each.start, ledger.until(each)) for each in before for host in each.hosts.values()]
@@ -114,16 +114,16 @@ def test_a_random_history_keeps_every_promise(ledger, seed):
         ]
         demands = [Demand(ledger.matching(ask), ask.least, ask.most) for ask in asks]
         if not mine and most_hosts(demands):
-            assert reserving.find_opening(ledger, asks, length, start).start == first_fit(
+            assert reservations.find_opening(ledger, asks, length, start).start == first_fit(
                 demands, held, start, length + gap
             )
         try:
             with ledger.connection.begin_nested():
                 if number % 10 == 9:
-                    moving.plan_maintenance(ledger, [dice.choice(HOSTS)], start, start + length, "", "root")
+                    reassignment.plan_maintenance(ledger, [dice.choice(HOSTS)], start, start + length, "", "root")
                 else:
                     holder = mine[0].holder if mine else Holder(None, f"lease-{number}", "ann")
-                    got = reserving.reserve(ledger, holder, asks, start, start + length, mine)
+                    got = reservations.reserve(ledger, holder, asks, start, start + length, mine)
                     best = most_hosts(free_for(demands, held, start, start + length + gap))
                     assert mine or sum(len(each.hosts) for each in got) == best
         except NoCapacityError:

@@ -10,10 +10,10 @@ from typing import Any
 from encamp.clusters.authority import Authority
 from encamp.clusters.kubeconfig import Login, kubeconfig
 from encamp.clusters.nodes import NodeApi, connect, node_of
+from encamp.clusters.records import Standing
 from encamp.engine.pacing import Deadline, UnhealthyError
 from encamp.engine.run import Actor
 from encamp.errors import PermanentError, TransientError
-from encamp.service.clusters import Standing
 from encamp.service.workspace import Workspace
 from encamp.text import listed
 

@@ -11,11 +11,11 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from encamp.booking.allocation import Held
-from encamp.booking.model import ACTIVE, MAINTENANCE, SCHEDULED, Ask, Booking, Holder, OwnerLimits, PoolHost, Rules
-from encamp.booking.parsing import parse
 from encamp.errors import InputError, NotFoundError
 from encamp.model import Label
+from encamp.pool.allocation import Held
+from encamp.pool.model import ACTIVE, MAINTENANCE, SCHEDULED, Ask, Booking, Holder, OwnerLimits, PoolHost, Rules
+from encamp.pool.parsing import parse
 from encamp.records import Site
 from encamp.store.database import Database
 from encamp.store.pool_tables import allocations, bookings, hosts, tenancies

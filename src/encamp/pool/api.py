@@ -7,15 +7,12 @@ import math
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 
-from encamp.booking import ledger as ledgers
-from encamp.booking import moving, reserving, ruling, stocking
-from encamp.booking.ledger import Ledger
-from encamp.booking.model import MAINTENANCE, WHOLE_HOSTS, Ask, Booking, PoolHost
-from encamp.booking.times import local, parse_time
 from encamp.errors import EncampError, InputError, NotFoundError, Problem
-from encamp.service import hypervisors
-from encamp.service.naming import File
-from encamp.service.pool_report import (
+from encamp.pool import host_changes, hypervisors, reassignment, reservations, rule_changes
+from encamp.pool import ledger as ledgers
+from encamp.pool.ledger import Ledger
+from encamp.pool.model import MAINTENANCE, WHOLE_HOSTS, Ask, Booking, PoolHost
+from encamp.pool.reports import (
     Calendar,
     CalendarEntry,
     HostReport,
@@ -24,9 +21,11 @@ from encamp.service.pool_report import (
     RulesReport,
     Window,
 )
+from encamp.service.naming import File
 from encamp.service.providers import Directory
 from encamp.service.state import State
 from encamp.text import suggest, timestamp
+from encamp.times import local, parse_time
 
 _LONGEST = 100 * 365 * 86400.0
 
@@ -49,8 +48,8 @@ class Pool:
         with self._writing() as ledger:
             if name in ledger.hosts:
                 raise InputError(f"the pool has {name} already; `encamp pool set {name} KEY=VALUE` changes it")
-            stocking.put(ledger, stocking.changed(ledger, name, properties))
-            moving.refill(ledger)
+            host_changes.put(ledger, host_changes.changed(ledger, name, properties))
+            reassignment.refill(ledger)
             return _reports(ledger, [ledger.host(name)])[0]
 
     async def import_hosts(self, hosts: Mapping[str, Mapping[str, str]], dry_run: bool = False) -> ImportReport:
@@ -60,15 +59,15 @@ class Pool:
             for name, properties in hosts.items():
                 known = ledger.hosts.get(name)
                 try:
-                    if (host := stocking.changed(ledger, name, properties)) != known:
-                        stocking.put(ledger, host)
+                    if (host := host_changes.changed(ledger, name, properties)) != known:
+                        host_changes.put(ledger, host)
                 except InputError as error:
                     problems += error.problems
                 else:
                     (report.unchanged if host == known else report.updated if known else report.added).append(name)
             if problems:
                 raise InputError(problems)
-            moving.refill(ledger)
+            reassignment.refill(ledger)
         return report
 
     async def import_hypervisors(self, provider: str, names: Sequence[str] = (), dry_run: bool = False) -> ImportReport:
@@ -84,24 +83,24 @@ class Pool:
     ) -> HostReport:
         """An empty value takes a property away. `quarantine` is a reason to take the host out of use."""
         with self._writing() as ledger:
-            stocking.put(ledger, stocking.changed(ledger, ledger.host(name).name, properties))
+            host_changes.put(ledger, host_changes.changed(ledger, ledger.host(name).name, properties))
             if quarantine:
-                moving.quarantine(ledger, [name], _one_line(quarantine))
-            stocking.release(ledger, [name] if release else [])
+                reassignment.quarantine(ledger, [name], _one_line(quarantine))
+            host_changes.release(ledger, [name] if release else [])
             return _reports(ledger, [ledger.host(name)])[0]
 
     async def remove(self, names: Sequence[str]) -> list[str]:
         state, names = self._state, list(dict.fromkeys(names))
         with self._reading() as ledger:
             for name in names:
-                stocking.check_removable(ledger, name)
+                host_changes.check_removable(ledger, name)
             providers = {ledger.host(name).provider for name in names}
             clouds = {name: state.clouds.at(site) for name, site in ledger.sites().items() if name in providers}
         if clouds:
             await hypervisors.withdraw(state.store, clouds, names, state.clouds.clock())
         with self._writing() as ledger:
             for name in names:
-                stocking.remove(ledger, name)
+                host_changes.remove(ledger, name)
         return names
 
     async def heal(self) -> list[str]:
@@ -128,8 +127,8 @@ class Pool:
                 raise InputError(f"the pool has no hosts from {provider!r}; {suggest(provider, providers)}")
             ask = Ask("this", count, count, where, provider or (WHOLE_HOSTS if WHOLE_HOSTS in providers else None))
             start, end = self._window(after, length)
-            reserving.check_length(ledger, self._state.owner, end - start)
-            opening = reserving.find_opening(ledger, [ask], end - start, start)
+            reservations.check_length(ledger, self._state.owner, end - start)
+            opening = reservations.find_opening(ledger, [ask], end - start, start)
         return Window(start=timestamp(opening.start), end=timestamp(opening.end), hosts=opening.hosts[0])
 
     async def calendar(self, start: str = "now", length: float | None = None, where: str = "") -> Calendar:
@@ -156,7 +155,9 @@ class Pool:
         with self._writing() as ledger:
             if last <= ledger.now:
                 raise InputError(f"that window ended at {local(last)}; give a later one")
-            return _entry(moving.plan_maintenance(ledger, names, first, last, _one_line(reason), self._state.owner))
+            return _entry(
+                reassignment.plan_maintenance(ledger, names, first, last, _one_line(reason), self._state.owner)
+            )
 
     async def cancel_maintenance(self, window: str) -> CalendarEntry:
         """`window` is its id."""
@@ -165,7 +166,7 @@ class Pool:
             if window not in windows:
                 raise NotFoundError(f"there is no maintenance window {window!r}; {suggest(window, windows)}")
             ledger.drop(window)
-            moving.refill(ledger)
+            reassignment.refill(ledger)
             return _entry(windows[window])
 
     async def rules(self) -> RulesReport:
@@ -179,7 +180,7 @@ class Pool:
     async def set_rules(self, changes: Mapping[str, str], owner: str | None = None) -> RulesReport:
         """Values are as people write them, such as `30m`. An empty one restores the default."""
         with self._writing() as ledger:
-            ruling.change(ledger, changes, owner)
+            rule_changes.change(ledger, changes, owner)
         return await self.rules()
 
     def _window(self, start: str, length: float) -> tuple[int, int]:

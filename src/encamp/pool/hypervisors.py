@@ -5,14 +5,14 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Mapping, Sequence
 
-from encamp.booking import moving, stocking
-from encamp.booking.ledger import Ledger, reading, writing
-from encamp.booking.model import PoolHost
 from encamp.engine.cloud import Cloud
 from encamp.errors import NotFoundError
+from encamp.pool import host_changes, reassignment
+from encamp.pool.ledger import Ledger, reading, writing
+from encamp.pool.model import PoolHost
+from encamp.pool.reports import ImportReport
 from encamp.provider import Hypervisor
 from encamp.records import Site
-from encamp.service.pool_report import ImportReport
 from encamp.store.store import Store
 from encamp.text import counted, suggest
 
@@ -35,17 +35,19 @@ async def enrol(
             known = ledger.hosts.get(name)
             if why := _obstacle(found[name], known, site.name):
                 if names:
-                    raise stocking.InUseError(f"{name} cannot join the pool: {why}. Nothing was changed")
+                    raise host_changes.InUseError(f"{name} cannot join the pool: {why}. Nothing was changed")
                 report.skipped[name] = why
                 continue
             host = _as_host(found[name], known, site.name)
             (report.unchanged if host == known else report.updated if known else report.added).append(name)
-            stocking.put(ledger, host)
+            host_changes.put(ledger, host)
         ledger.put_site(site)
     if not dry_run and (chosen := [*report.added, *report.updated, *report.unchanged]):
         await cloud.call(lambda: cloud.provider.enrol(chosen), changes=True)
         with writing(store.database, now) as ledger:
-            stocking.release(ledger, [name for name in chosen if ledger.host(name).quarantine in (_JOINING, _LEAVING)])
+            host_changes.release(
+                ledger, [name for name in chosen if ledger.host(name).quarantine in (_JOINING, _LEAVING)]
+            )
             _heal(ledger, site.name, found)
     return report
 
@@ -71,10 +73,12 @@ async def withdraw(store: Store, clouds: Mapping[str, Cloud], names: Sequence[st
     for provider, cloud in clouds.items():
         for each in await cloud.call(cloud.provider.hypervisors):
             if each.name in mine[provider] and each.servers:
-                raise stocking.InUseError(f"{each.name} cannot be removed: it runs {counted(each.servers, 'server')}")
+                raise host_changes.InUseError(
+                    f"{each.name} cannot be removed: it runs {counted(each.servers, 'server')}"
+                )
     with writing(store.database, now) as ledger:
         for name in names:
-            stocking.check_removable(ledger, name)
+            host_changes.check_removable(ledger, name)
             if ledger.host(name).provider in clouds:
                 ledger.put_host(dataclasses.replace(ledger.host(name), quarantine=_LEAVING))
     for provider, cloud in clouds.items():
@@ -100,9 +104,9 @@ def _heal(ledger: Ledger, provider: str, found: Mapping[str, Hypervisor]) -> lis
     hosts = [host for host in ledger.hosts.values() if host.provider == provider]
     failed = [host.name for host in hosts if host.name not in healthy and host.quarantine is None]
     back = [host.name for host in hosts if host.name in healthy and (host.quarantine or "").startswith(UNHEALTHY)]
-    moving.quarantine(ledger, failed, f"{UNHEALTHY} on {provider}")
+    reassignment.quarantine(ledger, failed, f"{UNHEALTHY} on {provider}")
     if back:
-        stocking.release(ledger, back)
+        host_changes.release(ledger, back)
     return [
         *(f"{name} is {UNHEALTHY}, so it is quarantined" for name in failed),
         *(f"{name} is back, and can be booked again" for name in back),

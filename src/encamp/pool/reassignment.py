@@ -6,13 +6,13 @@ import dataclasses
 import itertools
 from collections.abc import Collection, Sequence
 
-from encamp.booking import allocation
-from encamp.booking.allocation import Displaced
-from encamp.booking.ledger import Ledger
-from encamp.booking.model import MAINTENANCE, SCHEDULED, Ask, Booking, Holder
-from encamp.booking.times import local
 from encamp.errors import NoCapacityError
 from encamp.model import new_id
+from encamp.pool import allocation
+from encamp.pool.allocation import Displaced
+from encamp.pool.ledger import Ledger
+from encamp.pool.model import MAINTENANCE, SCHEDULED, Ask, Booking, Holder
+from encamp.times import local
 
 
 def _alternatives(ledger: Ledger, booking: Booking) -> list[str]:

@@ -1,7 +1,7 @@
 import pytest
 
-from encamp.booking.times import local, parse_time
 from encamp.text import timestamp
+from encamp.times import local, parse_time
 
 
 @pytest.mark.parametrize(
