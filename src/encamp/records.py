@@ -10,7 +10,7 @@ from typing import Any, Literal
 from encamp.errors import Problem
 
 
-class State(StrEnum):
+class RecordState(StrEnum):
     CREATING = "creating"  # the intent is stored; the create may or may not have happened
     PENDING = "pending"
     READY = "ready"
@@ -81,7 +81,7 @@ class Record:
     kind: str
     site: str | None
     token: str
-    state: str = State.CREATING
+    state: str = RecordState.CREATING
     id: str | None = None
     name: str = ""
     labels: dict[str, str] = field(default_factory=dict)

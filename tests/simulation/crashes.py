@@ -13,7 +13,7 @@ from pathlib import Path
 from unittest import mock
 
 from encamp.engine import making
-from encamp.engine.run import Run, Sighting
+from encamp.engine.context import Context, Sighting
 from encamp.errors import EncampError
 from encamp.model import Label
 from encamp.service import state
@@ -234,10 +234,10 @@ def without_rule_2():
 
 def without_rule_3():
     """Still looks for the token, but believes the first listing that does not show it."""
-    sight = Run.sight
+    sight = Context.sight
 
     async def hasty(self, record, *arguments, **options):
         sighting = await sight(self, record, *arguments, **options)
         return Sighting(sighting.found, sighting.copies, sighting.settled or record.id is None)
 
-    return mock.patch.object(Run, "sight", hasty)
+    return mock.patch.object(Context, "sight", hasty)

@@ -11,8 +11,8 @@ from encamp.clusters.authority import Authority
 from encamp.clusters.kubeconfig import Login, kubeconfig
 from encamp.clusters.nodes import NodeApi, connect, node_of
 from encamp.clusters.records import Standing
+from encamp.engine.context import Actor
 from encamp.engine.pacing import Deadline, UnhealthyError
-from encamp.engine.run import Actor
 from encamp.errors import PermanentError, TransientError
 from encamp.service.workspace import Workspace
 from encamp.text import listed
@@ -24,11 +24,11 @@ _SECONDS_TO_ANSWER = 30.0  # for an API that has stood before
 class _Part(Actor):
     @property
     def cluster(self) -> Standing:
-        return Standing(self.run, self.record.key.split(".")[1])
+        return Standing(self.context, self.record.key.split(".")[1])
 
     @property
     def workspace(self) -> Workspace:
-        return Workspace(self.run.journal.store.home, self.run.environment)
+        return Workspace(self.context.journal.store.home, self.context.environment)
 
     async def until(
         self, login: Login, step: Callable[[NodeApi], Awaitable[str]], seconds: float | None = None
@@ -53,16 +53,16 @@ class _Part(Actor):
 class AuthorityActor(_Part):
     async def perform(self) -> Mapping[str, Any]:
         authority = Authority(**self.record.outputs) if self.record.outputs else Authority.new(self.cluster.name)
-        environment = self.run.environment
+        environment = self.context.environment
         environment.secrets = sorted({*environment.secrets, *authority.secrets})
-        self.run.journal.hide.add(authority.secrets)
-        self.run.journal.save_environment()
+        self.context.journal.hide.add(authority.secrets)
+        self.context.journal.save_environment()
         return dataclasses.asdict(authority)
 
     async def retire(self) -> None:
-        environment = self.run.environment
+        environment = self.context.environment
         environment.secrets = sorted(set(environment.secrets).difference(self.record.outputs.values()))
-        self.run.journal.save_environment()
+        self.context.journal.save_environment()
 
 
 class DrainActor(_Part):
@@ -89,8 +89,8 @@ class DrainActor(_Part):
         except PermanentError as error:
             raise PermanentError(f"cannot drain: {error}. With `drain: false`, nodes go undrained") from None
         self.record.resolved["cordoned"] = True
-        self.run.journal.save(self.record)
-        await self.run.journal.commit()
+        self.context.journal.save(self.record)
+        await self.context.journal.commit()
         try:
             await self.until(login, self._step)
         except PermanentError:
@@ -153,7 +153,7 @@ class ClusterActor(_Part):
         spec = self.record.spec
         names = spec[f"{role}s"]
         if spec["hosts"]:
-            return {name: self.run.records[f"machines.{name}"].facts.get("address", "") for name in names}
+            return {name: self.context.records[f"machines.{name}"].facts.get("address", "") for name in names}
         found = spec["reported"][f"{role}_addresses"] or []
         if not isinstance(found, list) or len(found) != len(names):
             raise PermanentError(f"its stack reports the {role} addresses {found!r}, and not a list of {len(names)}")

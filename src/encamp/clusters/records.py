@@ -8,24 +8,24 @@ from typing import Any
 
 from encamp.clusters import kubeconfig as kubeconfigs
 from encamp.clusters.kubeconfig import Login
-from encamp.engine.run import Run
+from encamp.engine.context import Context
 from encamp.errors import InputError, NotFoundError
-from encamp.records import Record, State
+from encamp.records import Record, RecordState
 from encamp.service.report import ClusterStatus, Counts
 from encamp.text import listed, suggest
 
 _CERTIFICATE_SECONDS = 365 * 86400.0
-_AT_REST = (State.READY, State.STOPPED)
+_AT_REST = (RecordState.READY, RecordState.STOPPED)
 
 
 class Standing:
     """The records of one cluster."""
 
-    def __init__(self, run: Run, name: str) -> None:
-        self._records, self.name = run.records, name
-        self.authority = run.records.get(f"clusters.{name}.authority")
-        self.drain = run.records.get(f"clusters.{name}.drain")  # its spec has the members that are wanted
-        self.itself = run.records.get(f"clusters.{name}")  # its outputs have those that last stood
+    def __init__(self, context: Context, name: str) -> None:
+        self._records, self.name = context.records, name
+        self.authority = context.records.get(f"clusters.{name}.authority")
+        self.drain = context.records.get(f"clusters.{name}.drain")  # its spec has the members that are wanted
+        self.itself = context.records.get(f"clusters.{name}")  # its outputs have those that last stood
 
     def wanted(self, role: str) -> list[str]:
         return list(self.drain.spec[role]) if self.drain else []
@@ -56,7 +56,7 @@ class Standing:
         found = maker.outputs.get("outputs", {}).get(self.authority.spec["outputs"][f"{role}_addresses"]) or ()
         if maker.state == "missing":
             return {}
-        if maker.state == State.READY and len(found) == len(self.wanted(f"{role}s")) and self._is_settled:
+        if maker.state == RecordState.READY and len(found) == len(self.wanted(f"{role}s")) and self._is_settled:
             return dict(zip(self.wanted(f"{role}s"), found, strict=True))
         # In mid-change, only those that stood before have names that we can be sure of.
         names = {address: name for name, address in (self.last(f"{role}_addresses") or {}).items()}
@@ -86,40 +86,40 @@ class Standing:
     def _state(self, parts: Sequence[Record]) -> tuple[str, str]:
         under_way = "updating" if self.itself and self.itself.proven else "creating"
         for states, status in (
-            ((State.FAILED,), "failed"),
+            ((RecordState.FAILED,), "failed"),
             (("missing",), "degraded"),
-            ((State.STOPPED,), "stopped"),
-            ((State.CREATING, State.PENDING, State.DELETING), under_way),
+            ((RecordState.STOPPED,), "stopped"),
+            ((RecordState.CREATING, RecordState.PENDING, RecordState.DELETING), under_way),
         ):
             if part := next((part for part in parts if part.state in states), None):
                 return status, f"{part.key}: {part.message or part.state}"
         return ("ready" if self._is_settled else under_way), ""
 
 
-def standing(run: Run) -> list[Standing]:
-    names = (record.key.split(".")[1] for record in run.records.values() if record.kind == "authority")
-    return [Standing(run, name) for name in sorted(names)]
+def standing(context: Context) -> list[Standing]:
+    names = (record.key.split(".")[1] for record in context.records.values() if record.kind == "authority")
+    return [Standing(context, name) for name in sorted(names)]
 
 
-def statuses(run: Run) -> list[ClusterStatus]:
-    return [each.status() for each in standing(run)]
+def statuses(context: Context) -> list[ClusterStatus]:
+    return [each.status() for each in standing(context)]
 
 
-def kubeconfig(run: Run) -> str:
-    if not (logins := [login for each in standing(run) if (login := each.login())]):
-        raise NotFoundError(f"{run.environment.name} has no cluster that is up; declare one under `clusters`")
+def kubeconfig(context: Context) -> str:
+    if not (logins := [login for each in standing(context) if (login := each.login())]):
+        raise NotFoundError(f"{context.environment.name} has no cluster that is up; declare one under `clusters`")
     return kubeconfigs.kubeconfig(logins)
 
 
-def sign(run: Run, request: str, cluster: str | None, seconds: float | None) -> str:
+def sign(context: Context, request: str, cluster: str | None, seconds: float | None) -> str:
     from encamp.clusters.authority import Authority
 
-    found = {each.name: each.authority for each in standing(run) if each.authority and each.authority.proven}
+    found = {each.name: each.authority for each in standing(context) if each.authority and each.authority.proven}
     if not found:
-        raise NotFoundError(f"{run.environment.name} has no cluster; declare one under `clusters`")
+        raise NotFoundError(f"{context.environment.name} has no cluster; declare one under `clusters`")
     if cluster is None and len(found) > 1:
         raise InputError(f"say which cluster with --cluster: {listed(found, 20)}")
     if cluster is not None and cluster not in found:
-        raise NotFoundError(f"{run.environment.name} has no cluster {cluster!r}; {suggest(cluster, found)}")
+        raise NotFoundError(f"{context.environment.name} has no cluster {cluster!r}; {suggest(cluster, found)}")
     authority = Authority(**found[cluster or next(iter(found))].outputs)
     return authority.sign(request, timedelta(seconds=seconds or _CERTIFICATE_SECONDS))

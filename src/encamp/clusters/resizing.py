@@ -6,9 +6,9 @@ from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 
 from encamp.clusters.records import Standing
-from encamp.engine.run import Run
+from encamp.engine.context import Context
 from encamp.errors import InputError, ProviderError
-from encamp.records import State
+from encamp.records import RecordState
 from encamp.service.overrides import Overrides, resized
 from encamp.service.workspace import Workspace
 from encamp.spec.blueprint import Blueprint
@@ -16,10 +16,10 @@ from encamp.spec.clusters import node_group
 from encamp.text import listed
 
 
-def refuse_changes(run: Run, blueprint: Blueprint) -> None:
+def refuse_changes(context: Context, blueprint: Blueprint) -> None:
     problems = []
     for name, layout in blueprint.clusters.items():
-        cluster = Standing(run, name)
+        cluster = Standing(context, name)
         if cluster.authority and cluster.itself and cluster.itself.proven:
             was, now = cluster.authority.spec["fixed"], layout.fixed()
             message = "cannot change once the cluster stands, as only `nodes` can; undo that, or rename the cluster"
@@ -29,13 +29,13 @@ def refuse_changes(run: Run, blueprint: Blueprint) -> None:
         raise InputError(problems)
 
 
-async def follow_file(run: Run, blueprint: Blueprint, overrides: Overrides) -> bool:
+async def follow_file(context: Context, blueprint: Blueprint, overrides: Overrides) -> bool:
     """A count from the file says how many, and not which. True if that changes what is wanted."""
     changed = False
     for name, layout in blueprint.clusters.items():
-        cluster, group = Standing(run, name), node_group(name)
+        cluster, group = Standing(context, name), node_group(name)
         if cluster.drain and group not in overrides.names("scale"):
-            indexes = await choose(run, cluster, layout.settings.nodes, ())
+            indexes = await choose(context, cluster, layout.settings.nodes, ())
             if indexes != layout.indexes:
                 overrides.set("scale", group, indexes, layout.settings.nodes)
                 changed = True
@@ -52,16 +52,16 @@ def member_called(cluster: Standing, name: str) -> str | None:
     return next(iter(by_address), None)
 
 
-async def choose(run: Run, cluster: Standing, count: int, remove: Collection[str]) -> list[int]:
+async def choose(context: Context, cluster: Standing, count: int, remove: Collection[str]) -> list[int]:
     """The indexes of the nodes to have: `remove` go first, and then those with the fewest pods."""
     # One that a failed shrink has left standing is still there to keep.
     current = list(dict.fromkeys([*cluster.wanted("nodes"), *cluster.addresses("node").keys() & _stood(cluster)]))
-    is_stopped = any(machine.state == State.STOPPED for machine in cluster.machines("master"))
+    is_stopped = any(machine.state == RecordState.STOPPED for machine in cluster.machines("master"))
     if is_stopped and (remove or count != len(current)):
         raise InputError(f"the cluster {cluster.name} is stopped; run `encamp start` before you resize it")
     staying = [name for name in current if name not in remove]
     if len(staying) > count:
-        pods, wanted, stood = await _pods_on(run, cluster), cluster.wanted("nodes"), set(_stood(cluster))
+        pods, wanted, stood = await _pods_on(context, cluster), cluster.wanted("nodes"), set(_stood(cluster))
         staying.sort(
             key=lambda name: (name not in wanted and len(wanted) == count, -pods[name], name not in stood, _index(name))
         )
@@ -76,16 +76,18 @@ def _index(member: str) -> int:
     return int(member.rpartition("-")[2])
 
 
-async def _pods_on(run: Run, cluster: Standing) -> Counter[str]:
+async def _pods_on(context: Context, cluster: Standing) -> Counter[str]:
     from encamp.clusters.nodes import connect, node_of
 
     if (login := cluster.login()) is None:
         return Counter()
     try:
-        async with connect(login, Workspace(run.journal.store.home, run.environment).ensure()) as api:
+        async with connect(login, Workspace(context.journal.store.home, context.environment).ensure()) as api:
             nodes, pods = await api.nodes(), Counter(pod.node for pod in await api.workload())
     except ProviderError as error:
-        run.journal.say(f"clusters.{cluster.name}", "warning", f"cannot tell which nodes are empty: {error}", "warning")
+        context.journal.say(
+            f"clusters.{cluster.name}", "warning", f"cannot tell which nodes are empty: {error}", "warning"
+        )
         return Counter()
     found = {name: node_of(nodes, name, address) for name, address in cluster.last("node_addresses").items()}
     # One that is not Ready does no work, whatever it holds.

@@ -6,10 +6,10 @@ import asyncio
 from collections.abc import Awaitable, Collection, Iterable
 from typing import TypeVar
 
+from encamp.engine.context import Actor, Context, describe, fill, place
 from encamp.engine.plan import fingerprint
-from encamp.engine.run import Actor, Run, describe, fill, place
 from encamp.errors import OperationError, PermanentError
-from encamp.records import Node, Record, State
+from encamp.records import Node, Record, RecordState
 from encamp.text import listed, span
 
 T = TypeVar("T")
@@ -24,56 +24,56 @@ class Resumable(Actor):
         """These of its machines are running, while others are still stopped."""
 
 
-async def perform(run: Run, node: Node, *, forced: bool) -> None:
-    journal, spec = run.journal, fill(node.spec, run.records)
-    wanted = fingerprint(spec, run.records)
-    record = run.records.get(node.key) or run.new_record(node, spec)
+async def perform(context: Context, node: Node, *, forced: bool) -> None:
+    journal, spec = context.journal, fill(node.spec, context.records)
+    wanted = fingerprint(spec, context.records)
+    record = context.records.get(node.key) or context.new_record(node, spec)
     if place(record, node):
         journal.save(record)
-    if (record.id, record.state) == (wanted, State.READY) and not forced:
+    if (record.id, record.state) == (wanted, RecordState.READY) and not forced:
         return
-    if stopped := [name for name in spec["hosts"] if not run.graph[f"machines.{name}"].running]:
-        state = State.STOPPED if record.state == State.STOPPED else State.PENDING
+    if stopped := [name for name in spec["hosts"] if not context.graph[f"machines.{name}"].running]:
+        state = RecordState.STOPPED if record.state == RecordState.STOPPED else RecordState.PENDING
         running = [name for name in record.spec["hosts"] if name in spec["hosts"] and name not in stopped]
-        if state == State.STOPPED and running and isinstance(actor := run.actor(run, record), Resumable):
+        if state == RecordState.STOPPED and running and isinstance(actor := context.actor(context, record), Resumable):
             await _within(node.timeout, actor.resume(running))
         journal.save(record, state, f"it runs once {listed(stopped)} is started", "warning")
         return
     if record.kind != node.kind:
-        await retire(run, record)
+        await retire(context, record)
     if forced or record.kind != node.kind:
         record.kind, record.resolved = node.kind, {}
     record.spec = spec
-    journal.save(record, State.PENDING, "running")
+    journal.save(record, RecordState.PENDING, "running")
     await journal.commit()
-    started = run.clock()
-    outputs = await _within(node.timeout, run.actor(run, record).perform())
+    started = context.clock()
+    outputs = await _within(node.timeout, context.actor(context, record).perform())
     record.id, record.outputs, record.proven = wanted, dict(outputs), True
-    journal.save(record, State.READY, f"ran in {span(run.clock() - started)}")
+    journal.save(record, RecordState.READY, f"ran in {span(context.clock() - started)}")
     await journal.commit()
 
 
-async def pause(run: Run, machines: Collection[str]) -> None:
+async def pause(context: Context, machines: Collection[str]) -> None:
     """Lets the actions on these machines wind down, each before those that it came after."""
-    for record in last_first(run.records.values()):
+    for record in last_first(context.records.values()):
         names = [name for name in record.spec.get("hosts", ()) if name in machines]
-        if names and await _forgiving(run, record, run.actor(run, record).pause(names)) is not False:
-            run.journal.save(record, State.STOPPED)
-            await run.journal.commit()
+        if names and await _forgiving(context, record, context.actor(context, record).pause(names)) is not False:
+            context.journal.save(record, RecordState.STOPPED)
+            await context.journal.commit()
 
 
-async def retire(run: Run, record: Record) -> None:
-    await _forgiving(run, record, run.actor(run, record).retire())
+async def retire(context: Context, record: Record) -> None:
+    await _forgiving(context, record, context.actor(context, record).retire())
 
 
-async def _forgiving(run: Run, record: Record, work: Awaitable[T]) -> T | None:
+async def _forgiving(context: Context, record: Record, work: Awaitable[T]) -> T | None:
     """A failed Stop or Uninstall is reported, and never keeps a machine alive."""
     try:
         return await _within(_PARTING_SECONDS, work)
     except OperationError:
         raise
     except Exception as error:
-        run.journal.say(record.key, "warning", describe(error), "warning")
+        context.journal.say(record.key, "warning", describe(error), "warning")
         return None
 
 

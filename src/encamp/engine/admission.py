@@ -7,14 +7,14 @@ import dataclasses
 from collections.abc import Collection, Mapping
 from typing import Any
 
+from encamp.engine.context import Context, Sighting, fill_known
 from encamp.engine.lookups import SiteLookups
 from encamp.engine.pacing import Deadline, together
-from encamp.engine.plan import Action, Decision, Plan, is_precious, make_plan, survey_all
-from encamp.engine.run import Run, Sighting, fill_known
+from encamp.engine.plan import Decision, Plan, Verb, is_precious, make_plan, survey_all
 from encamp.errors import InputError, NoCapacityError, Problem, SettingError
 from encamp.model import Label, Phase
 from encamp.provider import Observed, Request
-from encamp.records import Node, State, name_of, place_of
+from encamp.records import Node, RecordState, name_of, place_of
 from encamp.spec.blueprint import Blueprint
 from encamp.text import span
 
@@ -27,7 +27,7 @@ class Admission:
 
     def __init__(
         self,
-        run: Run,
+        context: Context,
         blueprint: Blueprint,
         choices: Mapping[str, int],
         replace: Collection[str] = (),
@@ -40,7 +40,7 @@ class Admission:
         self.seen: dict[str, Sighting] = {}
         self.plan = Plan({})
         self.externals: dict[str, Observed] = {}
-        self._run, self._dry_run = run, dry_run
+        self._context, self._dry_run = context, dry_run
         self._checked: dict[tuple[str | None, str], Request] = {}  # by site and key
         self._short: dict[str, NoCapacityError] = {}
         self._placed: dict[str, Mapping[str, Any]] = {}
@@ -49,13 +49,13 @@ class Admission:
     async def admit(self) -> None:
         """Raises InputError for what cannot work, and NoCapacityError for what does not fit."""
         await self._find_retained()
-        self.seen = await survey_all(self._run, patient=not self._dry_run)
+        self.seen = await survey_all(self._context, patient=not self._dry_run)
         first_choices = dict(self.choices)
         deadline = Deadline(self.blueprint.header.capacity_wait, _CAPACITY_PACE)
         while shortage := await self._fit():
             if shortage.never or self._dry_run or deadline.left <= 0:
                 raise shortage
-            self._run.journal.say("", "waiting", f"for room, up to {span(deadline.left)}: {shortage}", "info")
+            self._context.journal.say("", "waiting", f"for room, up to {span(deadline.left)}: {shortage}", "info")
             await asyncio.sleep(deadline.pause("") if deadline.left > 0 else 0)
             await self.aclose()
             self.choices, self._checked = dict(first_choices), {}
@@ -96,7 +96,7 @@ class Admission:
             if key in (node.key, node.part_of):
                 self._placed.pop(node.key, None)
         choice = self.choices[key] = self.choices.get(key, 0) + 1
-        self._run.journal.say(key, "waiting", f"taking fallback {choice}: {why}", "warning")
+        self._context.journal.say(key, "waiting", f"taking fallback {choice}: {why}", "warning")
         return True
 
     def _has_fallback(self, key: str) -> bool:
@@ -108,7 +108,7 @@ class Admission:
 
     async def find_external(self, node: Node, spec: Mapping[str, Any]) -> Observed | None:
         request = self._request(node, spec)
-        found = await self._run.cloud(node.site).call(lambda: self._run.kind(node).find(request))
+        found = await self._context.cloud(node.site).call(lambda: self._context.kind(node).find(request))
         if found is None and node.external is True:
             message = f"there is no {node.kind} {spec.get('name')!r} to use; check its name, or drop `external`"
             raise SettingError("external", message)
@@ -119,7 +119,7 @@ class Admission:
 
     def _lookups_for(self, site: str | None) -> SiteLookups:
         if site not in self._lookups:
-            self._lookups[site] = SiteLookups(self._run, site or "", dry_run=self._dry_run)
+            self._lookups[site] = SiteLookups(self._context, site or "", dry_run=self._dry_run)
         return self._lookups[site]
 
     async def _check(self, node: Node, spec: Mapping[str, Any]) -> Request:
@@ -127,47 +127,49 @@ class Admission:
         checked = self._checked.get((node.site, node.key))
         if checked is None or checked.spec != spec:
             request, lookups = self._request(node, spec), self._lookups_for(node.site)
-            cloud, kind = self._run.cloud(node.site), self._run.kind(node)
+            cloud, kind = self._context.cloud(node.site), self._context.kind(node)
             resolved = await cloud.call(lambda: kind.check(request, lookups), timeout=_CHECK_SECONDS)
             checked = self._checked[node.site, node.key] = dataclasses.replace(request, resolved=resolved)
         return checked
 
     async def _find_retained(self) -> None:
         """A retained volume that this store has never heard of is found by its labels."""
-        run = self._run
+        context = self._context
 
         async def adopt(node: Node) -> None:
-            record = run.new_record(node, fill_known(node.spec, run.records)[0])
+            record = context.new_record(node, fill_known(node.spec, context.records)[0])
             labels = {name: record.labels[name] for name in (Label.OWNER, Label.ENV, Label.RESOURCE, Label.RETAIN)}
-            listing = await run.cloud(node.site).watchers[node.kind].look(labels)
+            listing = await context.cloud(node.site).watchers[node.kind].look(labels)
             for found in [each for each in listing.matching(labels) if each.phase != Phase.DELETING][:1]:
                 record.id, record.labels, record.token = (found.id, dict(found.labels), found.labels[Label.TOKEN])
-                record.state, record.proven, record.adopted = State.RETAINED, True, True
-                run.journal.save(record)
+                record.state, record.proven, record.adopted = RecordState.RETAINED, True, True
+                context.journal.save(record)
 
-        nodes = (node for options in self.blueprint.options.values() for node in options[0] if run.can_reach(node.site))
-        await together(adopt(n) for n in nodes if n.retain and not n.external and n.key not in run.records)
+        nodes = (
+            node for options in self.blueprint.options.values() for node in options[0] if context.can_reach(node.site)
+        )
+        await together(adopt(n) for n in nodes if n.retain and not n.external and n.key not in context.records)
 
     async def _check_all(self) -> dict[str, NoCapacityError]:
         """Plans for the present choices. Returns the entries that have no room, with why."""
         self._short, self._placed = {}, {}
-        self.plan = plan = make_plan(self._run, self.blueprint.graph(self.choices), self.seen, self.replace)
+        self.plan = plan = make_plan(self._context, self.blueprint.graph(self.choices), self.seen, self.replace)
         problems = [] if self._dry_run else self.refusals()
         if not problems:
-            nodes = (node for node in plan.graph.values() if node.site and self._run.can_reach(node.site))
+            nodes = (node for node in plan.graph.values() if node.site and self._context.can_reach(node.site))
             wanted = [node for node in nodes if node.external or self._is_new(node)]
             problems = [problem for problem in await together(map(self._check_node, wanted)) if problem]
         if problems:
             # A group shares its lines, so its first member speaks for all.
             distinct = {(p.file, p.line, p.message.partition(": ")[2]): p for p in reversed(problems)}
             raise InputError(
-                dataclasses.replace(p, message=self._run.journal.hide(p.message)) for p in distinct.values()
+                dataclasses.replace(p, message=self._context.journal.hide(p.message)) for p in distinct.values()
             )
         by_site: dict[str | None, list[Request]] = {}
         for node in filter(self._is_new, plan.graph.values()):
             if (request := self._checked.get((node.site, node.key))) and not self._short:
                 # The id of what it replaces, which goes first and so leaves its room.
-                record = self._run.records.get(node.key)
+                record = self._context.records.get(node.key)
                 replaced = record.id if record and place_of(record.site) == place_of(node.site) else None
                 by_site.setdefault(node.site, []).append(dataclasses.replace(request, id=replaced))
         await together(self._make_room(site, requests) for site, requests in by_site.items())
@@ -177,8 +179,8 @@ class Admission:
         return self.plan.renews(node.key)
 
     async def _check_node(self, node: Node) -> Problem | None:
-        spec, pending = fill_known(node.spec, self._run.records, self.plan.unknown)
-        record = self._run.records.get(node.key)
+        spec, pending = fill_known(node.spec, self._context.records, self.plan.unknown)
+        record = self._context.records.get(node.key)
         try:
             if node.external is True or (node.external and (record is None or record.external)):
                 if pending and node.external is True:
@@ -186,9 +188,9 @@ class Admission:
                 if found := await self.find_external(node, spec):
                     self.externals[node.key] = found
                     if record is None:
-                        self.plan.decisions[node.key] = Decision(Action.USE)
+                        self.plan.decisions[node.key] = Decision(Verb.USE)
                     return None
-                self.plan.decisions[node.key] = Decision(Action.CREATE)
+                self.plan.decisions[node.key] = Decision(Verb.CREATE)
             if self._is_new(node):
                 await self._check(node, spec)
         except SettingError as error:
@@ -198,7 +200,7 @@ class Admission:
         return None
 
     async def _make_room(self, site: str | None, requests: list[Request]) -> None:
-        cloud, lookups = self._run.cloud(site), self._lookups_for(site)
+        cloud, lookups = self._context.cloud(site), self._lookups_for(site)
         try:
             self._placed.update(await cloud.call(lambda: cloud.provider.admit(requests, lookups)))
         except NoCapacityError as error:
@@ -214,8 +216,8 @@ class Admission:
             self._short[owner.key if self._is_new(owner) else key] = shortage
 
     def needs_consent(self, key: str, decision: Decision) -> bool:
-        record = self._run.records.get(key)
-        risky = decision.action == Action.REPLACE and not decision.broken and key not in self.replace
+        record = self._context.records.get(key)
+        risky = decision.verb == Verb.REPLACE and not decision.broken and key not in self.replace
         # A machine's own disk goes with it, so the machine's consent is the disk's.
         return risky and record is not None and is_precious(record) and not self.plan.renews(record.part_of)
 

@@ -7,9 +7,9 @@ from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from typing import Any, TypeVar
 
+from encamp.engine.context import Context
 from encamp.engine.pacing import cancel
 from encamp.engine.plan import is_ours
-from encamp.engine.run import Run
 from encamp.errors import SettingError
 from encamp.provider import Request
 from encamp.records import name_of, place_of
@@ -20,24 +20,24 @@ T = TypeVar("T")
 class SiteLookups:
     """Implements `encamp.provider.Lookups` for one site."""
 
-    def __init__(self, run: Run, site: str, *, dry_run: bool) -> None:
+    def __init__(self, context: Context, site: str, *, dry_run: bool) -> None:
         self.dry_run = dry_run
-        self._run, self._site = run, site
+        self._context, self._site = context, site
         self._answers: dict[str, asyncio.Task[Any]] = {}
 
     @property
     def held(self) -> Sequence[Request]:
-        ours = (record for record in self._run.records.values() if is_ours(record))
-        return [self._run.request(record) for record in ours if place_of(record.site) == place_of(self._site)]
+        ours = (record for record in self._context.records.values() if is_ours(record))
+        return [self._context.request(record) for record in ours if place_of(record.site) == place_of(self._site)]
 
     async def once(self, what: str, ask: Callable[[], Awaitable[T]], timeout: float | None = None) -> T:
         if what not in self._answers:
-            self._answers[what] = asyncio.create_task(self._run.cloud(self._site).call(ask, timeout=timeout))
+            self._answers[what] = asyncio.create_task(self._context.cloud(self._site).call(ask, timeout=timeout))
         answer: T = await asyncio.shield(self._answers[what])
         return answer
 
     async def pin(self, what: str, name: str, find: Callable[[str], Awaitable[T]], timeout: float | None = None) -> T:
-        pins, key = self._run.environment.pins, f"{place_of(self._site)} {what} {name}"
+        pins, key = self._context.environment.pins, f"{place_of(self._site)} {what} {name}"
 
         async def resolve() -> T:
             if key in pins:
@@ -51,7 +51,7 @@ class SiteLookups:
         return await self.once(key, resolve, timeout)
 
     def progress(self, message: str) -> None:
-        self._run.journal.say(f"providers.{name_of(self._site)}", "preparing", message)
+        self._context.journal.say(f"providers.{name_of(self._site)}", "preparing", message)
 
     async def close(self) -> None:
         await cancel(self._answers.values())

@@ -6,12 +6,12 @@ import asyncio
 from collections.abc import Awaitable, Callable, Iterable
 from typing import Any
 
+from encamp.engine.context import Context
 from encamp.engine.making import raise_if_failed
 from encamp.engine.pacing import Deadline, UnhealthyError, cancel
-from encamp.engine.run import Run
 from encamp.errors import TransientError
 from encamp.model import Phase
-from encamp.records import Record, State
+from encamp.records import Record, RecordState
 
 Probe = Callable[[Record], Awaitable[str]]
 """Logs in once. Returns the address that answered, or raises TransientError with what is in the way."""
@@ -37,10 +37,10 @@ def facts_of(record: Record, parts: Iterable[Record]) -> dict[str, Any]:
     return {**facts, "user": profile["user"] or facts.get("user"), "hostname": profile["hostname"]}
 
 
-async def wait_for_login(run: Run, record: Record, probe: Probe, timeout: float | None) -> None:
-    watches = [_log_in(run, record, probe, timeout or run.kind(record).timeout)]
+async def wait_for_login(context: Context, record: Record, probe: Probe, timeout: float | None) -> None:
+    watches = [_log_in(context, record, probe, timeout or context.kind(record).timeout)]
     if not record.external:
-        watches.append(_keep_vigil(run, record))
+        watches.append(_keep_vigil(context, record))
     tasks = [asyncio.create_task(watch) for watch in watches]
     try:
         done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
@@ -49,7 +49,7 @@ async def wait_for_login(run: Run, record: Record, probe: Probe, timeout: float 
         await cancel(tasks)
 
 
-async def _log_in(run: Run, record: Record, probe: Probe, timeout: float) -> None:
+async def _log_in(context: Context, record: Record, probe: Probe, timeout: float) -> None:
     deadline = Deadline(timeout, _PACE, share=0.1)
     problem, said = "no answer", None
     while True:
@@ -62,20 +62,20 @@ async def _log_in(run: Run, record: Record, probe: Probe, timeout: float) -> Non
         except TimeoutError:
             pass
         if problem != said:
-            run.journal.say(record.key, State.PENDING, f"waiting for login: {(said := problem)}")
+            context.journal.say(record.key, RecordState.PENDING, f"waiting for login: {(said := problem)}")
         await asyncio.sleep(deadline.pause(f"no login: {problem}"))
 
 
-async def _keep_vigil(run: Run, record: Record) -> None:
+async def _keep_vigil(context: Context, record: Record) -> None:
     """Ends only by raising. It asks for few listings itself, and reads all that others or events bring."""
-    grace = run.cloud(record.site).provider.grace
+    grace = context.cloud(record.site).provider.grace
     # Just after a start, a late listing still shows it stopped.
-    trusted_from = run.clock() + grace if record.proven else 0.0
+    trusted_from = context.clock() + grace if record.proven else 0.0
     while True:
-        sighting = await run.sight(record, _SECONDS_BETWEEN_VIGILS, outputs=False)
+        sighting = await context.sight(record, _SECONDS_BETWEEN_VIGILS, outputs=False)
         if sighting.found is None and sighting.settled:
             raise UnhealthyError("it vanished before it took a login")
-        if sighting.found and run.clock() >= trusted_from:
+        if sighting.found and context.clock() >= trusted_from:
             raise_if_failed(sighting.found)
             if sighting.found.phase == Phase.STOPPED:
                 raise UnhealthyError(f"it stopped before it took a login: {sighting.found.message}".rstrip(": "))

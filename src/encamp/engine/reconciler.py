@@ -9,15 +9,15 @@ from typing import Any
 
 from encamp.engine import acting, making
 from encamp.engine.admission import Admission
+from encamp.engine.context import Context, describe, fill, place
 from encamp.engine.pacing import UnhealthyError, cancel, together
-from encamp.engine.plan import Action, Decision, decide, is_precious, survey
+from encamp.engine.plan import Decision, Verb, decide, is_precious, survey
 from encamp.engine.readiness import Probe, facts_of, wait_for_login
 from encamp.engine.removing import Remover, bound_to
-from encamp.engine.run import Run, describe, fill, place
 from encamp.errors import NoCapacityError, OperationError, PermanentError
 from encamp.model import Label
 from encamp.provider import Observed
-from encamp.records import Node, Record, State
+from encamp.records import Node, Record, RecordState
 
 
 class _BlockedError(Exception):
@@ -31,32 +31,34 @@ class _DeferredError(_BlockedError):
 class Reconciler:
     """One task per resource. A machine's task also makes its parts, between its boot and its login."""
 
-    def __init__(self, run: Run, admission: Admission, probe: Probe) -> None:
-        self.graph = run.graph = dict(admission.plan.graph)
+    def __init__(self, context: Context, admission: Admission, probe: Probe) -> None:
+        self.graph = context.graph = dict(admission.plan.graph)
         self.failures: dict[str, Exception] = {}
         self.deferred: set[str] = set()  # left as they are until their cluster is started
-        self._run, self._journal, self._admission = run, run.journal, admission
+        self._context, self._journal, self._admission = context, context.journal, admission
         self._probe = probe
         header = admission.blueprint.header
         self._retries = header.retries if header.on_failure == "retry" else 0
         self._keep_going = header.on_failure == "keep"
-        self._remover = Remover(run)
+        self._remover = Remover(context)
         self._tasks: dict[str, asyncio.Task[bool]] = {}
         self._running = 0
         self._over = asyncio.Event()
         self._parts: dict[str, list[Node]] = {}
         self._forced = set(admission.replace)
-        self._consent = {key for key, decided in admission.plan.decisions.items() if decided.action == Action.REPLACE}
+        self._consent = {key for key, decided in admission.plan.decisions.items() if decided.verb == Verb.REPLACE}
         self._add(self.graph.values())
 
     async def converge(self) -> None:
         """Leaves what went wrong in `failures`."""
         decisions = self._admission.plan.decisions
-        changing = [node for node in self.graph.values() if decisions[node.key].action != Action.KEEP]
+        changing = [node for node in self.graph.values() if decisions[node.key].verb != Verb.KEEP]
         async with AsyncExitStack() as stack:
-            for site in dict.fromkeys(node.site for node in changing if node.site and self._run.can_reach(node.site)):
-                store = {Label.STORE: self._run.selector[Label.STORE]}
-                await stack.enter_async_context(self._run.cloud(site).listening(store))
+            for site in dict.fromkeys(
+                node.site for node in changing if node.site and self._context.can_reach(node.site)
+            ):
+                store = {Label.STORE: self._context.selector[Label.STORE]}
+                await stack.enter_async_context(self._context.cloud(site).listening(store))
             for node in changing:
                 self._journal.say(node.key, "waiting")
             try:
@@ -109,12 +111,12 @@ class Reconciler:
         """False when there was no room and the entry has moved to its next fallback."""
         node = self.graph[key]
         await self._wait_for(node.after)
-        if not self._run.can_reach(node.site):  # nothing there can be seen, so all of it would pass for missing
+        if not self._context.can_reach(node.site):  # nothing there can be seen, so all of it would pass for missing
             raise _DeferredError
         try:
             await self._with_retries(node, self._advance if node.site else self._act)
         except NoCapacityError as error:
-            record = self._run.records.get(key)
+            record = self._context.records.get(key)
             if (record and record.proven) or not self._admission.fall_back(key, error):
                 raise
             self._parts.pop(key, None)
@@ -130,7 +132,7 @@ class Reconciler:
             except (_BlockedError, OperationError):
                 raise
             except Exception as error:
-                record = self._run.records.get(node.key)
+                record = self._context.records.get(node.key)
                 # What has been ready may hold somebody's work, so only its user may give it up.
                 again = (
                     isinstance(error, UnhealthyError)
@@ -139,21 +141,21 @@ class Reconciler:
                 )
                 level = "warning" if again else "error"
                 # One still at rest was not touched: the failure is that of something being added to it.
-                if record and record.state not in (State.DELETING, State.READY, State.STOPPED):
-                    self._journal.save(record, State.FAILED, describe(error), level)
+                if record and record.state not in (RecordState.DELETING, RecordState.READY, RecordState.STOPPED):
+                    self._journal.save(record, RecordState.FAILED, describe(error), level)
                 else:
-                    self._journal.say(node.key, State.FAILED, describe(error), level)
+                    self._journal.say(node.key, RecordState.FAILED, describe(error), level)
                 if not again:
                     raise
 
     async def _advance(self, node: Node) -> None:
-        run = self._run
-        spec = fill(node.spec, run.records)
+        context = self._context
+        spec = fill(node.spec, context.records)
         record, touched = await self._materialise(node, spec)
         changed = place(record, node)
         if node.profile is not None:
             changed |= await self._complete_machine(node, record, touched)
-        state = State.READY if node.running else State.STOPPED
+        state = RecordState.READY if node.running else RecordState.STOPPED
         if touched or record.state != state:
             record.proven = True
             self._journal.save(record, state, _whereabouts(record) if node.running else "")
@@ -162,17 +164,17 @@ class Reconciler:
 
     async def _materialise(self, node: Node, spec: dict[str, Any]) -> tuple[Record, bool]:
         """The node's record once the cloud has it as wanted, and whether that took any change."""
-        run = self._run
-        record = run.records.get(node.key)
+        context = self._context
+        record = context.records.get(node.key)
         sighting = self._admission.seen.pop(record.token, None) if record else None
-        if record and sighting is None and run.maker_of(record.site):  # its cluster was not up at admission
-            sighting = (await survey(run, [record])).get(record.token)
+        if record and sighting is None and context.maker_of(record.site):  # its cluster was not up at admission
+            sighting = (await survey(context, [record])).get(record.token)
         observed = sighting.found if sighting else None
         decision = self._decide(node, spec, observed)
-        if record and decision.action in (Action.REPLACE, Action.CREATE):
+        if record and decision.verb in (Verb.REPLACE, Verb.CREATE):
             # Its dependents go first, unless it is gone already and they have outlived it.
-            bound = bound_to(run, node.key)
-            lost = bound if decision.action == Action.REPLACE else [r for r in bound if r.part_of == node.key]
+            bound = bound_to(context, node.key)
+            lost = bound if decision.verb == Verb.REPLACE else [r for r in bound if r.part_of == node.key]
             if left := await self._remover.remove([record, *lost], decision.reason):
                 raise PermanentError("; ".join(f"cannot delete {key}: {why}" for key, why in left.items()))
             record = observed = None
@@ -181,43 +183,43 @@ class Reconciler:
                 return used
             record = None
         if record is None:
-            record = run.new_record(node, spec)
-            record.profile = fill(node.profile, run.records)
+            record = context.new_record(node, spec)
+            record.profile = fill(node.profile, context.records)
             record.resolved = await self._admission.resolved(node, spec)
-        elif decision.action == Action.KEEP and observed:
+        elif decision.verb == Verb.KEEP and observed:
             before = record.outputs
             making.note(record, observed)
-            await making.label_retained(run, node, record, observed)
+            await making.label_retained(context, node, record, observed)
             return record, record.outputs != before
         else:
             self._journal.save(
-                record, State.PENDING if record.id else None, f"{decision.action} {decision.reason}".strip()
+                record, RecordState.PENDING if record.id else None, f"{decision.verb} {decision.reason}".strip()
             )
             await self._journal.commit()
         if record.id is None:
-            observed = await making.create(run, record)
+            observed = await making.create(context, record)
         if decision.changed and observed:
             resolved = await self._admission.resolved(node, spec)
             changes = {"spec": spec, "resolved": resolved, "changed": decision.changed}
-            observed = await making.change(run, record, observed, node.running, **changes)
+            observed = await making.change(context, record, observed, node.running, **changes)
             record.spec, record.resolved = spec, resolved
-        observed = await making.settle(run, record, observed, node.running, node.timeout)
-        await making.label_retained(run, node, record, observed)
+        observed = await making.settle(context, record, observed, node.running, node.timeout)
+        await making.label_retained(context, node, record, observed)
         return record, True
 
     def _decide(self, node: Node, spec: dict[str, Any], observed: Observed | None) -> Decision:
-        record = self._run.records.get(node.key)
+        record = self._context.records.get(node.key)
         if node.key in self._forced and record:
             self._forced.remove(node.key)
-            return Decision(Action.REPLACE, "replacing it, as asked")
-        decision = decide(self._run, node, spec, (), observed)
-        if record and decision.action == Action.REPLACE and not decision.broken:
-            at_risk = [r for r in (record, *bound_to(self._run, node.key)) if is_precious(r)]
+            return Decision(Verb.REPLACE, "replacing it, as asked")
+        decision = decide(self._context, node, spec, (), observed)
+        if record and decision.verb == Verb.REPLACE and not decision.broken:
+            at_risk = [r for r in (record, *bound_to(self._context, node.key)) if is_precious(r)]
             if unasked := [each.key.partition(".")[2] for each in at_risk if each.key not in self._consent]:
                 # A value that it refers to has changed since the plan was made.
                 message = f"it is out of date ({decision.reason}); run `encamp up --replace {unasked[0]}`"
                 self._journal.say(node.key, "stale", message, "warning")
-                return decide(self._run, node, record.spec, (), observed)
+                return decide(self._context, node, record.spec, (), observed)
         return decision
 
     async def _use_external(
@@ -226,7 +228,7 @@ class Reconciler:
         found = self._admission.externals.pop(node.key, None) or await self._admission.find_external(node, spec)
         if found is None:
             return None
-        record = record or self._run.new_record(node, spec)
+        record = record or self._context.new_record(node, spec)
         before = (record.id, record.outputs)
         record.external, record.id, record.name, record.spec = (True, found.id, spec.get("name", found.id), spec)
         making.note(record, found)
@@ -235,18 +237,18 @@ class Reconciler:
 
     async def _complete_machine(self, node: Node, record: Record, touched: bool) -> bool:
         """Attaches its parts and waits for a login. True if what we know of it has changed."""
-        run = self._run
+        context = self._context
         parts = self._parts.get(node.key, [])
         await self._attach(parts)
         before = (record.profile, record.facts)
         way_in = _way_in(record)
-        record.profile = fill(node.profile, run.records)
+        record.profile = fill(node.profile, context.records)
         if node.running or not record.facts:
-            record.facts = facts_of(record, [run.records[part.key] for part in parts])
-        unproven = touched or record.state != State.READY or way_in != _way_in(record)
+            record.facts = facts_of(record, [context.records[part.key] for part in parts])
+        unproven = touched or record.state != RecordState.READY or way_in != _way_in(record)
         if node.running and unproven and (record.profile or {})["ready"] != "none":
-            self._journal.save(record, State.PENDING, "waiting for login")
-            await wait_for_login(run, record, self._probe, node.timeout)
+            self._journal.save(record, RecordState.PENDING, "waiting for login")
+            await wait_for_login(context, record, self._probe, node.timeout)
         return before != (record.profile, record.facts)
 
     async def _attach(self, parts: list[Node]) -> None:
@@ -264,7 +266,7 @@ class Reconciler:
             await together(tasks.values())
 
     async def _act(self, node: Node) -> None:
-        await acting.perform(self._run, node, forced=node.key in self._forced)
+        await acting.perform(self._context, node, forced=node.key in self._forced)
 
 
 def _way_in(record: Record) -> list[Any]:

@@ -7,14 +7,14 @@ from collections.abc import Awaitable, Callable, Collection, Iterable
 
 from encamp.engine import acting
 from encamp.engine.cloud import Cloud
+from encamp.engine.context import Context, describe
 from encamp.engine.making import ask_again_after
 from encamp.engine.pacing import Deadline, together
 from encamp.engine.plan import is_ours
-from encamp.engine.run import Run, describe
 from encamp.errors import OperationError
 from encamp.model import Phase
 from encamp.provider import Observed
-from encamp.records import Record, State
+from encamp.records import Record, RecordState
 
 Look = Callable[[float], Awaitable[tuple[list[Observed], bool]]]
 """Given how soon, returns what is still there and whether finding nothing can be believed."""
@@ -36,42 +36,42 @@ async def delete_until_gone(cloud: Cloud, kind: str, look: Look, found: Iterable
         left, sure = await look(deadline.pause(problem))
 
 
-async def destroy(run: Run, record: Record, reason: str = "") -> None:
+async def destroy(context: Context, record: Record, reason: str = "") -> None:
     """Removes one resource and then its record. If this fails, the record stays."""
-    journal = run.journal
+    journal = context.journal
     if record.site is None:
-        await acting.retire(run, record)
+        await acting.retire(context, record)
     if record.site is None or record.external or not (record.creates or record.id):
         journal.forget(record)
         journal.say(record.key, "released" if record.external else "deleted", level="info")
         return
-    journal.save(record, State.DELETING, reason)
+    journal.save(record, RecordState.DELETING, reason)
     seen = False
 
     async def look(within: float) -> tuple[list[Observed], bool]:
         nonlocal seen
-        sighting = await run.sight(record, within, outputs=False)
+        sighting = await context.sight(record, within, outputs=False)
         if not seen:
             # On disk before the delete, as a late listing could show it to the next `up`, which must not take it for
             # alive. Not before the look, which would then miss the listing that the sweep starts.
             await journal.commit()
         seen = seen or bool(sighting.copies)
         if not (seen or sighting.settled):
-            journal.say(record.key, State.DELETING, "waiting in case a create is still under way")
+            journal.say(record.key, RecordState.DELETING, "waiting in case a create is still under way")
         # One create makes one resource. Once that has come and gone, there is nothing left to wait for.
         return sighting.copies, sighting.settled or (seen and record.creates <= 1)
 
-    await delete_until_gone(run.cloud(record.site), record.kind, look)
+    await delete_until_gone(context.cloud(record.site), record.kind, look)
     journal.forget(record)
     journal.say(record.key, "deleted", level="info")
 
 
-def bound_to(run: Run, key: str) -> list[Record]:
+def bound_to(context: Context, key: str) -> list[Record]:
     """The records that cannot exist without `key`, however indirectly."""
     found: dict[str, Record] = {}
     waiting = [key]
     while waiting:
-        for record in run.journal.holders(waiting.pop()):
+        for record in context.journal.holders(waiting.pop()):
             if record.key not in found:
                 found[record.key] = record
                 waiting.append(record.key)
@@ -81,8 +81,8 @@ def bound_to(run: Run, key: str) -> list[Record]:
 class Remover:
     """Shares removals within one operation: two replacements may both need the same dependent gone."""
 
-    def __init__(self, run: Run) -> None:
-        self._run = run
+    def __init__(self, context: Context) -> None:
+        self._context = context
         self._tasks: dict[str, asyncio.Task[str | None]] = {}
 
     async def remove(self, records: Collection[Record], reason: str = "") -> dict[str, str]:
@@ -90,8 +90,8 @@ class Remover:
         holders, keys = self._holders(records), {record.key for record in records}
         for record in records:
             # What is on a cluster goes with it, so a cluster that no longer answers holds nothing up.
-            maker = self._run.maker_of(record.site)
-            if maker and (maker in keys or maker not in self._run.records):
+            maker = self._context.maker_of(record.site)
+            if maker and (maker in keys or maker not in self._context.records):
                 record.creates, record.id = 0, None
             if record.token not in self._tasks:
                 work = self._remove(record, holders.get(record.key, []), reason)
@@ -109,7 +109,7 @@ class Remover:
         def ends_with_machine(link: Record) -> bool:
             """Not if it needs a part that has to go before the machine: all three would wait for ever."""
             parts = (ours[key] for key in link.uses if key in ours and ours[key].part_of == link.part_of)
-            return self._run.kind(link).ends_with_machine and all(map(ends_with_machine, parts))
+            return self._context.kind(link).ends_with_machine and all(map(ends_with_machine, parts))
 
         for record in records:
             machine = ours.get(record.part_of or "") if record.key in ours else None
@@ -130,14 +130,14 @@ class Remover:
         for holder in holders:
             if task := self._tasks.get(holder.token):
                 await task
-            if self._run.records.get(holder.key) is holder:
+            if self._context.records.get(holder.key) is holder:
                 return f"{holder.key} still uses it"
         try:
-            if self._run.records.get(record.key) is record:
-                await destroy(self._run, record, reason)
+            if self._context.records.get(record.key) is record:
+                await destroy(self._context, record, reason)
         except OperationError:
             raise
         except Exception as error:
-            self._run.journal.save(record, State.DELETING, f"could not delete it: {describe(error)}", "error")
+            self._context.journal.save(record, RecordState.DELETING, f"could not delete it: {describe(error)}", "error")
             return describe(error)
         return None

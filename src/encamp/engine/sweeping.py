@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 
 from encamp.engine.cloud import Cloud
+from encamp.engine.context import Context
 from encamp.engine.pacing import Deadline, UnhealthyError, together
 from encamp.engine.removing import delete_until_gone
-from encamp.engine.run import Run
 from encamp.errors import ProviderError
 from encamp.model import Label
 from encamp.provider import Observed
@@ -87,27 +87,31 @@ async def erase(
         await asyncio.sleep(max(deadline.left, 0))
 
 
-async def sweep_strays(run: Run) -> None:
+async def sweep_strays(context: Context) -> None:
     """Deletes what carries this environment's id and matches no record, such as a twin that was listed late."""
-    is_ending = run.environment.status in ("deleting", "aborting")
-    sites = [site for site in run.environment.kinds if run.can_reach(site) and not (is_ending and run.maker_of(site))]
+    is_ending = context.environment.status in ("deleting", "aborting")
+    sites = [
+        site
+        for site in context.environment.kinds
+        if context.can_reach(site) and not (is_ending and context.maker_of(site))
+    ]
     places = {place_of(site): site for site in sites}
-    await together(_sweep_site(run, site) for site in places.values())
+    await together(_sweep_site(context, site) for site in places.values())
 
 
-async def _sweep_site(run: Run, site: str) -> None:
-    made = run.environment.kinds
+async def _sweep_site(context: Context, site: str) -> None:
+    made = context.environment.kinds
     kinds = dict.fromkeys(kind for other in made if place_of(other) == place_of(site) for kind in made[other])
     # Those being removed count too: a listing may show them after their record has gone.
-    known = {record.token: record for record in run.records.values()}
-    found = await find(run.cloud(site), run.selector, kinds)
-    known.update((record.token, record) for record in run.records.values())
+    known = {record.token: record for record in context.records.values()}
+    found = await find(context.cloud(site), context.selector, kinds)
+    known.update((record.token, record) for record in context.records.values())
 
     def is_stray(observed: Observed) -> bool:
         record = known.get(observed.labels[Label.TOKEN])
         return record.id not in (None, observed.id) if record else Label.RETAIN not in observed.labels
 
     def report(stray: Found) -> None:
-        run.journal.say(stray.key, "swept", f"deleted the stray {stray.kind} {stray.observed.id}", "info")
+        context.journal.say(stray.key, "swept", f"deleted the stray {stray.kind} {stray.observed.id}", "info")
 
-    await delete(run.cloud(site), (each for each in found if is_stray(each.observed)), report)
+    await delete(context.cloud(site), (each for each in found if is_stray(each.observed)), report)

@@ -8,8 +8,8 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import sqlalchemy as sa
 
-from encamp.engine import operations
-from encamp.engine.run import Run
+from encamp.engine import lifecycle
+from encamp.engine.context import Context
 from encamp.errors import InputError, NoCapacityError
 from encamp.pool import reservations
 from encamp.pool.hypervisors import heal
@@ -26,8 +26,8 @@ __all__ = ["Lease", "heal"]
 class Lease:
     """`starts` and `expires` change in memory, and are stored in the same transaction as the bookings."""
 
-    def __init__(self, run: Run) -> None:
-        self._run, self._environment, self._store = run, run.environment, run.journal.store
+    def __init__(self, context: Context) -> None:
+        self._context, self._environment, self._store = context, context.environment, context.journal.store
         self._earliest = False
 
     @property
@@ -36,13 +36,13 @@ class Lease:
 
     @property
     def is_ahead(self) -> bool:
-        return not self.has_begun and (self._environment.starts or 0) > self._run.clock()
+        return not self.has_begun and (self._environment.starts or 0) > self._context.clock()
 
     def bookings(self) -> list[Booking]:
         if self._environment.starts is None or not self._environment.epoch:
             return []
         with self._store.database.reading() as connection:
-            return Ledger(connection, self._run.clock()).bookings(environment=self._environment.id)
+            return Ledger(connection, self._context.clock()).bookings(environment=self._environment.id)
 
     def follow(self, blueprint: Blueprint) -> bool:
         """Takes the window from the file's `lease`, if that is new. What `move` and `extend` chose holds until then."""
@@ -62,7 +62,7 @@ class Lease:
 
     def move(self, start: str, length: float, *, late: bool = False) -> None:
         """With `late`, a start that has passed is now, and the end stays where it was meant to be."""
-        now = self._run.clock()
+        now = self._context.clock()
         self._earliest = start.lower() == EARLIEST
         try:
             starts = int(now) if self._earliest else parse_time(start, now)
@@ -73,7 +73,7 @@ class Lease:
         self._set(max(starts, int(now)), starts + length)
 
     def _set(self, starts: float, ends: float) -> None:
-        if ends <= self._run.clock():
+        if ends <= self._context.clock():
             raise InputError(f"lease: it ended at {local(ends)}; give it a later `start` or a longer `for`")
         self._environment.starts, self._environment.expires = starts, math.ceil(ends)
 
@@ -88,9 +88,9 @@ class Lease:
                 origin.problem("hosts from the pool are booked for a time; give the file a `ttl` or a `lease`")
             )
         if blueprint.asks or environment.lease:
-            environment.starts = environment.starts or int(self._run.clock())
+            environment.starts = environment.starts or int(self._context.clock())
             if not environment.lease and not self.has_begun:
-                environment.starts = min(environment.starts, int(self._run.clock()))
+                environment.starts = min(environment.starts, int(self._context.clock()))
         elif not self.bookings():
             environment.starts = None
 
@@ -100,7 +100,7 @@ class Lease:
         wanted = [each.ask for each in self.bookings()] if asks is None else [ask for ask in asks if ask.most]
 
         def reserve(connection: sa.Connection) -> None:
-            booked.extend(self._reserve(Ledger(connection, self._run.clock()), wanted))
+            booked.extend(self._reserve(Ledger(connection, self._context.clock()), wanted))
 
         try:
             self._store.claim(environment, reserve, rehearsal=dry_run)
@@ -140,7 +140,7 @@ class Lease:
 
     def begin(self) -> None:
         """From here on its hosts cannot be swapped. It does not begin with fewer than it must have."""
-        with writing(self._store.database, self._run.clock()) as ledger:
+        with writing(self._store.database, self._context.clock()) as ledger:
             for booking in ledger.bookings(environment=self._environment.id, state=SCHEDULED):
                 if len(booking.hosts) < booking.ask.least:
                     raise NoCapacityError(
@@ -160,12 +160,12 @@ class Lease:
         )
 
 
-async def take_down(run: Run, *, purge: bool = False) -> None:
+async def take_down(context: Context, *, purge: bool = False) -> None:
     """As the engine's, and says which hosts could not be taken back in good order."""
-    mine = [host for booking in Lease(run).bookings() if booking.state == ACTIVE for host in booking.hosts.values()]
-    await operations.take_down(run, purge=purge)
+    mine = [host for booking in Lease(context).bookings() if booking.state == ACTIVE for host in booking.hosts.values()]
+    await lifecycle.take_down(context, purge=purge)
     if mine:
-        with reading(run.journal.store.database, run.clock()) as ledger:
+        with reading(context.journal.store.database, context.clock()) as ledger:
             failed = [host for name in mine if (host := ledger.hosts.get(name)) and host.quarantine]
         for host in failed:
-            run.journal.say("", "warning", f"{host.name} is quarantined: {host.quarantine}", "warning")
+            context.journal.say("", "warning", f"{host.name} is quarantined: {host.quarantine}", "warning")

@@ -8,28 +8,28 @@ from contextlib import suppress
 from typing import Any
 
 from encamp.engine.cloud import Cloud
+from encamp.engine.context import Context
 from encamp.engine.pacing import give_way
 from encamp.engine.plan import is_ours
-from encamp.engine.run import Run
 from encamp.engine.watcher import Listing
 from encamp.errors import BusyError, ProviderError
 from encamp.model import Label
-from encamp.records import EnvironmentRecord, State
+from encamp.records import EnvironmentRecord, RecordState
 from encamp.server import metrics
 from encamp.server.team import Team, log
 from encamp.service.status import observed_status
 
-_AT_REST = (State.READY, State.STOPPED)
+_AT_REST = (RecordState.READY, RecordState.STOPPED)
 _UNDER_WAY = ("new", "creating", "updating", "aborting", "deleting")
 
 
-def recall(run: Run, drift: Mapping[str, Any] | None, *, at_work: bool) -> None:
+def recall(context: Context, drift: Mapping[str, Any] | None, *, at_work: bool) -> None:
     """Lays what was last noticed over the records in memory."""
-    environment = run.environment
+    environment = context.environment
     if drift:
         environment.status, environment.message = "degraded", drift["message"]
         for key, state in drift["states"].items():
-            run.records[key].state = state
+            context.records[key].state = state
     elif environment.status in _UNDER_WAY and not at_work:
         environment.status = "interrupted"
         environment.message = "`encamp up` goes on from here, and `encamp down` removes what there is"
@@ -41,23 +41,23 @@ async def notice(team: Team) -> None:
     suspects = []
     for key, (_, _, status) in team.books.epochs().items():
         if status in _AT_REST and (environment := team.store.environment(*key)):
-            run = team.service(environment.owner).reading(environment)
-            if await _seems_off(run, listings) or team.books.drift(environment):
+            context = team.service(environment.owner).reading(environment)
+            if await _seems_off(context, listings) or team.books.drift(environment):
                 suspects.append(environment)
             await give_way()
     await asyncio.gather(*(_look(team, environment) for environment in suspects))
 
 
-async def _seems_off(run: Run, listings: dict[tuple[Cloud, str], Listing | None]) -> bool:
-    for record in filter(is_ours, run.records.values()):
-        if record.state not in _AT_REST or run.environment.sites[record.site or ""].get("made_by"):
+async def _seems_off(context: Context, listings: dict[tuple[Cloud, str], Listing | None]) -> bool:
+    for record in filter(is_ours, context.records.values()):
+        if record.state not in _AT_REST or context.environment.sites[record.site or ""].get("made_by"):
             continue
-        if (key := (run.cloud(record.site), record.kind)) not in listings:
+        if (key := (context.cloud(record.site), record.kind)) not in listings:
             listings[key] = None
             try:
-                listings[key] = await key[0].watchers[record.kind].look({Label.STORE: run.journal.store.id})
+                listings[key] = await key[0].watchers[record.kind].look({Label.STORE: context.journal.store.id})
             except ProviderError as error:
-                log.warning("cannot look for drift: %s", run.journal.hide(str(error)))
+                log.warning("cannot look for drift: %s", context.journal.hide(str(error)))
         listing = listings[key]
         if listing and not any(each.phase == record.state for each in listing.matching({}, record.token)):
             return True
@@ -66,11 +66,11 @@ async def _seems_off(run: Run, listings: dict[tuple[Cloud, str], Listing | None]
 
 async def _look(team: Team, seen: EnvironmentRecord) -> None:
     service, epoch = team.service(seen.owner), seen.epoch
-    run = service.reading(seen)
-    recorded = {key: record.state for key, record in run.records.items()}
-    if (status := await observed_status(run, has_writer=True)).status == "unknown":
+    context = service.reading(seen)
+    recorded = {key: record.state for key, record in context.records.items()}
+    if (status := await observed_status(context, has_writer=True)).status == "unknown":
         return
-    states = {key: str(record.state) for key, record in run.records.items() if record.state != recorded[key]}
+    states = {key: str(record.state) for key, record in context.records.items() if record.state != recorded[key]}
     if states == (team.books.drift(seen) or {}).get("states", {}):
         return
     with suppress(BusyError):  # its writer knows better

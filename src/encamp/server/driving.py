@@ -7,7 +7,7 @@ import dataclasses
 from collections.abc import Callable, Coroutine
 from typing import Any
 
-from encamp.engine import operations
+from encamp.engine import lifecycle
 from encamp.engine.pacing import cancel
 from encamp.errors import BusyError, EncampError, OperationError
 from encamp.model import new_id
@@ -99,10 +99,10 @@ async def _take_down(team: Team, seen: EnvironmentRecord, step: str) -> None:
     service = team.service(seen.owner)
     why = "its time is up" if step == "expire" else "the process that it belonged to has gone silent"
     try:
-        async with service.turn(seen.name, step, timeout=0), service.writing(seen) as run:
-            run.take_over()  # fenced: this fails if it has been extended since we read it
-            run.journal.say("", "expired", why, "warning")
-            await operations.take_down(run)
+        async with service.turn(seen.name, step, timeout=0), service.writing(seen) as context:
+            context.take_over()  # fenced: this fails if it has been extended since we read it
+            context.journal.say("", "expired", why, "warning")
+            await lifecycle.take_down(context)
     except UnavailableError:
         raise
     except BusyError:

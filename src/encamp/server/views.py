@@ -10,7 +10,7 @@ from typing import Any
 
 from encamp.clusters.kubeconfig import kubeconfig
 from encamp.clusters.records import Standing
-from encamp.engine.run import Run
+from encamp.engine.context import Context
 from encamp.model import Host, Route
 from encamp.service import wire
 from encamp.service.access import Access
@@ -52,14 +52,14 @@ def audit_entry(row: Mapping[str, Any]) -> wire.AuditEntry:
     return wire.AuditEntry.model_validate({**row, "time": timestamp(row["time"])})
 
 
-def logins(run: Run) -> wire.Logins:
-    environment, lent = run.environment, _Lent(run)
-    hosts = Access(run.records, Workspace(run.journal.store.home, environment)).hosts()
+def logins(context: Context) -> wire.Logins:
+    environment, lent = context.environment, _Lent(context)
+    hosts = Access(context.records, Workspace(context.journal.store.home, environment)).hosts()
     # Never all of its secrets: the operator's are among them. Those that the reply holds anyway, it may name.
     held = json.dumps([environment.outputs, *(dict(host.variables) for host in hosts)])
     named = [secret for secret in environment.secrets if json.dumps(secret)[1:-1] in held]
     return wire.Logins(
-        status=public(recorded_status(run)),
+        status=public(recorded_status(context)),
         hosts=[lent.host(host) for host in hosts],
         folder=FOLDER,
         keys=lent.files,
@@ -71,8 +71,8 @@ def logins(run: Run) -> wire.Logins:
 class _Lent:
     """Moves routes out of the server's folder for an environment, and gathers the keys that they name."""
 
-    def __init__(self, run: Run) -> None:
-        self._run, self._folder = run, Workspace(run.journal.store.home, run.environment).folder
+    def __init__(self, context: Context) -> None:
+        self._context, self._folder = context, Workspace(context.journal.store.home, context.environment).folder
         self.files: dict[str, str] = {}
 
     def host(self, host: Host) -> Host:
@@ -83,8 +83,8 @@ class _Lent:
 
     def _bridge(self, machine: str, route: Route) -> tuple[str, ...]:
         """Only to a pod on the environment's own cluster. Any other takes the server's credentials."""
-        maker = self._run.maker_of(self._run.records[f"machines.{machine}"].site)
-        if not (maker and (login := Standing(self._run, maker.partition(".")[2]).login())):
+        maker = self._context.maker_of(self._context.records[f"machines.{machine}"].site)
+        if not (maker and (login := Standing(self._context, maker.partition(".")[2]).login())):
             return ()
         name = f"kubeconfig-{login.cluster}"
         self.files[name] = kubeconfig([login])

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import pkgutil
 
-from encamp.engine.run import Actor, Run
+from encamp.engine.context import Actor, Context
 from encamp.records import Record
 
 _ACTORS = {
@@ -16,6 +16,6 @@ _ACTORS = {
 }
 
 
-def actor_for(run: Run, record: Record) -> Actor:
+def actor_for(context: Context, record: Record) -> Actor:
     actor: type[Actor] = pkgutil.resolve_name(_ACTORS[record.kind])
-    return actor(run, record)
+    return actor(context, record)

@@ -7,7 +7,7 @@ import math
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 
-from encamp.engine import operations, sweeping
+from encamp.engine import lifecycle, sweeping
 from encamp.engine.cloud import Cloud
 from encamp.engine.pacing import give_way, together
 from encamp.engine.sweeping import Found
@@ -111,9 +111,9 @@ class Collector:
                 fresh = state.store.environments(id=environment.id)
                 if not fresh or self._reason(fresh[0]) is None:
                     return None
-                async with state.writing(fresh[0]) as run:
-                    run.take_over()
-                    await operations.take_down(run)
+                async with state.writing(fresh[0]) as context:
+                    context.take_over()
+                    await lifecycle.take_down(context)
         except EncampError as error:
             return dataclasses.replace(garbage, error=str(error))
         return dataclasses.replace(garbage, removed=True)

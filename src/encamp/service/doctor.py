@@ -5,8 +5,8 @@ from __future__ import annotations
 import importlib.metadata
 import shutil
 
+from encamp.engine.context import describe
 from encamp.engine.pacing import together
-from encamp.engine.run import describe
 from encamp.service.providers import Directory
 from encamp.service.report import Finding
 from encamp.service.state import State

@@ -9,8 +9,8 @@ from contextlib import suppress
 from typing import Any
 
 from encamp.engine.acting import Resumable
+from encamp.engine.context import Context
 from encamp.engine.plan import survey
-from encamp.engine.run import Run
 from encamp.errors import PermanentError, ProviderError
 from encamp.model import Phase, new_id
 from encamp.playbooks.package import Targets, run_step
@@ -18,7 +18,7 @@ from encamp.playbooks.progress import Progress
 from encamp.playbooks.properties import Properties, merged
 from encamp.playbooks.runner import Files
 from encamp.playbooks.transcript import UnreachableError
-from encamp.records import Record, State
+from encamp.records import Record, RecordState
 from encamp.service.playbooks import inventory_hosts, runner_for, stored_files
 from encamp.spec.packages import DOWN, UP, Package
 from encamp.text import digest, listed, span
@@ -32,14 +32,14 @@ _LOOKING_SECONDS = 30.0
 class PackageActor(Resumable):
     """`record.resolved` holds each machine's progress, the outputs and the topology."""
 
-    def __init__(self, run: Run, record: Record) -> None:
-        super().__init__(run, record)
+    def __init__(self, context: Context, record: Record) -> None:
+        super().__init__(context, record)
         self._name = record.key.partition(".")[2]
         self._progress = Progress(record.resolved)
 
     @functools.cached_property
     def _files(self) -> Files:
-        return stored_files(self.run, self.record.spec)
+        return stored_files(self.context, self.record.spec)
 
     @functools.cached_property
     def package(self) -> Package:
@@ -51,7 +51,7 @@ class PackageActor(Resumable):
 
     async def perform(self) -> Mapping[str, Any]:
         names = self.record.spec["hosts"]
-        self._progress.enrol({name: self.run.records[f"machines.{name}"].id for name in names})
+        self._progress.enrol({name: self.context.records[f"machines.{name}"].id for name in names})
         self._note_variables()
         for step in UP:
             await self._advance(step, names)
@@ -65,7 +65,7 @@ class PackageActor(Resumable):
     async def pause(self, machines: Collection[str]) -> bool:
         if not self.package.steps.keys() & {"Start", "Stop"}:
             return False
-        self.run.journal.save(self.record, State.PENDING, "stopping")
+        self.context.journal.save(self.record, RecordState.PENDING, "stopping")
         await self._undo(["Stop"], list(self._progress.ids if self._has_own_hosts else machines))
         return True
 
@@ -75,7 +75,7 @@ class PackageActor(Resumable):
             await self._advance("Start", installed)
 
     async def retire(self) -> None:
-        self.run.journal.save(self.record, State.DELETING)
+        self.context.journal.save(self.record, RecordState.DELETING)
         await self._undo(DOWN, list(self._progress.ids))
 
     async def do(self, step: str, names: Sequence[str], variables: Mapping[str, Any]) -> dict[str, Any]:
@@ -97,7 +97,7 @@ class PackageActor(Resumable):
         spec = self.record.spec
         if step != "Configure":
             return digest(spec["files"].get(self.package.steps.get(step)))[:16]
-        machines = [self.run.records[f"machines.{name}"] for name in spec["hosts"]]
+        machines = [self.context.records[f"machines.{name}"] for name in spec["hosts"]]
         described = [[each.key, each.id, *map((each.profile or {}).get, ("vars", "groups"))] for each in machines]
         return digest([spec["files"], spec["vars"], spec["location"], described])[:16]
 
@@ -137,17 +137,17 @@ class PackageActor(Resumable):
 
     def _same(self, names: Collection[str]) -> dict[str, Record]:
         """Those that are still the machines that the steps ran on."""
-        ids, records = self._progress.ids, self.run.records
+        ids, records = self._progress.ids, self.context.records
         found = {name: records.get(f"machines.{name}") for name in names if name in ids}
         return {name: record for name, record in found.items() if record and record.id == ids[name]}
 
     async def _alive(self, names: Collection[str]) -> list[str]:
         """The cloud is asked, since the address of a machine that is gone may be somebody else's by now."""
-        machines = {name: each for name, each in self._same(names).items() if each.state != State.DELETING}
-        down = {each.token for each in machines.values() if each.state == State.STOPPED}
+        machines = {name: each for name, each in self._same(names).items() if each.state != RecordState.DELETING}
+        down = {each.token for each in machines.values() if each.state == RecordState.STOPPED}
         with suppress(ProviderError, TimeoutError):
             async with asyncio.timeout(_LOOKING_SECONDS):
-                seen = await survey(self.run, machines.values())
+                seen = await survey(self.context, machines.values())
             down = {
                 token
                 for token, sighting in seen.items()
@@ -164,21 +164,21 @@ class PackageActor(Resumable):
         request: Mapping[str, Any] | None = None,
         parting: bool = False,
     ) -> dict[str, Any]:
-        run, spec, resolved = self.run, self.record.spec, self.record.resolved
+        context, spec, resolved = self.context, self.record.spec, self.record.resolved
         retry = {
             **spec["retry"],
             **({"deadline": min(spec["retry"]["deadline"], _PARTING_PATIENCE)} if parting else {}),
         }
-        runner = runner_for(run, lambda message: self.progress(f"{step}: {message}"), retry)
+        runner = runner_for(context, lambda message: self.progress(f"{step}: {message}"), retry)
         targets = Targets(
-            inventory_hosts(run, leaving=names),
+            inventory_hosts(context, leaving=names),
             list(self._same(spec["hosts"])) if self._has_own_hosts else names,
             partial=set(names) != set(spec["hosts"]),
             empty=spec["empty"],
             variables=request or {},
             settings={"timeout": str(int(_PARTING_PATIENCE))} if parting else {},
         )
-        started = run.clock()
+        started = context.clock()
         try:
             async with asyncio.timeout(timeout):
                 result = await run_step(runner, self._files, self.package, step, self._properties(request), targets)
@@ -191,17 +191,19 @@ class PackageActor(Resumable):
         self._keep(result.outputs)
         resolved["topology"] = merged(resolved.get("topology", {}), result.topology)
         where = f" on {listed(names)}" if names and not self._has_own_hosts else ""
-        run.journal.say(self.record.key, "running", f"{step} ran{where} in {span(run.clock() - started)}", "info")
+        context.journal.say(
+            self.record.key, "running", f"{step} ran{where} in {span(context.clock() - started)}", "info"
+        )
         return result.outputs
 
     def _keep(self, outputs: Mapping[str, Any]) -> None:
         resolved = self.record.resolved
         resolved["outputs"] = {**resolved.get("outputs", {}), **outputs}
         resolved["overruled"] = [name for name in resolved.get("overruled", ()) if name not in outputs]
-        self.run.journal.save(self.record)
+        self.context.journal.save(self.record)
 
     def _properties(self, request: Mapping[str, Any] | None) -> Properties:
-        environment, variables, resolved = self.run.environment, self.record.spec["vars"], self.record.resolved
+        environment, variables, resolved = self.context.environment, self.record.spec["vars"], self.record.resolved
         overruled = {name: variables[name] for name in resolved.get("overruled", ()) if name in variables}
         system = {
             "resourceId": self.record.token,
@@ -216,16 +218,16 @@ class PackageActor(Resumable):
         properties = Properties(resource, system, request or {}, self._location, resolved.get("topology", {}))
         if keys := set(properties.private_keys()).difference(environment.secrets):
             environment.secrets = sorted({*environment.secrets, *keys})
-            self.run.journal.hide.add(keys)
-            self.run.journal.save_environment()
+            self.context.journal.hide.add(keys)
+            self.context.journal.save_environment()
         return properties
 
     @property
     def _location(self) -> dict[str, Any]:
-        resolved, sites = self.record.resolved, self.run.environment.sites
+        resolved, sites = self.record.resolved, self.context.environment.sites
         for machine in self._same(self.record.spec["hosts"][:1]).values():
             resolved["type"] = sites[machine.site or ""]["type"]  # kept for when the machines are gone
-        default = {"name": self.run.environment.name, "type": resolved.get("type", ""), "properties": {}}
+        default = {"name": self.context.environment.name, "type": resolved.get("type", ""), "properties": {}}
         return {**default, **self.record.spec["location"]}
 
     @property
@@ -233,8 +235,8 @@ class PackageActor(Resumable):
         return self.package.names_own_hosts(self._location["type"])
 
     async def _commit(self) -> None:
-        self.run.journal.save(self.record)
-        await self.run.journal.commit()
+        self.context.journal.save(self.record)
+        await self.context.journal.commit()
 
     def _warn(self, message: str) -> None:
-        self.run.journal.say(self.record.key, "warning", message, "warning")
+        self.context.journal.say(self.record.key, "warning", message, "warning")

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from encamp.engine.run import Actor, Run
+from encamp.engine.context import Actor, Context
 from encamp.model import Host
 from encamp.playbooks.playbook import play
 from encamp.playbooks.runner import Files, Runner
@@ -16,32 +16,34 @@ from encamp.service.workspace import Workspace
 
 class PlaybookActor(Actor):
     async def perform(self) -> Mapping[str, Any]:
-        run, spec = self.run, self.record.spec
-        runner = runner_for(run, self.progress, spec.get("retry", {}))
-        return {"outputs": await play(runner, spec, stored_files(run, spec), inventory_hosts(run))}
+        context, spec = self.context, self.record.spec
+        runner = runner_for(context, self.progress, spec.get("retry", {}))
+        return {"outputs": await play(runner, spec, stored_files(context, spec), inventory_hosts(context))}
 
 
-def runner_for(run: Run, progress: Callable[[str], None], retry: Mapping[str, float]) -> Runner:
-    home = run.journal.store.home
-    return Runner(Workspace(home, run.environment).ensure(), progress, run.sandboxed, [home], **retry)
+def runner_for(context: Context, progress: Callable[[str], None], retry: Mapping[str, float]) -> Runner:
+    home = context.journal.store.home
+    return Runner(Workspace(home, context.environment).ensure(), progress, context.sandboxed, [home], **retry)
 
 
-def stored_files(run: Run, spec: Mapping[str, Any]) -> Files:
-    origin = run.environment.manifest["directory"] if "playbook" in spec else ""
-    return Files.stored(spec["files"], run.journal.store.files(run.environment.id), origin)
+def stored_files(context: Context, spec: Mapping[str, Any]) -> Files:
+    origin = context.environment.manifest["directory"] if "playbook" in spec else ""
+    return Files.stored(spec["files"], context.journal.store.files(context.environment.id), origin)
 
 
-def inventory_hosts(run: Run, leaving: Iterable[str] = ()) -> list[Host]:
+def inventory_hosts(context: Context, leaving: Iterable[str] = ()) -> list[Host]:
     """Every wanted machine, and those `leaving`. One that is not up yet is in its groups, though it has no address."""
-    access = Access(run.records, Workspace(run.journal.store.home, run.environment))
-    if not run.graph:
+    access = Access(context.records, Workspace(context.journal.store.home, context.environment))
+    if not context.graph:
         hosts = access.hosts()
     else:
-        hosts = [access.host(run.records[key]) for name in leaving if (key := f"machines.{name}") not in run.graph]
-        for node in (node for node in run.graph.values() if node.profile):
-            record = run.records.get(node.key)
+        hosts = [
+            access.host(context.records[key]) for name in leaving if (key := f"machines.{name}") not in context.graph
+        ]
+        for node in (node for node in context.graph.values() if node.profile):
+            record = context.records.get(node.key)
             if record is None or record.profile is None:
                 record = Record(node.key, node.kind, node.site, "", profile=dict(node.profile or {}))
             hosts.append(access.host(record))
-    run.journal.hide.add(host.route.password for host in hosts if host.route and host.route.password)
+    context.journal.hide.add(host.route.password for host in hosts if host.route and host.route.password)
     return sorted(hosts, key=lambda host: natural(host.name))

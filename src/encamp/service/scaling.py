@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 
 from encamp.clusters import resizing
 from encamp.clusters.records import Standing
-from encamp.engine.run import Run
+from encamp.engine.context import Context
 from encamp.errors import InputError
 from encamp.service.report import Status
 from encamp.service.state import State
@@ -21,30 +21,32 @@ async def scale(state: State, name: str, counts: Mapping[str, int], remove: Sequ
     for group, count in counts.items():
         if not 0 <= count <= MAX_RESOURCES:
             raise InputError(f"{group}={count}: a count is from 0 to the limit of 10,000 resources")
-    async with state.turn(name, "scale"), state.writing(state.stored(name)) as run:
-        wanted = Wanted.from_store(run)
+    async with state.turn(name, "scale"), state.writing(state.stored(name)) as context:
+        wanted = Wanted.from_store(context)
         if remove and any(f"machines.{group}" in wanted.blueprint.asks for group in counts):
             raise InputError("--remove does not go with hosts from the pool, where the highest numbers go first")
         groups, others = dict(counts), list(remove)
         for cluster in wanted.blueprint.clusters:
-            others = await _scale_cluster(run, wanted, cluster, groups, others)
+            others = await _scale_cluster(context, wanted, cluster, groups, others)
         for unknown in () if groups else others:
             nodes = [node for each in wanted.blueprint.clusters.values() for node in each.nodes]
             raise InputError(f"--remove {unknown}: it is no node of {listed(counts)}; {suggest(unknown, nodes)}")
         wanted.overrides.scale(wanted.blueprint, groups, others)
         wanted.compile()
         await wanted.apply()
-    return recorded_status(run)
+    return recorded_status(context)
 
 
-async def _scale_cluster(run: Run, wanted: Wanted, name: str, counts: dict[str, int], remove: list[str]) -> list[str]:
+async def _scale_cluster(
+    context: Context, wanted: Wanted, name: str, counts: dict[str, int], remove: list[str]
+) -> list[str]:
     """Takes the cluster's count out of `counts`, and returns the rest of `remove`."""
-    cluster, group = Standing(run, name), node_group(name)
+    cluster, group = Standing(context, name), node_group(name)
     if f"{name}-master" in counts:
         raise InputError(f"the masters of {name} cannot change; `encamp scale {name}=N` resizes its nodes")
     if (count := counts.pop(name, counts.pop(group, None))) is None:
         return remove
     members = {each: resizing.member_called(cluster, each) for each in remove}
-    indexes = await resizing.choose(run, cluster, count, [member for member in members.values() if member])
+    indexes = await resizing.choose(context, cluster, count, [member for member in members.values() if member])
     wanted.overrides.set("scale", group, indexes, wanted.blueprint.counts[group])
     return [each for each, member in members.items() if member is None]

@@ -9,11 +9,11 @@ from functools import cached_property
 from typing import Any
 
 from encamp.clusters import records as clusters
-from encamp.engine import operations
+from encamp.engine import lifecycle
+from encamp.engine.context import Context
 from encamp.engine.expiry import publish_expiry
 from encamp.engine.pacing import together
 from encamp.engine.plan import is_ours
-from encamp.engine.run import Run
 from encamp.errors import EncampError, InputError, OperationError
 from encamp.leases import lease as leases
 from encamp.leases.lease import Lease
@@ -75,14 +75,14 @@ class Service(State):
 
     async def untether(self, name: str) -> None:
         """Lets it outlive this process, until it expires."""
-        async with self.turn(name, "run"), self.writing(self.stored(name)) as run:
-            run.environment.tethered = False
-            run.take_over()
+        async with self.turn(name, "run"), self.writing(self.stored(name)) as context:
+            context.environment.tethered = False
+            context.take_over()
 
     async def plan(self, file: File | Source, options: UpOptions) -> PlanReport:
         source = file if isinstance(file, Source) else Source(file)
-        run = self.reading(self.stored_or_new(naming.name_for_file(self, source, options.name, options.variables)))
-        wanted = Wanted.from_file(run, source, options.variables, reset=options.reset)
+        context = self.reading(self.stored_or_new(naming.name_for_file(self, source, options.name, options.variables)))
+        wanted = Wanted.from_file(context, source, options.variables, reset=options.reset)
         wanted.set_expiry(options.ttl, options.default_ttl)
         return await wanted.plan(options.replace)
 
@@ -90,14 +90,14 @@ class Service(State):
         source = file if isinstance(file, Source) else Source(file)
         name = naming.name_for_file(self, source, options.name, options.variables)
         await self.catch_up(but_start=name)
-        run = await self._up(source, name, options, undo_if_cancelled)
-        if run.environment.status == SCHEDULED and (options.wait or name in self._tethers):
+        context = await self._up(source, name, options, undo_if_cancelled)
+        if context.environment.status == SCHEDULED and (options.wait or name in self._tethers):
             await timekeeping.wait_for_start(self, name)
             await timekeeping.end_expired(self)
-            async with self.turn(name, "up"), self.writing(self.stored(name)) as run:
-                await Wanted.from_store(run).apply()
-        self._see_to_time(run.environment, keep=options.wait)
-        return recorded_status(run)
+            async with self.turn(name, "up"), self.writing(self.stored(name)) as context:
+                await Wanted.from_store(context).apply()
+        self._see_to_time(context.environment, keep=options.wait)
+        return recorded_status(context)
 
     def _see_to_time(self, environment: EnvironmentRecord, *, keep: bool) -> None:
         if environment.starts is None or environment.expires is None or environment.tethered or self.offer:
@@ -118,26 +118,26 @@ class Service(State):
         if self.offer is None:
             await timekeeping.catch_up(self, but_start=but_start)
 
-    async def _up(self, source: Source, name: str, options: UpOptions, undo_if_cancelled: bool) -> Run:
-        async with self.turn(name, "up"), self.writing(self.stored_or_new(name)) as run:
-            environment = run.environment
+    async def _up(self, source: Source, name: str, options: UpOptions, undo_if_cancelled: bool) -> Context:
+        async with self.turn(name, "up"), self.writing(self.stored_or_new(name)) as context:
+            environment = context.environment
             if is_new := environment.status in ("new", "down"):
-                environment.status, environment.created = "new", run.clock()
+                environment.status, environment.created = "new", context.clock()
                 environment.named, environment.tethered = options.is_named, name in self._tethers
             environment.source = str(source.path)
             if is_new and not environment.named:
                 self._warn_of_others(environment.source, name)
-            wanted = Wanted.from_file(run, source, options.variables, reset=options.reset)
+            wanted = Wanted.from_file(context, source, options.variables, reset=options.reset)
             wanted.set_expiry(options.ttl, TETHERED_TTL if environment.tethered else options.default_ttl)
             if options.keep_on_failure:
                 wanted.blueprint.header = wanted.blueprint.header.model_copy(update={"on_failure": "keep"})
             try:
                 await wanted.apply(options.replace)
             except asyncio.CancelledError:
-                if undo_if_cancelled and is_new and run.journal.claimed:
-                    await operations.take_down(run)
+                if undo_if_cancelled and is_new and context.journal.claimed:
+                    await lifecycle.take_down(context)
                 raise
-        return run
+        return context
 
     async def down(self, name: str, *, purge: bool = False) -> Status:
         async with self.turn(name, "down"):
@@ -146,14 +146,14 @@ class Service(State):
                 others = [each.name for each in self.store.environments(owner=self.owner) if each.status != "down"]
                 self.warn(f"no environment called {name!r} is up" + (f"; {suggest(name, others)}" if others else ""))
                 return Status(name=name, id=None, status="down", owner=self.owner)
-            async with self.writing(environment) as run:
-                if environment.status != "down" or (purge and run.records):
-                    run.take_over()
-                    await leases.take_down(run, purge=purge)
+            async with self.writing(environment) as context:
+                if environment.status != "down" or (purge and context.records):
+                    context.take_over()
+                    await leases.take_down(context, purge=purge)
                 Workspace(self.store.home, environment).remove()
         if not environment.named:
             self._warn_of_others(environment.source, name)
-        return recorded_status(run)
+        return recorded_status(context)
 
     def _warn_of_others(self, source: str, name: str) -> None:
         """A change of `name` in the file leaves the old environment up, which is easy to miss."""
@@ -185,9 +185,11 @@ class Service(State):
     async def statuses(self) -> list[Status]:
         """Of every environment that is up, or that has retained something."""
         await self.catch_up()
-        runs = [self.reading(environment) for environment in self.store.environments(owner=self.owner)]
-        alive = (run for run in runs if run.environment.status != "down" or run.records)
-        return await together(observed_status(run, has_writer=self.has_writer(run.environment)) for run in alive)
+        contexts = [self.reading(environment) for environment in self.store.environments(owner=self.owner)]
+        alive = (context for context in contexts if context.environment.status != "down" or context.records)
+        return await together(
+            observed_status(context, has_writer=self.has_writer(context.environment)) for context in alive
+        )
 
     def events(self, name: str, after: int = 0) -> list[tuple[int, Event]]:
         return self.store.events(self.stored(name, ended=True).id, after)
@@ -203,10 +205,10 @@ class Service(State):
         return Redactor(self.stored(name).secrets)
 
     def render(self, name: str, output_format: str, *, secrets: bool = False) -> str:
-        run = self.reading(self.stored(name))
+        context = self.reading(self.stored(name))
         if output_format == showing.KUBECONFIG:
-            return clusters.kubeconfig(run)
-        return showing.render(_hosts(run, ["all"]), output_format, None if secrets else run.journal.hide)
+            return clusters.kubeconfig(context)
+        return showing.render(_hosts(context, ["all"]), output_format, None if secrets else context.journal.hide)
 
     def sign(self, name: str, request: str, cluster: str | None = None, seconds: float | None = None) -> str:
         return clusters.sign(self.reading(self.stored(name)), request, cluster, seconds)
@@ -227,59 +229,59 @@ class Service(State):
         return await scaling.scale(self, name, counts, remove)
 
     async def stop(self, name: str, patterns: Sequence[str] = ()) -> Status:
-        async with self.turn(name, "stop"), self.writing(self.stored(name)) as run:
-            if run.environment.status == SCHEDULED:
+        async with self.turn(name, "stop"), self.writing(self.stored(name)) as context:
+            if context.environment.status == SCHEDULED:
                 raise InputError(f"{name} has not started, so nothing runs; `encamp move` makes it start later")
-            records = [run.records[f"machines.{host.name}"] for host in _hosts(run, patterns or ["all"])]
-            stoppable = [record for record in records if is_ours(record) and run.kind(record).stoppable]
+            records = [context.records[f"machines.{host.name}"] for host in _hosts(context, patterns or ["all"])]
+            stoppable = [record for record in records if is_ours(record) and context.kind(record).stoppable]
             if not stoppable:
                 raise InputError("none of those machines can be stopped: Encamp never changes external ones")
-            overrides = Overrides(run.environment.overrides)
+            overrides = Overrides(context.environment.overrides)
             for record in stoppable:
                 overrides.set("stop", record.key, True)
-            _remember(run, overrides)
-            await operations.stop(run, stoppable)
-        return recorded_status(run)
+            _remember(context, overrides)
+            await lifecycle.stop(context, stoppable)
+        return recorded_status(context)
 
     async def start(self, name: str, patterns: Sequence[str] = ()) -> Status:
-        async with self.turn(name, "start"), self.writing(self.stored(name)) as run:
-            wanted = Wanted.from_store(run)
-            for host in _hosts(run, patterns or ["all"]):
+        async with self.turn(name, "start"), self.writing(self.stored(name)) as context:
+            wanted = Wanted.from_store(context)
+            for host in _hosts(context, patterns or ["all"]):
                 wanted.overrides.drop("stop", f"machines.{host.name}")
             wanted.compile()
             await wanted.apply()
-        return recorded_status(run)
+        return recorded_status(context)
 
     async def extend(self, name: str, seconds: float, *, since: float | None = None) -> Status:
         """With `since`, the end that it is counted from, a second call changes nothing more."""
-        async with self.turn(name, "extend"), self.writing(self.stored(name)) as run:
-            environment = run.environment
+        async with self.turn(name, "extend"), self.writing(self.stored(name)) as context:
+            environment = context.environment
             if environment.expires is None:
                 raise InputError(f"{name} has no end to move; give it one with `encamp up --ttl 4h`")
-            environment.expires = (since or max(environment.expires, run.clock())) + seconds
+            environment.expires = (since or max(environment.expires, context.clock())) + seconds
             overrides = Overrides(environment.overrides)
             earlier = overrides.get("ttl", "", environment.ttl) or {"ttl": None if environment.ttl else seconds}
             overrides.set("ttl", "", {**earlier, "by": "extend", "expires": environment.expires}, environment.ttl)
-            _remember(run, overrides, Lease(run))
+            _remember(context, overrides, Lease(context))
             try:
-                await publish_expiry(run)
+                await publish_expiry(context)
             except EncampError as error:
                 mend = f"The new end is stored here, but not in the cloud. Run `encamp up -e {name}` to finish."
-                raise OperationError(run.journal.hide(f"{error}\n{mend}")) from error
-            run.journal.say("", "extended", f"until {recorded_status(run).expires}", "info")
-        return recorded_status(run)
+                raise OperationError(context.journal.hide(f"{error}\n{mend}")) from error
+            context.journal.say("", "extended", f"until {recorded_status(context).expires}", "info")
+        return recorded_status(context)
 
     async def move(self, name: str, start: str) -> Status:
-        async with self.turn(name, "move"), self.writing(self.stored(name)) as run:
-            environment, lease = run.environment, Lease(run)
+        async with self.turn(name, "move"), self.writing(self.stored(name)) as context:
+            environment, lease = context.environment, Lease(context)
             if environment.status != SCHEDULED or environment.starts is None or environment.expires is None:
                 raise InputError(f"{name} is not scheduled, so its start cannot move; `encamp extend` moves an end")
             lease.move(start, environment.expires - environment.starts)
             lease.book()
             overrides = Overrides(environment.overrides)
             overrides.set("ttl", "", {"by": "move", "ttl": None, "expires": environment.expires}, environment.ttl)
-            _remember(run, overrides)
-            run.journal.save_environment(SCHEDULED, f"from {local(environment.starts)}")
+            _remember(context, overrides)
+            context.journal.save_environment(SCHEDULED, f"from {local(environment.starts)}")
         await self.catch_up()
         return recorded_status(self.reading(self.stored(name, ended=True)))
 
@@ -297,16 +299,18 @@ class Service(State):
         return await doctor.examine(self, Directory(self, file))
 
 
-def _remember(run: Run, overrides: Overrides, lease: Lease | None = None) -> None:
+def _remember(context: Context, overrides: Overrides, lease: Lease | None = None) -> None:
     """Stores a choice that no later abort should undo."""
-    environment = run.environment
+    environment = context.environment
     environment.overrides = overrides.stored()
     if environment.last_ready and environment.last_ready["manifest"] == environment.manifest:
         environment.last_ready["overrides"] = overrides.stored()
     if lease and environment.starts is not None:
         lease.book()
-    run.take_over()
+    context.take_over()
 
 
-def _hosts(run: Run, patterns: Iterable[str]) -> list[Host]:
-    return showing.selected(Access(run.records, Workspace(run.journal.store.home, run.environment)).hosts(), patterns)
+def _hosts(context: Context, patterns: Iterable[str]) -> list[Host]:
+    return showing.selected(
+        Access(context.records, Workspace(context.journal.store.home, context.environment)).hosts(), patterns
+    )

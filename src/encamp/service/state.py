@@ -12,9 +12,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 from encamp.engine.cloud import Clock, Clouds
+from encamp.engine.context import Context
 from encamp.engine.journal import Journal, Listener
 from encamp.engine.pacing import Deadline
-from encamp.engine.run import Run
 from encamp.errors import BusyError, OperationError
 from encamp.model import Event, new_id
 from encamp.provider import Provider
@@ -101,11 +101,11 @@ class State:
             return environment
         return EnvironmentRecord(new_id(), name, self.owner, created=self.clouds.clock())
 
-    def reading(self, environment: EnvironmentRecord) -> Run:
+    def reading(self, environment: EnvironmentRecord) -> Context:
         journal = Journal(self.store, environment, self.clouds.clock, self.listener)
         # What a caller sent to a server stays confined, even when the operator's own command comes upon it.
         sandboxed = self.sandboxed or environment.manifest.get("directory") == UPLOADED
-        return Run(journal, self.clouds, actor_for, sandboxed=sandboxed)
+        return Context(journal, self.clouds, actor_for, sandboxed=sandboxed)
 
     def has_writer(self, environment: EnvironmentRecord) -> bool:
         return self.store.lock(environment.owner, environment.name).holder() is not None
@@ -132,19 +132,19 @@ class State:
             lock.release()
 
     @asynccontextmanager
-    async def writing(self, environment: EnvironmentRecord) -> AsyncIterator[Run]:
+    async def writing(self, environment: EnvironmentRecord) -> AsyncIterator[Context]:
         """For the holder of the turn. However the work ends, the store and the output files are whole after it."""
-        run = self.reading(environment)
+        context = self.reading(environment)
         try:
-            yield run
+            yield context
         except BaseException:
             with suppress(OperationError, OSError):  # the first error is the one to report
-                _finish(run)
+                _finish(context)
             raise
-        _finish(run)
+        _finish(context)
 
 
-def _finish(run: Run) -> None:
-    if run.journal.claimed:
-        run.journal.flush()
-        write_outputs(run)
+def _finish(context: Context) -> None:
+    if context.journal.claimed:
+        context.journal.flush()
+        write_outputs(context)

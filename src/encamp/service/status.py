@@ -7,38 +7,38 @@ import json
 from collections.abc import Mapping
 
 from encamp.clusters import records as clusters
+from encamp.engine.context import Context, Sighting
 from encamp.engine.making import note
 from encamp.engine.plan import MARKER, survey_all
 from encamp.engine.readiness import facts_of
-from encamp.engine.run import Run, Sighting
 from encamp.errors import ProviderError
 from encamp.model import Host, Phase
 from encamp.outputs import FORMATS
 from encamp.pool.ledger import Ledger
 from encamp.pool.model import SCHEDULED, Booking
-from encamp.records import EnvironmentRecord, Record, State, name_of
+from encamp.records import EnvironmentRecord, Record, RecordState, name_of
 from encamp.service.access import Access, natural
 from encamp.service.report import BookingStatus, MachineStatus, ResourceStatus, Status
 from encamp.service.workspace import JSON_FILE, Workspace
 from encamp.text import listed, timestamp
 
 _UNDER_WAY = ("new", "creating", "updating", "aborting")
-_AT_REST = (State.READY, State.STOPPED)
+_AT_REST = (RecordState.READY, RecordState.STOPPED)
 
 
-async def observed_status(run: Run, *, has_writer: bool) -> Status:
+async def observed_status(context: Context, *, has_writer: bool) -> Status:
     """Asks the cloud. The records in memory take what it says; nothing is stored."""
-    environment = run.environment
+    environment = context.environment
     try:
-        seen = await survey_all(run, patient=False)
+        seen = await survey_all(context, patient=False)
     except ProviderError as error:
-        return dataclasses.replace(recorded_status(run), status="unknown", message=run.journal.hide(str(error)))
+        return dataclasses.replace(recorded_status(context), status="unknown", message=context.journal.hide(str(error)))
     drifted = [
         record.key
-        for record in run.records.values()
-        if record.token in seen and _drift(run, record, seen[record.token])
+        for record in context.records.values()
+        if record.token in seen and _drift(context, record, seen[record.token])
     ]
-    refresh_facts(run.records)
+    refresh_facts(context.records)
     which = f" -e {environment.name}" if environment.named else ""
     if environment.status == "deleting" and not has_writer:
         environment.status, environment.message = "interrupted", f"`encamp down{which}` removes what is left"
@@ -48,13 +48,13 @@ async def observed_status(run: Run, *, has_writer: bool) -> Status:
     elif environment.status in _AT_REST and drifted:
         environment.status = "degraded"
         environment.message = f"{listed(sorted(drifted))} changed behind Encamp's back; `encamp up{which}` mends it"
-    elif environment.status in _AT_REST and (environment.expires or float("inf")) <= run.clock():
+    elif environment.status in _AT_REST and (environment.expires or float("inf")) <= context.clock():
         environment.status = "expired"
         environment.message = f"`encamp gc --yes` removes it, and `encamp extend{which} 1h` keeps it"
-    return recorded_status(run)
+    return recorded_status(context)
 
 
-def _drift(run: Run, record: Record, sighting: Sighting) -> bool:
+def _drift(context: Context, record: Record, sighting: Sighting) -> bool:
     found, state = sighting.found, record.state
     if found:
         note(record, found)
@@ -63,8 +63,8 @@ def _drift(run: Run, record: Record, sighting: Sighting) -> bool:
     if found is None:
         record.state, record.message = "missing", "the cloud does not list it"
     elif found.phase != state:
-        record.state = State.STOPPED if found.phase == Phase.INCOMPLETE else found.phase
-        record.message = run.journal.hide(found.message)
+        record.state = RecordState.STOPPED if found.phase == Phase.INCOMPLETE else found.phase
+        record.message = context.journal.hide(found.message)
     return record.state != state
 
 
@@ -73,35 +73,37 @@ def refresh_facts(records: Mapping[str, Record]) -> None:
     for record in records.values():
         parts.setdefault(record.part_of, []).append(record)
     for record in records.values():
-        if record.profile and record.state == State.READY:
+        if record.profile and record.state == RecordState.READY:
             record.facts = facts_of(record, parts.get(record.key, []))
 
 
-def recorded_status(run: Run) -> Status:
-    environment, workspace = run.environment, Workspace(run.journal.store.home, run.environment)
-    hosts = Access(run.records, workspace).hosts()
-    records = sorted((each for each in run.records.values() if each.kind != MARKER), key=lambda each: natural(each.key))
+def recorded_status(context: Context) -> Status:
+    environment, workspace = context.environment, Workspace(context.journal.store.home, context.environment)
+    hosts = Access(context.records, workspace).hosts()
+    records = sorted(
+        (each for each in context.records.values() if each.kind != MARKER), key=lambda each: natural(each.key)
+    )
     status = Status(
         name=environment.name,
         id=environment.id,
         status=environment.status,
         expires=timestamp(environment.expires) if environment.expires else None,
-        outputs=run.journal.hide(environment.outputs),
-        machines=[_machine(host, run.records[f"machines.{host.name}"], run) for host in hosts],
+        outputs=context.journal.hide(environment.outputs),
+        machines=[_machine(host, context.records[f"machines.{host.name}"], context) for host in hosts],
         resources=[_resource(record) for record in records],
-        clusters=clusters.statuses(run),
+        clusters=clusters.statuses(context),
         owner=environment.owner,
         created=timestamp(environment.created),
         message=environment.message,
         files={} if environment.status == "down" else dict(workspace.paths()),
     )
-    return status if environment.starts is None else _with_lease(status, run)
+    return status if environment.starts is None else _with_lease(status, context)
 
 
-def _with_lease(status: Status, run: Run) -> Status:
-    environment = run.environment
-    with run.journal.store.database.reading() as connection:
-        ledger = Ledger(connection, run.clock())
+def _with_lease(status: Status, context: Context) -> Status:
+    environment = context.environment
+    with context.journal.store.database.reading() as connection:
+        ledger = Ledger(connection, context.clock())
         held = ledger.bookings(environment=environment.id)
         waiting = [
             _booked(environment, ledger, each, slot)
@@ -163,8 +165,8 @@ def _resource(record: Record) -> ResourceStatus:
     )
 
 
-def _machine(host: Host, record: Record, run: Run) -> MachineStatus:
-    route, hide = host.route, run.journal.hide
+def _machine(host: Host, record: Record, context: Context) -> MachineStatus:
+    route, hide = host.route, context.journal.hide
     return MachineStatus(
         name=host.name,
         status=str(record.state),
@@ -178,18 +180,18 @@ def _machine(host: Host, record: Record, run: Run) -> MachineStatus:
         role=hide(host.role),
         addresses=dict(host.addresses),
         ssh_key=route.key if route else None,
-        message="" if record.state == State.READY else record.message,
+        message="" if record.state == RecordState.READY else record.message,
     )
 
 
-def write_outputs(run: Run) -> Status:
+def write_outputs(context: Context) -> Status:
     """Brings the files in the environment's folder up to date, or removes them once it is down."""
-    workspace = Workspace(run.journal.store.home, run.environment)
-    status = recorded_status(run)
-    if run.environment.status == "down":
+    workspace = Workspace(context.journal.store.home, context.environment)
+    status = recorded_status(context)
+    if context.environment.status == "down":
         workspace.remove()
         return status
-    hosts = [host for host in Access(run.records, workspace).hosts() if host.route]
+    hosts = [host for host in Access(context.records, workspace).hosts() if host.route]
     for output in FORMATS.values():
         workspace.write(output.file, output.render(hosts))
     workspace.write(JSON_FILE, json.dumps(status, default=vars) + "\n")

@@ -7,9 +7,9 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from encamp.engine import acting
-from encamp.engine.run import Run, fill
+from encamp.engine.context import Context, fill
 from encamp.errors import InputError, NotFoundError, OperationError, PermanentError, SettingError
-from encamp.records import State
+from encamp.records import RecordState
 from encamp.service.state import State as Shared
 from encamp.service.wanting import Wanted
 from encamp.spec.packages import RESERVED, step_name
@@ -35,35 +35,37 @@ async def do(
         raise InputError(str(error)) from None
     if taken := [each for each in variables or () if each in RESERVED]:
         raise InputError(f"--var {taken[0]}: a package's steps get that from Encamp; call it something else")
-    async with state.turn(name, "do"), state.writing(state.stored(name)) as run:
-        work = [(actor, _machines(run, actor, hosts)) for actor in _having(run, step, package)]
+    async with state.turn(name, "do"), state.writing(state.stored(name)) as context:
+        work = [(actor, _machines(context, actor, hosts)) for actor in _having(context, step, package)]
         if not (work := [(actor, names) for actor, names in work if names]):
             raise InputError(f"no package with the step {step} runs on {listed(hosts) or 'any machine'}")
-        run.take_over()
+        context.take_over()
         ran = []
         for actor, names in work:
             record = actor.record
             try:
                 outputs = await actor.do(step, names, variables or {})
             except PermanentError as error:
-                run.journal.say(record.key, "failed", str(error), "error")
+                context.journal.say(record.key, "failed", str(error), "error")
                 mend = f"The machines are left as they are. Mend the cause, then run `encamp do {step} -e {name}`."
-                raise OperationError(run.journal.hide(f"{record.key}: {error}\n{mend}")) from error
+                raise OperationError(context.journal.hide(f"{record.key}: {error}\n{mend}")) from error
             record.outputs = actor.values
-            run.journal.save(record)
-            _refresh_outputs(run)
-            await run.journal.commit()
-            ran.append({"name": record.key.partition(".")[2], "hosts": names, "outputs": run.journal.hide(outputs)})
+            context.journal.save(record)
+            _refresh_outputs(context)
+            await context.journal.commit()
+            ran.append({"name": record.key.partition(".")[2], "hosts": names, "outputs": context.journal.hide(outputs)})
     return {"name": name, "step": step, "packages": ran}
 
 
-def _having(run: Run, step: str, package: str | None) -> list[PackageActor]:
+def _having(context: Context, step: str, package: str | None) -> list[PackageActor]:
     from encamp.service.packages import PackageActor  # slow to import, and most commands never need it
 
-    records = [each for each in reversed(acting.last_first(run.records.values())) if each.kind == "package"]
-    actors = {record.key.partition(".")[2]: PackageActor(run, record) for record in records}
+    records = [each for each in reversed(acting.last_first(context.records.values())) if each.kind == "package"]
+    actors = {record.key.partition(".")[2]: PackageActor(context, record) for record in records}
     if not actors:
-        raise NotFoundError(f"{run.environment.name} has no package; add one under `configure`, and run `encamp up`")
+        raise NotFoundError(
+            f"{context.environment.name} has no package; add one under `configure`, and run `encamp up`"
+        )
     if package is not None and package not in actors:
         raise NotFoundError(f"there is no package {package!r}; {suggest(package, actors)}")
     chosen = [actor for name, actor in actors.items() if package in (None, name)]
@@ -73,8 +75,8 @@ def _having(run: Run, step: str, package: str | None) -> list[PackageActor]:
     return having
 
 
-def _machines(run: Run, actor: PackageActor, patterns: Sequence[str]) -> list[str]:
-    machines = {key.partition(".")[2]: record for key, record in run.records.items() if record.profile}
+def _machines(context: Context, actor: PackageActor, patterns: Sequence[str]) -> list[str]:
+    machines = {key.partition(".")[2]: record for key, record in context.records.items() if record.profile}
     groups: dict[str, list[str]] = {}
     for name, record in machines.items():
         for group in dict.fromkeys(("all", name, *(record.profile or {})["groups"])):
@@ -84,13 +86,13 @@ def _machines(run: Run, actor: PackageActor, patterns: Sequence[str]) -> list[st
     except SettingError as error:
         raise NotFoundError(f"--hosts: {error}") from None
     names = [name for name in actor.record.spec["hosts"] if name in chosen]
-    if idle := [name for name in names if machines[name].state != State.READY]:
+    if idle := [name for name in names if machines[name].state != RecordState.READY]:
         raise InputError(f"{listed(idle)} must be running; run `encamp start`, or name the others with --hosts")
     return names
 
 
-def _refresh_outputs(run: Run) -> None:
+def _refresh_outputs(context: Context) -> None:
     with suppress(PermanentError):  # the environment has never been ready, so others are missing too
-        if run.environment.last_ready:
-            run.environment.outputs = fill(Wanted.from_store(run).blueprint.header.outputs, run.records)
-            run.journal.save_environment()
+        if context.environment.last_ready:
+            context.environment.outputs = fill(Wanted.from_store(context).blueprint.header.outputs, context.records)
+            context.journal.save_environment()

@@ -9,8 +9,8 @@ import sys
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 
+from encamp.engine.context import Context
 from encamp.engine.pacing import together
-from encamp.engine.run import Run
 from encamp.errors import BusyError, EncampError
 from encamp.leases import lease as leases
 from encamp.pool.model import SCHEDULED
@@ -86,13 +86,15 @@ async def attend(state: State, environment: EnvironmentRecord) -> None:
             await _warn(state, environment)
 
 
-async def _take_step(state: State, seen: EnvironmentRecord, step: str, work: Callable[[Run], Awaitable[None]]) -> bool:
+async def _take_step(
+    state: State, seen: EnvironmentRecord, step: str, work: Callable[[Context], Awaitable[None]]
+) -> bool:
     try:
         async with state.turn(seen.name, f"lease {step}", owner=seen.owner, timeout=0):
             for environment in state.store.environments(id=seen.id):
                 if due(environment, state.clouds.clock()) == step:  # still, now that we hold it
-                    async with state.writing(environment) as run:
-                        await work(run)
+                    async with state.writing(environment) as context:
+                        await work(context)
                     return True
     except BusyError:
         pass  # its writer sees to it, or else the next command does
@@ -101,31 +103,31 @@ async def _take_step(state: State, seen: EnvironmentRecord, step: str, work: Cal
     return False
 
 
-async def _end(run: Run) -> None:
-    run.take_over()
-    run.journal.say("", "expired", f"the lease of {run.environment.name} has ended", "warning")
-    await leases.take_down(run)
+async def _end(context: Context) -> None:
+    context.take_over()
+    context.journal.say("", "expired", f"the lease of {context.environment.name} has ended", "warning")
+    await leases.take_down(context)
 
 
-async def _start(run: Run) -> None:
-    environment = run.environment
-    run.journal.say("", "starting", f"the lease of {environment.name} has begun", "warning")
+async def _start(context: Context) -> None:
+    environment = context.environment
+    context.journal.say("", "starting", f"the lease of {environment.name} has begun", "warning")
     try:
-        await Wanted.from_store(run).apply()
+        await Wanted.from_store(context).apply()
     except EncampError as error:
         if environment.status == SCHEDULED:  # or every later command would try, and wait, again
-            run.take_over()
-            run.journal.save_environment("failed", str(error))
+            context.take_over()
+            context.journal.save_environment("failed", str(error))
         raise
 
 
 async def _warn(state: State, environment: EnvironmentRecord) -> None:
     """The hook runs without the writer's lock, so that it can call `encamp extend`."""
 
-    async def note(run: Run) -> None:
-        run.environment.warned = ends = run.environment.expires or 0
-        run.take_over()
-        run.journal.say("", "ending", f"the lease of {environment.name} ends at {local(ends)}", "warning")
+    async def note(context: Context) -> None:
+        context.environment.warned = ends = context.environment.expires or 0
+        context.take_over()
+        context.journal.say("", "ending", f"the lease of {environment.name} ends at {local(ends)}", "warning")
 
     if await _take_step(state, environment, "warn", note) and (problem := await _run_hook(state, environment)):
         state.warn(Redactor(environment.secrets)(f"the warning hook of {environment.name} {problem}"))

@@ -9,10 +9,10 @@ from contextlib import aclosing
 from typing import Any
 
 from encamp.clusters import resizing
-from encamp.engine import operations
+from encamp.engine import lifecycle
 from encamp.engine.admission import Admission
-from encamp.engine.plan import Action
-from encamp.engine.run import Run
+from encamp.engine.context import Context
+from encamp.engine.plan import Verb
 from encamp.errors import EncampError, InputError, NoCapacityError, OperationError, ProviderError
 from encamp.leases.lease import Lease
 from encamp.pool.hypervisors import heal
@@ -34,21 +34,21 @@ from encamp.times import local
 class Wanted:
     """A manifest with the overrides on top. Nothing is stored until `apply` has been admitted."""
 
-    def __init__(self, run: Run, manifest: Manifest, overrides: Overrides) -> None:
+    def __init__(self, context: Context, manifest: Manifest, overrides: Overrides) -> None:
         self.overrides = overrides
-        self._run, self._manifest = run, manifest
-        self.lease = Lease(run)
+        self._context, self._manifest = context, manifest
+        self.lease = Lease(context)
         self._bookings = self.lease.bookings()
-        environment = run.environment
+        environment = context.environment
         environment.secrets = sorted({*environment.secrets, *manifest.secrets})
-        run.journal.hide.add(environment.secrets)
+        context.journal.hide.add(environment.secrets)
         if not environment.private_key:
             environment.private_key, environment.public_key = keys.generate()
         self.blueprint = self.compile()
 
     @classmethod
-    def from_file(cls, run: Run, source: Source, variables: Mapping[str, Any], *, reset: bool) -> Wanted:
-        environment = run.environment
+    def from_file(cls, context: Context, source: Source, variables: Mapping[str, Any], *, reset: bool) -> Wanted:
+        environment = context.environment
         overrides = Overrides({} if reset else environment.overrides)
         if reset:
             environment.pins = {}
@@ -58,23 +58,23 @@ class Wanted:
         manifest = source.manifest(variables, overrides.variables(in_file))
         for name, value in variables.items():
             overrides.set("var", name, value, in_file.get(name))
-        return cls(run, manifest, overrides)
+        return cls(context, manifest, overrides)
 
     @classmethod
-    def from_store(cls, run: Run) -> Wanted:
-        environment = run.environment
-        manifest = Manifest.restored(environment.manifest, run.journal.store.files(environment.id))
-        return cls(run, manifest, Overrides(environment.overrides))
+    def from_store(cls, context: Context) -> Wanted:
+        environment = context.environment
+        manifest = Manifest.restored(environment.manifest, context.journal.store.files(environment.id))
+        return cls(context, manifest, Overrides(environment.overrides))
 
     def compile(self) -> Blueprint:
         scaled = functools.partial(self.overrides.get, "scale")
-        catalog = self._run.clouds.catalog
+        catalog = self._context.clouds.catalog
         stopped, booked = self.overrides.names("stop"), {each.ask.key: each.hosts for each in self._bookings}
         self.blueprint = compile_manifest(self._manifest, catalog, self._public_key, scaled, stopped, booked)
         return self.blueprint
 
     def _public_key(self, private: str | None, rsa: bool) -> str:
-        environment = self._run.environment
+        environment = self._context.environment
         if private is None:
             if rsa and not environment.rsa_keys:
                 environment.rsa_keys = list(keys.generate(rsa=True))
@@ -85,7 +85,7 @@ class Wanted:
 
     def set_expiry(self, ttl: float | None, default_ttl: float | None) -> None:
         """Repeating `up` does not move the end, unless the ttl has changed or the end has passed."""
-        environment, now = self._run.environment, self._run.clock()
+        environment, now = self._context.environment, self._context.clock()
         in_file, had_lease = self.blueprint.header.ttl, environment.lease is not None
         if self.lease.follow(self.blueprint):
             self.overrides.drop("ttl", "")
@@ -104,12 +104,12 @@ class Wanted:
         self.lease.require(self.blueprint)
 
     def _admission(self, replace: Iterable[str], *, dry_run: bool) -> Admission:
-        environment = self._run.environment
+        environment = self._context.environment
         environment.sites.update((key, dataclasses.asdict(site)) for key, site in self.blueprint.sites.items())
         doomed = [key for name in replace for key in self._keys_named(name)]
         if doomed:
             environment.pins = {}  # whoever asks for a new machine expects today's image
-        return Admission(self._run, self.blueprint, self.overrides.choices(self.blueprint), doomed, dry_run=dry_run)
+        return Admission(self._context, self.blueprint, self.overrides.choices(self.blueprint), doomed, dry_run=dry_run)
 
     def _keys_named(self, name: str) -> list[str]:
         """A resource's name or key, a group, or `all` for every machine."""
@@ -131,7 +131,7 @@ class Wanted:
         return found
 
     async def _admit(self, admission: Admission) -> None:
-        hide = self._run.journal.hide
+        hide = self._context.journal.hide
         try:
             await admission.admit()
         except NoCapacityError as error:
@@ -144,10 +144,10 @@ class Wanted:
 
     async def plan(self, replace: Iterable[str] = ()) -> PlanReport:
         await self._follow_clusters()
-        if self._run.environment.starts is not None:
+        if self._context.environment.starts is not None:
             self._take(self.lease.book(self.lease.with_held(self.blueprint.asks), dry_run=True))
         admission = await self._rehearse(replace)
-        run, hide, plan = self._run, self._run.journal.hide, admission.plan
+        context, hide, plan = self._context, self._context.journal.hide, admission.plan
         changes = [
             PlannedChange(
                 key=each.ask.key,
@@ -160,19 +160,19 @@ class Wanted:
             if each not in self.lease.bookings()
         ]
         for key, decision in plan.decisions.items():
-            if decision.action != Action.KEEP:
-                subject = plan.graph.get(key) or run.records[key]
+            if decision.verb != Verb.KEEP:
+                subject = plan.graph.get(key) or context.records[key]
                 provider, reason = name_of(subject.site) or None, hide(decision.reason)
                 changes.append(
                     PlannedChange(
-                        key=key, kind=subject.kind, provider=provider, action=decision.action.value, reason=reason
+                        key=key, kind=subject.kind, provider=provider, action=decision.verb.value, reason=reason
                     )
                 )
         self.overrides.remember(self.blueprint, admission.choices)
         return PlanReport(
-            name=run.environment.name,
+            name=context.environment.name,
             changes=changes,
-            unchanged=sum(decision.action == Action.KEEP for decision in plan.decisions.values()),
+            unchanged=sum(decision.verb == Verb.KEEP for decision in plan.decisions.values()),
             overrides=hide(self.overrides.described()),
             needs_replace=[key for key, decision in plan.decisions.items() if admission.needs_consent(key, decision)],
             warnings=hide([str(warning) for warning in self.blueprint.warnings]),
@@ -188,8 +188,8 @@ class Wanted:
         return admission
 
     async def _follow_clusters(self) -> None:
-        resizing.refuse_changes(self._run, self.blueprint)
-        if await resizing.follow_file(self._run, self.blueprint, self.overrides):
+        resizing.refuse_changes(self._context, self.blueprint)
+        if await resizing.follow_file(self._context, self.blueprint, self.overrides):
             self._take(self._bookings)
 
     def _take(self, bookings: list[Booking]) -> None:
@@ -197,10 +197,10 @@ class Wanted:
         self.compile().header = header
 
     async def apply(self, replace: Sequence[str] = ()) -> None:
-        environment = self._run.environment
+        environment = self._context.environment
         await self._follow_clusters()
         for warning in self.blueprint.warnings:
-            self._run.journal.say("", "warning", str(warning), "warning")
+            self._context.journal.say("", "warning", str(warning), "warning")
         if environment.starts is None:
             await self._bring_up(replace)
             return
@@ -215,28 +215,28 @@ class Wanted:
                 self._take(self.lease.bookings())
         except EncampError:
             if is_new and environment.status == SCHEDULED:  # refused at the last moment, so it holds nothing
-                await operations.take_down(self._run)
+                await lifecycle.take_down(self._context)
             raise
         if self.lease.with_held(asks) != list(asks.values()):
             self.lease.book(list(asks.values()))
 
     async def _book(self, replace: Sequence[str]) -> None:
         """Stores what is wanted and books its hosts, once everything else has been found sound."""
-        run, environment = self._run, self._run.environment
+        context, environment = self._context, self._context.environment
         if problems := (await self._rehearse(replace)).refusals():
             raise InputError(problems)
-        for site in (site for site in self.blueprint.sites.values() if "booking" in run.clouds.at(site).kinds):
+        for site in (site for site in self.blueprint.sites.values() if "booking" in context.clouds.at(site).kinds):
             if any(ask.provider == site.name for ask in self.blueprint.asks.values()):
-                for said in await heal(run.journal.store, run.clouds.at(site), site.name, run.clock()):
-                    run.journal.say("", "warning", said, "warning")
+                for said in await heal(context.journal.store, context.clouds.at(site), site.name, context.clock()):
+                    context.journal.say("", "warning", said, "warning")
         was, environment.overrides = environment.status, self.overrides.stored()
         environment.status = was if self.lease.has_begun else SCHEDULED
         environment.booked = self._booked_machines()
         self._store_manifest()
         self._take(self.lease.book(self.lease.with_held(self.blueprint.asks)))
-        run.take_over()
+        context.take_over()
         if self.lease.is_ahead:
-            run.journal.save_environment(SCHEDULED, f"from {local(environment.starts or 0)}")
+            context.journal.save_environment(SCHEDULED, f"from {local(environment.starts or 0)}")
 
     def _booked_machines(self) -> dict[str, dict[str, Any]]:
         return {
@@ -251,7 +251,7 @@ class Wanted:
         }
 
     async def _bring_up(self, replace: Sequence[str]) -> bool:
-        run, journal, environment = self._run, self._run.journal, self._run.environment
+        context, journal, environment = self._context, self._context.journal, self._context.environment
         async with aclosing(self._admission(replace, dry_run=False)) as admission:
             await self._admit(admission)
 
@@ -262,22 +262,22 @@ class Wanted:
 
             remember()
             self._store_manifest()
-            run.take_over()
+            context.take_over()
             graph, decisions = admission.plan.graph, admission.plan.decisions
-            visitor = Visitor(Access(run.records, Workspace(journal.store.home, environment)))
-            new = [node for key, node in graph.items() if node.profile and decisions[key].action != Action.KEEP]
+            visitor = Visitor(Access(context.records, Workspace(journal.store.home, environment)))
+            new = [node for key, node in graph.items() if node.profile and decisions[key].verb != Verb.KEEP]
             if any((node.profile or {})["ready"] != "none" for node in new):
                 visitor.loading  # noqa: B018 (starts it)
-            for notice in {run.cloud(node.site).provider.notice for node in new if node.key not in run.records}:
+            for notice in {context.cloud(node.site).provider.notice for node in new if node.key not in context.records}:
                 if notice:
                     journal.say("", "notice", notice, "warning")
             can_spare = functools.partial(self.lease.can_spare, self._bookings)
-            return await operations.bring_up(run, admission, visitor.probe, remember, can_spare)
+            return await lifecycle.bring_up(context, admission, visitor.probe, remember, can_spare)
 
     def _store_manifest(self) -> None:
-        environment, bundle = self._run.environment, self._manifest.bundle
+        environment, bundle = self._context.environment, self._manifest.bundle
         environment.manifest = self._manifest.stored()
         earlier = (environment.last_ready or {}).get("manifest", {}).get("bundle", {}).get("digests", {})
-        actions = (record for record in self._run.records.values() if record.site is None)
+        actions = (record for record in self._context.records.values() if record.site is None)
         in_use = (stored for record in actions for stored, _ in record.spec.get("files", {}).values())
-        self._run.journal.save_files(bundle.contents, keep={*bundle.digests.values(), *earlier.values(), *in_use})
+        self._context.journal.save_files(bundle.contents, keep={*bundle.digests.values(), *earlier.values(), *in_use})

@@ -15,8 +15,8 @@ from typing import Any
 
 from encamp.compat.driver.contract import Driver, Job
 from encamp.compat.driver.wire import RESULTS_TOPIC, Code, Outcome, Request, StepError, parsed
+from encamp.engine.context import describe
 from encamp.engine.pacing import cancel
-from encamp.engine.run import describe
 from encamp.errors import EncampError, InputError, OperationError
 from encamp.playbooks.folders import private_folder
 from encamp.playbooks.properties import Topology

@@ -100,13 +100,13 @@ class HeatDriver(Driver):
             with failing_as(Code.INFRASTRUCTURE):
                 if plan["step"] == "Delete":
                     job.announced.set()
-                    await destroy(place.run, record)
+                    await destroy(place.context, record)
                     job.outcome.topology = dict.fromkeys(topology.keys() & {_ENTRY})
                     return
-                observed = None if existing else await making.create(place.run, record)
+                observed = None if existing else await making.create(place.context, record)
                 job.outcome.topology = {_ENTRY: {"id": record.id, "type": "Openstack"}}
                 job.announced.set()
-                await making.settle(place.run, record, observed, True, None)
+                await making.settle(place.context, record, observed, True, None)
         job.outcome.outputs = record.outputs["outputs"]
 
     async def find(self, job: Job) -> Mapping[str, Any] | None:

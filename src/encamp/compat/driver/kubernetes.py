@@ -61,7 +61,7 @@ class _Composition:
 
     def __init__(self, job: Job, place: Place[Cluster]) -> None:
         self._job, self._place, self._kind = job, place, AnyObject(place.provider)
-        self._operations, self._owner = Operations(job.store), place.run.environment.id
+        self._operations, self._owner = Operations(job.store), place.context.environment.id
         self._held = self._operations.held(self._owner)
         self._known = dict(self._held)
 
@@ -102,7 +102,7 @@ class _Composition:
         when = {key: wanted[key] for key in ("undone_by", "unique")}
         self._held[name], made[name] = {"path": path, "name": metadata["name"], **when}, wanted["at_once"]
         self._operations.hold(self._owner, {**self._known, **self._held})
-        request = self._place.run.request(self._record(name, body=body))
+        request = self._place.context.request(self._record(name, body=body))
         observed = await cloud.call(lambda: self._kind.create(request), changes=True)
         self._job.outcome.topology[name] = {"id": observed.id, "type": f"{version}:{kind}"}
         self._job.progress(f"{name} deployed")
@@ -113,9 +113,9 @@ class _Composition:
 
     async def _remove(self, name: str) -> None:
         record = self._record(name)
-        if found := (await self._place.run.sight(record)).found:  # else it is gone, or somebody else's
+        if found := (await self._place.context.sight(record)).found:  # else it is gone, or somebody else's
             record.id = found.id
-            await destroy(self._place.run, record)
+            await destroy(self._place.context, record)
         self._job.outcome.topology[name] = None
         del self._held[name]
 

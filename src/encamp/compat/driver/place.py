@@ -14,9 +14,9 @@ from typing import Any, Generic, TypeVar
 from encamp.compat.driver.contract import Job
 from encamp.compat.driver.wire import Code, StepError
 from encamp.engine.cloud import Clouds
+from encamp.engine.context import Context
 from encamp.engine.journal import Journal
 from encamp.engine.pacing import UnhealthyError
-from encamp.engine.run import Run
 from encamp.errors import InputError, NoCapacityError, ProviderError
 from encamp.model import Event, Label
 from encamp.provider import Provider
@@ -35,16 +35,16 @@ _ASKING_SECONDS = 5.0
 
 
 class Place(Generic[P]):
-    def __init__(self, run: Run) -> None:
-        self.run, self.cloud = run, run.cloud(SITE)
+    def __init__(self, context: Context) -> None:
+        self.context, self.cloud = context, context.cloud(SITE)
         self.provider: P = self.cloud.provider  # type: ignore[assignment]
-        self.labels = {Label.STORE: _STORE, Label.ID: run.environment.id}
+        self.labels = {Label.STORE: _STORE, Label.ID: context.environment.id}
 
     def record(self, key: str, kind: str, spec: Mapping[str, Any], name: str = "", found: str | None = None) -> Record:
-        token = f"d{digest([self.run.environment.id, key])[:7]}"
+        token = f"d{digest([self.context.environment.id, key])[:7]}"
         labels = {**self.labels, Label.TOKEN: token}
         record = Record(key, kind, SITE, token, id=found, name=name, labels=labels, spec=dict(spec))
-        self.run.journal.save(record)
+        self.context.journal.save(record)
         return record
 
     async def ask(self, call: Callable[[], Awaitable[T]]) -> T:
@@ -64,7 +64,7 @@ async def reaching(job: Job, provider: type[P], options: Mapping[str, Any], subj
     environment.sites[SITE] = {"name": SITE, "type": SITE, "options": dict(options)}
     clouds = Clouds(Catalog(job.folder, {SITE: provider}))
     try:
-        yield Place(Run(Journal(job.store, environment, time.time, listener), clouds, actor_for))
+        yield Place(Context(Journal(job.store, environment, time.time, listener), clouds, actor_for))
     finally:
         await clouds.close()
 

@@ -15,9 +15,9 @@ from encamp.compat.driver.kegd import safe_name
 from encamp.compat.driver.place import SITE, Place, failing_as
 from encamp.compat.driver.wire import Code, Request, StepError
 from encamp.engine import making, sweeping
+from encamp.engine.context import fill
 from encamp.engine.lookups import SiteLookups
 from encamp.engine.pacing import together
-from encamp.engine.run import fill
 from encamp.errors import InputError, SettingError
 from encamp.model import Label
 from encamp.provider import Declared, Machine, Network, Resource, Volume
@@ -143,7 +143,7 @@ async def perform(job: Job, place: Place[Cluster], described: Mapping[str, Any])
         if described["step"] == "Delete":
             job.outcome.topology = await _delete(job, place)
             return
-        lookups = SiteLookups(place.run, SITE, dry_run=False)
+        lookups = SiteLookups(place.context, SITE, dry_run=False)
         try:
             for kind in _OBJECTS:
                 await together(
@@ -151,7 +151,7 @@ async def perform(job: Job, place: Place[Cluster], described: Mapping[str, Any])
                 )
         finally:
             await lookups.close()
-    job.outcome.outputs = outputs_of(described["outputs"], place.run.records)
+    job.outcome.outputs = outputs_of(described["outputs"], place.context.records)
 
 
 def outputs_of(wanted: Mapping[str, Any], records: Mapping[str, Record]) -> dict[str, Any]:
@@ -166,11 +166,11 @@ def outputs_of(wanted: Mapping[str, Any], records: Mapping[str, Record]) -> dict
 
 
 async def _make(job: Job, place: Place[Cluster], wanted: Mapping[str, Any], lookups: SiteLookups) -> None:
-    run, system = place.run, job.request.properties.system
-    record = place.record(wanted["key"], wanted["kind"], fill(wanted["spec"], run.records))
-    kind, node = run.kind(record), record.key.partition(".")[2]
+    context, system = place.context, job.request.properties.system
+    record = place.record(wanted["key"], wanted["kind"], fill(wanted["spec"], context.records))
+    kind, node = context.kind(record), record.key.partition(".")[2]
     if wanted["external"]:
-        if not (found := await place.cloud.call(lambda: kind.find(run.request(record)))):
+        if not (found := await place.cloud.call(lambda: kind.find(context.request(record)))):
             raise StepError(Code.NOT_FOUND, f"there is no network {record.spec['name']!r}; make it, or give a subnet")
         record.id = found.id
         return
@@ -178,12 +178,12 @@ async def _make(job: Job, place: Place[Cluster], wanted: Mapping[str, Any], look
     record.labels.update(
         {Label.RESOURCE: label_value(record.key), "infrastructure_id": label_value(str(system["resourceId"]))}
     )
-    record.resolved = dict(await place.cloud.call(lambda: kind.check(run.request(record), lookups)))
-    observed = await making.create(run, record)
+    record.resolved = dict(await place.cloud.call(lambda: kind.check(context.request(record), lookups)))
+    observed = await making.create(context, record)
     if observed.labels.get(Label.ID) != record.labels[Label.ID]:
         raise StepError(Code.ALREADY_EXISTS, f"{record.name} exists already, and is not this resource's")
     job.outcome.topology[_entry(place, record.kind, record.name)] = {"id": record.name, "type": _OBJECTS[record.kind]}
-    await making.settle(run, record, observed, True, None)
+    await making.settle(context, record, observed, True, None)
 
 
 async def _delete(job: Job, place: Place[Cluster]) -> dict[str, Any]:

@@ -13,7 +13,7 @@ from encamp.engine.journal import Journal
 from encamp.errors import EncampError, PermanentError
 from encamp.model import Label, new_id
 from encamp.provider import Kind, Observed, Request
-from encamp.records import Node, Record, Site, State
+from encamp.records import Node, Record, RecordState, Site
 from encamp.spec import references
 from encamp.text import label_value, suggest
 
@@ -69,8 +69,8 @@ class Actor:
     One that has several steps keeps its progress in `record.resolved`, and commits it after each.
     """
 
-    def __init__(self, run: Run, record: Record) -> None:
-        self.run, self.record = run, record
+    def __init__(self, context: Context, record: Record) -> None:
+        self.context, self.record = context, record
 
     async def perform(self) -> Mapping[str, Any]:
         """Brings about `record.spec`, and returns what references can name."""
@@ -88,12 +88,12 @@ class Actor:
         raise NotImplementedError
 
     def progress(self, message: str) -> None:
-        self.run.journal.say(self.record.key, "running", message)
+        self.context.journal.say(self.record.key, "running", message)
 
 
-class Run:
+class Context:
     def __init__(
-        self, journal: Journal, clouds: Clouds, actor: Callable[[Run, Record], Actor], *, sandboxed: bool = False
+        self, journal: Journal, clouds: Clouds, actor: Callable[[Context, Record], Actor], *, sandboxed: bool = False
     ) -> None:
         self.journal, self.clouds, self.clock = journal, clouds, clouds.clock
         self.actor = actor
@@ -119,7 +119,7 @@ class Run:
                 if not ((maker := self.records.get(stored.made_by)) and maker.proven):
                     return self.clouds.at(stored)
                 stored = dataclasses.replace(stored, options=self.actor(self, maker).provider_options())
-                if maker.state != State.READY:  # it may come back at another address
+                if maker.state != RecordState.READY:  # it may come back at another address
                     return self.clouds.at(stored)
             self._clouds[site] = self.clouds.at(stored)
         return self._clouds[site]
@@ -131,7 +131,7 @@ class Run:
     def can_reach(self, site: str | None) -> bool:
         """False for a cluster of the environment's own that is not up."""
         key = self.maker_of(site)
-        return key is None or (key in self.records and self.records[key].state == State.READY)
+        return key is None or (key in self.records and self.records[key].state == RecordState.READY)
 
     def kind(self, of: Node | Record) -> Kind[Any]:
         return self.cloud(of.site).kinds[of.kind]
