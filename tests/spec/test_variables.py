@@ -1,6 +1,7 @@
 import itertools
 
 import pytest
+import yaml
 
 from encamp.errors import InputError
 from encamp.spec import references
@@ -85,3 +86,12 @@ def test_a_name_may_not_hold_a_secret(folder, monkeypatch):
     monkeypatch.setenv("S", "hunter2")
     with pytest.raises(InputError, match=r"encamp\.yaml:1: name: .* cannot hold a secret"):
         Source(folder.write("encamp.yaml", "name: ${secret.S}")).name({})
+
+
+def test_nested_variables_leave_the_file_as_data_that_yaml_can_write(folder):
+    graph = folder.graph("""
+        machines: {a: {vars: {x: [1, {y: True}]}}}
+        configure: [{playbook: site.yml, vars: {x: {y: [1, 2]}}}]
+    """)
+    assert yaml.safe_dump(graph["machines.a"].profile["vars"]) == "x:\n- 1\n- y: true\n"
+    assert yaml.safe_dump(graph["configure.site"].spec["vars"]) == "x:\n  y:\n  - 1\n  - 2\n"

@@ -11,7 +11,7 @@ from typing import Any
 
 from encamp.declarations import SECTIONS
 from encamp.records import Node, Origin, place_of
-from encamp.spec import references
+from encamp.spec import references, tree
 from encamp.spec.validation import Checker
 from encamp.text import nearest, suggest
 from encamp.values import is_pending
@@ -59,7 +59,9 @@ class Linker:
             after += self._jump(node, node.profile["ssh"].get("jump"))
             for key in links:
                 self._check_link(node, key)
-        return dataclasses.replace(node, after=tuple(key for key in dict.fromkeys(after) if key in self._main))
+        needed = tuple(key for key in dict.fromkeys(after) if key in self._main)
+        # Every node passes here, so no later layer meets the tree's own classes, which YAML cannot write.
+        return dataclasses.replace(node, after=needed, spec=tree.plain(node.spec), profile=tree.plain(node.profile))
 
     def targets(self, value: Any, origin: Origin, links: Collection[str] = ()) -> list[str]:
         """The keys that `value` refers to."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import codecs
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -91,6 +91,17 @@ def without(mapping: dict[str, Any], *keys: str) -> Map:
         if key not in keys and value is not None:
             result.put(key, value, mapping)
     return result
+
+
+def plain(value: Any) -> Any:
+    """A copy made of built-in types alone, as it would come back from the store."""
+    if isinstance(value, Mapping):
+        return {key: plain(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [plain(item) for item in value]
+    if isinstance(value, tuple):
+        return tuple(plain(item) for item in value)
+    return str(value) if isinstance(value, Flag) else value
 
 
 def free_data(value: Any) -> Any:
