@@ -3,7 +3,7 @@ from contextlib import suppress
 
 import pytest
 
-from encamp.clusters.records import Standing
+from encamp.clusters.records import ClusterRecords
 from encamp.errors import InputError, OperationError
 
 FILE = "clusters: {k8s: {template: own, nodes: %d, timeout: 5m}}"
@@ -179,7 +179,9 @@ def test_a_node_whose_shrink_failed_after_the_drain_takes_work_again(lab, plane,
 
 def test_an_address_that_several_nodes_share_names_none_of_them(lab, plane, monkeypatch):
     lab.up(FILE % 2)
-    monkeypatch.setattr(Standing, "addresses", lambda *_: dict.fromkeys(["k8s-node-1", "k8s-node-2"], "127.0.0.1"))
+    monkeypatch.setattr(
+        ClusterRecords, "addresses", lambda *_: dict.fromkeys(["k8s-node-1", "k8s-node-2"], "127.0.0.1")
+    )
     with pytest.raises(InputError, match="k8s-node-1, k8s-node-2"):
         scale(lab, 1, "127.0.0.1")
 

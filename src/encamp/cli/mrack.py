@@ -14,7 +14,7 @@ import click
 
 if TYPE_CHECKING:
     from encamp.compat.mrack.conf import Conf
-    from encamp.compat.mrack.door import Door
+    from encamp.compat.mrack.environment import JobEnvironment
     from encamp.model import Event
     from encamp.service.service import Service
 
@@ -73,9 +73,9 @@ def _conf() -> Conf:
     return conf.read(paths["mrack_config"], paths["provisioning_config"], paths["db"])
 
 
-def _through_the_door(conf: Conf, work: Callable[[Door], Awaitable[None]]) -> None:
+def _with_environment(conf: Conf, work: Callable[[JobEnvironment], Awaitable[None]]) -> None:
     from encamp.cli.running import execute
-    from encamp.compat.mrack.door import Door
+    from encamp.compat.mrack.environment import JobEnvironment
 
     def start(service: Service) -> Awaitable[None]:
         show = service.listener
@@ -85,7 +85,7 @@ def _through_the_door(conf: Conf, work: Callable[[Door], Awaitable[None]]) -> No
             show(event)
 
         service.listener = listen
-        return work(Door(service, conf, _say))
+        return work(JobEnvironment(service, conf, _say))
 
     execute(start, live=False, local=True, hint="`up` goes on from here, and `destroy` removes what there is.")
 
@@ -102,14 +102,14 @@ def up(metadata: str | None, provider: str | None) -> None:
     from encamp.compat.mrack.job import Job
 
     job = Job(_conf(), metadata, provider)
-    _through_the_door(job.conf, lambda door: door.up(job))
+    _with_environment(job.conf, lambda environment: environment.up(job))
 
 
 @mrack.command()
 @_metadata
 def destroy(metadata: str | None) -> None:
     """Delete every host of the state file, whatever the metadata lists."""
-    _through_the_door(_conf(), lambda door: door.destroy())
+    _with_environment(_conf(), lambda environment: environment.destroy())
 
 
 @mrack.command()
@@ -189,7 +189,7 @@ def clear() -> None:
 def convert(metadata: str | None, provider: str | None, path: str, force: bool) -> None:
     """Write the encamp.yaml that makes the same hosts."""
     from encamp.compat.mrack import files
-    from encamp.compat.mrack.converting import converted
+    from encamp.compat.mrack.conversion import converted
     from encamp.compat.mrack.job import Job
     from encamp.errors import InputError
 

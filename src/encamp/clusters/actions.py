@@ -10,7 +10,7 @@ from typing import Any
 from encamp.clusters.authority import Authority
 from encamp.clusters.kubeconfig import Login, kubeconfig
 from encamp.clusters.nodes import NodeApi, connect, node_of
-from encamp.clusters.records import Standing
+from encamp.clusters.records import ClusterRecords
 from encamp.engine.context import Actor
 from encamp.engine.pacing import Deadline, UnhealthyError
 from encamp.errors import PermanentError, TransientError
@@ -23,8 +23,8 @@ _SECONDS_TO_ANSWER = 30.0  # for an API that has stood before
 
 class _Part(Actor):
     @property
-    def cluster(self) -> Standing:
-        return Standing(self.context, self.record.key.split(".")[1])
+    def cluster(self) -> ClusterRecords:
+        return ClusterRecords(self.context, self.record.key.split(".")[1])
 
     @property
     def workspace(self) -> Workspace:

@@ -18,7 +18,7 @@ _CERTIFICATE_SECONDS = 365 * 86400.0
 _AT_REST = (RecordState.READY, RecordState.STOPPED)
 
 
-class Standing:
+class ClusterRecords:
     """The records of one cluster."""
 
     def __init__(self, context: Context, name: str) -> None:
@@ -96,17 +96,17 @@ class Standing:
         return ("ready" if self._is_settled else under_way), ""
 
 
-def standing(context: Context) -> list[Standing]:
+def clusters_of(context: Context) -> list[ClusterRecords]:
     names = (record.key.split(".")[1] for record in context.records.values() if record.kind == "authority")
-    return [Standing(context, name) for name in sorted(names)]
+    return [ClusterRecords(context, name) for name in sorted(names)]
 
 
 def statuses(context: Context) -> list[ClusterStatus]:
-    return [each.status() for each in standing(context)]
+    return [each.status() for each in clusters_of(context)]
 
 
 def kubeconfig(context: Context) -> str:
-    if not (logins := [login for each in standing(context) if (login := each.login())]):
+    if not (logins := [login for each in clusters_of(context) if (login := each.login())]):
         raise NotFoundError(f"{context.environment.name} has no cluster that is up; declare one under `clusters`")
     return kubeconfigs.kubeconfig(logins)
 
@@ -114,7 +114,7 @@ def kubeconfig(context: Context) -> str:
 def sign(context: Context, request: str, cluster: str | None, seconds: float | None) -> str:
     from encamp.clusters.authority import Authority
 
-    found = {each.name: each.authority for each in standing(context) if each.authority and each.authority.proven}
+    found = {each.name: each.authority for each in clusters_of(context) if each.authority and each.authority.proven}
     if not found:
         raise NotFoundError(f"{context.environment.name} has no cluster; declare one under `clusters`")
     if cluster is None and len(found) > 1:

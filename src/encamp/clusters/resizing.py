@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 
-from encamp.clusters.records import Standing
+from encamp.clusters.records import ClusterRecords
 from encamp.engine.context import Context
 from encamp.errors import InputError, ProviderError
 from encamp.records import RecordState
@@ -19,7 +19,7 @@ from encamp.text import listed
 def refuse_changes(context: Context, blueprint: Blueprint) -> None:
     problems = []
     for name, layout in blueprint.clusters.items():
-        cluster = Standing(context, name)
+        cluster = ClusterRecords(context, name)
         if cluster.authority and cluster.itself and cluster.itself.proven:
             was, now = cluster.authority.spec["fixed"], layout.fixed()
             message = "cannot change once the cluster stands, as only `nodes` can; undo that, or rename the cluster"
@@ -33,7 +33,7 @@ async def follow_file(context: Context, blueprint: Blueprint, overrides: Overrid
     """A count from the file says how many, and not which. True if that changes what is wanted."""
     changed = False
     for name, layout in blueprint.clusters.items():
-        cluster, group = Standing(context, name), node_group(name)
+        cluster, group = ClusterRecords(context, name), node_group(name)
         if cluster.drain and group not in overrides.names("scale"):
             indexes = await choose(context, cluster, layout.settings.nodes, ())
             if indexes != layout.indexes:
@@ -42,7 +42,7 @@ async def follow_file(context: Context, blueprint: Blueprint, overrides: Overrid
     return changed
 
 
-def member_called(cluster: Standing, name: str) -> str | None:
+def member_called(cluster: ClusterRecords, name: str) -> str | None:
     """A node goes by its name or its address. One that is on its way out still counts, so a `scale` can be repeated."""
     known: Mapping[str, str] = {**(cluster.last("node_addresses") or {}), **cluster.addresses("node")}
     if name in (*known, *cluster.wanted("nodes")):
@@ -52,7 +52,7 @@ def member_called(cluster: Standing, name: str) -> str | None:
     return next(iter(by_address), None)
 
 
-async def choose(context: Context, cluster: Standing, count: int, remove: Collection[str]) -> list[int]:
+async def choose(context: Context, cluster: ClusterRecords, count: int, remove: Collection[str]) -> list[int]:
     """The indexes of the nodes to have: `remove` go first, and then those with the fewest pods."""
     # One that a failed shrink has left standing is still there to keep.
     current = list(dict.fromkeys([*cluster.wanted("nodes"), *cluster.addresses("node").keys() & _stood(cluster)]))
@@ -68,7 +68,7 @@ async def choose(context: Context, cluster: Standing, count: int, remove: Collec
     return resized(list(map(_index, current)), list(map(_index, staying)), count)
 
 
-def _stood(cluster: Standing) -> Sequence[str]:
+def _stood(cluster: ClusterRecords) -> Sequence[str]:
     return list(cluster.last("node_addresses") or ())
 
 
@@ -76,7 +76,7 @@ def _index(member: str) -> int:
     return int(member.rpartition("-")[2])
 
 
-async def _pods_on(context: Context, cluster: Standing) -> Counter[str]:
+async def _pods_on(context: Context, cluster: ClusterRecords) -> Counter[str]:
     from encamp.clusters.nodes import connect, node_of
 
     if (login := cluster.login()) is None:

@@ -14,8 +14,8 @@ from encamp.pool.model import WHOLE_HOSTS
 from encamp.records import Node, Site, name_of
 from encamp.spec import references
 from encamp.spec.catalog import Catalog
-from encamp.spec.guard import Guard
 from encamp.spec.manifest import Header
+from encamp.spec.restrictions import Restrictions
 from encamp.spec.upload import Offer
 from encamp.text import listed, suggest
 from encamp.values import is_pending
@@ -71,7 +71,7 @@ def is_counted(offer: Offer, site_id: str | None) -> bool:
     return (offer.sites[name].type if name in offer.sites else name) != WHOLE_HOSTS
 
 
-class Policy(Guard):
+class Policy(Restrictions):
     """`admit` is told of each compiled whole: its header, and how many of its machines count against a limit."""
 
     def __init__(self, offer: Offer, allowed: Collection[str], admit: Callable[[Header, int], None]) -> None:

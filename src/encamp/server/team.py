@@ -96,7 +96,7 @@ class Team:
         # Shallow copies: the same providers and watchers, behind a guard of its own.
         clouds = copy.copy(self.clouds)
         clouds.catalog = copy.copy(clouds.catalog)
-        clouds.catalog.guard = Policy(self.offer, self.settings.allow, admit)
+        clouds.catalog.restrictions = Policy(self.offer, self.settings.allow, admit)
         return Service.serving(self.store, clouds, owner, self.offer, listener)
 
     def quota(self, owner: str, name: str, *, reserves: bool) -> Quota:

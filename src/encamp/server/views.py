@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from encamp.clusters.kubeconfig import kubeconfig
-from encamp.clusters.records import Standing
+from encamp.clusters.records import ClusterRecords
 from encamp.engine.context import Context
 from encamp.model import Host, Route
 from encamp.service import wire
@@ -84,7 +84,7 @@ class _Lent:
     def _bridge(self, machine: str, route: Route) -> tuple[str, ...]:
         """Only to a pod on the environment's own cluster. Any other takes the server's credentials."""
         maker = self._context.maker_of(self._context.records[f"machines.{machine}"].site)
-        if not (maker and (login := Standing(self._context, maker.partition(".")[2]).login())):
+        if not (maker and (login := ClusterRecords(self._context, maker.partition(".")[2]).login())):
             return ()
         name = f"kubeconfig-{login.cluster}"
         self.files[name] = kubeconfig([login])

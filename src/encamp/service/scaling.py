@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from encamp.clusters import resizing
-from encamp.clusters.records import Standing
+from encamp.clusters.records import ClusterRecords
 from encamp.engine.context import Context
 from encamp.errors import InputError
 from encamp.service.report import Status
@@ -41,7 +41,7 @@ async def _scale_cluster(
     context: Context, wanted: Wanted, name: str, counts: dict[str, int], remove: list[str]
 ) -> list[str]:
     """Takes the cluster's count out of `counts`, and returns the rest of `remove`."""
-    cluster, group = Standing(context, name), node_group(name)
+    cluster, group = ClusterRecords(context, name), node_group(name)
     if f"{name}-master" in counts:
         raise InputError(f"the masters of {name} cannot change; `encamp scale {name}=N` resizes its nodes")
     if (count := counts.pop(name, counts.pop(group, None))) is None:

@@ -15,7 +15,7 @@ from encamp.spec import references, tree
 from encamp.spec.catalog import Catalog
 from encamp.spec.clusters import OUTPUTS, Layout, node_group, read_cluster
 from encamp.spec.entries import Entry
-from encamp.spec.expanding import Booked, Expander, Option, PublicKey
+from encamp.spec.expansion import Booked, Expander, Option, PublicKey
 from encamp.spec.links import Linker, sorter_for
 from encamp.spec.manifest import Header, Manifest
 from encamp.spec.sites import Sites
@@ -78,7 +78,7 @@ def compile_manifest(
             tuple(dataclasses.replace(node, running=node.key != key) for node in option)
             for option in blueprint.options[key]
         ]
-    catalog.guard.check(blueprint.header, blueprint.options)
+    catalog.restrictions.check(blueprint.header, blueprint.options)
     return blueprint
 
 
@@ -109,7 +109,7 @@ class _Compiler:
         sections = (*SECTIONS, "clusters", "configure")
         header = self.checker.read(Header, tree.without(self._document, *sections), self._top, also=sections)
         self._result = Blueprint(header or Header(), {}, self._sites.by_id, warnings=self.checker.warnings)
-        self._result.asks = self._expander.reader.asks
+        self._result.asks = self._expander.entries.asks
 
     def compile(self) -> Blueprint:
         self._expander.check_defaults("defaults", self._document.get("defaults"), self._top.marks.get("defaults"))
@@ -123,9 +123,9 @@ class _Compiler:
         for section in (section for section in SECTIONS if section != "machines"):
             for entry in self._entries(section):
                 # With no provider of its own, it goes where its first user is.
-                implied = self._expander.reader.users.get(entry.key)
+                implied = self._expander.entries.users.get(entry.key)
                 if unsure and not (implied or entry.settings.get("provider")):
-                    self._expander.reader.check_alone(entry)
+                    self._expander.entries.check_alone(entry)
                     self._broken.add(entry.key)
                 else:
                     self._add(entry, [(entry.name, None)], implied)

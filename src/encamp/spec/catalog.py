@@ -10,7 +10,7 @@ from pathlib import Path
 from encamp.errors import InputError
 from encamp.provider import Provider
 from encamp.records import Site
-from encamp.spec.guard import Guard
+from encamp.spec.restrictions import Restrictions
 from encamp.text import digest, suggest
 
 
@@ -19,7 +19,7 @@ class Catalog:
         self._home = home
         self._classes = dict(extra or {})
         self._providers: dict[str, Provider] = {}
-        self.guard = Guard()  # a server puts its own here (rule 13)
+        self.restrictions = Restrictions()  # a server puts its own here (rule 13)
 
     @property
     def types(self) -> list[str]:

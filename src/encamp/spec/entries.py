@@ -42,7 +42,7 @@ class Entry:
 
 
 @dataclass(frozen=True)
-class Reading:
+class CheckedEntry:
     """An entry's settings for one provider, checked."""
 
     site: str
@@ -52,7 +52,7 @@ class Reading:
     origin: Origin
 
 
-class Reader:
+class EntryChecker:
     """Notes on the way what the entries need of each other and of the pool."""
 
     def __init__(self, manifest: Manifest, catalog: Catalog, sites: Sites, checker: Checker) -> None:
@@ -80,7 +80,7 @@ class Reader:
 
     def read(
         self, entry: Entry, settings: tree.Map, own: tree.Map, provider: str | None, origin: Origin
-    ) -> Reading | None:
+    ) -> CheckedEntry | None:
         kind_name, model = SECTIONS[entry.section]
         portable = tree.without(settings, *self._types)
         declaration = self._checker.read(model, portable, origin, also=self._types)
@@ -88,7 +88,9 @@ class Reader:
             return None
         site = self._sites.by_id[site_id]
         is_declared = provider in self._sites.declared
-        if declaration and (refusals := list(self._catalog.guard.refusals(site, is_declared, settings, declaration))):
+        if declaration and (
+            refusals := list(self._catalog.restrictions.refusals(site, is_declared, settings, declaration))
+        ):
             for setting, message in refusals:
                 self._checker.add(origin, setting, message)
             return None
@@ -114,9 +116,9 @@ class Reader:
             self._checker.add(origin, "retain", f"it goes with the cluster {site.name}, so it cannot stay; remove this")
         if isinstance(declaration, Machine):
             self._note_machine(declaration, site, origin)
-        reading = Reading(site_id, kind, declaration, options, origin)
-        self._note_ask(entry, reading)
-        return reading
+        checked = CheckedEntry(site_id, kind, declaration, options, origin)
+        self._note_ask(entry, checked)
+        return checked
 
     def _note_machine(self, machine: Machine, site: Site, origin: Origin) -> None:
         for key in links_of(machine):
@@ -127,21 +129,21 @@ class Reader:
             message = f"the {site.type} provider connects by {' or '.join(sorted(offered))} only"
             self._checker.add(origin, "connection", message)
 
-    def _note_ask(self, entry: Entry, reading: Reading) -> None:
-        count, where = getattr(reading.settings, "count", None), getattr(reading.settings, "where", "")
-        if not reading.kind.booked:
+    def _note_ask(self, entry: Entry, checked: CheckedEntry) -> None:
+        count, where = getattr(checked.settings, "count", None), getattr(checked.settings, "where", "")
+        if not checked.kind.booked:
             if isinstance(count, Range):
-                self._checker.add(reading.origin, "count", "only hosts from the pool take {min, max}; give a number")
+                self._checker.add(checked.origin, "count", "only hosts from the pool take {min, max}; give a number")
             return
         for setting in ("fallback", "external"):
-            if getattr(reading.settings, setting, None):
-                self._checker.add(reading.origin, setting, "cannot go with hosts from the pool; remove it")
+            if getattr(checked.settings, setting, None):
+                self._checker.add(checked.origin, setting, "cannot go with hosts from the pool; remove it")
         try:
             parse(where)
         except ValueError as error:
-            self._checker.add(reading.origin, "where", str(error))
+            self._checker.add(checked.origin, "where", str(error))
         least, most = (count.min, count.max) if isinstance(count, Range) else (1 if count is None else count,) * 2
-        source = WHOLE_HOSTS if entry.section == "machines" else name_of(reading.site)
+        source = WHOLE_HOSTS if entry.section == "machines" else name_of(checked.site)
         self.asks[entry.key] = Ask(entry.key, least, most, where, source)
 
 

@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from encamp.compat.mrack import etc_hosts, inherited
+from encamp.compat.mrack import etc_hosts, unlabelled
 from tests.compat.mrack.jobs import OUTPUTS, STATE, inventory, lay_out, metadata_of, stored
 from tests.support import ENCAMP
 
@@ -104,7 +104,7 @@ def test_up_does_not_forget_a_host_that_mrack_left_in_error(folder, encamp, monk
     async def find(cloud, entry):
         return entry
 
-    monkeypatch.setattr(inherited, "find", find)
+    monkeypatch.setattr(unlabelled, "find", find)
     lay_out(folder, CONFIG, static("a"))
     (folder / STATE).write_text(json.dumps({"hosts": [entry("a.lab.test", "podman", status="error")]}))
     assert "run `destroy` first" in encamp("mrack", "up", status=1).stderr

@@ -8,7 +8,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from encamp.compat.blazar import leases, words
+from encamp.compat.blazar import leases, protocol
 from encamp.errors import NotFoundError
 from encamp.pool.ledger import Ledger
 from encamp.pool.model import PoolHost
@@ -39,7 +39,7 @@ def get(ledger: Ledger, host_id: str) -> PoolHost:
 def shown(ledger: Ledger, chosen: Iterable[PoolHost]) -> list[dict[str, Any]]:
     rows = ledger.connection.execute(sa.select(hosts.c.name, hosts.c.created, hosts.c.updated))
     times = {row.name: (row.created, row.updated) for row in rows}
-    return [{**_fields(host), **words.stamps(*times[host.name])} for host in chosen]
+    return [{**_fields(host), **protocol.stamps(*times[host.name])} for host in chosen]
 
 
 def _fields(host: PoolHost) -> dict[str, Any]:
@@ -93,9 +93,9 @@ def properties(ledger: Ledger, *, detail: bool, private_too: bool) -> list[dict[
 def set_private(ledger: Ledger, name: str, is_private: bool) -> dict[str, Any]:
     """It only leaves the list of properties. As in Blazar, a lease can still ask for it."""
     if (name := name.lower()) not in _values(ledger):
-        raise NotFoundError(f"No resource property {name!r:.80} of resource type {words.HOSTS}")
+        raise NotFoundError(f"No resource property {name!r:.80} of resource type {protocol.HOSTS}")
     others = [each for each in ledger.setting(_PRIVATE) or [] if each != name]
     ledger.put_setting(_PRIVATE, [*others, name] if is_private else others)
     made_up = str(uuid.uuid5(uuid.NAMESPACE_URL, name))
-    shown = {"id": made_up, "property_name": name, "resource_type": words.HOSTS, "private": is_private}
-    return {**shown, **words.stamps(None, ledger.now)}
+    shown = {"id": made_up, "property_name": name, "resource_type": protocol.HOSTS, "private": is_private}
+    return {**shown, **protocol.stamps(None, ledger.now)}

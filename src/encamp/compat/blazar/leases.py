@@ -13,8 +13,8 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from encamp.compat.blazar import words
-from encamp.compat.blazar.words import HOSTS, LeaseChange, NewLease, RefusalError, Reservation, read_date
+from encamp.compat.blazar import protocol
+from encamp.compat.blazar.protocol import HOSTS, LeaseChange, NewLease, RefusalError, Reservation, read_date
 from encamp.errors import InputError, NotFoundError
 from encamp.pool import reservations
 from encamp.pool.ledger import Ledger
@@ -112,7 +112,7 @@ def _change_reservation(lease: Lease, change: Mapping[str, Any]) -> None:
     if change.get("resource_type", HOSTS) != HOSTS:
         raise RefusalError(409, "Can't update resource_type parameter in reservation")
     changed = {**lease.reservations[key], **change, "resource_type": HOSTS}
-    lease.reservations[key] = words.read(Reservation, changed).model_dump()
+    lease.reservations[key] = protocol.read(Reservation, changed).model_dump()
 
 
 def _book(ledger: Ledger, lease: Lease) -> None:
@@ -147,15 +147,15 @@ def allocation(booking: Booking, lease_id: str | None) -> dict[str, Any]:
     return {
         "id": booking.ask.key if lease_id else booking.id,
         "lease_id": lease_id or booking.holder.id or booking.id,
-        "start_date": words.date(booking.start),
-        "end_date": words.date(booking.end),
+        "start_date": protocol.date(booking.start),
+        "end_date": protocol.date(booking.end),
     }
 
 
 def shown(lease: Lease, now: int, short: set[str]) -> dict[str, Any]:
     """`short` is from `degraded`."""
     stage = (lease.start <= now) + (lease.end <= now)
-    stamps = words.stamps(lease.created, lease.updated)
+    stamps = protocol.stamps(lease.created, lease.updated)
     times = {"start_lease": lease.start, "end_lease": lease.end, "before_end_lease": lease.before_end}
 
     def id_for(name: str) -> str:
@@ -181,7 +181,7 @@ def shown(lease: Lease, now: int, short: set[str]) -> dict[str, Any]:
             "id": id_for(kind),
             "lease_id": lease.id,
             "event_type": kind,
-            "time": words.date(time),
+            "time": protocol.date(time),
             "status": "DONE" if time <= now else "UNDONE",
         }
         for kind, time in times.items()
@@ -190,8 +190,8 @@ def shown(lease: Lease, now: int, short: set[str]) -> dict[str, Any]:
         **stamps,
         "id": lease.id,
         "name": lease.name,
-        "start_date": words.date(lease.start),
-        "end_date": words.date(lease.end),
+        "start_date": protocol.date(lease.start),
+        "end_date": protocol.date(lease.end),
         "status": ("PENDING", "ACTIVE", "TERMINATED")[stage],
         "degraded": not short.isdisjoint(lease.reservations),
         "user_id": lease.owner,

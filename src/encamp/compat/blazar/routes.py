@@ -9,8 +9,8 @@ from typing import Any
 
 from fastapi import APIRouter, Request, Response
 
-from encamp.compat.blazar import hosts, leases, words
-from encamp.compat.blazar.words import RefusalError
+from encamp.compat.blazar import hosts, leases, protocol
+from encamp.compat.blazar.protocol import RefusalError
 from encamp.errors import EncampError, InputError, NoCapacityError, NotFoundError, PermanentError
 from encamp.pool import host_changes, hypervisors, reassignment
 from encamp.pool import ledger as ledgers
@@ -51,7 +51,7 @@ class _Call:
             return {"leases": [leases.shown(each, ledger.now, short) for each in leases.find(ledger, **self._mine)]}
 
     async def create_lease(self) -> Reply:
-        wanted = words.read(words.NewLease, await self._body())
+        wanted = protocol.read(protocol.NewLease, await self._body())
         with self._writing() as ledger:
             return self._lease(ledger, leases.create(ledger, self._caller.owner, wanted), "create")
 
@@ -60,7 +60,7 @@ class _Call:
             return self._lease(ledger, leases.get(ledger, self._id, **self._mine))
 
     async def update_lease(self) -> Reply:
-        change = words.read(words.LeaseChange, await self._body())
+        change = protocol.read(protocol.LeaseChange, await self._body())
         with self._writing() as ledger:
             lease = leases.update(ledger, leases.get(ledger, self._id, **self._mine), change)
             return self._lease(ledger, lease, "update")
@@ -125,7 +125,7 @@ class _Call:
 
     async def update_property(self) -> Reply:
         self._need_admin()
-        is_private = words.read(words.Visibility, await self._body()).private
+        is_private = protocol.read(protocol.Visibility, await self._body()).private
         with self._writing() as ledger:
             reply = hosts.set_private(ledger, self._id, is_private)
             self._note(ledger, "property.update", reply["property_name"])
@@ -133,7 +133,7 @@ class _Call:
 
     async def refuse(self) -> Reply:
         if self._id.startswith("floatingips"):
-            raise InputError(f"the resource type 'virtual:floatingip' is not supported; only {words.HOSTS} is")
+            raise InputError(f"the resource type 'virtual:floatingip' is not supported; only {protocol.HOSTS} is")
         raise NotFoundError(f"there is no route {self._request.method} /v1/{self._id[:80]}")
 
     def _lease(self, ledger: Ledger, lease: leases.Lease, action: str | None = None) -> Reply:
@@ -164,7 +164,7 @@ class _Call:
         raise InputError("the body must be a JSON object")
 
     async def _extras(self) -> dict[str, str]:
-        extras = words.extras(await self._body())
+        extras = protocol.extras(await self._body())
         for name in (name for name in extras if name.lower() in hosts.FIXED):
             raise RefusalError(409, f"{name} cannot be set")
         return extras

@@ -6,7 +6,7 @@ import dataclasses
 import shutil
 
 from encamp.compat.mrack.job import Job
-from encamp.compat.mrack.outputs import Made
+from encamp.compat.mrack.outputs import ActiveHost
 from encamp.compat.mrack.state import Entry
 from encamp.errors import InputError
 
@@ -18,7 +18,7 @@ def command(job: Job, entry: Entry) -> tuple[list[str], dict[str, str]]:
     host = next((host for host in job.hosts if host.name == entry["name"]), None)
     if host is None:
         raise InputError(f"the job metadata has no host {entry['name']}; name the file that has it with -m")
-    made = Made(dataclasses.replace(host, provider=entry["provider"]), entry, "")
+    made = ActiveHost(dataclasses.replace(host, provider=entry["provider"]), entry, "")
     key, check = made.host.key, made.host.check
     password = entry["password"] or (None if key else made.password)
     options = {**host.ssh_options, **({"Port": check["port"]} if check["enabled"] and check["port"] != 22 else {})}

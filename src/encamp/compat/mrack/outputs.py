@@ -27,7 +27,7 @@ _MOST_LOOKUPS = 32
 
 
 @dataclass(frozen=True)
-class Made:
+class ActiveHost:
     """A host of the metadata that is active in the state file."""
 
     host: Host
@@ -52,13 +52,13 @@ class Made:
         return raw(self.entry, "encamp").get("port")
 
 
-def active_hosts(job: Job, state: StateFile) -> dict[str, Made]:
+def active_hosts(job: Job, state: StateFile) -> dict[str, ActiveHost]:
     active = state.active
 
-    def made(host: Host) -> Made:
+    def made(host: Host) -> ActiveHost:
         entry = active[host.name]
         host = dataclasses.replace(host, provider=entry["provider"])
-        return Made(host, entry, raw(entry, "encamp").get("address") or _external(host, entry["ip_addrs"][0]))
+        return ActiveHost(host, entry, raw(entry, "encamp").get("address") or _external(host, entry["ip_addrs"][0]))
 
     # Side by side, since each name server that does not answer takes seconds to give up on.
     with ThreadPoolExecutor(_MOST_LOOKUPS) as threads:
@@ -100,7 +100,7 @@ def walk(groups: dict[str, Any]) -> Iterator[tuple[str, dict[str, Any]]]:
         yield from walk(group.get("children") or {})
 
 
-def _inventory(job: Job, made: Mapping[str, Made]) -> dict[str, Any]:
+def _inventory(job: Job, made: Mapping[str, ActiveHost]) -> dict[str, Any]:
     inventory = layout(job)
     groups = dict(reversed(list(walk(inventory))))  # of two with one name, the first takes the hosts
     for name, each in made.items():
@@ -112,7 +112,7 @@ def _inventory(job: Job, made: Mapping[str, Made]) -> dict[str, Any]:
     return inventory
 
 
-def _found(made: Made) -> dict[str, Any]:
+def _found(made: ActiveHost) -> dict[str, Any]:
     """The variables that say where a host is and how to log in."""
     host, entry = made.host, made.entry
     options = " ".join(f"-o '{name}={value}'" for name, value in host.ssh_options.items())
@@ -168,7 +168,7 @@ def variables(job: Job, host: Host, found: Mapping[str, Any]) -> dict[str, Any]:
     return copy.deepcopy(known)  # or the values that hosts share would be written as YAML aliases
 
 
-def _multihost(job: Job, made: Mapping[str, Made]) -> dict[str, Any]:
+def _multihost(job: Job, made: Mapping[str, ActiveHost]) -> dict[str, Any]:
     top = {key: value for key, value in job.metadata.items() if key not in ("phases", "config")}
     content = {**(job.provisioning.data.get("mhcfg") or {}), **top}
     if content.get("ssh_key_filename") and not top.get("ssh_key_filename"):
@@ -186,7 +186,7 @@ def _multihost(job: Job, made: Mapping[str, Made]) -> dict[str, Any]:
     return content
 
 
-def _multihost_host(made: Made) -> dict[str, Any]:
+def _multihost_host(made: ActiveHost) -> dict[str, Any]:
     own = made.host.own
     return {
         **{key: own[key] for key in _MULTIHOST_KEYS if key in own},
@@ -197,14 +197,14 @@ def _multihost_host(made: Made) -> dict[str, Any]:
     }
 
 
-def _mh(job: Job, made: Mapping[str, Made]) -> dict[str, Any]:
+def _mh(job: Job, made: Mapping[str, ActiveHost]) -> dict[str, Any]:
     def hosts(domain: Mapping[str, Any]) -> list[dict[str, Any]]:
         return [_mh_host(made[own["name"]]) for own in domain["hosts"] if "role" in own and own["name"] in made]
 
     return {"domains": [{"id": domain["name"], "hosts": hosts(domain)} for domain in job.metadata["domains"]]}
 
 
-def _mh_host(made: Made) -> dict[str, Any]:
+def _mh_host(made: ActiveHost) -> dict[str, Any]:
     host = made.host
     login = _that_are_set(username=made.user, password=made.password) if host.os_type == "windows" else {}
     connection = {"type": "ssh", "host": made.external, **_that_are_set(port=made.port), **login}

@@ -13,7 +13,7 @@ from encamp.provider import Declared, Resource
 from encamp.records import Node, Origin, name_of
 from encamp.spec import references, tree
 from encamp.spec.catalog import Catalog
-from encamp.spec.entries import Entry, Reader, Reading, links_of
+from encamp.spec.entries import CheckedEntry, Entry, EntryChecker, links_of
 from encamp.spec.manifest import Manifest
 from encamp.spec.sites import Sites
 from encamp.spec.validation import Checker, origin_of
@@ -43,7 +43,7 @@ class Expander:
     ) -> None:
         self._manifest, self._catalog, self._sites, self._checker = manifest, catalog, sites, checker
         self._public_key, self._booked = public_key, booked
-        self.reader = Reader(manifest, catalog, sites, checker)
+        self.entries = EntryChecker(manifest, catalog, sites, checker)
         self._types = catalog.types
         self._texts: dict[str, str] = {}
         self._named_by: dict[str, list[Declared[Any]]] = {}
@@ -97,21 +97,21 @@ class Expander:
         origin = entry.origin(settings)
         self._checker.spend(max(len(members), 1) * max(len(origin.marks), _LEAST_SETTINGS), origin)
         numbered = any(name == "index" for name, _ in references.found_in(settings))
-        reading = None
+        checked = None
         # An empty group is still read, so that scaling it up holds no surprise.
         for name, index in members or [("", 1)]:
-            if reading is None or numbered:
+            if checked is None or numbered:
                 # With a faulty `count` there is no index, which is no fault of its own.
                 filled = _with_index(settings, index or int("count" in settings)) if numbered else settings
-                reading = self.reader.read(entry, filled, own, provider, origin)
+                checked = self.entries.read(entry, filled, own, provider, origin)
                 # A default that its provider passes over is not looked for.
-                passed_over = ("user_data",) if reading and not getattr(reading.settings, "user_data", None) else ()
-                if not self._files_are_there(tree.without(filled, *passed_over), origin) or reading is None:
+                passed_over = ("user_data",) if checked and not getattr(checked.settings, "user_data", None) else ()
+                if not self._files_are_there(tree.without(filled, *passed_over), origin) or checked is None:
                     self.unread.append((tree.without(filled, "fallback"), origin))
                     return
             try:
                 if name:
-                    yield name, self._nodes(entry, name, index, reading)
+                    yield name, self._nodes(entry, name, index, checked)
             except SettingError as error:
                 self._checker.add(origin, error.setting, str(error))
                 self.unread.append((tree.without(filled, "fallback"), origin))
@@ -135,20 +135,20 @@ class Expander:
 
     def _key(self, path: str | None, *, rsa: bool = False) -> str:
         if path:
-            self._catalog.guard.check_key(path)
+            self._catalog.restrictions.check_key(path)
         key = self._public_key(references.literal(path), rsa)
         if rsa and not key.startswith("ssh-rsa "):
             raise SettingError("ssh.key", "a generated password needs an RSA key; name one, or remove `key`")
         return key
 
-    def _nodes(self, entry: Entry, name: str, index: int | None, reading: Reading) -> Option:
-        key, settings, profile = f"{entry.section}.{name}", reading.settings, None
+    def _nodes(self, entry: Entry, name: str, index: int | None, checked: CheckedEntry) -> Option:
+        key, settings, profile = f"{entry.section}.{name}", checked.settings, None
         hostname = public_key = None
         if isinstance(settings, Machine):
             profile = _profile(settings, entry.name, name)
             if settings.connection == "winrm" and len(profile["hostname"].partition(".")[0]) > _LONGEST_WINDOWS_NAME:
                 message = "Windows cuts a name to 15 characters; shorten it, or set `hostname`"
-                self._checker.add(reading.origin, "hostname", message, warning=True)
+                self._checker.add(checked.origin, "hostname", message, warning=True)
             hostname, public_key = (
                 profile["hostname"],
                 self._key(settings.ssh.key, rsa=settings.password == "generated"),
@@ -158,7 +158,7 @@ class Expander:
                 content = settings.user_data.model_copy(update={"text": text, "file": None})
                 settings = settings.model_copy(update={"user_data": content})
         declared = Declared(
-            *(key, name, name_of(reading.site), settings, reading.options, self._text, hostname, public_key),
+            *(key, name, name_of(checked.site), settings, checked.options, self._text, hostname, public_key),
             entry=entry.key,
             index=index,
             hosts=tuple(self._booked.get(key, {}).values()),
@@ -167,7 +167,7 @@ class Expander:
         for link in profile["links"] if profile else ():
             self._named_by.setdefault(link, []).append(declared)
         itself = Resource(key, SECTIONS[entry.section][0], {"name": settings.name or name}, external=True)
-        resources = reading.kind.adopt(declared, itself) if settings.external is True else reading.kind.expand(declared)
+        resources = checked.kind.adopt(declared, itself) if settings.external is True else checked.kind.expand(declared)
         nodes = []
         for resource in resources:
             own = resource.key == key
@@ -177,10 +177,10 @@ class Expander:
             node = Node(
                 resource.key,
                 resource.kind,
-                reading.site,
+                checked.site,
                 spec,
-                reading.origin,
-                uses=(*resource.uses, *filter(None, [self._sites.by_id[reading.site].made_by])),
+                checked.origin,
+                uses=(*resource.uses, *filter(None, [self._sites.by_id[checked.site].made_by])),
                 part_of=resource.part_of,
                 profile=profile if own else None,
                 external=resource.external or (own and settings.external),

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from encamp.spec.manifest import Header
 
 
-class Guard:
+class Restrictions:
     """Asked while a manifest is compiled, so it also sees what defaults, fallbacks and templates have added."""
 
     def refusals(

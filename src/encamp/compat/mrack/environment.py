@@ -10,7 +10,7 @@ from contextlib import AbstractContextManager, asynccontextmanager, contextmanag
 from pathlib import Path
 from typing import Any
 
-from encamp.compat.mrack import entries, inherited, outputs, shapes
+from encamp.compat.mrack import entries, outputs, shapes, unlabelled
 from encamp.compat.mrack.conf import Conf
 from encamp.compat.mrack.job import Job, read_provisioning
 from encamp.compat.mrack.state import DELETED, Entry, StateFile, environment_name, raw
@@ -26,7 +26,7 @@ from encamp.spec.references import escaped
 _LINKS = {"networks": "network", "volumes": "volume", "security_groups": ""}
 
 
-class Door:
+class JobEnvironment:
     def __init__(self, service: Service, conf: Conf, say: Callable[[str], None]) -> None:
         self._service, self._conf, self._say = service, conf, say
         self._by_path = environment_name(conf.state)
@@ -72,7 +72,7 @@ class Door:
             return False
         if entry["provider"] not in shapes.SECTIONS:
             raise InputError(f"{entry['name']} is still up on {entry['provider']}; destroy it with mrack itself first")
-        if there := await inherited.find(self._cloud(entry["provider"]), entry) is not None:
+        if there := await unlabelled.find(self._cloud(entry["provider"]), entry) is not None:
             if host not in state.active:
                 raise InputError(f"{host} is left from an earlier run, and is not usable; run `destroy` first")
             self._say(f"{entry['name']} is up already, so it is kept as it is")
@@ -123,7 +123,7 @@ class Door:
                 if doomed:
                     state.save()
             if containers := [each for each in elsewhere if each["provider"] == "podman" and _is_mracks(each)]:
-                await inherited.release_networks(self._cloud("podman"), containers)
+                await unlabelled.release_networks(self._cloud("podman"), containers)
             if any(failures):
                 advice = f"What is left stays in {state.path}. Mend the cause, then run `destroy` again."
                 raise OperationError("\n".join([*filter(None, failures), advice]))
@@ -157,7 +157,7 @@ class Door:
         if entry["provider"] not in shapes.SECTIONS:
             raise InputError(f"Encamp has no {entry['provider']} provider; destroy it with mrack itself")
         if entry["provider"] != "static":
-            await inherited.delete(self._cloud(entry["provider"]), entry)
+            await unlabelled.delete(self._cloud(entry["provider"]), entry)
 
     async def _erase(self, environment_id: str, provider: str) -> None:
         with self._providers_file(provider) as file:
