@@ -16,7 +16,7 @@ from contextlib import aclosing
 from datetime import datetime
 from pathlib import Path
 
-from tests.server.rig import Caller
+from tests.server.rig import Identity
 
 OWNERS, AT_ONCE = 10, 50
 SECONDS_OF_LOOKING = 30
@@ -39,19 +39,19 @@ async def serve(folder):
     """As `encamp serve`, with the cloud in this process and routes to count its calls."""
     from fastapi import APIRouter
 
-    from encamp.server import drift, logs, patrol
+    from encamp.server import drift, logs, periodic
+    from encamp.server.scheduler import InProcessScheduler
+    from encamp.server.server import Server
     from encamp.server.serving import Listener, serving, shorten_pauses
-    from encamp.server.team import Team
-    from encamp.server.waking import InProcessWaker
     from encamp.store.store import Store
     from encamp.testing._cloud import MemoryCloud
     from encamp.testing._memory import provider_for
 
     (folder / "server.yaml").write_text(SETTINGS)
     cloud, router, listener = MemoryCloud(), APIRouter(), Listener.open("127.0.0.1", 0)
-    team = Team(Store(folder / "state", seal=True), folder / "server.yaml", {"memory": provider_for(main=cloud)})
+    core = Server(Store(folder / "state", seal=True), folder / "server.yaml", {"memory": provider_for(main=cloud)})
 
-    rounds = team.store.lock("server", "rounds", "patrol")
+    rounds = core.store.lock("server", "rounds", "patrol")
     assert rounds.acquire("the benchmark")  # or the server's own rounds would be counted too
 
     @router.get("/begin-rounds")
@@ -62,16 +62,16 @@ async def serve(folder):
     @router.get("/figures")
     async def figures():
         cloud.calls.clear()
-        await drift.notice(team)
-        await patrol.sweep(team)
+        await drift.notice(core)
+        await periodic.sweep(core)
         reads = cloud.count("observe").total()
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
         return {"reads": reads, "peak": peak, "resources": len(cloud.alive())}
 
     logs.configure()
-    async with aclosing(team), serving(team, InProcessWaker(team), listener, [router]):
+    async with aclosing(core), serving(core, InProcessScheduler(core), listener, [router]):
         shorten_pauses()
-        tokens = [team.tokens.create(f"owner-{number}", False, time.time(), None)[1] for number in range(OWNERS)]
+        tokens = [core.tokens.create(f"owner-{number}", False, time.time(), None)[1] for number in range(OWNERS)]
         print(json.dumps([listener.url, tokens]), flush=True)
         await asyncio.to_thread(sys.stdin.read)
 
@@ -150,7 +150,7 @@ def main():
         environ = {**os.environ, "XDG_CONFIG_HOME": folder}
         with subprocess.Popen(words, stdin=pipe, stdout=pipe, stderr=log, env=environ) as server:
             url, tokens = json.loads(server.stdout.readline() or sys.exit(Path(log.name).read_text()))
-            targets = measure([Caller(url, token) for token in tokens], given.environments, given.seconds)
+            targets = measure([Identity(url, token) for token in tokens], given.environments, given.seconds)
     for what, value, most in targets:
         print(f"{value:7.2f} {what} (at most {most}): {'met' if value <= most else 'MISSED'}")
     return int(any(value > most for _, value, most in targets))

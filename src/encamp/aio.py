@@ -17,10 +17,10 @@ from typing import TYPE_CHECKING, Any, Self
 
 from encamp.client import open_service
 from encamp.errors import CommandError
-from encamp.service.commands import route_of
 from encamp.service.handles import EnvironmentFacts, MachineFacts, OnEvent, Opener, PathLike, Span, names, seconds
 from encamp.service.options import UpOptions, default_home
 from encamp.service.report import Status
+from encamp.service.shell import route_of
 from encamp.ssh import remote
 from encamp.ssh.remote import Result
 from encamp.threads import let_end

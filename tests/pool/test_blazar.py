@@ -7,7 +7,7 @@ import pytest
 from fastapi import FastAPI
 
 from encamp.compat import blazar
-from encamp.server.team import Team
+from encamp.server.server import Server
 from encamp.store.store import Store
 
 ONE = {"resource_type": "physical:host", "min": 1, "max": 1, "hypervisor_properties": "", "resource_properties": ""}
@@ -19,12 +19,12 @@ def on(clock_time):
 
 class Api:
     def __init__(self, lab):
-        self.team = Team(Store(lab.home), clock=lab.clock)
+        self.core = Server(Store(lab.home), clock=lab.clock)
         self._tokens = {
-            name: self.team.tokens.create(name, name == "root", 0, None, "")[1] for name in ("root", "ann", "bob")
+            name: self.core.tokens.create(name, name == "root", 0, None, "")[1] for name in ("root", "ann", "bob")
         }
         self._app = FastAPI()
-        self._app.include_router(blazar.router(self.team))
+        self._app.include_router(blazar.router(self.core))
 
     def __call__(self, method, path, body=None, *, status=None, by="ann"):
         """What the reply wraps, or the message of a refusal."""
@@ -62,7 +62,7 @@ def api(lab):
     made("POST", "/os-hosts", {"name": "a", "vcpus": 10, "gpu": "a100"}, by="root")
     made("POST", "/os-hosts", {"name": "b", "vcpus": "9"}, by="root")
     yield made
-    asyncio.run(made.team.aclose())
+    asyncio.run(made.core.aclose())
 
 
 def test_leases_and_environments_share_one_ledger(api, lab):
@@ -133,7 +133,7 @@ def test_every_route_checks_the_token_and_the_owner(api):
         ("PATCH", "/properties/gpu"),
     ):
         api(method, f"/os-hosts{path}", {"name": "c", "private": True}, status=403)
-    trail = api.team.books.trail("ann", None, 9)
+    trail = api.core.audit.trail("ann", None, 9)
     assert [each["action"] for each in trail] == ["blazar.refused"] * 4 + ["blazar.lease.create"]
     assert all(each["token"] for each in trail)
 

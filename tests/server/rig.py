@@ -15,9 +15,9 @@ from urllib.parse import urlsplit
 
 import yaml
 
+from encamp.server.scheduler import InProcessScheduler
+from encamp.server.server import Server as Core
 from encamp.server.serving import Listener, serving
-from encamp.server.team import Team
-from encamp.server.waking import InProcessWaker
 from encamp.store.store import Store
 from encamp.testing._cloud import MemoryCloud
 from encamp.testing._memory import provider_for
@@ -41,7 +41,7 @@ class Reply:
         return self.json["error"]
 
 
-class Caller:
+class Identity:
     def __init__(self, url, token, trusting=None):
         self.url, self.token, self._trusting = url, token, trusting
 
@@ -89,7 +89,7 @@ class Caller:
 
 
 class Server:
-    def __init__(self, base, providers=LAB, routers=lambda team: (), **settings):
+    def __init__(self, base, providers=LAB, routers=lambda core: (), **settings):
         base.mkdir(parents=True, exist_ok=True)
         self.home, self.cloud, self.port = base / "home", MemoryCloud(), 0
         self.ahead = 0  # seconds by which its clock has been put forward
@@ -98,7 +98,7 @@ class Server:
 
     def __enter__(self):
         provider = type("Quick", (provider_for(main=self.cloud),), {"pace": (0.01, 0.1), "grace": 0.1})
-        self.team = Team(
+        self.core = Core(
             Store(self.home, seal=True), self._config, {"memory": provider}, lambda: time.time() + self.ahead
         )
         listener, started = Listener.open("127.0.0.1", self.port), threading.Event()
@@ -106,8 +106,8 @@ class Server:
 
         async def main():
             self._loop, self._stop = asyncio.get_running_loop(), asyncio.Event()
-            waker = InProcessWaker(self.team)
-            async with aclosing(self.team), serving(self.team, waker, listener, self._routers(self.team)):
+            scheduler = InProcessScheduler(self.core)
+            async with aclosing(self.core), serving(self.core, scheduler, listener, self._routers(self.core)):
                 started.set()
                 await self._stop.wait()
 
@@ -124,7 +124,7 @@ class Server:
         return asyncio.run_coroutine_threadsafe(work, self._loop).result(60)
 
     def caller(self, owner, admin=False, ttl=None):
-        return Caller(self.url, self.team.tokens.create(owner, admin, time.time(), ttl)[1])
+        return Identity(self.url, self.core.tokens.create(owner, admin, time.time(), ttl)[1])
 
 
 def bundle(*members):

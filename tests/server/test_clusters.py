@@ -49,7 +49,7 @@ def test_only_a_pod_on_the_files_own_cluster_is_reached_by_exec(server, alice, c
     cli.use(alice)
     cli.write(CLUSTER + "machines: {own: {}, other: {}}")
     cli.run("up")
-    service = server.team.service("alice")
+    service = server.core.service("alice")
     run = service.reading(service.stored("project"))
     run.environment.sites["k8s@x"] = {"made_by": "clusters.k8s"}
     for name, site in (("own", "k8s@x"), ("other", None)):

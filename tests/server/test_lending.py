@@ -91,7 +91,7 @@ def test_it_is_refused(strict, file, words):
 
 
 def test_what_the_operator_allows_or_sets_passes_and_the_operators_secrets_stay_theirs(strict):
-    uploads.check(strict.team, "alice", "x", bodies.Upload(file=box("podman: {devices: [/dev/fuse]}", "box")))
+    uploads.check(strict.core, "alice", "x", bodies.Upload(file=box("podman: {devices: [/dev/fuse]}", "box")))
     file = "providers: {hidden: {type: memory, defaults: {role: '${secret.MINE}'}}}\n"
     file += "machines: {a: {}, b: {ssh: {jump: a}}}"
     strict.alice.up("fine", file, env={"MINE": "my-own"})

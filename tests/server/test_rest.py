@@ -120,7 +120,7 @@ def test_every_error_has_one_shape_and_quotes_no_input(server, alice, monkeypatc
     ]
     assert {"file": "x.yaml", "line": 3}.items() <= replies[-1].error["problems"][-1].items()
     for error, status in ((UnavailableError("postgresql://hunter"), 503), (KeyError("hunter"), 500)):
-        monkeypatch.setattr(server.team.tokens, "get", lambda _, error=error: (_ for _ in ()).throw(error))
+        monkeypatch.setattr(server.core.tokens, "get", lambda _, error=error: (_ for _ in ()).throw(error))
         replies.append(alice("GET", "/healthz", status=status))
     for reply in replies:
         assert set(reply.error) == {"code", "message", "exit_code", "problems", "never", "request_id"}

@@ -5,9 +5,9 @@ from contextlib import closing
 from datetime import datetime
 
 from encamp.model import Label, Phase
-from encamp.server import bodies, drift, patrol, performing
-from encamp.server.desk import Desk
-from encamp.server.team import Caller
+from encamp.server import bodies, drift, performing, periodic
+from encamp.server.caller import Caller
+from encamp.server.server import Identity
 from encamp.service.service import Service
 from tests.server.rig import ONE, Server
 from tests.support import eventually
@@ -79,7 +79,7 @@ def test_a_new_environment_does_not_inherit_the_tether_of_its_namesake(server, a
 def test_drift_is_noticed_once_with_one_listing_for_all(server, alice):
     def reads_of_a_round():
         before = server.cloud.count("observe").total()
-        server.run(drift.notice(server.team))
+        server.run(drift.notice(server.core))
         return server.cloud.count("observe").total() - before
 
     for operation in [alice.submit(f"e{number}", "up", file=ONE) for number in range(6)]:
@@ -108,7 +108,7 @@ def test_the_rounds_sweep_orphans_and_nothing_else(serve):
     orphan = server.cloud.plant("machine", "orphan", labels, foreign=False)
     others = server.cloud.plant("machine", "others", {**labels, Label.STORE: "x", Label.ID: "y"}, foreign=False)
     eventually(lambda: orphan.doomed)
-    server.run(patrol.sweep(server.team))
+    server.run(periodic.sweep(server.core))
     assert server.cloud.alive("machine") == [live, others]
     server.cloud.force(live, None)
     eventually(lambda: alice.state("live") == "degraded")
@@ -154,5 +154,5 @@ def test_an_operation_whose_wake_is_lost_is_found(server, alice):
         async def wake(self, owner, name):
             raise ConnectionError
 
-    operation = server.run(Desk(server.team, Deaf(), Caller("alice", False)).submit("shop", bodies.Up(file=ONE)))
+    operation = server.run(Caller(server.core, Deaf(), Identity("alice", False)).submit("shop", bodies.Up(file=ONE)))
     alice.ended(operation.model_dump())

@@ -16,7 +16,7 @@ from encamp.engine import making
 from encamp.engine.context import Context, Sighting
 from encamp.errors import EncampError
 from encamp.model import Label
-from encamp.service import state
+from encamp.service import runtime
 from encamp.service.service import Service, UpOptions
 from encamp.store import tables
 from encamp.store.store import Store
@@ -148,7 +148,7 @@ class World:
     def audit(self, command, error, faults):
         self.time.elapsed += 10 * MemoryProvider.grace  # whatever was in flight has landed
         alive = self.cloud.alive()
-        stored = self.bench.store.environment(state.default_owner(), "sim")
+        stored = self.bench.store.environment(runtime.default_owner(), "sim")
         known = {record.id for record in self.bench.store.records(stored.id).values()} if stored else set()
         if leaks := [thing.key for thing in alive if command == "down" or thing.id not in known]:
             faults["leak"] = f"after {command}: {leaks}"
@@ -212,7 +212,7 @@ def bench():
             folder = tempfile.TemporaryDirectory()
         made = Bench(Path(stack.enter_context(folder)))
         stack.callback(made.store.close)
-        stack.enter_context(mock.patch.object(state, "Store", return_value=made.store))
+        stack.enter_context(mock.patch.object(runtime, "Store", return_value=made.store))
         stack.enter_context(mock.patch.dict("os.environ", XDG_CONFIG_HOME=folder.name))
         stack.callback(random.setstate, random.getstate())
         yield made

@@ -15,7 +15,7 @@ from encamp.cli.running import execute
 from encamp.engine.pacing import together
 from encamp.errors import OperationError
 from encamp.model import Host
-from encamp.service.commands import route_of, shell_line
+from encamp.service.shell import route_of, shell_line
 from encamp.ssh import remote
 from encamp.ssh.remote import Result
 from encamp.text import listed

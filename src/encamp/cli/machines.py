@@ -42,7 +42,7 @@ def _one_host(file: str | None, name: str | None, machine: str | None) -> Host:
 def password(file: str | None, name: str | None, machine: str | None) -> None:
     """Print a machine's generated password."""
     from encamp.errors import InputError
-    from encamp.service.commands import route_of
+    from encamp.service.shell import route_of
 
     host = _one_host(file, name, machine)
     if not (found := route_of(host).password):
@@ -56,7 +56,7 @@ def password(file: str | None, name: str | None, machine: str | None) -> None:
 @click.argument("command", nargs=-1, metavar="[-- COMMAND...]")
 def ssh(file: str | None, name: str | None, machine: str | None, command: tuple[str, ...]) -> None:
     """Open a shell on a machine, or run one command there."""
-    from encamp.service.commands import route_of, shell_line
+    from encamp.service.shell import route_of, shell_line
     from encamp.ssh import remote
 
     route, terminal = route_of(_one_host(file, name, machine)), sys.stdin.isatty() and sys.stdout.isatty()

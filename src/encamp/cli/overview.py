@@ -38,9 +38,9 @@ SECTIONS = {
     },
     "Sharing": {
         "pool": ("pool:pool", "Manage the bookable hosts, and see when they are free."),
-        "serve": ("team:serve", "Serve the API and the web page, and keep time for everybody."),
-        "token": ("team:token", "Make, list and revoke a server's access tokens."),
-        "audit": ("team:audit", "Show who did what on a server."),
+        "serve": ("server:serve", "Serve the API and the web page, and keep time for everybody."),
+        "token": ("server:token", "Make, list and revoke a server's access tokens."),
+        "audit": ("server:audit", "Show who did what on a server."),
         "worker": ("scale_out:worker", "Do the work of servers that run with --temporal."),
         "copy-state": ("scale_out:copy_state", "Move this machine's SQLite state into PostgreSQL."),
     },

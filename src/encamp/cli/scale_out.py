@@ -6,7 +6,7 @@ import functools
 
 import click
 
-from encamp.cli import options, team
+from encamp.cli import options, server
 
 _LEAST_TAKEOVER = 5.0
 
@@ -21,7 +21,7 @@ def _takeover(text: str) -> float:
 @click.option(
     "--temporal", required=True, envvar="ENCAMP_TEMPORAL", metavar="HOST:PORT", help="Default: $ENCAMP_TEMPORAL."
 )
-@team.state_options
+@server.state_options
 @click.option(
     "--concurrency",
     type=click.IntRange(1, 10_000),
@@ -48,7 +48,7 @@ def worker(
     from encamp.server.scale_out.worker import work
 
     logs.configure()
-    opening = functools.partial(team.open_team, database, key_file, config)
+    opening = functools.partial(server.open_server, database, key_file, config)
     asyncio.run(work(opening, temporal, concurrency=concurrency, takeover=takeover))
 
 

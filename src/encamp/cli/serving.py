@@ -14,10 +14,10 @@ import click
 from encamp.cli import driver
 from encamp.compat import blazar
 from encamp.server import logs
+from encamp.server.scheduler import InProcessScheduler, Scheduler
+from encamp.server.server import Server, log
 from encamp.server.serving import Listener, serving, shorten_pauses, warn_of_risks
-from encamp.server.team import Team, log
-from encamp.server.waking import InProcessWaker, Waker
-from encamp.service.state import default_owner
+from encamp.service.runtime import default_owner
 from encamp.service.wire import OWNER
 
 if TYPE_CHECKING:
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 
 def run_server(
-    team: Team,
+    server: Server,
     listen: tuple[str, int],
     tls_cert: str | None,
     tls_key: str | None,
@@ -37,11 +37,11 @@ def run_server(
         for number in (signal.SIGINT, signal.SIGTERM):
             asyncio.get_running_loop().add_signal_handler(number, stop.set)
         async with (
-            aclosing(team),
-            driver.serving(driver_settings, team.store),
-            serving(team, _waker(team, temporal), listener, [blazar.router(team)]),
+            aclosing(server),
+            driver.serving(driver_settings, server.store),
+            serving(server, _scheduler(server, temporal), listener, [blazar.router(server)]),
         ):
-            _greet(team, listener)
+            _greet(server, listener)
             shorten_pauses()
             await stop.wait()
             log.info("stopping; unfinished operations go on at the next start")
@@ -52,23 +52,23 @@ def run_server(
         asyncio.run(main())
 
 
-def _waker(team: Team, temporal: str | None) -> Waker:
+def _scheduler(server: Server, temporal: str | None) -> Scheduler:
     if temporal is None:
-        return InProcessWaker(team)
+        return InProcessScheduler(server)
     from encamp.server.scale_out import require_temporal
 
     require_temporal()
-    from encamp.server.scale_out.waking import TemporalWaker
+    from encamp.server.scale_out.scheduler import TemporalScheduler
 
-    return TemporalWaker(temporal, team.store)
+    return TemporalScheduler(temporal, server.store)
 
 
-def _greet(team: Team, listener: Listener) -> None:
+def _greet(server: Server, listener: Listener) -> None:
     """On stdout, and so not among the logs."""
-    warn_of_risks(team, listener)
+    warn_of_risks(server, listener)
     owner = default_owner() if re.fullmatch(OWNER, default_owner()) else "admin"
     lines = [f"ENCAMP_URL={listener.url}"]
-    if first := team.tokens.create_first(owner, team.clock()):
-        team.note("token.create", owner, first.split("_")[1])
+    if first := server.tokens.create_first(owner, server.clock()):
+        server.note("token.create", owner, first.split("_")[1])
         lines += [f"# The first administrator's token, for {owner}. It is not shown again.", f"ENCAMP_TOKEN={first}"]
     click.echo("\n".join(lines))

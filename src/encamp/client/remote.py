@@ -22,7 +22,8 @@ from encamp.errors import EncampError, InputError, NotFoundError, OperationError
 from encamp.model import Event, Host
 from encamp.pool.model import SCHEDULED
 from encamp.records import EnvironmentRecord
-from encamp.service import naming, showing, wire
+from encamp.service import naming, wire
+from encamp.service.hosts import KUBECONFIG, render_hosts, select_hosts
 from encamp.service.naming import File
 from encamp.service.options import LOCK_SECONDS, UpOptions, default_home
 from encamp.service.report import Collection, Finding, PlanReport, Status
@@ -212,7 +213,7 @@ class Remote:
         return [(each.number, each.event()) for each in found]
 
     def hosts(self, name: str, patterns: Iterable[str] = ("all",)) -> list[Host]:
-        return showing.selected(self._arrival(name).hosts, patterns)
+        return select_hosts(self._arrival(name).hosts, patterns)
 
     def outputs(self, name: str) -> dict[str, Any]:
         return self._arrival(name).outputs
@@ -221,9 +222,9 @@ class Remote:
         return self._arrival(name).hide
 
     def render(self, name: str, output_format: str, *, secrets: bool = False) -> str:
-        if output_format == showing.KUBECONFIG:
+        if output_format == KUBECONFIG:
             return self._link.call(str, "GET", f"{self._path(name)}/kubeconfig")
-        return showing.render(self.hosts(name), output_format, None if secrets else self.hider(name))
+        return render_hosts(self.hosts(name), output_format, None if secrets else self.hider(name))
 
     def sign(self, name: str, request: str, cluster: str | None = None, seconds: float | None = None) -> str:
         body = {"request": request, "cluster": cluster, "ttl": seconds}

@@ -23,7 +23,7 @@ from encamp.pool.reports import (
 )
 from encamp.service.naming import File
 from encamp.service.providers import Directory
-from encamp.service.state import State
+from encamp.service.runtime import Runtime
 from encamp.text import suggest, timestamp
 from encamp.times import local, parse_time
 
@@ -36,8 +36,8 @@ FOR_EVERYBODY = ("hosts", "when", "calendar", "rules")
 class Pool:
     """Times are text such as `2030-01-02T09:00:00Z`, `now` or `+2h`, and lengths are seconds."""
 
-    def __init__(self, state: State) -> None:
-        self._state = state
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
         self.file: File = None  # where to look for a provider, beside the user's configuration
 
     async def hosts(self, where: str = "") -> list[HostReport]:
@@ -72,11 +72,11 @@ class Pool:
 
     async def import_hypervisors(self, provider: str, names: Sequence[str] = (), dry_run: bool = False) -> ImportReport:
         """Keeps a cloud's hypervisors for bookings: those named, or all that run no servers."""
-        state = self._state
-        site = Directory(state, self.file).sites(provider)[0]
-        if "booking" not in (cloud := state.clouds.at(site)).kinds:
+        runtime = self._runtime
+        site = Directory(runtime, self.file).sites(provider)[0]
+        if "booking" not in (cloud := runtime.clouds.at(site)).kinds:
             raise InputError(f"{provider} has no hypervisors to book; name an OpenStack provider")
-        return await hypervisors.enrol(state.store, cloud, site, names, state.clouds.clock(), dry_run=dry_run)
+        return await hypervisors.enrol(runtime.store, cloud, site, names, runtime.clouds.clock(), dry_run=dry_run)
 
     async def change(
         self, name: str, properties: Mapping[str, str], quarantine: str | None = None, release: bool = False
@@ -90,14 +90,14 @@ class Pool:
             return _reports(ledger, [ledger.host(name)])[0]
 
     async def remove(self, names: Sequence[str]) -> list[str]:
-        state, names = self._state, list(dict.fromkeys(names))
+        runtime, names = self._runtime, list(dict.fromkeys(names))
         with self._reading() as ledger:
             for name in names:
                 host_changes.check_removable(ledger, name)
             providers = {ledger.host(name).provider for name in names}
-            clouds = {name: state.clouds.at(site) for name, site in ledger.sites().items() if name in providers}
+            clouds = {name: runtime.clouds.at(site) for name, site in ledger.sites().items() if name in providers}
         if clouds:
-            await hypervisors.withdraw(state.store, clouds, names, state.clouds.clock())
+            await hypervisors.withdraw(runtime.store, clouds, names, runtime.clouds.clock())
         with self._writing() as ledger:
             for name in names:
                 host_changes.remove(ledger, name)
@@ -105,12 +105,12 @@ class Pool:
 
     async def heal(self) -> list[str]:
         """Asks each cloud how its hypervisors are. Returns what changed, and what could not be asked."""
-        state, said = self._state, []
+        runtime, said = self._runtime, []
         with self._reading() as ledger:
             sites = ledger.sites()
         for name, site in sites.items():
             try:
-                said += await hypervisors.heal(state.store, state.clouds.at(site), name, state.clouds.clock())
+                said += await hypervisors.heal(runtime.store, runtime.clouds.at(site), name, runtime.clouds.clock())
             except EncampError as error:
                 said.append(f"cannot check the hypervisors of {name}: {error}")
         return said
@@ -127,7 +127,7 @@ class Pool:
                 raise InputError(f"the pool has no hosts from {provider!r}; {suggest(provider, providers)}")
             ask = Ask("this", count, count, where, provider or (WHOLE_HOSTS if WHOLE_HOSTS in providers else None))
             start, end = self._window(after, length)
-            reservations.check_length(ledger, self._state.owner, end - start)
+            reservations.check_length(ledger, self._runtime.owner, end - start)
             opening = reservations.find_opening(ledger, [ask], end - start, start)
         return Window(start=timestamp(opening.start), end=timestamp(opening.end), hosts=opening.hosts[0])
 
@@ -156,7 +156,7 @@ class Pool:
             if last <= ledger.now:
                 raise InputError(f"that window ended at {local(last)}; give a later one")
             return _entry(
-                reassignment.plan_maintenance(ledger, names, first, last, _one_line(reason), self._state.owner)
+                reassignment.plan_maintenance(ledger, names, first, last, _one_line(reason), self._runtime.owner)
             )
 
     async def cancel_maintenance(self, window: str) -> CalendarEntry:
@@ -187,16 +187,16 @@ class Pool:
         if not 0 < length <= _LONGEST:
             raise InputError("the length must be more than 0s, and at most 100 years")
         try:
-            first = parse_time(start, self._state.clouds.clock())
+            first = parse_time(start, self._runtime.clouds.clock())
         except ValueError as error:
             raise InputError(str(error)) from None
         return first, first + math.ceil(length)
 
     def _reading(self) -> AbstractContextManager[Ledger]:
-        return ledgers.reading(self._state.store.database, self._state.clouds.clock())
+        return ledgers.reading(self._runtime.store.database, self._runtime.clouds.clock())
 
     def _writing(self, *, rehearsal: bool = False) -> AbstractContextManager[Ledger]:
-        return ledgers.writing(self._state.store.database, self._state.clouds.clock(), rehearsal=rehearsal)
+        return ledgers.writing(self._runtime.store.database, self._runtime.clouds.clock(), rehearsal=rehearsal)
 
 
 def _one_line(reason: str) -> str:

@@ -1,4 +1,4 @@
-"""The HTTP application. `app.state` has the `team` and the `waker`, for routers that are added to it."""
+"""The HTTP application. `app.state` has the `server` and the `scheduler`, for routers that are added to it."""
 
 from __future__ import annotations
 
@@ -13,17 +13,17 @@ from starlette.exceptions import HTTPException
 
 import encamp
 from encamp.errors import EncampError, InputError, Problem
-from encamp.server import gate, metrics, web
+from encamp.server import metrics, middleware, web
 from encamp.server.routes import access, environments, housekeeping, operations, pool
-from encamp.server.team import Team
-from encamp.server.waking import Waker
+from encamp.server.scheduler import Scheduler
+from encamp.server.server import Server
 from encamp.service import wire
 
 _CODES = {400: "invalid", 404: "not_found", 413: "too_large"}
 _MOST_PROBLEMS = 50
 
 
-def create_app(team: Team, waker: Waker, routers: Iterable[APIRouter] = ()) -> FastAPI:
+def create_app(server: Server, scheduler: Scheduler, routers: Iterable[APIRouter] = ()) -> FastAPI:
     app = FastAPI(
         title="Encamp",
         version=encamp.__version__,
@@ -34,8 +34,8 @@ def create_app(team: Team, waker: Waker, routers: Iterable[APIRouter] = ()) -> F
         generate_unique_id_function=lambda route: route.name,
         separate_input_output_schemas=False,
     )
-    app.state.team, app.state.waker = team, waker
-    app.add_middleware(gate.Gate, team=team)
+    app.state.server, app.state.scheduler = server, scheduler
+    app.add_middleware(middleware.Middleware, server=server)
     app.exception_handler(EncampError)(_on_refusal)
     app.exception_handler(RequestValidationError)(_on_bad_request)
     app.exception_handler(HTTPException)(_on_http_error)
@@ -43,16 +43,16 @@ def create_app(team: Team, waker: Waker, routers: Iterable[APIRouter] = ()) -> F
     @app.get("/healthz", tags=["health"], responses={503: {"model": wire.Failure}})
     async def health() -> dict[str, str]:
         """Answers if the database does. Needs no token."""
-        team.tokens.get("")
+        server.tokens.get("")
         return {"status": "ok"}
 
     @app.get("/metrics", include_in_schema=False)
     async def exposition() -> Response:
-        statuses = (status for _, _, status in team.books.epochs().values())
-        text = metrics.exposition(statuses, (status for _, _, status in team.requests.unfinished()))
+        statuses = (status for _, _, status in server.store.epochs().values())
+        text = metrics.exposition(statuses, (status for _, _, status in server.requests.unfinished()))
         return Response(text, media_type=CONTENT_TYPE_LATEST)
 
-    @app.get(gate.SPECIFICATION, include_in_schema=False)
+    @app.get(middleware.SPECIFICATION, include_in_schema=False)
     async def specification() -> Response:
         return JSONResponse(app.openapi())
 
@@ -64,7 +64,7 @@ def create_app(team: Team, waker: Waker, routers: Iterable[APIRouter] = ()) -> F
 
 
 async def _on_refusal(request: Request, error: EncampError) -> Response:
-    return gate.refusal(error)
+    return middleware.refusal(error)
 
 
 async def _on_bad_request(request: Request, error: RequestValidationError) -> Response:
@@ -73,10 +73,10 @@ async def _on_bad_request(request: Request, error: RequestValidationError) -> Re
         f"{'.'.join(map(str, each['loc']))[:200]}: {each['msg'].removeprefix('Value error, ')[:400]}"
         for each in error.errors()[:_MOST_PROBLEMS]
     )
-    return gate.refusal(InputError(Problem(each.encode(errors="replace").decode()) for each in said))
+    return middleware.refusal(InputError(Problem(each.encode(errors="replace").decode()) for each in said))
 
 
 async def _on_http_error(request: Request, error: HTTPException) -> Response:
     code = _CODES.get(error.status_code) or HTTPStatus(error.status_code).name.lower()
     described = wire.Error(code=code, message=str(error.detail), exit_code=InputError.exit_code)
-    return gate.failure(error.status_code, described, dict(error.headers or {}))
+    return middleware.failure(error.status_code, described, dict(error.headers or {}))

@@ -16,7 +16,7 @@ from encamp.errors import BusyError, ProviderError
 from encamp.model import Label
 from encamp.records import EnvironmentRecord, RecordState
 from encamp.server import metrics
-from encamp.server.team import Team, log
+from encamp.server.server import Server, log
 from encamp.service.status import observed_status
 
 _AT_REST = (RecordState.READY, RecordState.STOPPED)
@@ -35,17 +35,17 @@ def recall(context: Context, drift: Mapping[str, Any] | None, *, at_work: bool) 
         environment.message = "`encamp up` goes on from here, and `encamp down` removes what there is"
 
 
-async def notice(team: Team) -> None:
+async def notice(server: Server) -> None:
     """A glance at each, and then a proper look at the few that seem to differ. It mends nothing."""
     listings: dict[tuple[Cloud, str], Listing | None] = {}
     suspects = []
-    for key, (_, _, status) in team.books.epochs().items():
-        if status in _AT_REST and (environment := team.store.environment(*key)):
-            context = team.service(environment.owner).reading(environment)
-            if await _seems_off(context, listings) or team.books.drift(environment):
+    for key, (_, _, status) in server.store.epochs().items():
+        if status in _AT_REST and (environment := server.store.environment(*key)):
+            context = server.service(environment.owner).reading(environment)
+            if await _seems_off(context, listings) or server.drift.last_seen(environment):
                 suspects.append(environment)
             await give_way()
-    await asyncio.gather(*(_look(team, environment) for environment in suspects))
+    await asyncio.gather(*(_look(server, environment) for environment in suspects))
 
 
 async def _seems_off(context: Context, listings: dict[tuple[Cloud, str], Listing | None]) -> bool:
@@ -64,14 +64,14 @@ async def _seems_off(context: Context, listings: dict[tuple[Cloud, str], Listing
     return False
 
 
-async def _look(team: Team, seen: EnvironmentRecord) -> None:
-    service, epoch = team.service(seen.owner), seen.epoch
+async def _look(server: Server, seen: EnvironmentRecord) -> None:
+    service, epoch = server.service(seen.owner), seen.epoch
     context = service.reading(seen)
     recorded = {key: record.state for key, record in context.records.items()}
     if (status := await observed_status(context, has_writer=True)).status == "unknown":
         return
     states = {key: str(record.state) for key, record in context.records.items() if record.state != recorded[key]}
-    if states == (team.books.drift(seen) or {}).get("states", {}):
+    if states == (server.drift.last_seen(seen) or {}).get("states", {}):
         return
     with suppress(BusyError):  # its writer knows better
         async with service.turn(seen.name, "serve", timeout=0):
@@ -85,6 +85,6 @@ async def _look(team: Team, seen: EnvironmentRecord) -> None:
                     else ("restored", "it is as recorded again", "info")
                 )
                 writer.journal.say("", *said)
-            team.books.set_drift(fresh, {"message": status.message, "states": states} if states else None)
+            server.drift.note(fresh, {"message": status.message, "states": states} if states else None)
             metrics.DRIFTS.inc(bool(states))
-            team.note("environment.drift", seen.owner, seen.name, said[0])
+            server.note("environment.drift", seen.owner, seen.name, said[0])

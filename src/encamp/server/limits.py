@@ -5,15 +5,15 @@ from __future__ import annotations
 from encamp.server.settings import Limits
 from encamp.service.wire import OverLimitError
 from encamp.spec.manifest import Header
-from encamp.store.team import Books
+from encamp.store.tracking import Usage
 from encamp.text import counted, span
 
 
 class Quota:
     """For one environment. Only growth is refused, so a limit that is lowered never stops a `start` or a `down`."""
 
-    def __init__(self, books: Books, limits: Limits, owner: str, name: str, *, reserves: bool) -> None:
-        self._books, self._limits, self._owner, self._name = books, limits, owner, name
+    def __init__(self, usage: Usage, limits: Limits, owner: str, name: str, *, reserves: bool) -> None:
+        self._usage, self._limits, self._owner, self._name = usage, limits, owner, name
         self._reserves = reserves
 
     def admit(self, header: Header, machines: int) -> None:
@@ -31,9 +31,9 @@ class Quota:
                 raise OverLimitError(f"{message} {machines + theirs}; ask for fewer", never=machines > limits.machines)
 
         if self._reserves:
-            self._books.hold(owner, self._name, machines, check)
+            self._usage.reserve(owner, self._name, machines, check)
         else:
-            check(*self._books.usage(owner, self._name))
+            self._usage.check(owner, self._name, check)
 
 
 def check_lifetime(limits: Limits, owner: str, seconds: float | None) -> None:

@@ -11,11 +11,11 @@ from encamp.errors import BusyError, OperationError
 from encamp.records import EnvironmentRecord
 from encamp.server import bodies, uploads
 from encamp.server.limits import check_lifetime
-from encamp.server.team import Team
+from encamp.server.server import Server
 from encamp.service import timekeeping
 from encamp.service.report import Status
 from encamp.service.service import Service
-from encamp.store.requests import Request
+from encamp.store.queue import Request
 from encamp.text import digest
 
 CHANGE: TypeAdapter[bodies.Change] = TypeAdapter(bodies.Change)
@@ -27,14 +27,14 @@ def snapshot(environment: EnvironmentRecord | None, now: float) -> dict[str, Any
     return {"new": False, "expires": max(environment.expires or 0, now), "overrides": digest(environment.overrides)}
 
 
-async def perform(team: Team, service: Service, request: Request, change: bodies.Change) -> Status | dict[str, Any]:
+async def perform(server: Server, service: Service, request: Request, change: bodies.Change) -> Status | dict[str, Any]:
     name, before = request.name, request.before or {}
     match change:
         case bodies.Up():
             if before["new"] and not change.tethered:  # or it would inherit the tether of an earlier one of its name
-                team.books.set_tether(request.owner, name, None)
-            source = await asyncio.to_thread(uploads.source_of, team, change)
-            return await service.up(source, uploads.options_of(team, request.owner, name, change))
+                server.tethers.set(request.owner, name, None)
+            source = await asyncio.to_thread(uploads.source_of, server, change)
+            return await service.up(source, uploads.options_of(server, request.owner, name, change))
         case bodies.Down():
             return await service.down(name, purge=change.purge)
         case bodies.Scale():
@@ -43,9 +43,9 @@ async def perform(team: Team, service: Service, request: Request, change: bodies
         case bodies.Power():
             return await (service.stop if change.action == "stop" else service.start)(name, change.patterns)
         case bodies.Extend():
-            begins = max(service.stored(name).starts or 0, team.clock())
+            begins = max(service.stored(name).starts or 0, server.clock())
             check_lifetime(
-                team.settings.limits_of(request.owner), request.owner, before["expires"] + change.by - begins
+                server.settings.limits_of(request.owner), request.owner, before["expires"] + change.by - begins
             )
             return await service.extend(name, change.by, since=before["expires"])
         case bodies.Move():

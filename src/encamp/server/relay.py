@@ -13,7 +13,7 @@ from encamp.engine.cloud import Clock
 from encamp.engine.pacing import cancel
 from encamp.errors import OperationError
 from encamp.model import Event
-from encamp.store.requests import Request, Requests
+from encamp.store.queue import Request, Requests
 
 _SECONDS = 0.1
 _SECONDS_BETWEEN_READS = 0.25  # of a waiter, since the operation may be running in another process

@@ -1,4 +1,4 @@
-"""Runs the application on a socket, beside the waker and the patrol."""
+"""Runs the application on a socket, beside the scheduler and the periodic checks."""
 
 from __future__ import annotations
 
@@ -19,9 +19,9 @@ from encamp.engine.pacing import cancel
 from encamp.errors import InputError, OperationError
 from encamp.playbooks import sandbox
 from encamp.server.app import create_app
-from encamp.server.patrol import patrol
-from encamp.server.team import Team, log
-from encamp.server.waking import Waker
+from encamp.server.periodic import run_periodic_checks
+from encamp.server.scheduler import Scheduler
+from encamp.server.server import Server, log
 
 _SECONDS_TO_END = 2  # for requests under way. Operations need none: they are stored, and the next start goes on
 
@@ -65,10 +65,10 @@ class _Server(uvicorn.Server):
 
 @asynccontextmanager
 async def serving(
-    team: Team, waker: Waker, listener: Listener, routers: Iterable[APIRouter] = ()
+    server: Server, scheduler: Scheduler, listener: Listener, routers: Iterable[APIRouter] = ()
 ) -> AsyncIterator[None]:
     config = uvicorn.Config(
-        create_app(team, waker, routers),
+        create_app(server, scheduler, routers),
         log_config=None,
         access_log=False,
         server_header=False,
@@ -78,15 +78,15 @@ async def serving(
         ssl_certfile=listener.certificate,
         ssl_keyfile=listener.key,
     )
-    server = _Server(config)
-    async with waker:
-        rounds = asyncio.create_task(patrol(team))
-        answering = asyncio.create_task(server.serve([listener.socket]))
+    http = _Server(config)
+    async with scheduler:
+        rounds = asyncio.create_task(run_periodic_checks(server))
+        answering = asyncio.create_task(http.serve([listener.socket]))
         log.info("listening on %s", listener.url, extra={"fields": {"url": listener.url}})
         try:
             yield
         finally:
-            server.should_exit = team.stopping = True
+            http.should_exit = server.stopping = True
             await cancel([rounds])
             await answering
 
@@ -97,13 +97,13 @@ def shorten_pauses() -> None:
     gc.set_threshold(5_000, 10, 200)
 
 
-def warn_of_risks(team: Team, listener: Listener) -> None:
+def warn_of_risks(server: Server, listener: Listener) -> None:
     if not listener.certificate and not ipaddress.ip_address(listener.socket.getsockname()[0]).is_loopback:
         log.warning("tokens and secrets cross the network in the clear; give --tls-cert, or put a TLS proxy in front")
-    if not team.offer.sites:
+    if not server.offer.sites:
         log.warning("no provider is offered but the pool; declare some under `providers` in the --config file")
-    types = {site.type for site in team.offer.sites.values()}
-    for name in sorted({"local", "static"} & {*types, *team.settings.allow}):
+    types = {site.type for site in server.offer.sites.values()}
+    for name in sorted({"local", "static"} & {*types, *server.settings.allow}):
         log.warning("the %s provider is offered, so every token's holder can act as this server's user", name)
     try:
         sandbox.require()

@@ -7,16 +7,16 @@ import time
 from encamp.server import views
 from encamp.service import wire
 from encamp.service.options import default_home
-from encamp.service.state import default_owner
+from encamp.service.runtime import default_owner
+from encamp.store.audit import Audit
 from encamp.store.store import Store
-from encamp.store.team import Books
 from encamp.store.tokens import Token, Tokens
 
 
 class LocalTokens:
     def __init__(self, database: str | None) -> None:
         self._store = Store(default_home(), database)
-        self._tokens, self._books = Tokens(self._store.database), Books(self._store.database)
+        self._tokens, self._audit = Tokens(self._store.database), Audit(self._store.database)
 
     def close(self) -> None:
         self._store.close()
@@ -32,9 +32,9 @@ class LocalTokens:
         return self._noted("token.revoke", self._tokens.revoke(token_id, None, time.time()))
 
     def trail(self, limit: int) -> list[wire.AuditEntry]:
-        return [views.audit_entry(each) for each in self._books.trail(None, None, limit)]
+        return [views.audit_entry(each) for each in self._audit.trail(None, None, limit)]
 
     def _noted(self, action: str, token: Token, text: str | None = None) -> wire.TokenReport:
         actor, now = f"(operator {default_owner()})", time.time()
-        self._books.note(time=now, actor=actor, action=action, owner=token.owner, subject=token.id, outcome="done")
+        self._audit.note(time=now, actor=actor, action=action, owner=token.owner, subject=token.id, outcome="done")
         return views.token(token, now, text)

@@ -8,27 +8,27 @@ from contextlib import suppress
 from encamp.errors import InputError
 from encamp.server import bodies
 from encamp.server.limits import check_lifetime
-from encamp.server.team import Team
+from encamp.server.server import Server
 from encamp.service import wire
+from encamp.service.desired import Desired
 from encamp.service.options import TETHERED_TTL, UpOptions
-from encamp.service.wanting import Wanted
 from encamp.spec import upload as uploads
 from encamp.spec.manifest import Header
 from encamp.spec.upload import Uploaded
 
 
-def source_of(team: Team, upload: bodies.Upload) -> Uploaded:
+def source_of(server: Server, upload: bodies.Upload) -> Uploaded:
     try:
         packed = base64.b64decode("".join(upload.bundle.split()), validate=True)
     except ValueError:
         raise InputError("the bundle is not base64; encode the .tar.gz archive with `base64`") from None
     files = uploads.unpack(packed)
-    return Uploaded(upload.file, upload.file_name, upload.source, upload.env, files, team.offer, upload.time_zone)
+    return Uploaded(upload.file, upload.file_name, upload.source, upload.env, files, server.offer, upload.time_zone)
 
 
-def options_of(team: Team, owner: str, name: str, upload: bodies.Upload) -> UpOptions:
+def options_of(server: Server, owner: str, name: str, upload: bodies.Upload) -> UpOptions:
     up = upload if isinstance(upload, bodies.Up) else None
-    defaults = (team.settings.limits_of(owner).ttl, TETHERED_TTL if up and up.tethered else None)
+    defaults = (server.settings.limits_of(owner).ttl, TETHERED_TTL if up and up.tethered else None)
     return UpOptions(
         name=name,
         named=upload.named,
@@ -41,24 +41,24 @@ def options_of(team: Team, owner: str, name: str, upload: bodies.Upload) -> UpOp
     )
 
 
-def check(team: Team, owner: str, name: str, upload: bodies.Upload) -> Uploaded:
+def check(server: Server, owner: str, name: str, upload: bodies.Upload) -> Uploaded:
     """Raises what `up` would raise before it asks any cloud. Changes nothing, and may run in a thread."""
 
     def admit(header: Header, machines: int) -> None:
         asked = upload.ttl or header.ttl or (header.lease.length if header.lease else None)
-        check_lifetime(team.settings.limits_of(owner), owner, asked)
-        team.quota(owner, name, reserves=False).admit(header, machines)
+        check_lifetime(server.settings.limits_of(owner), owner, asked)
+        server.quota(owner, name, reserves=False).admit(header, machines)
 
-    service, source = team.service(owner, admit=admit), source_of(team, upload)
-    Wanted.from_file(service.reading(service.stored_or_new(name)), source, upload.vars, reset=upload.reset)
+    service, source = server.service(owner, admit=admit), source_of(server, upload)
+    Desired.from_file(service.reading(service.stored_or_new(name)), source, upload.vars, reset=upload.reset)
     return source
 
 
-def needs(team: Team, owner: str, name: str, upload: bodies.Upload) -> list[wire.Need]:
+def needs(server: Server, owner: str, name: str, upload: bodies.Upload) -> list[wire.Need]:
     """What compiling it looks for. Files that are there can name more, so a client asks until nothing is new."""
-    service, source = team.service(owner), source_of(team, upload)
+    service, source = server.service(owner), source_of(server, upload)
     with suppress(InputError):  # `up` and `plan` say what is wrong
-        Wanted.from_file(service.reading(service.stored_or_new(name)), source, upload.vars, reset=upload.reset)
+        Desired.from_file(service.reading(service.stored_or_new(name)), source, upload.vars, reset=upload.reset)
     return [
         wire.Need.model_validate({"kind": kind, "path": path, "globs": globs})
         for kind, path, *globs in source.bundle.asked

@@ -17,7 +17,7 @@ from encamp.service.access import Access
 from encamp.service.report import Status
 from encamp.service.status import recorded_status
 from encamp.service.workspace import Workspace
-from encamp.store.requests import Request
+from encamp.store.queue import Request
 from encamp.store.tokens import Token
 from encamp.text import timestamp
 

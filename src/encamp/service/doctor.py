@@ -9,30 +9,30 @@ from encamp.engine.context import describe
 from encamp.engine.pacing import together
 from encamp.service.providers import Directory
 from encamp.service.report import Finding
-from encamp.service.state import State
+from encamp.service.runtime import Runtime
 from encamp.text import Redactor
 
 _SECONDS = 15.0
 _PATIENCE = 3.0  # enough for a service that has just been started
 
 
-async def examine(state: State, directory: Directory) -> list[Finding]:
+async def examine(runtime: Runtime, directory: Directory) -> list[Finding]:
     ssh = shutil.which("ssh")
     basics = [
-        Finding(name="state", ok=True, required=True, message=str(state.store.home)),
+        Finding(name="state", ok=True, required=True, message=str(runtime.store.home)),
         Finding(name="ssh", ok=bool(ssh), required=True, message=ssh or "install the OpenSSH client"),
         Finding(
             name="ansible", ok=True, required=True, message=f"ansible-core {importlib.metadata.version('ansible-core')}"
         ),
     ]
-    names = dict.fromkeys([*directory.declared, *state.clouds.catalog.types])
-    return basics + await together(examine_provider(state, directory, name) for name in names)
+    names = dict.fromkeys([*directory.declared, *runtime.clouds.catalog.types])
+    return basics + await together(examine_provider(runtime, directory, name) for name in names)
 
 
-async def examine_provider(state: State, directory: Directory, name: str) -> Finding:
+async def examine_provider(runtime: Runtime, directory: Directory, name: str) -> Finding:
     required = name in directory.declared
     try:
-        cloud = state.clouds.at(directory.sites(name)[0])
+        cloud = runtime.clouds.at(directory.sites(name)[0])
         message = await cloud.call(cloud.provider.diagnose, timeout=_SECONDS, patience=_PATIENCE)
     except Exception as error:  # a broken plug-in is a finding too
         return Finding(name=name, ok=False, required=required, message=Redactor(directory.secrets)(describe(error)))

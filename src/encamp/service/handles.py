@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 from encamp.errors import InputError, NotFoundError
 from encamp.model import Event, Host
 from encamp.outputs import FORMATS
-from encamp.service.showing import KUBECONFIG
+from encamp.service.hosts import KUBECONFIG
 from encamp.text import suggest
 from encamp.values import parse_duration
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from encamp.errors import InputError
 from encamp.records import Origin, Site
 from encamp.service.naming import File
-from encamp.service.state import State
+from encamp.service.runtime import Runtime
 from encamp.spec.manifest import Manifest, Source, locate, providers_only
 from encamp.spec.sites import Sites
 from encamp.spec.validation import Checker
@@ -20,20 +20,20 @@ from encamp.text import digest
 class Directory:
     """The providers of the file (if there is one), of the user's configuration, and of stored environments."""
 
-    def __init__(self, state: State, file: File) -> None:
-        self._state = state
-        self._manifest = state.offer.manifest() if state.offer else _providers_here(file)
+    def __init__(self, runtime: Runtime, file: File) -> None:
+        self._runtime = runtime
+        self._manifest = runtime.offer.manifest() if runtime.offer else _providers_here(file)
         self.declared = list(self._manifest.document["providers"])
         self.secrets = self._manifest.secrets
 
     @cached_property
     def stored(self) -> list[Site]:
-        sites = (Site(**site) for each in self._state.store.environments() for site in each.sites.values())
+        sites = (Site(**site) for each in self._runtime.store.environments() for site in each.sites.values())
         return list({digest(asdict(site)): site for site in sites if not site.made_by}.values())
 
     def sites(self, name: str) -> list[Site]:
         """Usually one. Stored environments may know several by one name."""
-        catalog = self._state.clouds.catalog
+        catalog = self._runtime.clouds.catalog
         stored = [site for site in self.stored if site.name == name]
         if stored and name not in self.declared and name not in catalog.types:
             return stored

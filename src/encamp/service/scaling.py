@@ -8,21 +8,21 @@ from encamp.clusters import resizing
 from encamp.clusters.records import ClusterRecords
 from encamp.engine.context import Context
 from encamp.errors import InputError
+from encamp.service.desired import Desired
 from encamp.service.report import Status
-from encamp.service.state import State
+from encamp.service.runtime import Runtime
 from encamp.service.status import recorded_status
-from encamp.service.wanting import Wanted
 from encamp.spec.blueprint import MAX_RESOURCES
 from encamp.spec.clusters import node_group
 from encamp.text import listed, suggest
 
 
-async def scale(state: State, name: str, counts: Mapping[str, int], remove: Sequence[str]) -> Status:
+async def scale(runtime: Runtime, name: str, counts: Mapping[str, int], remove: Sequence[str]) -> Status:
     for group, count in counts.items():
         if not 0 <= count <= MAX_RESOURCES:
             raise InputError(f"{group}={count}: a count is from 0 to the limit of 10,000 resources")
-    async with state.turn(name, "scale"), state.writing(state.stored(name)) as context:
-        wanted = Wanted.from_store(context)
+    async with runtime.turn(name, "scale"), runtime.writing(runtime.stored(name)) as context:
+        wanted = Desired.from_store(context)
         if remove and any(f"machines.{group}" in wanted.blueprint.asks for group in counts):
             raise InputError("--remove does not go with hosts from the pool, where the highest numbers go first")
         groups, others = dict(counts), list(remove)
@@ -38,7 +38,7 @@ async def scale(state: State, name: str, counts: Mapping[str, int], remove: Sequ
 
 
 async def _scale_cluster(
-    context: Context, wanted: Wanted, name: str, counts: dict[str, int], remove: list[str]
+    context: Context, wanted: Desired, name: str, counts: dict[str, int], remove: list[str]
 ) -> list[str]:
     """Takes the cluster's count out of `counts`, and returns the rest of `remove`."""
     cluster, group = ClusterRecords(context, name), node_group(name)

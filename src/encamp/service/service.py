@@ -21,17 +21,18 @@ from encamp.model import Event, Host
 from encamp.pool.api import Pool
 from encamp.pool.model import SCHEDULED
 from encamp.records import EnvironmentRecord
-from encamp.service import doctor, naming, scaling, showing, timekeeping
+from encamp.service import doctor, naming, scaling, timekeeping
 from encamp.service.access import Access
 from encamp.service.collecting import GRACE_SECONDS, Collector
+from encamp.service.desired import Desired
+from encamp.service.hosts import KUBECONFIG, render_hosts, select_hosts
 from encamp.service.naming import File
 from encamp.service.options import TETHERED_TTL, UpOptions
 from encamp.service.overrides import Overrides
 from encamp.service.providers import Directory
 from encamp.service.report import Collection, Finding, PlanReport, Status
-from encamp.service.state import State
+from encamp.service.runtime import Runtime
 from encamp.service.status import observed_status, recorded_status
-from encamp.service.wanting import Wanted
 from encamp.service.workspace import Workspace
 from encamp.spec.manifest import Source
 from encamp.store.locks import Lock
@@ -41,7 +42,7 @@ from encamp.times import local
 __all__ = ["Service", "UpOptions"]
 
 
-class Service(State):
+class Service(Runtime):
     """Holds no state of its own but connections, so any number of them can share a state folder."""
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
@@ -82,7 +83,7 @@ class Service(State):
     async def plan(self, file: File | Source, options: UpOptions) -> PlanReport:
         source = file if isinstance(file, Source) else Source(file)
         context = self.reading(self.stored_or_new(naming.name_for_file(self, source, options.name, options.variables)))
-        wanted = Wanted.from_file(context, source, options.variables, reset=options.reset)
+        wanted = Desired.from_file(context, source, options.variables, reset=options.reset)
         wanted.set_expiry(options.ttl, options.default_ttl)
         return await wanted.plan(options.replace)
 
@@ -95,7 +96,7 @@ class Service(State):
             await timekeeping.wait_for_start(self, name)
             await timekeeping.end_expired(self)
             async with self.turn(name, "up"), self.writing(self.stored(name)) as context:
-                await Wanted.from_store(context).apply()
+                await Desired.from_store(context).apply()
         self._see_to_time(context.environment, keep=options.wait)
         return recorded_status(context)
 
@@ -127,7 +128,7 @@ class Service(State):
             environment.source = str(source.path)
             if is_new and not environment.named:
                 self._warn_of_others(environment.source, name)
-            wanted = Wanted.from_file(context, source, options.variables, reset=options.reset)
+            wanted = Desired.from_file(context, source, options.variables, reset=options.reset)
             wanted.set_expiry(options.ttl, TETHERED_TTL if environment.tethered else options.default_ttl)
             if options.keep_on_failure:
                 wanted.blueprint.header = wanted.blueprint.header.model_copy(update={"on_failure": "keep"})
@@ -206,9 +207,9 @@ class Service(State):
 
     def render(self, name: str, output_format: str, *, secrets: bool = False) -> str:
         context = self.reading(self.stored(name))
-        if output_format == showing.KUBECONFIG:
+        if output_format == KUBECONFIG:
             return clusters.kubeconfig(context)
-        return showing.render(_hosts(context, ["all"]), output_format, None if secrets else context.journal.hide)
+        return render_hosts(_hosts(context, ["all"]), output_format, None if secrets else context.journal.hide)
 
     def sign(self, name: str, request: str, cluster: str | None = None, seconds: float | None = None) -> str:
         return clusters.sign(self.reading(self.stored(name)), request, cluster, seconds)
@@ -245,7 +246,7 @@ class Service(State):
 
     async def start(self, name: str, patterns: Sequence[str] = ()) -> Status:
         async with self.turn(name, "start"), self.writing(self.stored(name)) as context:
-            wanted = Wanted.from_store(context)
+            wanted = Desired.from_store(context)
             for host in _hosts(context, patterns or ["all"]):
                 wanted.overrides.drop("stop", f"machines.{host.name}")
             wanted.compile()
@@ -311,6 +312,6 @@ def _remember(context: Context, overrides: Overrides, lease: Lease | None = None
 
 
 def _hosts(context: Context, patterns: Iterable[str]) -> list[Host]:
-    return showing.selected(
+    return select_hosts(
         Access(context.records, Workspace(context.journal.store.home, context.environment)).hosts(), patterns
     )

@@ -10,8 +10,8 @@ from encamp.engine import acting
 from encamp.engine.context import Context, fill
 from encamp.errors import InputError, NotFoundError, OperationError, PermanentError, SettingError
 from encamp.records import RecordState
-from encamp.service.state import State as Shared
-from encamp.service.wanting import Wanted
+from encamp.service.desired import Desired
+from encamp.service.runtime import Runtime
 from encamp.spec.packages import RESERVED, step_name
 from encamp.spec.steps import select
 from encamp.text import listed, suggest
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 
 async def do(
-    state: Shared,
+    runtime: Runtime,
     name: str,
     step: str,
     package: str | None = None,
@@ -35,7 +35,7 @@ async def do(
         raise InputError(str(error)) from None
     if taken := [each for each in variables or () if each in RESERVED]:
         raise InputError(f"--var {taken[0]}: a package's steps get that from Encamp; call it something else")
-    async with state.turn(name, "do"), state.writing(state.stored(name)) as context:
+    async with runtime.turn(name, "do"), runtime.writing(runtime.stored(name)) as context:
         work = [(actor, _machines(context, actor, hosts)) for actor in _having(context, step, package)]
         if not (work := [(actor, names) for actor, names in work if names]):
             raise InputError(f"no package with the step {step} runs on {listed(hosts) or 'any machine'}")
@@ -94,5 +94,5 @@ def _machines(context: Context, actor: PackageActor, patterns: Sequence[str]) ->
 def _refresh_outputs(context: Context) -> None:
     with suppress(PermanentError):  # the environment has never been ready, so others are missing too
         if context.environment.last_ready:
-            context.environment.outputs = fill(Wanted.from_store(context).blueprint.header.outputs, context.records)
+            context.environment.outputs = fill(Desired.from_store(context).blueprint.header.outputs, context.records)
             context.journal.save_environment()

@@ -15,8 +15,8 @@ from encamp.errors import BusyError, EncampError
 from encamp.leases import lease as leases
 from encamp.pool.model import SCHEDULED
 from encamp.records import EnvironmentRecord
-from encamp.service.state import State
-from encamp.service.wanting import Wanted
+from encamp.service.desired import Desired
+from encamp.service.runtime import Runtime
 from encamp.service.workspace import Workspace
 from encamp.spec import references
 from encamp.ssh import remote
@@ -52,54 +52,54 @@ def next_time(environment: EnvironmentRecord) -> float | None:
     return min((time for time, _ in _steps(environment)), default=None)
 
 
-def _waiting(state: State, step: str | None = None) -> list[EnvironmentRecord]:
-    now = state.clouds.clock()
-    return [each for each in state.store.leases(now) if (found := due(each, now)) and step in (None, found)]
+def _waiting(runtime: Runtime, step: str | None = None) -> list[EnvironmentRecord]:
+    now = runtime.clouds.clock()
+    return [each for each in runtime.store.leases(now) if (found := due(each, now)) and step in (None, found)]
 
 
-def anything_due(state: State) -> bool:
-    return bool(_waiting(state))
+def anything_due(runtime: Runtime) -> bool:
+    return bool(_waiting(runtime))
 
 
-async def catch_up(state: State, *, but_start: str | None = None) -> None:
+async def catch_up(runtime: Runtime, *, but_start: str | None = None) -> None:
     """Ends come first, since they free the hosts that starts need. A failure here is only a warning."""
-    if not anything_due(state):
+    if not anything_due(runtime):
         return
-    await end_expired(state)
-    starts = [each for each in _waiting(state, "start") if (each.owner, each.name) != (state.owner, but_start)]
-    await together(attend(state, each) for each in starts)
-    await together(attend(state, each) for each in _waiting(state, "warn"))
+    await end_expired(runtime)
+    starts = [each for each in _waiting(runtime, "start") if (each.owner, each.name) != (runtime.owner, but_start)]
+    await together(attend(runtime, each) for each in starts)
+    await together(attend(runtime, each) for each in _waiting(runtime, "warn"))
 
 
-async def end_expired(state: State) -> None:
-    await together(attend(state, each) for each in _waiting(state, "end"))
+async def end_expired(runtime: Runtime) -> None:
+    await together(attend(runtime, each) for each in _waiting(runtime, "end"))
 
 
-async def attend(state: State, environment: EnvironmentRecord) -> None:
+async def attend(runtime: Runtime, environment: EnvironmentRecord) -> None:
     """Takes the step that is due for this one, unless another process is writing to it."""
-    match due(environment, state.clouds.clock()):
+    match due(environment, runtime.clouds.clock()):
         case "end":
-            await _take_step(state, environment, "end", _end)
+            await _take_step(runtime, environment, "end", _end)
         case "start":
-            await _take_step(state, environment, "start", _start)
+            await _take_step(runtime, environment, "start", _start)
         case "warn":
-            await _warn(state, environment)
+            await _warn(runtime, environment)
 
 
 async def _take_step(
-    state: State, seen: EnvironmentRecord, step: str, work: Callable[[Context], Awaitable[None]]
+    runtime: Runtime, seen: EnvironmentRecord, step: str, work: Callable[[Context], Awaitable[None]]
 ) -> bool:
     try:
-        async with state.turn(seen.name, f"lease {step}", owner=seen.owner, timeout=0):
-            for environment in state.store.environments(id=seen.id):
-                if due(environment, state.clouds.clock()) == step:  # still, now that we hold it
-                    async with state.writing(environment) as context:
+        async with runtime.turn(seen.name, f"lease {step}", owner=seen.owner, timeout=0):
+            for environment in runtime.store.environments(id=seen.id):
+                if due(environment, runtime.clouds.clock()) == step:  # still, now that we hold it
+                    async with runtime.writing(environment) as context:
                         await work(context)
                     return True
     except BusyError:
         pass  # its writer sees to it, or else the next command does
     except EncampError as error:
-        state.warn(f"the lease of {seen.name} could not {step}: {error}")
+        runtime.warn(f"the lease of {seen.name} could not {step}: {error}")
     return False
 
 
@@ -113,7 +113,7 @@ async def _start(context: Context) -> None:
     environment = context.environment
     context.journal.say("", "starting", f"the lease of {environment.name} has begun", "warning")
     try:
-        await Wanted.from_store(context).apply()
+        await Desired.from_store(context).apply()
     except EncampError as error:
         if environment.status == SCHEDULED:  # or every later command would try, and wait, again
             context.take_over()
@@ -121,7 +121,7 @@ async def _start(context: Context) -> None:
         raise
 
 
-async def _warn(state: State, environment: EnvironmentRecord) -> None:
+async def _warn(runtime: Runtime, environment: EnvironmentRecord) -> None:
     """The hook runs without the writer's lock, so that it can call `encamp extend`."""
 
     async def note(context: Context) -> None:
@@ -129,21 +129,21 @@ async def _warn(state: State, environment: EnvironmentRecord) -> None:
         context.take_over()
         context.journal.say("", "ending", f"the lease of {environment.name} ends at {local(ends)}", "warning")
 
-    if await _take_step(state, environment, "warn", note) and (problem := await _run_hook(state, environment)):
-        state.warn(Redactor(environment.secrets)(f"the warning hook of {environment.name} {problem}"))
+    if await _take_step(runtime, environment, "warn", note) and (problem := await _run_hook(runtime, environment)):
+        runtime.warn(Redactor(environment.secrets)(f"the warning hook of {environment.name} {problem}"))
 
 
-async def _run_hook(state: State, environment: EnvironmentRecord) -> str | None:
-    if state.sandboxed or not (line := (environment.lease or {})["warn"]["run"]):
+async def _run_hook(runtime: Runtime, environment: EnvironmentRecord) -> str | None:
+    if runtime.sandboxed or not (line := (environment.lease or {})["warn"]["run"]):
         return None
     folder = Path(environment.source).parent
     variables = {
-        "ENCAMP_HOME": str(state.store.home),
+        "ENCAMP_HOME": str(runtime.store.home),
         "ENCAMP_OWNER": environment.owner,
         "ENCAMP_ENV": environment.name,
         "ENCAMP_FILE": environment.source,
         "ENCAMP_EXPIRES": timestamp(environment.expires or 0),
-        "ENCAMP_INVENTORY": Workspace(state.store.home, environment).paths()["ansible"],
+        "ENCAMP_INVENTORY": Workspace(runtime.store.home, environment).paths()["ansible"],
     }
     # On its input, since a command line is there for all to see.
     script = references.literal(line).encode()
@@ -156,24 +156,24 @@ async def _run_hook(state: State, environment: EnvironmentRecord) -> str | None:
     return None if result.ok else f"exited with {result.status}: {result.stderr.strip()[-300:]}"
 
 
-def start_keeper(state: State, environment: EnvironmentRecord) -> None:
+def start_keeper(runtime: Runtime, environment: EnvironmentRecord) -> None:
     """Leaves a small process behind that keeps time for this lease, and ends when the lease does."""
-    if not is_kept(state, environment):
-        words = [sys.executable, "-P", "-m", "encamp.service.keeper", str(state.store.home), environment.id]
+    if not is_kept(runtime, environment):
+        words = [sys.executable, "-P", "-m", "encamp.service.keeper", str(runtime.store.home), environment.id]
         quiet = subprocess.DEVNULL
         subprocess.run(words, stdin=quiet, stdout=quiet, stderr=quiet, cwd="/", start_new_session=True, check=True)
 
 
-def is_kept(state: State, environment: EnvironmentRecord) -> bool:
-    return state.store.lock(environment.owner, environment.id, KEEPER).holder() is not None
+def is_kept(runtime: Runtime, environment: EnvironmentRecord) -> bool:
+    return runtime.store.lock(environment.owner, environment.id, KEEPER).holder() is not None
 
 
-async def wait_for_start(state: State, name: str) -> None:
+async def wait_for_start(runtime: Runtime, name: str) -> None:
     """Returns at its start, wherever that is moved to. It sees to no other lease, as that could make it late."""
     said = None
-    while (environment := state.stored(name)).status == SCHEDULED:
-        if (left := (environment.starts or 0) - state.clouds.clock()) <= 0:
+    while (environment := runtime.stored(name)).status == SCHEDULED:
+        if (left := (environment.starts or 0) - runtime.clouds.clock()) <= 0:
             return
         if said != environment.starts:
-            state.warn(f"for its lease to start at {local(said := environment.starts or 0)}", "waiting")
+            runtime.warn(f"for its lease to start at {local(said := environment.starts or 0)}", "waiting")
         await asyncio.sleep(min(left, SECONDS_BETWEEN_READS))

@@ -138,18 +138,37 @@ class Store:
     def environment(self, owner: str, name: str) -> EnvironmentRecord | None:
         return next(iter(self._opened(self._rows(_NAMED, owner=owner, name=name))), None)
 
+    def names(
+        self, owner: str | None, after: tuple[str, str], limit: int | None, *, ended: bool
+    ) -> list[tuple[str, str]]:
+        """Returns a page of owners and names. An ended environment counts as live while it retains something."""
+        table = tables.environments
+        query = sa.select(table.c.owner, table.c.name).where(sa.tuple_(table.c.owner, table.c.name) > after)
+        if not ended:
+            retains = sa.exists().where(tables.resources.c.environment == table.c.id)
+            query = query.where(sa.or_(table.c.status != "down", retains))
+        if owner:
+            query = query.where(table.c.owner == owner)
+        return [(row.owner, row.name) for row in self._rows(query.order_by("owner", "name").limit(limit))]
+
+    def epochs(self) -> dict[tuple[str, str], tuple[str, int, str]]:
+        """Returns each live environment's id, epoch and status, by owner and name. Every change moves one on."""
+        table = tables.environments
+        query = sa.select(*table.c["owner", "name", "id", "epoch", "status"]).where(table.c.status != "down")
+        return {(row[0], row[1]): (row[2], row[3], row[4]) for row in self._rows(query)}
+
     def records(self, environment: str) -> dict[str, Record]:
         return {
             key: Record(key=key, **self.sealer.open_fields(data, f"resources/{environment}/{key}"))
             for key, data in self._rows(_RECORDS, whose=environment)
         }
 
-    def events(self, environment: str, after: int = 0) -> list[tuple[int, Event]]:
-        """Each event with its number, which a later call can continue `after`."""
+    def events(self, environment: str, after: int = 0, limit: int | None = None) -> list[tuple[int, Event]]:
+        """Returns each event with its number, which a later call can continue `after`."""
         table = tables.events
         query = sa.select(table.c.number, *(table.c[name] for name in _EVENT_COLUMNS))
         query = query.where(table.c.environment == environment, table.c.number > after)
-        return [(row[0], Event(*row[1:])) for row in self._rows(query.order_by(table.c.number))]
+        return [(row[0], Event(*row[1:])) for row in self._rows(query.order_by(table.c.number).limit(limit))]
 
     def files(self, environment: str) -> dict[str, bytes]:
         table = tables.files

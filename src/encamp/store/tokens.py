@@ -13,7 +13,7 @@ import sqlalchemy as sa
 from encamp.errors import NotFoundError
 from encamp.model import new_id
 from encamp.store.database import Database
-from encamp.store.team_tables import tokens
+from encamp.store.server_tables import tokens
 from encamp.text import digest
 
 _SHAPE = re.compile(r"encamp_([a-z0-9]{10})_[\w-]{43}", re.ASCII)

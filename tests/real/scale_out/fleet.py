@@ -13,8 +13,8 @@ from collections import Counter
 from contextlib import ExitStack, closing, contextmanager
 
 from encamp.store import tables
+from encamp.store.server_tables import requests
 from encamp.store.store import Store
-from encamp.store.team_tables import requests
 from encamp.testing._cloud import MemoryCloud
 from tests.real.postgres.bed import new_database
 from tests.real.scale_out.cloud import CloudServer

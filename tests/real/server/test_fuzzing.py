@@ -19,9 +19,9 @@ CHECKS = "not_a_server_error,status_code_conformance,content_type_conformance,re
 def test_no_request_gets_a_500_or_a_reply_that_the_specification_does_not_describe(tmp_path, monkeypatch, caplog):
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path))
     with Server(tmp_path) as server:
-        root, revoke = server.caller("root", admin=True), server.team.tokens.revoke
+        root, revoke = server.caller("root", admin=True), server.core.tokens.revoke
         # It reuses the ids that it has seen, and would revoke the token that it runs on.
-        monkeypatch.setattr(server.team.tokens, "revoke", lambda id_, *rest: revoke(id_[id_ in root.token :], *rest))
+        monkeypatch.setattr(server.core.tokens, "revoke", lambda id_, *rest: revoke(id_[id_ in root.token :], *rest))
         root.up("0", ONE + "ttl: 1h")  # the name that it tries first
         root("POST", "pool/hosts", {"name": "0", "properties": {"address": "127.0.0.1"}}, status=201)
         words = [

@@ -37,9 +37,9 @@ def test_run_sends_the_files_that_are_named_and_the_playbook_sees_no_state(serve
     seen = json.loads((cli.folder / "seen.json").read_text())
     assert seen["outputs"]["note"] == "a note from here"
     assert "No such file" in seen["outputs"]["state"]
-    stored = server.team.store.environment("alice", seen["name"])
+    stored = server.core.store.environment("alice", seen["name"])
     assert set(stored.manifest["bundle"]["digests"]) == {"site.yml", "files/note"}
-    assert server.team.books.tether("alice", seen["name"]) is None
+    assert server.core.tethers.until("alice", seen["name"]) is None
     cli.run("down", "--id", seen["id"])
     assert [*server.home.glob("local/*"), *cli.home.glob("remote/*/environments/*")] == []
 

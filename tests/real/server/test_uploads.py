@@ -22,7 +22,7 @@ def test_heat_and_cluster_templates(tmp_path, project, monkeypatch):
     def compiled():
         """The files that the server ends up with."""
         upload = bodies.Upload(**upload_of(Link(), Source(project.folder), "x", UpOptions()))
-        return set(uploads.check(server.team, "alice", "x", upload).bundle.digests)
+        return set(uploads.check(server.core, "alice", "x", upload).bundle.digests)
 
     def nested(script):
         text = f"  c: {{type: 'OS::Heat::SoftwareConfig', properties: {{config: {{get_file: '{script}'}}}}}}"

@@ -18,10 +18,10 @@ from encamp.pool.ledger import Ledger
 from encamp.pool.reservations import OverAllowanceError
 from encamp.records import Site
 from encamp.server import logs
-from encamp.server.team import Team
+from encamp.server.server import Server
 from encamp.service.wire import UnauthorizedError
+from encamp.store.audit import note
 from encamp.store.database import UnavailableError
-from encamp.store.team import note
 
 _STATUSES: dict[type[EncampError], int] = {
     UnauthorizedError: 401,
@@ -37,12 +37,12 @@ Reply = dict[str, Any] | None
 class _Call:
     """One request. Each of its public methods is a route."""
 
-    def __init__(self, team: Team, request: Request) -> None:
-        self._team, self._request = team, request
+    def __init__(self, server: Server, request: Request) -> None:
+        self._server, self._request = server, request
         self._id = request.path_params.get("id", "")
         if not (token := request.headers.get("X-Auth-Token")):
             raise UnauthorizedError("send a token of this server's as X-Auth-Token")
-        self._caller = team.authenticate(token)
+        self._caller = server.authenticate(token)
         self._mine = {} if self._caller.admin else {"owner": self._caller.owner}
 
     async def list_leases(self) -> Reply:
@@ -85,7 +85,9 @@ class _Call:
                 raise RefusalError(409, f"{name} is enrolled already")
             host_changes.changed(ledger, name, extras)  # so that a bad extra is refused before the cloud is changed
         if site := await self._cloud_of(name):
-            await hypervisors.enrol(self._team.store, self._team.clouds.at(site), site, [name], self._team.clock())
+            await hypervisors.enrol(
+                self._server.store, self._server.clouds.at(site), site, [name], self._server.clock()
+            )
         with self._writing() as ledger:
             return self._put_host(ledger, name, extras, "host.create")
 
@@ -103,7 +105,7 @@ class _Call:
         self._need_admin()
         with self._reading() as ledger:
             name = hosts.get(ledger, self._id).name
-        await self._team.service(self._caller.owner).pool.remove([name])
+        await self._server.service(self._caller.owner).pool.remove([name])
         with self._writing() as ledger:
             self._note(ledger, "host.delete", name)
         return None
@@ -149,8 +151,8 @@ class _Call:
 
     async def _cloud_of(self, name: str) -> Site | None:
         """The first of the operator's clouds that has a hypervisor of this name."""
-        for site in self._team.offer.sites.values():
-            if "booking" in (cloud := self._team.clouds.at(site)).kinds:
+        for site in self._server.offer.sites.values():
+            if "booking" in (cloud := self._server.clouds.at(site)).kinds:
                 with suppress(PermanentError):  # where we are no administrator, none is ours to book
                     if any(each.name == name for each in await cloud.once(cloud.provider.hypervisors)):
                         return site
@@ -178,13 +180,13 @@ class _Call:
     def _note(self, ledger: Ledger, action: str, subject: str, owner: str | None = None, outcome: str = "done") -> None:
         who = {"actor": self._caller.owner, "token": self._caller.token, "request_id": logs.REQUEST_ID.get()}
         what = {"action": f"blazar.{action}", "subject": subject, "outcome": outcome}
-        note(ledger.connection, time=self._team.clock(), owner=owner or self._caller.owner, **who, **what)
+        note(ledger.connection, time=self._server.clock(), owner=owner or self._caller.owner, **who, **what)
 
     def _reading(self) -> AbstractContextManager[Ledger]:
-        return ledgers.reading(self._team.store.database, self._team.clock())
+        return ledgers.reading(self._server.store.database, self._server.clock())
 
     def _writing(self) -> AbstractContextManager[Ledger]:
-        return ledgers.writing(self._team.store.database, self._team.clock())
+        return ledgers.writing(self._server.store.database, self._server.clock())
 
 
 # In the order of matching.
@@ -207,18 +209,18 @@ _ROUTES: tuple[tuple[str, str, Callable[[_Call], Awaitable[Reply]]], ...] = (
 )
 
 
-def router(team: Team) -> APIRouter:
+def router(server: Server) -> APIRouter:
     """It carries its own prefix, /v1."""
     routes = APIRouter(prefix="/v1", include_in_schema=False)
     for methods, path, handle in _ROUTES:
-        routes.add_api_route(path, _endpoint(team, handle), methods=methods.split(), name=f"blazar.{handle.__name__}")
+        routes.add_api_route(path, _endpoint(server, handle), methods=methods.split(), name=f"blazar.{handle.__name__}")
     return routes
 
 
-def _endpoint(team: Team, handle: Callable[[_Call], Awaitable[Reply]]) -> Callable[[Request], Awaitable[Response]]:
+def _endpoint(server: Server, handle: Callable[[_Call], Awaitable[Reply]]) -> Callable[[Request], Awaitable[Response]]:
     async def endpoint(request: Request) -> Response:
         try:
-            reply = await handle(_Call(team, request))
+            reply = await handle(_Call(server, request))
             status = 204 if reply is None else 201 if request.method == "POST" else 200
         except UnavailableError:
             raise  # the gate answers, in words that do not name the database

@@ -19,7 +19,7 @@ from encamp.errors import InputError
 from encamp.playbooks.folders import write_private
 from encamp.playbooks.properties import Properties
 from encamp.provider import Kind, Observed, PermanentError, Phase, Query, TransientError
-from encamp.provider import Request as Wanted
+from encamp.provider import Request as Desired
 from encamp.providers.openstack import OpenStackProvider
 from encamp.providers.openstack.api import Item
 from encamp.providers.openstack.stack import HeatStack
@@ -45,14 +45,14 @@ class _CallersStack(HeatStack):
         stacks = [(await self.details(wanted.id or wanted.name), wanted) for wanted in query.expected]
         return [_read(stack, wanted) for stack, wanted in stacks if stack]
 
-    async def create(self, request: Wanted) -> Observed:
+    async def create(self, request: Desired) -> Observed:
         body = {"stack_name": request.name, **request.spec, "disable_rollback": True}
         if (made := await self.api.heat.attempt("POST", "/stacks", body, [409])) is None:
             raise TransientError("an earlier request has made it")
         return Observed(made["stack"]["id"], Phase.PENDING, request.labels)
 
 
-def _read(stack: Item, wanted: Wanted) -> Observed:
+def _read(stack: Item, wanted: Desired) -> Observed:
     status, outputs, error = stack["stack_status"], None, None
     message = f"the stack is in {status}: {' '.join((stack.get('stack_status_reason') or '').split())}".rstrip(": ")
     if status.endswith("_FAILED") or status.startswith("SUSPEND") or status == "ROLLBACK_COMPLETE":

@@ -57,9 +57,9 @@ def _terminal(wanted: bool) -> Iterator[int | None]:
     import termios
     import tty
 
-    resized, waker = os.pipe()
-    os.write(waker, b".")
-    signal.signal(signal.SIGWINCH, lambda *_: os.write(waker, b"."))
+    resized, scheduler = os.pipe()
+    os.write(scheduler, b".")
+    signal.signal(signal.SIGWINCH, lambda *_: os.write(scheduler, b"."))
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
     before = termios.tcgetattr(_STDIN)
     tty.setraw(_STDIN, termios.TCSADRAIN)

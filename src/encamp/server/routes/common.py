@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Depends, Path, Query, Request
 from fastapi.security import HTTPBearer
 
-from encamp.server.desk import Desk
+from encamp.server.caller import Caller
 from encamp.service import wire
 
 _FAILURES: dict[int | str, dict[str, Any]] = {
@@ -31,16 +31,16 @@ def api_router(tag: str, prefix: str = "") -> APIRouter:
     return APIRouter(prefix=wire.PREFIX + prefix, tags=[tag], responses=_FAILURES, dependencies=[described])
 
 
-async def _desk(
+async def _caller(
     request: Request,
     owner: Annotated[
         str | None, Query(pattern=wire.OWNER, description="For administrators: act for this owner.")
     ] = None,
-) -> Desk:
-    return Desk(request.app.state.team, request.app.state.waker, request.state.caller, owner)
+) -> Caller:
+    return Caller(request.app.state.server, request.app.state.scheduler, request.state.caller, owner)
 
 
-AtDesk = Annotated[Desk, Depends(_desk)]
+CurrentCaller = Annotated[Caller, Depends(_caller)]
 Name = Annotated[str, Path(pattern=wire.NAME, description="The environment's.")]
 Id = Annotated[str, Path(pattern=r"^[A-Za-z0-9-]{1,64}$")]
 Limit = Annotated[int, Query(ge=1, le=1000, description="The most items on a page.")]

@@ -8,8 +8,8 @@ from encamp.engine.pacing import together
 from encamp.errors import InputError
 from encamp.pool.model import WHOLE_HOSTS
 from encamp.server import bodies
-from encamp.server.desk import Desk
-from encamp.server.routes.common import AtDesk, api_router
+from encamp.server.caller import Caller
+from encamp.server.routes.common import CurrentCaller, api_router
 from encamp.service import doctor, wire
 from encamp.service.collecting import Collector
 from encamp.service.providers import Directory
@@ -19,67 +19,69 @@ from encamp.text import span, suggest
 router = api_router("housekeeping")
 
 
-def _offered(desk: Desk) -> list[str]:
-    types = desk.team.clouds.catalog.types
+def _offered(caller: Caller) -> list[str]:
+    types = caller.server.clouds.catalog.types
     return list(
         dict.fromkeys(
-            [*desk.team.offer.sites, *(each for each in desk.team.settings.allow if each in types), WHOLE_HOSTS]
+            [*caller.server.offer.sites, *(each for each in caller.server.settings.allow if each in types), WHOLE_HOSTS]
         )
     )
 
 
-def check_offered(desk: Desk, provider: str | None) -> None:
-    if provider is not None and provider not in (offered := _offered(desk)):
+def check_offered(caller: Caller, provider: str | None) -> None:
+    if provider is not None and provider not in (offered := _offered(caller)):
         raise InputError(f"this server has no provider {provider!r}; {suggest(provider, offered)}")
 
 
 @router.get("/providers")
-async def check_providers(desk: AtDesk) -> list[Finding]:
+async def check_providers(caller: CurrentCaller) -> list[Finding]:
     """Which of the server's providers work. Only administrators are told more."""
-    directory = Directory(desk.service, None)
-    findings = await together(doctor.examine_provider(desk.service, directory, name) for name in _offered(desk))
-    if desk.caller.admin:
+    directory = Directory(caller.service, None)
+    findings = await together(doctor.examine_provider(caller.service, directory, name) for name in _offered(caller))
+    if caller.identity.admin:
         return findings
     return [dataclasses.replace(each, message="on the server" if each.ok else "tell the operator") for each in findings]
 
 
 @router.post("/gc")
-async def collect(desk: AtDesk, body: bodies.Collecting) -> Collection:
+async def collect(caller: CurrentCaller, body: bodies.Collecting) -> Collection:
     """What has expired or been orphaned. Owners see their own expired environments, and administrators all."""
-    check_offered(desk, body.provider)
+    check_offered(caller, body.provider)
     if body.remove:
-        desk.note("gc", body.provider or "")
-    if desk.caller.admin:
-        return await desk.service.collect(None, body.provider, grace=body.grace, remove=body.remove)
-    now, garbage = desk.team.clock(), []
-    for environment in (each for each in desk.service.all_known() if each.expires and each.expires <= now):
+        caller.note("gc", body.provider or "")
+    if caller.identity.admin:
+        return await caller.service.collect(None, body.provider, grace=body.grace, remove=body.remove)
+    now, garbage = caller.server.clock(), []
+    for environment in (each for each in caller.service.all_known() if each.expires and each.expires <= now):
         found = Garbage(
             name=environment.name,
             id=environment.id,
             reason=f"expired {span(now - (environment.expires or 0))} ago",
             provider=None,
-            resources=list(desk.team.store.records(environment.id)),
+            resources=list(caller.server.store.records(environment.id)),
         )
-        garbage.append(await _taken_down(desk, found) if body.remove else found)
-    return Collection(garbage=garbage, providers=[body.provider] if body.provider else _offered(desk), errors={})
+        garbage.append(await _taken_down(caller, found) if body.remove else found)
+    return Collection(garbage=garbage, providers=[body.provider] if body.provider else _offered(caller), errors={})
 
 
-async def _taken_down(desk: Desk, garbage: Garbage) -> Garbage:
-    operation = await desk.submit(garbage.name, bodies.Down(action="down"))
+async def _taken_down(caller: Caller, garbage: Garbage) -> Garbage:
+    operation = await caller.submit(garbage.name, bodies.Down(action="down"))
     while not operation.finished:
-        operation = await desk.operation(operation.id, 60)
+        operation = await caller.operation(operation.id, 60)
     error = operation.error.message if operation.error else None
     return dataclasses.replace(garbage, removed=operation.status == "succeeded", error=error)
 
 
 @router.post("/gc/erase")
-async def erase(desk: AtDesk, body: bodies.Erasing) -> list[str]:
+async def erase(caller: CurrentCaller, body: bodies.Erasing) -> list[str]:
     """Removes all that carries an environment's id on one provider. It must be ended, and yours or unknown."""
-    check_offered(desk, body.provider)
-    known = next(iter(desk.team.store.environments(id=body.id)), None)
-    if known is None or known.owner != desk.owner:
-        desk.require_admin("erase by an id that is not of their own environments")
+    check_offered(caller, body.provider)
+    known = next(iter(caller.server.store.environments(id=body.id)), None)
+    if known is None or known.owner != caller.owner:
+        caller.require_admin("erase by an id that is not of their own environments")
     if known and known.status != "down":
         raise wire.ConflictError(f"{body.id} is {known.name} of {known.owner}, which is up; take that down")
-    desk.note("gc.erase", f"{body.id} on {body.provider}")
-    return await Collector(desk.service, Directory(desk.service, None)).erase(body.id, body.provider, purge=body.purge)
+    caller.note("gc.erase", f"{body.id} on {body.provider}")
+    return await Collector(caller.service, Directory(caller.service, None)).erase(
+        body.id, body.provider, purge=body.purge
+    )

@@ -7,8 +7,8 @@ from typing import Annotated
 from fastapi import Body, Header, Query, Response
 
 from encamp.server import bodies
-from encamp.server.desk import Desk
-from encamp.server.routes.common import LAST_NUMBER, AtDesk, Id, Limit, Name, Number, api_router
+from encamp.server.caller import Caller
+from encamp.server.routes.common import LAST_NUMBER, CurrentCaller, Id, Limit, Name, Number, api_router
 from encamp.service import wire
 
 router = api_router("operations")
@@ -25,71 +25,73 @@ Wait = Annotated[float, Query(ge=0, le=60, description="The most seconds to wait
 
 
 async def _accepted(
-    desk: Desk, name: str, change: bodies.Change, key: str | None, response: Response
+    caller: Caller, name: str, change: bodies.Change, key: str | None, response: Response
 ) -> wire.Operation:
-    operation = await desk.submit(name, change, key)
+    operation = await caller.submit(name, change, key)
     response.headers["Location"] = f"{wire.PREFIX}/operations/{operation.id}"
     return operation
 
 
 @router.put("/environments/{name}", status_code=202)
-async def up(desk: AtDesk, name: Name, body: bodies.Up, response: Response, key: Key = None) -> wire.Operation:
+async def up(caller: CurrentCaller, name: Name, body: bodies.Up, response: Response, key: Key = None) -> wire.Operation:
     """Makes the environment, or changes it to match the file."""
-    return await _accepted(desk, name, body, key, response)
+    return await _accepted(caller, name, body, key, response)
 
 
 @router.delete("/environments/{name}", status_code=202)
-async def down(desk: AtDesk, name: Name, response: Response, purge: bool = False, key: Key = None) -> wire.Operation:
+async def down(
+    caller: CurrentCaller, name: Name, response: Response, purge: bool = False, key: Key = None
+) -> wire.Operation:
     """Removes everything that it owns. With `purge`, its retained volumes too."""
-    return await _accepted(desk, name, bodies.Down(action="down", purge=purge), key, response)
+    return await _accepted(caller, name, bodies.Down(action="down", purge=purge), key, response)
 
 
 @router.post("/environments/{name}/operations", status_code=202)
 async def change(
-    desk: AtDesk, name: Name, body: Annotated[bodies.Change, Body()], response: Response, key: Key = None
+    caller: CurrentCaller, name: Name, body: Annotated[bodies.Change, Body()], response: Response, key: Key = None
 ) -> wire.Operation:
     """Any change, by its `action`."""
-    return await _accepted(desk, name, body, key, response)
+    return await _accepted(caller, name, body, key, response)
 
 
 @router.get("/operations")
 async def list_operations(
-    desk: AtDesk,
+    caller: CurrentCaller,
     environment: Annotated[str | None, Query(pattern=wire.NAME)] = None,
     cursor: Number = None,
     limit: Limit = 100,
 ) -> wire.Page[wire.Operation]:
     """The last week's, the newest first."""
-    return desk.operations(environment, cursor, limit)
+    return caller.operations(environment, cursor, limit)
 
 
 @router.get("/operations/{operation}")
-async def get_operation(desk: AtDesk, operation: Id, wait: Wait = 0) -> wire.Operation:
+async def get_operation(caller: CurrentCaller, operation: Id, wait: Wait = 0) -> wire.Operation:
     """With `wait`, answers as soon as it has ended."""
-    return await desk.operation(operation, wait)
+    return await caller.operation(operation, wait)
 
 
 @router.get("/operations/{operation}/progress")
 async def get_progress(
-    desk: AtDesk, operation: Id, after: Annotated[int, Query(ge=0, le=LAST_NUMBER)] = 0, wait: Wait = 0
+    caller: CurrentCaller, operation: Id, after: Annotated[int, Query(ge=0, le=LAST_NUMBER)] = 0, wait: Wait = 0
 ) -> wire.Progress:
     """All that it has said, playbook output included. With `wait`, answers as soon as there is news."""
-    return await desk.progress(operation, after, wait)
+    return await caller.progress(operation, after, wait)
 
 
 @router.post("/operations/{operation}/cancel", status_code=202)
-async def cancel_operation(desk: AtDesk, operation: Id) -> wire.Operation:
+async def cancel_operation(caller: CurrentCaller, operation: Id) -> wire.Operation:
     """As Ctrl-C: it stops where it is, and the state is whole."""
-    return await desk.cancel(operation)
+    return await caller.cancel(operation)
 
 
 @router.put("/environments/{name}/tether")
-async def renew_tether(desk: AtDesk, name: Name) -> wire.Tether:
+async def renew_tether(caller: CurrentCaller, name: Name) -> wire.Tether:
     """Says that the process to which a tethered environment belongs is alive."""
-    return desk.renew_tether(name)
+    return caller.renew_tether(name)
 
 
 @router.delete("/environments/{name}/tether", status_code=204)
-async def untether(desk: AtDesk, name: Name) -> None:
+async def untether(caller: CurrentCaller, name: Name) -> None:
     """Lets it live until it expires."""
-    desk.untether(name)
+    caller.untether(name)

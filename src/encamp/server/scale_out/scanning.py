@@ -8,10 +8,10 @@ from collections.abc import Hashable
 
 from encamp.engine.pacing import together
 from encamp.errors import OperationError
-from encamp.server.scale_out.waking import TemporalWaker
+from encamp.server.scale_out.scheduler import TemporalScheduler
 from encamp.server.scale_out.workflow import Name
-from encamp.server.team import SERVER, Team, log
-from encamp.store.requests import QUEUED
+from encamp.server.server import SERVER, Server, log
+from encamp.store.queue import QUEUED
 
 _SECONDS_BETWEEN_SCANS = 2.0
 _SECONDS_BETWEEN_ROLL_CALLS = 6.0
@@ -30,8 +30,8 @@ class Scanner:
     remembered, and few are made at once.
     """
 
-    def __init__(self, team: Team, waker: TemporalWaker) -> None:
-        self._team, self._waker = team, waker
+    def __init__(self, server: Server, scheduler: TemporalScheduler) -> None:
+        self._server, self._scheduler = server, scheduler
         self._seen: dict[Key, Hashable] = {}
         self._busy: set[Key] = set()
         self._remind_at: dict[Key, float] = {}
@@ -40,7 +40,7 @@ class Scanner:
         self._slots = asyncio.Semaphore(_CALLS_AT_ONCE)
 
     async def run(self) -> None:
-        lock, leading = self._team.store.lock(SERVER, "scanner", "duty"), False
+        lock, leading = self._server.store.lock(SERVER, "scanner", "duty"), False
         try:
             while True:
                 try:
@@ -54,8 +54,8 @@ class Scanner:
 
     async def _scan(self) -> None:
         now = time.monotonic()
-        unfinished = self._team.requests.unfinished()
-        live: dict[Key, Hashable] = dict(self._team.books.epochs())
+        unfinished = self._server.requests.unfinished()
+        live: dict[Key, Hashable] = dict(self._server.store.epochs())
         busy = {(owner, name) for owner, name, _ in unfinished}
 
         # A command that was run on the database directly tells nobody. An operation sets its own timer.
@@ -76,16 +76,16 @@ class Scanner:
 
     async def _wake(self, key: Key, state: Hashable) -> None:
         async with self._slots:
-            await self._waker.send(Name(*key))
+            await self._scheduler.send(Name(*key))
         self._seen[key], self._remind_at[key] = state, time.monotonic() + _SECONDS_BETWEEN_REMINDERS
 
     async def _call_the_roll(self, wanted: set[Key]) -> None:
-        running, now = await self._waker.running(), time.monotonic()
-        missing = {key for key in wanted if self._waker.workflow_id(Name(*key)) not in running}
+        running, now = await self._scheduler.running(), time.monotonic()
+        missing = {key for key in wanted if self._scheduler.workflow_id(Name(*key)) not in running}
         self._listed_by = {key: when for key, when in self._listed_by.items() if key in missing and when > now}
         await together(self._start(key) for key in missing - self._listed_by.keys())
 
     async def _start(self, key: Key) -> None:
         async with self._slots:
-            if not await self._waker.send(Name(*key), only_if_missing=True):
+            if not await self._scheduler.send(Name(*key), only_if_missing=True):
                 self._listed_by[key] = time.monotonic() + _SECONDS_TO_BE_LISTED

@@ -16,7 +16,7 @@ from typing import NoReturn
 
 import psutil
 
-from encamp.server.team import log
+from encamp.server.server import log
 from encamp.store.shared_locks import SharedLocks
 
 _RESTARTED = "_ENCAMP_WORKER_RESTARTED"

@@ -19,12 +19,12 @@ from temporalio.worker import Worker
 
 from encamp.engine.pacing import cancel
 from encamp.errors import EncampError
-from encamp.server.driving import drive
+from encamp.server.runner import drive
 from encamp.server.scale_out import watchdog
 from encamp.server.scale_out.scanning import Scanner
-from encamp.server.scale_out.waking import TemporalError, TemporalWaker
+from encamp.server.scale_out.scheduler import TemporalError, TemporalScheduler
 from encamp.server.scale_out.workflow import DRIVE, HEARTBEAT_TIMEOUT, EnvironmentWorkflow, Name
-from encamp.server.team import Team, log
+from encamp.server.server import Server, log
 from encamp.store.database import UnavailableError
 from encamp.store.postgres import Postgres
 
@@ -38,8 +38,8 @@ _LONGEST_SLEEP = 3600.0
 class Driver:
     """The activity. Its work belongs to the process, so trouble with Temporal interrupts no playbook."""
 
-    def __init__(self, team: Team) -> None:
-        self._team = team
+    def __init__(self, server: Server) -> None:
+        self._server = server
         self._driving: set[asyncio.Task[float | None]] = set()
         self._stopping = False
 
@@ -67,19 +67,19 @@ class Driver:
 
     async def _alone(self, environment: Name, abandoned: asyncio.Event) -> float | None:
         """Temporal may start an attempt while the last is still alive, so the store decides who drives."""
-        store, owner, name = self._team.store, environment.owner, environment.name
+        store, owner, name = self._server.store, environment.owner, environment.name
         lock = store.lock(owner, name, "driver")
         while not lock.acquire("encamp worker"):
             await asyncio.sleep(_SECONDS_BETWEEN_TRIES)
             if abandoned.is_set():
                 return None
         try:
-            when = await drive(self._team, owner, name)
+            when = await drive(self._server, owner, name)
             stored = None if when else store.environment(owner, name)
         finally:
             lock.release()
         # A live environment always has a workflow, so that the scanner can tell when one is missing.
-        latest = self._team.clock() + _LONGEST_SLEEP
+        latest = self._server.clock() + _LONGEST_SLEEP
         return min(when or latest, latest) if when or (stored and stored.status != "down") else None
 
     def _ended(self, task: asyncio.Task[float | None], environment: Name) -> None:
@@ -94,9 +94,9 @@ class Driver:
         await cancel(list(self._driving))
 
 
-async def work(open_team: Callable[[], Team], address: str, *, concurrency: int, takeover: float) -> None:
+async def work(open_server: Callable[[], Server], address: str, *, concurrency: int, takeover: float) -> None:
     """Until SIGTERM or SIGINT."""
-    working = asyncio.create_task(_work(open_team, address, concurrency, takeover))
+    working = asyncio.create_task(_work(open_server, address, concurrency, takeover))
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, lambda: working.cancelling() or working.cancel())
     with suppress(asyncio.CancelledError):
@@ -104,21 +104,21 @@ async def work(open_team: Callable[[], Team], address: str, *, concurrency: int,
     log.info("worker stopped")
 
 
-async def _work(open_team: Callable[[], Team], address: str, concurrency: int, takeover: float) -> None:
+async def _work(open_server: Callable[[], Server], address: str, concurrency: int, takeover: float) -> None:
     # At first a failure is more likely a wrong address. After a restart, it is what caused the restart.
     deadline = math.inf if watchdog.tidy_after_restart() else time.monotonic() + _SECONDS_TO_WAIT_AT_START
-    team = await _once_reachable(lambda: asyncio.to_thread(open_team), deadline)
-    store = team.store
-    async with aclosing(team), TemporalWaker(address, store) as waker:
-        await _once_reachable(lambda: _check_namespace(waker), deadline)
+    server = await _once_reachable(lambda: asyncio.to_thread(open_server), deadline)
+    store = server.store
+    async with aclosing(server), TemporalScheduler(address, store) as scheduler:
+        await _once_reachable(lambda: _check_namespace(scheduler), deadline)
         guards = []
         if isinstance(store.database, Postgres):  # on SQLite the kernel keeps the locks, and they never lapse
             store.database.locks.seconds = takeover
             guards.append(asyncio.create_task(watchdog.watch(store.database.locks)))
-        driver = Driver(team)
-        scanning = asyncio.create_task(Scanner(team, waker).run())
-        polling = asyncio.create_task(_poll(waker, driver, concurrency))
-        log.info("worker started", extra={"fields": {"temporal": address, "queue": waker.queue}})
+        driver = Driver(server)
+        scanning = asyncio.create_task(Scanner(server, scheduler).run())
+        polling = asyncio.create_task(_poll(scheduler, driver, concurrency))
+        log.info("worker started", extra={"fields": {"temporal": address, "queue": scheduler.queue}})
         try:
             done, _ = await asyncio.wait([scanning, polling, *guards], return_when=asyncio.FIRST_COMPLETED)
             done.pop().result()  # none of them ends but by a fault
@@ -130,11 +130,11 @@ async def _work(open_team: Callable[[], Team], address: str, concurrency: int, t
             await asyncio.wait([polling], timeout=5.0)  # it tells Temporal, which may be away
 
 
-async def _poll(waker: TemporalWaker, driver: Driver, concurrency: int) -> None:
+async def _poll(scheduler: TemporalScheduler, driver: Driver, concurrency: int) -> None:
     while True:
         worker = Worker(
-            await waker.client(),
-            task_queue=waker.queue,
+            await scheduler.client(),
+            task_queue=scheduler.queue,
             workflows=[EnvironmentWorkflow],
             activities=[driver.drive],
             max_concurrent_activities=concurrency,
@@ -146,17 +146,17 @@ async def _poll(waker: TemporalWaker, driver: Driver, concurrency: int) -> None:
         try:
             await worker.run()
         except RuntimeError as error:  # such as a namespace that has gone with the history
-            log.warning("%s", waker.explain(error.__cause__ or error))
-        await _once_reachable(lambda: _check_namespace(waker), math.inf)
+            log.warning("%s", scheduler.explain(error.__cause__ or error))
+        await _once_reachable(lambda: _check_namespace(scheduler), math.inf)
 
 
-async def _check_namespace(waker: TemporalWaker) -> None:
-    client = await waker.client()
+async def _check_namespace(scheduler: TemporalScheduler) -> None:
+    client = await scheduler.client()
     try:
         request = DescribeNamespaceRequest(namespace=client.namespace)
         await client.workflow_service.describe_namespace(request, timeout=timedelta(seconds=10))
     except RPCError as error:
-        raise waker.explain(error) from None
+        raise scheduler.explain(error) from None
 
 
 async def _once_reachable(attempt: Callable[[], Awaitable[T]], deadline: float) -> T:

@@ -16,14 +16,14 @@ from encamp.errors import EncampError, NotFoundError
 from encamp.model import new_id
 from encamp.records import EnvironmentRecord
 from encamp.server import bodies, drift, logs, uploads, views
-from encamp.server.team import Caller, Team, log
-from encamp.server.waking import Waker
+from encamp.server.scheduler import Scheduler
+from encamp.server.server import Identity, Server, log
 from encamp.service import wire
 from encamp.service.report import PlanReport, Status
 from encamp.service.service import Service
 from encamp.service.status import observed_status, recorded_status
-from encamp.store import team as books
-from encamp.store.requests import UNFINISHED, Request
+from encamp.store import audit, tracking
+from encamp.store.queue import UNFINISHED, Request
 from encamp.text import digest
 
 _SECONDS_TO_WAKE = 2.0
@@ -31,33 +31,33 @@ _SECONDS_BETWEEN_READS = 0.25
 _EVENTS_AT_ONCE = 1000
 
 
-class Desk:
+class Caller:
     """Acts on the environments of `owner`, who is the caller unless that is an administrator."""
 
-    def __init__(self, team: Team, waker: Waker, caller: Caller, owner: str | None = None) -> None:
-        self.team, self.caller, self._waker = team, caller, waker
-        self.owner = owner or caller.owner
-        if self.owner != caller.owner:
+    def __init__(self, server: Server, scheduler: Scheduler, identity: Identity, owner: str | None = None) -> None:
+        self.server, self.identity, self._scheduler = server, identity, scheduler
+        self.owner = owner or identity.owner
+        if self.owner != identity.owner:
             self.require_admin("act for another owner")
 
     @cached_property
     def service(self) -> Service:
-        return self.team.service(self.owner)
+        return self.server.service(self.owner)
 
     def require_admin(self, what: str) -> None:
-        if not self.caller.admin:
+        if not self.identity.admin:
             self.note("refused", what, "forbidden")
             raise wire.ForbiddenError(f"only an administrator may {what}; that takes a token made with --admin")
 
     def note(self, action: str, subject: str, outcome: str = "done", owner: str | None = None) -> None:
-        self.team.books.note(**self._entry(action, subject, outcome, owner))
+        self.server.audit.note(**self._entry(action, subject, outcome, owner))
 
     def _entry(self, action: str, subject: str, outcome: str, owner: str | None = None) -> dict[str, object]:
-        who = {"actor": self.caller.owner, "token": self.caller.token, "request_id": logs.REQUEST_ID.get()}
-        whose = (owner or self.owner) if self.caller.admin else self.caller.owner
+        who = {"actor": self.identity.owner, "token": self.identity.token, "request_id": logs.REQUEST_ID.get()}
+        whose = (owner or self.owner) if self.identity.admin else self.identity.owner
         return {
             **who,
-            "time": self.team.clock(),
+            "time": self.server.clock(),
             "action": action,
             "owner": whose,
             "subject": subject,
@@ -72,17 +72,17 @@ class Desk:
         return await self._status(environment or self.service.stored(name), observe)
 
     def _is_awaited(self, name: str) -> bool:
-        return (waiting := self.team.requests.next_for(self.owner, name)) is not None and waiting.action == "up"
+        return (waiting := self.server.requests.next_for(self.owner, name)) is not None and waiting.action == "up"
 
     async def _status(self, environment: EnvironmentRecord, observe: bool) -> Status:
         run = self.service.reading(environment)
         at_rest = environment.status in ("ready", "stopped", "down", "scheduled")
         at_work = not at_rest and bool(
-            self.team.requests.next_for(environment.owner, environment.name) or self.service.has_writer(environment)
+            self.server.requests.next_for(environment.owner, environment.name) or self.service.has_writer(environment)
         )
         if observe:
             return views.public(await observed_status(run, has_writer=at_work))
-        drift.recall(run, self.team.books.drift(environment), at_work=at_work)
+        drift.recall(run, self.server.drift.last_seen(environment), at_work=at_work)
         return views.public(recorded_status(run))
 
     async def statuses(
@@ -113,14 +113,14 @@ class Desk:
         self, owner: str | None, cursor: str | None, limit: int, *, ended: bool
     ) -> tuple[list[EnvironmentRecord], str | None]:
         after, _, name = (cursor or "").rpartition("/")
-        keys = self.team.books.names(owner, (after, name), limit + 1, ended=ended)
-        found = [each for key in keys[:limit] if (each := self.team.store.environment(*key))]
+        keys = self.server.store.names(owner, (after, name), limit + 1, ended=ended)
+        found = [each for key in keys[:limit] if (each := self.server.store.environment(*key))]
         return found, "/".join(keys[limit - 1]) if len(keys) > limit else None
 
     def resources(self, name: str) -> list[wire.Resource]:
         environment = self.service.stored(name, ended=True)
         run = self.service.reading(environment)
-        drift.recall(run, self.team.books.drift(environment), at_work=True)
+        drift.recall(run, self.server.drift.last_seen(environment), at_work=True)
         needs = {key: dict.fromkeys([*record.after, *record.holds]) for key, record in run.records.items()}
         return [
             wire.Resource(**dataclasses.asdict(each), after=list(needs[each.key]))
@@ -149,23 +149,23 @@ class Desk:
         return certificate
 
     def events(self, name: str, after: int, limit: int) -> list[wire.NumberedEvent]:
-        found = self.team.books.events(self.service.stored(name, ended=True).id, after, limit)
+        found = self.server.store.events(self.service.stored(name, ended=True).id, after, limit)
         return [wire.NumberedEvent.of(*each) for each in found]
 
     async def follow(self, name: str, after: int) -> AsyncIterator[list[wire.NumberedEvent]]:
         """Batches of events, empty when there is no news, until it is down or the token stops being valid."""
         followed = None
         while True:
-            self.team.check_running()
-            if self.caller.token:
-                self.team.caller_of(self.caller.token)
+            self.server.check_running()
+            if self.identity.token:
+                self.server.caller_of(self.identity.token)
             awaited, environment = not followed and self._is_awaited(name), self.service.known(name)
             if awaited and (environment is None or environment.status == "down"):
                 found = []
             elif environment is None or followed not in (None, environment.id):
                 return
             else:
-                followed, found = environment.id, self.team.books.events(environment.id, after, _EVENTS_AT_ONCE)
+                followed, found = environment.id, self.server.store.events(environment.id, after, _EVENTS_AT_ONCE)
                 if environment.status == "down" and not found:
                     return
             yield [wire.NumberedEvent.of(*each) for each in found]
@@ -173,11 +173,11 @@ class Desk:
             await asyncio.sleep(0 if found else _SECONDS_BETWEEN_READS)
 
     async def needs(self, name: str, upload: bodies.Upload) -> list[wire.Need]:
-        return await asyncio.to_thread(uploads.needs, self.team, self.owner, name, upload)
+        return await asyncio.to_thread(uploads.needs, self.server, self.owner, name, upload)
 
     async def plan(self, name: str, upload: bodies.Upload) -> PlanReport:
-        source = await asyncio.to_thread(uploads.check, self.team, self.owner, name, upload)
-        return await self.service.plan(source, uploads.options_of(self.team, self.owner, name, upload))
+        source = await asyncio.to_thread(uploads.check, self.server, self.owner, name, upload)
+        return await self.service.plan(source, uploads.options_of(self.server, self.owner, name, upload))
 
     async def submit(self, name: str, change: bodies.Change, key: str | None = None) -> wire.Operation:
         """Once this returns the operation is stored, and some process will see it through."""
@@ -185,7 +185,7 @@ class Desk:
         # The body may hold secrets. The key is stored only as a digest, so the fingerprint cannot confirm a guess.
         fingerprint = hmac.new(key.encode(), name.encode() + b"\0" + body, "sha256").hexdigest() if key else ""
         key = key and digest(key)
-        request = self.team.requests.with_key(self.owner, key) if key else None
+        request = self.server.requests.with_key(self.owner, key) if key else None
         if request is None:
             await self._check(name, change)
             request = self._store(name, change, body, key, fingerprint)
@@ -197,7 +197,7 @@ class Desk:
     async def _check(self, name: str, change: bodies.Change) -> None:
         if isinstance(change, bodies.Up):
             try:
-                await asyncio.to_thread(uploads.check, self.team, self.owner, name, change)
+                await asyncio.to_thread(uploads.check, self.server, self.owner, name, change)
             except EncampError as error:
                 self.note("environment.up", name, wire.Error.of(error).code)
                 raise
@@ -209,36 +209,36 @@ class Desk:
             self.service.stored(name, ended=isinstance(change, bodies.Down))
 
     def _store(self, name: str, change: bodies.Change, body: bytes, key: str | None, fingerprint: str) -> Request:
-        team, owner, now = self.team, self.owner, self.team.clock()
-        most = team.settings.limits_of(owner).operations
+        server, owner, now = self.server, self.owner, self.server.clock()
+        most = server.settings.limits_of(owner).operations
 
         def admit(connection: sa.Connection, unfinished: int) -> None:
             if unfinished >= most * (2 if change.action == "down" else 1):  # there is always room to clean up
                 raise wire.OverLimitError(f"{owner} has {unfinished} unfinished operations; wait for some to end")
-            books.note(connection, **self._entry(f"environment.{change.action}", name, "accepted"))
+            audit.note(connection, **self._entry(f"environment.{change.action}", name, "accepted"))
             if isinstance(change, bodies.Up) and change.tethered:
-                books.set_tether(connection, owner, name, now + team.settings.tether_timeout)
+                tracking.set_tether(connection, owner, name, now + server.settings.tether_timeout)
 
-        who = {"owner": owner, "name": name, "action": change.action, "actor": self.caller.owner}
+        who = {"owner": owner, "name": name, "action": change.action, "actor": self.identity.owner}
         request = Request(id=new_id(16), key=key, fingerprint=fingerprint, created=now, **who)  # type: ignore[arg-type]
-        return team.requests.add(request, body, admit)
+        return server.requests.add(request, body, admit)
 
     async def wake(self, name: str, owner: str | None = None) -> None:
         try:
             async with asyncio.timeout(_SECONDS_TO_WAKE):
-                await self._waker.wake(owner or self.owner, name)
+                await self._scheduler.wake(owner or self.owner, name)
         except Exception as error:  # the work is stored, and the next scan finds it
             log.warning("cannot wake %s: %r", name, error)
 
     def operations(self, name: str | None, before: int | None, limit: int) -> wire.Page[wire.Operation]:
-        found = self.team.requests.page(limit + 1, before, owner=self.owner, name=name)
+        found = self.server.requests.page(limit + 1, before, owner=self.owner, name=name)
         following = str(found[limit - 1].number) if len(found) > limit else None
         return wire.Page(items=[views.operation(each) for each in found[:limit]], next=following)
 
     def _request(self, operation: str) -> Request:
-        self.team.check_running()
-        request = self.team.requests.get(operation)
-        if request is None or not (self.caller.admin or request.owner == self.caller.owner):
+        self.server.check_running()
+        request = self.server.requests.get(operation)
+        if request is None or not (self.identity.admin or request.owner == self.identity.owner):
             raise NotFoundError(f"there is no operation {operation!r}")
         return request
 
@@ -247,7 +247,7 @@ class Desk:
         with suppress(TimeoutError):
             async with asyncio.timeout(wait):
                 while (request := self._request(operation)).status in UNFINISHED and wait:
-                    await self.team.relay.news_of(request, progress=False)
+                    await self.server.relay.news_of(request, progress=False)
         return views.operation(self._request(operation))
 
     async def progress(self, operation: str, after: int, wait: float = 0) -> wire.Progress:
@@ -255,28 +255,28 @@ class Desk:
         deadline = asyncio.get_running_loop().time() + wait
         while True:
             request = self._request(operation)  # first, so that a finished one has all its events
-            found = self.team.requests.progress(request, after, _EVENTS_AT_ONCE)
+            found = self.server.requests.progress(request, after, _EVENTS_AT_ONCE)
             if found or request.status not in UNFINISHED or asyncio.get_running_loop().time() >= deadline:
                 break
-            await self.team.relay.news_of(request, progress=True)
+            await self.server.relay.news_of(request, progress=True)
         events = [wire.NumberedEvent.of(*each) for each in found]
         return wire.Progress(operation=views.operation(request), events=events, more=len(found) == _EVENTS_AT_ONCE)
 
     async def cancel(self, operation: str) -> wire.Operation:
         request = self._request(operation)
         if request.status in UNFINISHED:
-            self.team.requests.cancel(request, self.team.clock())
+            self.server.requests.cancel(request, self.server.clock())
             self.note("operation.cancel", f"{request.name} {request.id}", owner=request.owner)
             await self.wake(request.name, request.owner)
         return views.operation(self._request(operation))
 
     def renew_tether(self, name: str) -> wire.Tether:
-        seconds = self.team.settings.tether_timeout
-        if not self.team.books.renew_tether(self.owner, name, self.team.clock() + seconds):
+        seconds = self.server.settings.tether_timeout
+        if not self.server.tethers.renew(self.owner, name, self.server.clock() + seconds):
             raise NotFoundError(f"no environment called {name!r} is tethered")
         return wire.Tether(timeout=seconds)
 
     def untether(self, name: str) -> None:
         self.service.stored(name)
-        self.team.books.set_tether(self.owner, name, None)
+        self.server.tethers.set(self.owner, name, None)
         self.note("environment.untether", name)

@@ -11,8 +11,8 @@ import sqlalchemy as sa
 
 from encamp.model import Event
 from encamp.store import tables
+from encamp.store.server_tables import progress, requests
 from encamp.store.store import Store
-from encamp.store.team_tables import progress, requests
 
 QUEUED, RUNNING = UNFINISHED = ("queued", "running")
 SUCCEEDED, FAILED, CANCELLED = "succeeded", "failed", "cancelled"

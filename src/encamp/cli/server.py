@@ -12,7 +12,7 @@ from encamp.cli import driver, options
 
 if TYPE_CHECKING:
     from encamp.client.tokens import RemoteTokens
-    from encamp.server.team import Team
+    from encamp.server.server import Server
     from encamp.server.tokens import LocalTokens
 
 _FILE = click.Path(readable=False)
@@ -43,7 +43,7 @@ def state_options(function: Callable[..., Any]) -> Callable[..., Any]:
     return _database(_key_file(_config(function)))
 
 
-def open_team(database: str | None, key_file: str | None, config: str | None) -> Team:
+def open_server(database: str | None, key_file: str | None, config: str | None) -> Server:
     from pathlib import Path
 
     from encamp.errors import InputError
@@ -53,12 +53,12 @@ def open_team(database: str | None, key_file: str | None, config: str | None) ->
     try:
         import fastapi  # noqa: F401 (the extra is there as a whole, or not at all)
 
-        from encamp.server.team import Team
+        from encamp.server.server import Server
     except ModuleNotFoundError as error:
         raise InputError(f"a server needs the Python module {error.name}; run `pip install 'encamp[server]'`") from None
     store = Store(default_home(), database, Path(key_file) if key_file else None, seal=True)
     try:
-        return Team(store, Path(config) if config else None)
+        return Server(store, Path(config) if config else None)
     except BaseException:
         store.close()
         raise
@@ -76,10 +76,10 @@ def serve(database: str | None, key_file: str | None, config: str | None, **how:
 
     The first start prints an administrator's token.
     """
-    team = open_team(database, key_file, config)
+    server = open_server(database, key_file, config)
     from encamp.cli.serving import run_server
 
-    run_server(team, **how)
+    run_server(server, **how)
 
 
 def _tokens(database: str | None) -> LocalTokens | RemoteTokens:

@@ -31,7 +31,7 @@ from encamp.text import listed, suggest
 from encamp.times import local
 
 
-class Wanted:
+class Desired:
     """A manifest with the overrides on top. Nothing is stored until `apply` has been admitted."""
 
     def __init__(self, context: Context, manifest: Manifest, overrides: Overrides) -> None:
@@ -47,7 +47,7 @@ class Wanted:
         self.blueprint = self.compile()
 
     @classmethod
-    def from_file(cls, context: Context, source: Source, variables: Mapping[str, Any], *, reset: bool) -> Wanted:
+    def from_file(cls, context: Context, source: Source, variables: Mapping[str, Any], *, reset: bool) -> Desired:
         environment = context.environment
         overrides = Overrides({} if reset else environment.overrides)
         if reset:
@@ -61,7 +61,7 @@ class Wanted:
         return cls(context, manifest, overrides)
 
     @classmethod
-    def from_store(cls, context: Context) -> Wanted:
+    def from_store(cls, context: Context) -> Desired:
         environment = context.environment
         manifest = Manifest.restored(environment.manifest, context.journal.store.files(environment.id))
         return cls(context, manifest, Overrides(environment.overrides))

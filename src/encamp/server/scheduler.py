@@ -10,8 +10,8 @@ from typing import Protocol, Self
 
 from encamp.engine.pacing import cancel
 from encamp.errors import OperationError
-from encamp.server.driving import drive
-from encamp.server.team import Team, log
+from encamp.server.runner import drive
+from encamp.server.server import Server, log
 
 _SECONDS_BETWEEN_SCANS = 2.0
 _SECONDS_AFTER_A_FAILURE = 5.0
@@ -19,7 +19,7 @@ _SECONDS_AFTER_A_FAILURE = 5.0
 Key = tuple[str, str]
 
 
-class Waker(Protocol):
+class Scheduler(Protocol):
     async def wake(self, owner: str, name: str) -> None:
         """Sees to it that `drive` starts for this environment after this call. Returns at once."""
 
@@ -28,11 +28,11 @@ class Waker(Protocol):
     async def __aexit__(self, *exception: object) -> None: ...
 
 
-class InProcessWaker:
+class InProcessScheduler:
     """A task for each environment that has work. One that only waits costs a number in a dictionary and a timer."""
 
-    def __init__(self, team: Team) -> None:
-        self._team = team
+    def __init__(self, server: Server) -> None:
+        self._server = server
         self._driving: dict[Key, asyncio.Task[None]] = {}
         self._again: set[Key] = set()
         self._timers: dict[Key, tuple[float, asyncio.TimerHandle]] = {}
@@ -61,16 +61,16 @@ class InProcessWaker:
         try:
             while key in self._again:
                 self._again.remove(key)
-                when = await drive(self._team, *key)
+                when = await drive(self._server, *key)
         except Exception:
             log.exception("cannot drive %s of %s", key[1], key[0])
-            when = self._team.clock() + _SECONDS_AFTER_A_FAILURE
+            when = self._server.clock() + _SECONDS_AFTER_A_FAILURE
         finally:
             del self._driving[key]
         if when is not None:
             self._timers[key] = (
                 when,
-                asyncio.get_running_loop().call_later(when - self._team.clock(), self._wake, key),
+                asyncio.get_running_loop().call_later(when - self._server.clock(), self._wake, key),
             )
 
     async def _scan(self) -> None:
@@ -78,10 +78,10 @@ class InProcessWaker:
         seen: dict[Key, Hashable] = {}
         while True:
             with suppress(OperationError):  # the database is away, which every request reports
-                now: dict[Key, Hashable] = dict(self._team.books.epochs())
+                now: dict[Key, Hashable] = dict(self._server.store.epochs())
                 changed = {key for key in now.keys() | seen.keys() if now.get(key) != seen.get(key)}
-                asked = {(owner, name) for owner, name, _ in self._team.requests.unfinished()}
-                late = {key for key, (when, _) in self._timers.items() if when <= self._team.clock()}
+                asked = {(owner, name) for owner, name, _ in self._server.requests.unfinished()}
+                late = {key for key, (when, _) in self._timers.items() if when <= self._server.clock()}
                 seen = now
                 for key in changed | late | (asked - self._driving.keys()):
                     self._wake(key)

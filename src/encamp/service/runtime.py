@@ -30,7 +30,7 @@ from encamp.store.store import Store
 if TYPE_CHECKING:
     from encamp.spec.upload import Offer
 
-__all__ = ["State", "default_home", "default_owner"]
+__all__ = ["Runtime", "default_home", "default_owner"]
 
 
 def default_owner() -> str:
@@ -40,7 +40,7 @@ def default_owner() -> str:
         return str(os.getuid())
 
 
-class State:
+class Runtime:
     def __init__(
         self,
         home: Path | None = None,
@@ -63,9 +63,9 @@ class State:
     @classmethod
     def serving(cls, store: Store, clouds: Clouds, owner: str, offer: Offer, listener: Listener | None) -> Self:
         """For one owner on a server. The store and the clouds are the server's to close."""
-        state = cls(listener=listener, store=store, clouds=clouds)
-        state.owner, state.offer, state.sandboxed = owner, offer, True
-        return state
+        runtime = cls(listener=listener, store=store, clouds=clouds)
+        runtime.owner, runtime.offer, runtime.sandboxed = owner, offer, True
+        return runtime
 
     async def disconnect(self) -> None:
         """Lets go of what belongs to this event loop. It can still be used on another."""

@@ -14,7 +14,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from encamp.errors import EncampError
 from encamp.model import new_id
 from encamp.server import logs, metrics
-from encamp.server.team import StoppingError, Team, log
+from encamp.server.server import Server, StoppingError, log
 from encamp.service import wire
 from encamp.spec import tree, upload
 from encamp.store.database import UnavailableError
@@ -47,9 +47,9 @@ def _away(message: str) -> Response:
     return failure(503, wire.Error(code="unavailable", message=message), {"Retry-After": "2"})
 
 
-class Gate:
-    def __init__(self, app: ASGIApp, team: Team) -> None:
-        self._app, self._team = app, team
+class Middleware:
+    def __init__(self, app: ASGIApp, server: Server) -> None:
+        self._app, self._server = app, server
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -90,7 +90,7 @@ class Gate:
         scheme, _, token = headers.get("authorization", "").partition(" ")
         if scheme.lower() != "bearer" or not token.strip():
             raise wire.UnauthorizedError("there is no token; send `Authorization: Bearer TOKEN`, or set ENCAMP_TOKEN")
-        scope.setdefault("state", {})["caller"] = self._team.authenticate(token.strip())
+        scope.setdefault("state", {})["caller"] = self._server.authenticate(token.strip())
         return _LARGEST_UPLOAD
 
 

@@ -16,12 +16,12 @@ from encamp.records import EnvironmentRecord
 from encamp.server import bodies, metrics, performing
 from encamp.server.policy import is_counted
 from encamp.server.relay import Attempt
-from encamp.server.team import SERVER, Team, log, log_warning
+from encamp.server.server import SERVER, Server, log, log_warning
 from encamp.server.views import public
 from encamp.service import timekeeping, wire
 from encamp.service.report import Status
 from encamp.store.database import UnavailableError
-from encamp.store.requests import CANCELLED, FAILED, SUCCEEDED, Request
+from encamp.store.queue import CANCELLED, FAILED, SUCCEEDED, Request
 
 Outcome = Status | dict[str, Any]
 
@@ -29,36 +29,36 @@ _SECONDS_WHILE_HELD = 1.0
 _SECONDS_AFTER_A_FAILURE = 30.0
 
 
-async def drive(team: Team, owner: str, name: str) -> float | None:
+async def drive(server: Server, owner: str, name: str) -> float | None:
     """Runs the unfinished operations, and does what the time calls for.
 
     Returns when it is next needed, in epoch seconds, or None if only a new operation can give it work.
     Raises if the database is away, and is then to be called again.
     """
     while True:
-        environment = team.store.environment(owner, name)
-        if request := team.requests.next_for(owner, name):
-            if not await _attempt(team, request, environment):
-                return team.clock() + _SECONDS_WHILE_HELD
+        environment = server.store.environment(owner, name)
+        if request := server.requests.next_for(owner, name):
+            if not await _attempt(server, request, environment):
+                return server.clock() + _SECONDS_WHILE_HELD
             continue
-        tether = team.books.tether(owner, name)
-        _settle_holding(team, owner, name, environment)
+        tether = server.tethers.until(owner, name)
+        _settle_holding(server, owner, name, environment)
         if environment is None or environment.status == "down":
             if tether:
-                team.books.set_tether(owner, name, None)
+                server.tethers.set(owner, name, None)
             return None
-        if (step := _due(environment, tether, team.clock())) is None:
+        if (step := _due(environment, tether, server.clock())) is None:
             return min(filter(None, (timekeeping.next_time(environment), environment.expires, tether)), default=None)
-        if pause := await _keep_time(team, environment, step, tether):
-            return min(team.clock() + pause, environment.expires or 0) if step == "start" else team.clock() + pause
+        if pause := await _keep_time(server, environment, step, tether):
+            return min(server.clock() + pause, environment.expires or 0) if step == "start" else server.clock() + pause
 
 
-def _settle_holding(team: Team, owner: str, name: str, environment: EnvironmentRecord | None) -> None:
+def _settle_holding(server: Server, owner: str, name: str, environment: EnvironmentRecord | None) -> None:
     if environment is None or environment.status == "down":
-        team.books.settle(owner, name, None)
+        server.usage.settle(owner, name, None)
     elif environment.status != SCHEDULED:  # which holds what it was admitted with
-        machines = (each for each in team.store.records(environment.id).values() if each.kind == "machine")
-        team.books.settle(owner, name, sum(is_counted(team.offer, each.site) for each in machines))
+        machines = (each for each in server.store.records(environment.id).values() if each.kind == "machine")
+        server.usage.settle(owner, name, sum(is_counted(server.offer, each.site) for each in machines))
 
 
 def _due(environment: EnvironmentRecord, tether: float | None, now: float) -> str | None:
@@ -69,34 +69,34 @@ def _due(environment: EnvironmentRecord, tether: float | None, now: float) -> st
     return timekeeping.due(environment, now)
 
 
-async def _keep_time(team: Team, seen: EnvironmentRecord, step: str, tether: float | None) -> float | None:
+async def _keep_time(server: Server, seen: EnvironmentRecord, step: str, tether: float | None) -> float | None:
     """Returns how long to wait, if the step is still due after this."""
     owner, name = seen.owner, seen.name
     if step == "start":  # as an operation, so that its progress can be followed and its lease's end can cut it short
-        request = Request(id=new_id(16), owner=owner, name=name, action="begin", actor=SERVER, created=team.clock())
-        last = team.requests.page(1, owner=owner, name=name)
-        if last and last[0].actor == SERVER and (last[0].finished or 0) + _SECONDS_AFTER_A_FAILURE > team.clock():
+        request = Request(id=new_id(16), owner=owner, name=name, action="begin", actor=SERVER, created=server.clock())
+        last = server.requests.page(1, owner=owner, name=name)
+        if last and last[0].actor == SERVER and (last[0].finished or 0) + _SECONDS_AFTER_A_FAILURE > server.clock():
             return _SECONDS_AFTER_A_FAILURE
-        team.requests.add(request, b"", lambda connection, waiting: None)
-        team.note("lease.start", owner, name, "accepted")
+        server.requests.add(request, b"", lambda connection, waiting: None)
+        server.note("lease.start", owner, name, "accepted")
         return None
-    service = team.service(owner, log_warning)
+    service = server.service(owner, log_warning)
     if step in ("expire", "abandon"):
-        await _take_down(team, seen, step)
+        await _take_down(server, seen, step)
     else:
         await timekeeping.attend(service, seen)
-    after = team.store.environment(owner, name)
-    stuck = after is not None and after.status != "down" and _due(after, tether, team.clock()) == step
+    after = server.store.environment(owner, name)
+    stuck = after is not None and after.status != "down" and _due(after, tether, server.clock()) == step
     if after and stuck and (after.epoch == seen.epoch or after.status != "failed"):
         return _SECONDS_WHILE_HELD
     action = {"expire": "environment.expire", "abandon": "environment.abandon"}.get(step, f"lease.{step}")
     if not (stuck and seen.status == "failed"):
-        team.note(action, owner, name, "failed" if stuck else "done")
+        server.note(action, owner, name, "failed" if stuck else "done")
     return _SECONDS_AFTER_A_FAILURE if stuck else None
 
 
-async def _take_down(team: Team, seen: EnvironmentRecord, step: str) -> None:
-    service = team.service(seen.owner)
+async def _take_down(server: Server, seen: EnvironmentRecord, step: str) -> None:
+    service = server.service(seen.owner)
     why = "its time is up" if step == "expire" else "the process that it belonged to has gone silent"
     try:
         async with service.turn(seen.name, step, timeout=0), service.writing(seen) as context:
@@ -111,37 +111,37 @@ async def _take_down(team: Team, seen: EnvironmentRecord, step: str) -> None:
         log.warning("cannot take down %s of %s: %s", seen.name, seen.owner, error)
 
 
-async def _attempt(team: Team, request: Request, environment: EnvironmentRecord | None) -> bool:
+async def _attempt(server: Server, request: Request, environment: EnvironmentRecord | None) -> bool:
     """False if another process has the environment for now."""
-    begun = team.requests.begin(request, performing.snapshot(environment, team.clock()), team.clock())
+    begun = server.requests.begin(request, performing.snapshot(environment, server.clock()), server.clock())
     if begun is None:
         return False
     request, body = begun
-    with team.relay.carrying(request) as attempt:
+    with server.relay.carrying(request) as attempt:
         try:
-            status, outcome = await _conclude(team, attempt, body)
+            status, outcome = await _conclude(server, attempt, body)
         except BusyError:
             return False
-        if team.requests.finish(request, status, outcome, attempt.events, team.clock()):
-            seconds = team.clock() - request.created
+        if server.requests.finish(request, status, outcome, attempt.events, server.clock()):
+            seconds = server.clock() - request.created
             metrics.OPERATIONS.labels(request.action, status).observe(seconds)
             fields = {"operation": request.id, "owner": request.owner, "environment": request.name}
             log.info("%s %s", request.action, status, extra={"fields": {**fields, "seconds": round(seconds, 3)}})
         return True
 
 
-async def _conclude(team: Team, attempt: Attempt, body: bytes) -> tuple[str, dict[str, Any]]:
+async def _conclude(server: Server, attempt: Attempt, body: bytes) -> tuple[str, dict[str, Any]]:
     request = attempt.request
-    quota = team.quota(request.owner, request.name, reserves=True)
-    service = team.service(request.owner, attempt.listen, quota.admit)
+    quota = server.quota(request.owner, request.name, reserves=True)
+    service = server.service(request.owner, attempt.listen, quota.admit)
     try:
         if request.actor == SERVER:
             result = await _interruptibly(attempt, lambda: performing.begin_lease(service, request.name))
         else:
             change = performing.CHANGE.validate_json(body)
-            result = await _interruptibly(attempt, lambda: performing.perform(team, service, request, change))
+            result = await _interruptibly(attempt, lambda: performing.perform(server, service, request, change))
             undo = isinstance(change, bodies.Up) and change.undo_if_cancelled and (request.before or {})["new"]
-            if result is None and undo and team.store.environment(request.owner, request.name):
+            if result is None and undo and server.store.environment(request.owner, request.name):
                 await service.down(request.name)
         if result is None and not attempt.cancelled:
             raise OperationError(f"{request.name} reached its end first, and is being taken down. Give it longer.")

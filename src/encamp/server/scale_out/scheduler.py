@@ -18,7 +18,7 @@ from temporalio.service import RPCError
 from encamp.engine.pacing import cancel
 from encamp.errors import InputError, OperationError
 from encamp.server.scale_out.workflow import WAKE, WORKFLOW, Name
-from encamp.server.team import log
+from encamp.server.server import log
 from encamp.store.store import Store
 
 _TIMEOUT = timedelta(seconds=10)
@@ -37,7 +37,7 @@ def _runtime() -> Runtime:
     return Runtime(telemetry=TelemetryConfig(logging=forwarded))
 
 
-class TemporalWaker:
+class TemporalScheduler:
     """A wake that gets lost only costs time: the workers also scan the store."""
 
     def __init__(self, address: str, store: Store) -> None:

@@ -14,7 +14,7 @@ from encamp.text import Redactor
 KUBECONFIG = "kubeconfig"
 
 
-def render(hosts: Sequence[Host], output_format: str, hide: Redactor | None) -> str:
+def render_hosts(hosts: Sequence[Host], output_format: str, hide: Redactor | None) -> str:
     return FORMATS[output_format].render([_hidden(host, hide) if hide else host for host in hosts if host.route])
 
 
@@ -38,7 +38,7 @@ def _hidden(host: Host, hide: Redactor) -> Host:
     return dataclasses.replace(host, route=route(host.route), variables=hide(dict(host.variables)), **texts)
 
 
-def selected(hosts: Sequence[Host], patterns: Iterable[str]) -> list[Host]:
+def select_hosts(hosts: Sequence[Host], patterns: Iterable[str]) -> list[Host]:
     groups: dict[str, list[str]] = {"all": [host.name for host in hosts]}
     for host in hosts:
         for group in dict.fromkeys((host.name, *host.groups)):

@@ -22,10 +22,11 @@ from encamp.service.service import Service
 from encamp.service.wire import UnauthorizedError
 from encamp.spec.catalog import Catalog
 from encamp.spec.manifest import Header
-from encamp.store.requests import Requests
+from encamp.store.audit import Audit
+from encamp.store.queue import Requests
 from encamp.store.store import Store
-from encamp.store.team import Books
 from encamp.store.tokens import Token, Tokens
+from encamp.store.tracking import Drift, Tethers, Usage
 
 SERVER = "(server)"
 """The actor of what the server does by itself. No owner can have this name."""
@@ -38,13 +39,13 @@ class StoppingError(OperationError):
 
 
 @dataclass(frozen=True)
-class Caller:
+class Identity:
     owner: str
     admin: bool
     token: str | None = None  # its id
 
 
-class Team:
+class Server:
     """Holds no truth in memory, so any number of processes can have one on the same database."""
 
     def __init__(
@@ -58,7 +59,12 @@ class Team:
         self.clouds = Clouds(Catalog(store.home, providers), clock)
         loaded = settings.load(config, self.clouds.catalog)
         self.settings, self.offer = loaded.file, loaded.offer
-        self.tokens, self.books, self.requests = Tokens(store.database), Books(store.database), Requests(store)
+        self.requests = Requests(store)
+        self.tokens = Tokens(store.database)
+        self.audit = Audit(store.database)
+        self.usage = Usage(store.database)
+        self.tethers = Tethers(store.database)
+        self.drift = Drift(store.database)
         self.relay = Relay(self.requests, clock)
         self.stopping = False
 
@@ -72,19 +78,19 @@ class Team:
         if self.stopping:
             raise StoppingError("the server is stopping; try again shortly")
 
-    def authenticate(self, token: str) -> Caller:
+    def authenticate(self, token: str) -> Identity:
         """Raises UnauthorizedError unless it is valid now."""
         return self._caller(self.tokens.find(token))
 
-    def caller_of(self, token_id: str) -> Caller:
+    def caller_of(self, token_id: str) -> Identity:
         """For what outlasts the request that showed the token, such as a stream: is it still valid?"""
         return self._caller(self.tokens.get(token_id))
 
-    def _caller(self, token: Token | None) -> Caller:
+    def _caller(self, token: Token | None) -> Identity:
         if token is None or (status := token.status(self.clock())) != "valid":
             what = f"has {'expired' if status == 'expired' else 'been revoked'}" if token else "is not this server's"
             raise UnauthorizedError(f"the token {what}; an administrator makes one with `encamp token create`")
-        return Caller(token.owner, token.admin, token.id)
+        return Identity(token.owner, token.admin, token.id)
 
     def service(
         self,
@@ -100,15 +106,15 @@ class Team:
         return Service.serving(self.store, clouds, owner, self.offer, listener)
 
     def quota(self, owner: str, name: str, *, reserves: bool) -> Quota:
-        return Quota(self.books, self.settings.limits_of(owner), owner, name, reserves=reserves)
+        return Quota(self.usage, self.settings.limits_of(owner), owner, name, reserves=reserves)
 
     def unsettled(self) -> set[tuple[str, str]]:
         """The owner and name of every environment that may have work to do, or a time to keep."""
-        return {*self.books.epochs(), *((owner, name) for owner, name, _ in self.requests.unfinished())}
+        return {*self.store.epochs(), *((owner, name) for owner, name, _ in self.requests.unfinished())}
 
     def note(self, action: str, owner: str, subject: str, outcome: str = "done") -> None:
         """Puts something that the server did by itself on the audit trail."""
-        self.books.note(time=self.clock(), actor=SERVER, action=action, owner=owner, subject=subject, outcome=outcome)
+        self.audit.note(time=self.clock(), actor=SERVER, action=action, owner=owner, subject=subject, outcome=outcome)
         log.info(action, extra={"fields": {"owner": owner, "subject": subject, "outcome": outcome}})
 
 

@@ -10,7 +10,7 @@ from encamp.engine.pacing import give_way, together
 from encamp.errors import OperationError, ProviderError
 from encamp.records import Site, place_of
 from encamp.server import drift, metrics
-from encamp.server.team import SERVER, Team, log, log_warning
+from encamp.server.server import SERVER, Server, log, log_warning
 from encamp.service.collecting import GRACE_SECONDS, Collector
 from encamp.service.providers import Directory
 from encamp.text import Redactor
@@ -19,25 +19,25 @@ _SECONDS_TO_REMEMBER = 7 * 86400
 _SECONDS_BEFORE_THE_FIRST = 10.0  # unfinished work goes first
 
 
-async def patrol(team: Team) -> None:
+async def run_periodic_checks(server: Server) -> None:
     """Runs until cancelled. Of several servers on one database, one at a time does the rounds."""
-    settings, lock = team.settings, team.store.lock("server", "rounds", "patrol")
+    settings, lock = server.settings, server.store.lock("server", "rounds", "patrol")
     while True:
         await asyncio.sleep(min(settings.drift_every, settings.sweep_every, _SECONDS_BEFORE_THE_FIRST))
         with suppress(OperationError):  # the database is away, or the lock has been lost
             if lock.acquire("encamp serve"):
                 try:
                     await together(
-                        [_every(settings.drift_every, team, _look), _every(settings.sweep_every, team, sweep)]
+                        [_every(settings.drift_every, server, _look), _every(settings.sweep_every, server, sweep)]
                     )
                 finally:
                     lock.release()
 
 
-async def _every(seconds: float, team: Team, work: Callable[[Team], Awaitable[object]]) -> None:
+async def _every(seconds: float, server: Server, work: Callable[[Server], Awaitable[object]]) -> None:
     while True:
         try:
-            await work(team)
+            await work(server)
         except OperationError:
             raise
         except Exception:  # such as a broken plug-in, which must not end the rounds
@@ -45,40 +45,43 @@ async def _every(seconds: float, team: Team, work: Callable[[Team], Awaitable[ob
         await asyncio.sleep(seconds)
 
 
-async def _look(team: Team) -> None:
-    await drift.notice(team)
-    for said in await team.service(SERVER).pool.heal():
+async def _look(server: Server) -> None:
+    await drift.notice(server)
+    for said in await server.service(SERVER).pool.heal():
         log.warning(said)
 
 
-async def sweep(team: Team) -> None:
+async def sweep(server: Server) -> None:
     """As `encamp gc --yes`, a little at a time. What has expired is not left for this: `drive` sees to it."""
-    team.requests.prune(team.clock() - _SECONDS_TO_REMEMBER)
-    service = team.service(SERVER, log_warning)
+    server.requests.prune(server.clock() - _SECONDS_TO_REMEMBER)
+    service = server.service(SERVER, log_warning)
     collector = Collector(service, Directory(service, None))
-    for site in await _sites_in_use(team):
+    for site in await _sites_in_use(server):
         try:
             found = await collector.collect_at(site, GRACE_SECONDS, remove=True)
         except ProviderError as error:
-            log.warning("cannot sweep %s: %s", site.name, Redactor(team.offer.secrets)(str(error)))
+            log.warning("cannot sweep %s: %s", site.name, Redactor(server.offer.secrets)(str(error)))
             continue
         for garbage in found:
             subject = f"{garbage.name} {garbage.id}: {garbage.reason}"
-            team.note("gc.remove", SERVER, subject, "done" if garbage.removed else "failed")
+            server.note("gc.remove", SERVER, subject, "done" if garbage.removed else "failed")
             metrics.ORPHANS.inc(len(garbage.resources) if garbage.removed else 0)
 
 
-async def _sites_in_use(team: Team) -> list[Site]:
+async def _sites_in_use(server: Server) -> list[Site]:
     """One for each cloud that is offered, or that an environment is still on. Forgets those that ended long ago."""
-    catalog, store = team.clouds.catalog, team.store
-    offered = [*team.offer.sites.values(), *([Site("local", "local", {})] if "local" in team.settings.allow else [])]
+    catalog, store = server.clouds.catalog, server.store
+    offered = [
+        *server.offer.sites.values(),
+        *([Site("local", "local", {})] if "local" in server.settings.allow else []),
+    ]
     sites = {place_of(catalog.site_id(site)): site for site in offered}
-    for key in team.books.names(None, ("", ""), None, ended=True):
+    for key in server.store.names(None, ("", ""), None, ended=True):
         if environment := store.environment(*key):
             for site_id, site in environment.sites.items():
                 if not site.get("made_by"):
                     sites.setdefault(place_of(site_id), Site(**site))
-            is_old = environment.status == "down" and environment.updated + _SECONDS_TO_REMEMBER < team.clock()
+            is_old = environment.status == "down" and environment.updated + _SECONDS_TO_REMEMBER < server.clock()
             if is_old and not store.records(environment.id):
                 store.forget(environment)
         await give_way()

@@ -1,0 +1,34 @@
+"""A server's audit trail: who did what."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import sqlalchemy as sa
+
+from encamp.store.database import Database
+from encamp.store.server_tables import audit
+
+
+class Audit:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def note(self, **entry: Any) -> None:
+        with self._database.writing() as connection:
+            note(connection, **entry)
+
+    def trail(self, owner: str | None, before: int | None, limit: int) -> list[dict[str, Any]]:
+        """Returns a page of entries, the newest first."""
+        query = audit.select().order_by(audit.c.number.desc()).limit(limit)
+        if owner:
+            query = query.filter_by(owner=owner)
+        if before:
+            query = query.where(audit.c.number < before)
+        with self._database.reading() as connection:
+            return [dict(row) for row in connection.execute(query).mappings()]
+
+
+def note(connection: sa.Connection, **entry: Any) -> None:
+    """Adds an entry in the same transaction as the change that it describes."""
+    connection.execute(audit.insert(), entry)
