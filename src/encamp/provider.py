@@ -186,6 +186,8 @@ class Kind(ABC, Generic[P]):
     # For kinds that the file declares: the portable settings it understands, and its own.
     understands: ClassVar[frozenset[str]] = frozenset()
     Options: ClassVar[type[Settings]] = Settings
+    # Deleting one can lose somebody's work, so once it has been ready that takes its user's consent.
+    holds_data: ClassVar[bool] = True
     outputs: ClassVar[frozenset[str]] = frozenset()  # what references may name, beside `id`
     updatable: ClassVar[frozenset[str]] = frozenset()  # spec keys that change without a replacement
     stoppable: ClassVar[bool] = False  # `update` follows `Request.running`
@@ -201,7 +203,11 @@ class Kind(ABC, Generic[P]):
         self.provider = provider
 
     def expand(self, declared: Declared[Any]) -> Iterable[Resource]:
-        """The resources behind one entry of the file. One of them has `declared.key`. No I/O."""
+        """The resources behind one entry of the file. One of them has `declared.key`. No I/O.
+
+        A later version may add keys to a spec: a resource whose entry has not changed is not replaced for them.
+        Its requests may lack those keys. The form of a key's value must never change.
+        """
         raise NotImplementedError
 
     def adopt(self, declared: Declared[Any], itself: Resource) -> Iterable[Resource]:
@@ -220,6 +226,14 @@ class Kind(ABC, Generic[P]):
     async def observe(self, query: Query) -> Iterable[Observed]:
         """One listing, all pages. Returning too much is safe: the caller checks the labels again."""
 
+    async def observe_by_id(self, request: Request) -> Observed | None:
+        """The resource with `request.id`, as `observe` would give it. Asked only for what a listing left out.
+
+        None is proof that it is gone, so give it only on the cloud's word, such as a 404. If the cloud cannot tell,
+        raise TransientError. Without this method, Encamp tries `find` and further listings.
+        """
+        raise NotImplementedError
+
     @abstractmethod
     async def create(self, request: Request) -> Observed:
         """The one call that makes it, carrying the labels. If more is needed, report INCOMPLETE."""
@@ -230,7 +244,17 @@ class Kind(ABC, Generic[P]):
 
     @abstractmethod
     async def delete(self, observed: Observed) -> None:
-        """Asks for it to go. Something already gone is a success."""
+        """Asks for it to go, and never by force. Something already gone is a success.
+
+        For one that the cloud does not show, `observed` has its id and labels alone, and `raw` is None.
+        """
+
+    async def force_detach(self, observed: Observed) -> None:
+        """Breaks a link that `delete` has not undone, which may damage what the link `uses`.
+
+        Called only when all of that is being destroyed anyway. Otherwise the user is shown `Observed.message`.
+        """
+        raise NotImplementedError
 
     async def delete_many(self, batch: Sequence[Observed]) -> None:
         """As `delete`, in one call. Used when `delete_batch` is over 1."""
@@ -249,6 +273,8 @@ class Provider(ABC):
     notice: ClassVar[str | None] = None  # a warning for whoever makes machines with it
 
     grace: float = 30.0  # seconds by which a listing may lag behind a create
+    # Seconds by which even an id that a create returned may stay unknown, on a bad day. Unused if `grace` is 0.
+    id_lag: float = 300.0
     pace: tuple[float, float] = (0.5, 5.0)  # the least and most seconds between two listings
     call_timeout: float = 60.0
     patience: float = 120.0  # seconds of transient errors before a call is given up
@@ -262,7 +288,18 @@ class Provider(ABC):
 
     @property
     def place(self) -> str:
-        """Tells one cloud from another. Resources whose provider changes place are replaced."""
+        """Tells one cloud from another, by the options alone.
+
+        Resources whose provider changes place are replaced, unless `cloud_identity` is the same in both places.
+        """
+        return ""
+
+    async def cloud_identity(self) -> str:
+        """The cloud, account and region that calls really reach, in words for the user, or "" if `place` says it all.
+
+        Each record keeps it, and only the same identity can say that a resource is gone. So it names everything that
+        bounds a listing, and nothing else: no profile, user or secret. Its form must never change.
+        """
         return ""
 
     @abstractmethod
