@@ -6,12 +6,11 @@ from datetime import datetime
 
 import pytest
 
-import encamp.providers.pool
 from encamp.engine.cloud import Clouds
 from encamp.errors import PermanentError
-from encamp.pool import host_changes
+from encamp.pool import host_changes, tenancies
 from encamp.pool import ledger as ledgers
-from encamp.providers.pool.steward import Steward
+from encamp.pool.handover import Handover
 from encamp.store.store import Store
 from tests.cli.conftest import project  # noqa: F401
 
@@ -84,7 +83,7 @@ def zone(monkeypatch):
 def lab(zone, project, monkeypatch):  # noqa: F811
     made, make_clouds = Lab(project), Clouds.__init__
     monkeypatch.setattr(Clouds, "__init__", lambda self, catalog, clock=None: make_clouds(self, catalog, made.clock))
-    monkeypatch.setattr(encamp.providers.pool, "time", types.SimpleNamespace(time=made.clock))
+    monkeypatch.setattr(tenancies, "time", types.SimpleNamespace(time=made.clock))
     monkeypatch.setattr(project, "clean_up", lambda: None)
 
     def noting(what):
@@ -95,8 +94,8 @@ def lab(zone, project, monkeypatch):  # noqa: F811
 
         return note
 
-    monkeypatch.setattr(Steward, "hand_over", noting("prepare"))
-    monkeypatch.setattr(Steward, "take_back", noting("clean"))
+    monkeypatch.setattr(Handover, "hand_over", noting("prepare"))
+    monkeypatch.setattr(Handover, "take_back", noting("clean"))
     return made
 
 

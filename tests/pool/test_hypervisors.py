@@ -11,7 +11,7 @@ from encamp.pool import ledger as ledgers
 from encamp.pool import reservations
 from encamp.pool.model import Ask, Holder
 from encamp.provider import Hypervisor, Provider
-from encamp.providers.pool.host import WholeHost
+from encamp.providers.pool import WholeHost
 from encamp.service.service import Service
 
 

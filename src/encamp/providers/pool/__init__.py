@@ -1,48 +1,63 @@
-"""Whole hosts from the pool. Making one is handing it over, and deleting one is taking it back."""
+"""Whole hosts from the pool, as machines. Making one is handing it over, and deleting one is taking it back."""
 
 from __future__ import annotations
 
-import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+import dataclasses
+from collections.abc import Iterable
 from functools import cached_property
 from typing import Any, ClassVar
 
-from encamp.pool import ledger as ledgers
-from encamp.pool.ledger import Ledger
-from encamp.provider import Kind, Provider, TransientError
-from encamp.providers.pool.host import WholeHost
-from encamp.store.database import UnavailableError
-from encamp.store.store import Store
+from encamp.pool.tenancies import Tenancies, Tenancy
+from encamp.provider import Declared, Kind, Label, Machine, Observed, Phase, Provider, Query, Request, Resource
 from encamp.text import counted
 
 
+class WholeHost(Kind["PoolProvider"]):
+    understands = frozenset({"where"})
+    booked = idempotent = relabels = True
+    timeout = 120.0
+
+    def expand(self, declared: Declared[Machine]) -> Iterable[Resource]:
+        # Not the host's name, which can change until the host has been handed over.
+        spec = {"booking": declared.entry, "slot": declared.index or 1, "public_key": declared.public_key}
+        return [Resource(declared.key, "machine", spec)]
+
+    async def observe(self, query: Query) -> Iterable[Observed]:
+        return map(_observed, self.provider.pool.all())
+
+    async def create(self, request: Request) -> Observed:
+        return _observed(self.provider.pool.claim(request.labels, request.spec["booking"], request.spec["slot"]))
+
+    async def update(self, request: Request, observed: Observed) -> Observed:
+        tenancy = dataclasses.replace(observed.raw, labels=dict(request.labels))
+        if observed.phase == Phase.INCOMPLETE and not request.changed:
+            return _observed(await self.provider.pool.hand_over(tenancy, request.spec["public_key"]))
+        return _observed(self.provider.pool.save(tenancy))
+
+    async def delete(self, observed: Observed) -> None:
+        await self.provider.pool.take_back(observed.labels[Label.TOKEN])
+
+
+def _observed(tenancy: Tenancy) -> Observed:
+    return Observed(tenancy.host, tenancy.phase, tenancy.labels, tenancy.outputs, tenancy.message, raw=tenancy)
+
+
 class PoolProvider(Provider):
-    """Its cloud is the pool's own tables, in the same state folder."""
+    """Its cloud is the pool in the same state folder."""
 
     kinds: ClassVar[dict[str, type[Kind[Any]]]] = {"machine": WholeHost}
     grace = 0.0
     pace = (0.02, 2.0)
-    call_timeout = 3600.0  # a call may run a playbook
-    patience = 3600.0  # and a host may still be in its last holder's
+    call_timeout = 3600.0  # the pool answers once its playbook has run, which may reinstall the host
+    patience = 3600.0  # and the host may still be in its last holder's
     concurrency = delete_concurrency = 32
 
     @cached_property
-    def store(self) -> Store:
-        return Store(self.home.parent)
-
-    @contextmanager
-    def ledger(self, *, writing: bool = False) -> Iterator[Ledger]:
-        try:
-            with (ledgers.writing if writing else ledgers.reading)(self.store.database, time.time()) as ledger:
-                yield ledger
-        except UnavailableError as error:
-            raise TransientError(str(error)) from error
+    def pool(self) -> Tenancies:
+        return Tenancies(self.home)
 
     async def diagnose(self) -> str:
-        with self.ledger() as ledger:
-            return f"{counted(len(ledger.hosts), 'host')}; `encamp pool add` adds one"
+        return f"{counted(self.pool.count_hosts(), 'host')}; `encamp pool add` adds one"
 
     async def close(self) -> None:
-        if "store" in vars(self):
-            self.store.close()
+        self.pool.close()

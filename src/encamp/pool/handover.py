@@ -1,4 +1,4 @@
-"""What the pool does on a host, with its own login: grant and revoke a key, prepare and clean."""
+"""What the pool does on a whole host, with its own login: grant and revoke a key, prepare and clean."""
 
 from __future__ import annotations
 
@@ -31,6 +31,7 @@ _SET_KEY = "; ".join(
 
 
 def route_to(host: PoolHost, rules: Rules) -> Route:
+    """How the pool itself logs in to a host."""
     properties = host.properties
     port, key = properties.get("port", "22"), properties.get("key", rules.key)
     user = properties.get("user", rules.user)
@@ -40,13 +41,15 @@ def route_to(host: PoolHost, rules: Rules) -> Route:
 
 
 def check_files(host: PoolHost, rules: Rules) -> None:
-    """What is missing here is no fault of a host's, and must not put one after another into quarantine."""
+    """Refuses to go on without the pool's own files. Each host in turn would be quarantined for their lack."""
     for what, path in (("prepare", rules.prepare), ("clean", rules.clean), ("key", route_to(host, rules).key)):
         if path and not Path(path).is_file():
             raise PermanentError(f"the pool's {what} file, {path}, is missing; put it back, or see `encamp pool rules`")
 
 
-class Steward:
+class Handover:
+    """Hands one host over and takes it back. Both are safe to repeat, and raise PermanentError if the host fails."""
+
     def __init__(self, host: PoolHost, rules: Rules, scratch: Path, store_id: str) -> None:
         self._host, self._rules, self._scratch = host, rules, scratch
         # Not by booking: a grant then also takes out an earlier key whose revoking failed.
@@ -54,11 +57,11 @@ class Steward:
 
     async def hand_over(self, public_key: str) -> None:
         await self._set_key("granting the key", f"{public_key.strip()} {self._tag}\n")
-        await self._play("prepare", self._rules.prepare)
+        await self._run_playbook("prepare", self._rules.prepare)
 
     async def take_back(self) -> None:
         await self._set_key("revoking the key", "")
-        await self._play("clean", self._rules.clean)
+        await self._run_playbook("clean", self._rules.clean)
 
     async def _set_key(self, what: str, line: str) -> None:
         command = shlex.join(["sh", "-c", _SET_KEY, "sh", self._tag])
@@ -66,10 +69,10 @@ class Steward:
         if not result.ok:
             raise PermanentError(f"{what} failed: {result.stderr.strip()[-300:] or f'exit {result.status}'}")
 
-    async def _play(self, what: str, playbook: str | None) -> None:
+    async def _run_playbook(self, what: str, playbook: str | None) -> None:
         if playbook is None:
             return
-        from encamp.playbooks.playbook import run_playbook
+        from encamp.playbooks.playbook import run_playbook  # slow to import
 
         path, name = Path(playbook), self._host.name
         bundle = Bundle(str(path.parent))
