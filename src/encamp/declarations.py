@@ -138,7 +138,8 @@ class Port(Settings):
         if isinstance(value, dict):
             return value
         pattern = r"(?:(?:\[?(?P<address>.+?)\]?:)?(?P<published>\d*):)?(?P<port>\d+)(?:/(?P<protocol>\w+))?"
-        if not (match := re.fullmatch(pattern, str(value))):
+        match = re.fullmatch(pattern, str(value))
+        if not match:
             raise ValueError(f"{value!r} is not a port; write 80, 8080:80, 0.0.0.0:8080:80 or 53/udp")
         return {key: part for key, part in match.groupdict().items() if part}
 
@@ -183,6 +184,11 @@ class Range(Settings):
         if self.max < self.min:
             raise ValueError("`max` is less than `min`; swap them")
         return self
+
+
+def bounds(count: int | Range) -> tuple[int, int]:
+    """The least and the most that a `count` allows."""
+    return (count.min, count.max) if isinstance(count, Range) else (count, count)
 
 
 def _requirement_text(value: object) -> object:

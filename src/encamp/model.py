@@ -1,4 +1,4 @@
-"""The few words that every layer shares."""
+"""The types that every layer shares: labels, phases, events, and how to reach a machine."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ class Label:
 
 
 def new_id(length: int = 10) -> str:
-    """Lower case and starting with a letter, so it is a valid name on every cloud."""
+    """A random id. It is lower case and starts with a letter, so it is a valid name on every cloud."""
     letters = "abcdefghjkmnpqrstvwxyz"
     return secrets.choice(letters) + "".join(secrets.choice(letters + "23456789") for _ in range(length - 1))
 

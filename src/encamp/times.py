@@ -23,11 +23,13 @@ def parse_time(written: str, now: float) -> int:
     text = written.strip()
     if text.lower() == "now":
         return int(now)
-    if relative := re.fullmatch(r"(?:\+|in )(.+)", text, re.IGNORECASE):
+    relative = re.fullmatch(r"(?:\+|in )(.+)", text, re.IGNORECASE)
+    if relative:
         return math.ceil(now + parse_duration(relative[1]))
     if re.match(r"\d{1,2}[-/.] ?\d{1,2}[-/.] ?\d{2,4}", text):
         raise ValueError(f"{written!r} is ambiguous: its day and month could be either way round; {_FORMAT}")
-    if not (found := _WRITTEN.fullmatch(text)):
+    found = _WRITTEN.fullmatch(text)
+    if not found:
         raise ValueError(f"{written!r} is not a time; {_FORMAT}")
     year, month, day = map(int, re.split("[-/.]", found["date"]))
     hour, minute, second = (int(found[part] or 0) for part in ("hour", "minute", "second"))
@@ -41,11 +43,12 @@ def parse_time(written: str, now: float) -> int:
         wall = datetime(year, month, day, hour, minute, second)
     except ValueError as error:
         raise ValueError(f"{written!r} is not a time ({error}); {_FORMAT}") from None
-    return _placed(wall, found["zone"], written)
+    return _in_zone(wall, found["zone"], written)
 
 
-def _placed(wall: datetime, zone: str | None, written: str) -> int:
-    if zone and (offset := re.fullmatch(r"(?:UTC|GMT)?([-+])([01]?\d)(?::?([0-5]\d))?", zone, re.IGNORECASE)):
+def _in_zone(wall: datetime, zone: str | None, written: str) -> int:
+    offset = re.fullmatch(r"(?:UTC|GMT)?([-+])([01]?\d)(?::?([0-5]\d))?", zone or "", re.IGNORECASE)
+    if offset:
         ahead = (int(offset[2]) * 3600 + int(offset[3] or 0) * 60) * (1 if offset[1] == "+" else -1)
         return int(wall.replace(tzinfo=UTC).timestamp()) - ahead
     if zone and zone.upper() in ("Z", "UTC", "GMT"):
@@ -64,6 +67,6 @@ def _placed(wall: datetime, zone: str | None, written: str) -> int:
 
 
 def local(epoch: float) -> str:
-    """For people, and readable by `parse_time`."""
+    """A moment in this computer's zone, for people. `parse_time` reads it back."""
     moment = datetime.fromtimestamp(epoch).astimezone()
     return moment.isoformat(" ", "seconds" if moment.second else "minutes")

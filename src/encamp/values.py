@@ -59,7 +59,14 @@ def parse_size(written: object) -> int:
     return int(size)
 
 
-def _as_text(value: object) -> object:
+def as_text(value: object) -> str:
+    """Text as it is, nothing for None, and any other data as JSON."""
+    if value is None:
+        return ""
+    return value if isinstance(value, str) else json.dumps(value)
+
+
+def _read_text(value: object) -> object:
     if isinstance(value, str) and "\0" in value:
         raise ValueError("holds a NUL character; remove it")
     # The reader keeps a number or a boolean only when this gives back what was written.
@@ -136,7 +143,7 @@ def as_list(value: object) -> Sequence[Any]:
 
 _SCALAR = WithJsonSchema({"type": ["string", "number", "boolean"]})
 
-Text = Annotated[str, BeforeValidator(_as_text), _SCALAR]
+Text = Annotated[str, BeforeValidator(_read_text), _SCALAR]
 Line = Annotated[Text, AfterValidator(_one_line)]
 Name = Annotated[Text, AfterValidator(check_name)]
 Word = Annotated[Text, AfterValidator(_word)]

@@ -146,7 +146,8 @@ def ssh(hostname: str | None, metadata: str | None) -> None:
     from encamp.text import suggest
 
     job = Job(_conf(), metadata)
-    if not (active := state.StateFile(job.conf.state).active):
+    active = state.StateFile(job.conf.state).active
+    if not active:
         raise InputError(f"no host is active in {job.conf.state}; run `up` first")
     if hostname is None and len(active) > 1:
         for number, entry in enumerate(active.values()):

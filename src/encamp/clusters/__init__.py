@@ -1,1 +1,1 @@
-"""Cluster templates, certificates, and what Encamp asks of a cluster's API."""
+"""Clusters: their templates, certificates, records and actions, and the calls to their API."""

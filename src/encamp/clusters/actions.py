@@ -21,7 +21,7 @@ _PACE = (0.3, 5.0)
 _SECONDS_TO_ANSWER = 30.0  # for an API that has stood before
 
 
-class _Part(Actor):
+class _ClusterAction(Actor):
     @property
     def cluster(self) -> ClusterRecords:
         return ClusterRecords(self.context, self.record.key.split(".")[1])
@@ -50,7 +50,9 @@ class _Part(Actor):
                     raise PermanentError(str(error)) from None
 
 
-class AuthorityActor(_Part):
+class AuthorityActor(_ClusterAction):
+    """Makes the cluster's CA once, and has its keys hidden as secrets."""
+
     async def perform(self) -> Mapping[str, Any]:
         authority = Authority(**self.record.outputs) if self.record.outputs else Authority.new(self.cluster.name)
         environment = self.context.environment
@@ -65,8 +67,11 @@ class AuthorityActor(_Part):
         self.context.journal.save_environment()
 
 
-class DrainActor(_Part):
-    """`resolved` keeps every node that may have joined, since a growth that was undone leaves some behind."""
+class DrainActor(_ClusterAction):
+    """Moves the pods off the nodes that are about to go.
+
+    `resolved` keeps every node that may have joined, since a growth that was undone leaves some behind.
+    """
 
     async def perform(self) -> Mapping[str, Any]:
         cluster, wanted = self.cluster, self.record.spec["nodes"]
@@ -92,14 +97,14 @@ class DrainActor(_Part):
         self.context.journal.save(self.record)
         await self.context.journal.commit()
         try:
-            await self.until(login, self._step)
+            await self.until(login, self._evict)
         except PermanentError:
             # The nodes stay, so they must take work again.
             self._leaving = []
-            await self.until(login, self._step, _SECONDS_TO_ANSWER)
+            await self.until(login, self._evict, _SECONDS_TO_ANSWER)
             raise
 
-    async def _step(self, api: NodeApi) -> str:
+    async def _evict(self, api: NodeApi) -> str:
         nodes = await api.nodes()
         leaving = {node_of(nodes, name, self._addresses.get(name)) for name in self._leaving}
         for node in nodes:
@@ -107,7 +112,9 @@ class DrainActor(_Part):
                 await api.mark(node, leaving=node in leaving)
         by_name = {node.name: node for node in leaving if node}
         waiting, refusal = [], ""
-        for pod in (pod for pod in await api.workload() if pod.node in by_name):
+        for pod in await api.workload():
+            if pod.node not in by_name:
+                continue
             try:
                 if not pod.going:
                     await api.evict(pod)
@@ -125,7 +132,9 @@ async def _answers(api: NodeApi) -> str:
     return ""
 
 
-class ClusterActor(_Part):
+class ClusterActor(_ClusterAction):
+    """Waits until every node is Ready, removes the drained ones from the API, and reports the addresses."""
+
     async def perform(self) -> Mapping[str, Any]:
         spec, cluster = self.record.spec, self.cluster
         reported = spec["reported"]

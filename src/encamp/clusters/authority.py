@@ -19,14 +19,14 @@ from encamp.errors import InputError
 LIFETIME = timedelta(days=3650)
 _CLOCK_SKEW = timedelta(minutes=5)
 _USES = (
-    *("digital_signature", "content_commitment", "key_encipherment", "data_encipherment", "key_agreement"),
-    *("key_cert_sign", "crl_sign", "encipher_only", "decipher_only"),
-)
+    "digital_signature", "content_commitment", "key_encipherment", "data_encipherment", "key_agreement",
+    "key_cert_sign", "crl_sign", "encipher_only", "decipher_only",
+)  # fmt: skip
 
 
 @dataclass(frozen=True, repr=False)
 class Authority:
-    """All as text: the certificates and keys in PEM, and the token as kubeadm takes it."""
+    """A CA, an administrator's login and a token to join with. They are PEM, and the token is as kubeadm takes it."""
 
     certificate: str
     key: str

@@ -20,7 +20,7 @@ class Login:
 
 
 def kubeconfig(logins: Sequence[Login]) -> str:
-    """A context for each, the first of them current."""
+    """A kubeconfig with a context for each login, the first of them current."""
 
     def data(text: str) -> str:
         return base64.b64encode(text.encode()).decode()
@@ -29,7 +29,8 @@ def kubeconfig(logins: Sequence[Login]) -> str:
     for login in logins:
         name, user = login.cluster, f"{login.cluster}-admin"
         server = {"server": login.address, "certificate-authority-data": data(login.authority)}
-        server |= {"tls-server-name": login.server_name} if login.server_name else {}
+        if login.server_name:
+            server["tls-server-name"] = login.server_name
         keys = {"client-certificate-data": data(login.certificate), "client-key-data": data(login.key)}
         clusters.append({"name": name, "cluster": server})
         users.append({"name": user, "user": keys})

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ssl
 import tempfile
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -40,16 +40,15 @@ class Pod:
         return f"{self.namespace}/{self.name}"
 
 
-def node_of(nodes: Iterable[Node], name: str, address: str | None) -> Node | None:
+def node_of(nodes: Sequence[Node], name: str, address: str | None) -> Node | None:
     """A member's node: the one with its name, or else the one with its address."""
-    nodes = list(nodes)
     named = (node for node in nodes if node.name == name.lower())
     return next(named, None) or next((node for node in nodes if address in node.addresses), None)
 
 
 @asynccontextmanager
 async def connect(login: Login, scratch: Path) -> AsyncIterator[NodeApi]:
-    """`scratch` is a private folder: Python reads a client's key from a file alone."""
+    """Logs in to the API. `scratch` is a private folder: Python reads a client's key only from a file."""
     context = ssl.create_default_context(cadata=login.authority)
     with tempfile.NamedTemporaryFile("w", dir=scratch) as file:
         file.write(login.certificate + login.key)
@@ -69,23 +68,25 @@ class NodeApi:
 
     async def workload(self) -> list[Pod]:
         """The pods that keep a node busy, in all namespaces: not daemon pods, static pods or finished ones."""
-        return [
-            Pod(about["namespace"], about["name"], item["spec"]["nodeName"], "deletionTimestamp" in about)
-            for item in await self._list("pods")
-            if item["spec"].get("nodeName") and item.get("status", {}).get("phase") not in ("Succeeded", "Failed")
-            if "kubernetes.io/config.mirror" not in (about := item["metadata"]).get("annotations", {})
-            if not any(owner["kind"] == "DaemonSet" for owner in about.get("ownerReferences", ()))
-        ]
+        pods = []
+        for item in await self._list("pods"):
+            about, node = item["metadata"], item["spec"].get("nodeName")
+            is_finished = item.get("status", {}).get("phase") in ("Succeeded", "Failed")
+            is_static = "kubernetes.io/config.mirror" in about.get("annotations", {})
+            is_daemon = any(owner["kind"] == "DaemonSet" for owner in about.get("ownerReferences", ()))
+            if node and not (is_finished or is_static or is_daemon):
+                pods.append(Pod(about["namespace"], about["name"], node, "deletionTimestamp" in about))
+        return pods
 
     async def mark(self, node: Node, *, leaving: bool) -> None:
-        """Cordons it, or takes that back."""
+        """Cordons a node, or takes that back."""
         patch = {"metadata": {"annotations": {_LEAVING: "true" if leaving else None}}}
         headers = {"Content-Type": "application/merge-patch+json"}
         body = {**patch, "spec": {"unschedulable": leaving or None}}
         await self._call("PATCH", f"nodes/{node.name}", json=body, headers=headers)
 
     async def evict(self, pod: Pod) -> None:
-        """A disruption budget that forbids it is a TransientError."""
+        """Asks for a pod to go. Raises TransientError if a disruption budget forbids that."""
         body = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod.name}}
         await self._call("POST", f"namespaces/{pod.namespace}/pods/{pod.name}/eviction", json=body)
 
@@ -98,9 +99,9 @@ class NodeApi:
         while True:
             page = await self._call("GET", plural, params=query)
             items += page.get("items") or ()
-            if not (more := page.get("metadata", {}).get("continue")):
+            query["continue"] = page.get("metadata", {}).get("continue")
+            if not query["continue"]:
                 return items
-            query["continue"] = more
 
     async def _call(self, method: str, path: str, **options: Any) -> dict[str, Any]:
         address, name = self._login.address.rstrip("/"), self._login.server_name

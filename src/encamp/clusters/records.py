@@ -28,9 +28,11 @@ class ClusterRecords:
         self.itself = context.records.get(f"clusters.{name}")  # its outputs have those that last stood
 
     def wanted(self, role: str) -> list[str]:
+        """The names of the "masters" or "nodes" that it should have."""
         return list(self.drain.spec[role]) if self.drain else []
 
     def last(self, output: str) -> Any:
+        """An output from the last time that the cluster was ready."""
         return self.itself.outputs.get(output) if self.itself else None
 
     def login(self, reported: Mapping[str, Any] | None = None) -> Login | None:
@@ -42,6 +44,7 @@ class ClusterRecords:
 
     @property
     def maker(self) -> Record | None:
+        """The stack or the package run that makes it."""
         return self._records.get(self.drain.spec["maker"]) if self.drain else None
 
     def machines(self, role: str) -> list[Record]:
@@ -49,8 +52,9 @@ class ClusterRecords:
         return [each for each in self._records.values() if each.profile and each.profile["groups"][0] == group]
 
     def addresses(self, role: str) -> dict[str, str]:
-        """Of the masters or nodes that there are now."""
-        if not ((maker := self.maker) and maker.site and self.authority):
+        """The address of each "master" or "node" that there is now, by name."""
+        maker = self.maker
+        if not (maker and maker.site and self.authority):
             there = (each for each in self.machines(role) if each.state in _AT_REST)
             return {each.key.partition(".")[2]: each.facts.get("address", "") for each in there}
         found = maker.outputs.get("outputs", {}).get(self.authority.spec["outputs"][f"{role}_addresses"]) or ()
@@ -91,8 +95,9 @@ class ClusterRecords:
             ((RecordState.STOPPED,), "stopped"),
             ((RecordState.CREATING, RecordState.PENDING, RecordState.DELETING), under_way),
         ):
-            if part := next((part for part in parts if part.state in states), None):
-                return status, f"{part.key}: {part.message or part.state}"
+            for part in parts:
+                if part.state in states:
+                    return status, f"{part.key}: {part.message or part.state}"
         return ("ready" if self._is_settled else under_way), ""
 
 
@@ -106,13 +111,14 @@ def statuses(context: Context) -> list[ClusterStatus]:
 
 
 def kubeconfig(context: Context) -> str:
-    if not (logins := [login for each in clusters_of(context) if (login := each.login())]):
+    logins = list(filter(None, (each.login() for each in clusters_of(context))))
+    if not logins:
         raise NotFoundError(f"{context.environment.name} has no cluster that is up; declare one under `clusters`")
     return kubeconfigs.kubeconfig(logins)
 
 
 def sign(context: Context, request: str, cluster: str | None, seconds: float | None) -> str:
-    from encamp.clusters.authority import Authority
+    from encamp.clusters.authority import Authority  # slow to import
 
     found = {each.name: each.authority for each in clusters_of(context) if each.authority and each.authority.proven}
     if not found:

@@ -30,7 +30,7 @@ def refuse_changes(context: Context, blueprint: Blueprint) -> None:
 
 
 async def follow_file(context: Context, blueprint: Blueprint, overrides: Overrides) -> bool:
-    """A count from the file says how many, and not which. True if that changes what is wanted."""
+    """Chooses which nodes stay, as the file says only how many. True if that changes what is wanted."""
     changed = False
     for name, layout in blueprint.clusters.items():
         cluster, group = ClusterRecords(context, name), node_group(name)
@@ -43,11 +43,12 @@ async def follow_file(context: Context, blueprint: Blueprint, overrides: Overrid
 
 
 def member_called(cluster: ClusterRecords, name: str) -> str | None:
-    """A node goes by its name or its address. One that is on its way out still counts, so a `scale` can be repeated."""
+    """The node with this name or address. One that is on its way out still counts, so a `scale` can be repeated."""
     known: Mapping[str, str] = {**(cluster.last("node_addresses") or {}), **cluster.addresses("node")}
     if name in (*known, *cluster.wanted("nodes")):
         return name
-    if len(by_address := [member for member, address in known.items() if address == name]) > 1:
+    by_address = [member for member, address in known.items() if address == name]
+    if len(by_address) > 1:
         raise InputError(f"--remove {name}: that is the address of {listed(by_address)}; give the node's name")
     return next(iter(by_address), None)
 
@@ -55,20 +56,20 @@ def member_called(cluster: ClusterRecords, name: str) -> str | None:
 async def choose(context: Context, cluster: ClusterRecords, count: int, remove: Collection[str]) -> list[int]:
     """The indexes of the nodes to have: `remove` go first, and then those with the fewest pods."""
     # One that a failed shrink has left standing is still there to keep.
-    current = list(dict.fromkeys([*cluster.wanted("nodes"), *cluster.addresses("node").keys() & _stood(cluster)]))
+    current = list(dict.fromkeys([*cluster.wanted("nodes"), *cluster.addresses("node").keys() & _last_ready(cluster)]))
     is_stopped = any(machine.state == RecordState.STOPPED for machine in cluster.machines("master"))
     if is_stopped and (remove or count != len(current)):
         raise InputError(f"the cluster {cluster.name} is stopped; run `encamp start` before you resize it")
     staying = [name for name in current if name not in remove]
     if len(staying) > count:
-        pods, wanted, stood = await _pods_on(context, cluster), cluster.wanted("nodes"), set(_stood(cluster))
+        pods, wanted, stood = await _pods_on(context, cluster), cluster.wanted("nodes"), set(_last_ready(cluster))
         staying.sort(
             key=lambda name: (name not in wanted and len(wanted) == count, -pods[name], name not in stood, _index(name))
         )
     return resized(list(map(_index, current)), list(map(_index, staying)), count)
 
 
-def _stood(cluster: ClusterRecords) -> Sequence[str]:
+def _last_ready(cluster: ClusterRecords) -> Sequence[str]:
     return list(cluster.last("node_addresses") or ())
 
 
@@ -77,9 +78,10 @@ def _index(member: str) -> int:
 
 
 async def _pods_on(context: Context, cluster: ClusterRecords) -> Counter[str]:
-    from encamp.clusters.nodes import connect, node_of
+    from encamp.clusters.nodes import connect, node_of  # slow to import
 
-    if (login := cluster.login()) is None:
+    login = cluster.login()
+    if login is None:
         return Counter()
     try:
         async with connect(login, Workspace(context.journal.store.home, context.environment).ensure()) as api:

@@ -12,7 +12,6 @@ from encamp.engine import lifecycle
 from encamp.engine.context import Context
 from encamp.errors import InputError, NoCapacityError
 from encamp.pool import reservations
-from encamp.pool.hypervisors import heal
 from encamp.pool.ledger import Ledger, reading, writing
 from encamp.pool.model import ACTIVE, SCHEDULED, Ask, Booking, Holder
 from encamp.spec.blueprint import Blueprint
@@ -20,11 +19,9 @@ from encamp.spec.manifest import EARLIEST
 from encamp.text import counted
 from encamp.times import local, parse_time
 
-__all__ = ["Lease", "heal"]
-
 
 class Lease:
-    """`starts` and `expires` change in memory, and are stored in the same transaction as the bookings."""
+    """An environment's start, end and bookings. The times change in memory, and `book` stores all three at once."""
 
     def __init__(self, context: Context) -> None:
         self._context, self._environment, self._store = context, context.environment, context.journal.store
@@ -51,17 +48,17 @@ class Lease:
         before, environment.lease = environment.lease, written
         if lease is None or written is None:
             return False
-        if not before or any(before[key] != written[key] for key in ("start", "length")):
-            if self.has_begun:
-                environment.starts = environment.starts or int(environment.created)
-                self._set(environment.starts, environment.starts + lease.length)
-            else:
-                self.move(lease.start, lease.length, late=True)
-            return True
-        return False
+        if before and all(before[key] == written[key] for key in ("start", "length")):
+            return False
+        if self.has_begun:
+            starts = environment.starts or int(environment.created)
+            self._set(starts, starts + lease.length)
+        else:
+            self.move(lease.start, lease.length, late=True)
+        return True
 
     def move(self, start: str, length: float, *, late: bool = False) -> None:
-        """With `late`, a start that has passed is now, and the end stays where it was meant to be."""
+        """Sets the window. With `late`, a start that has passed is now, and the end stays where it was meant to be."""
         now = self._context.clock()
         self._earliest = start.lower() == EARLIEST
         try:
@@ -78,12 +75,11 @@ class Lease:
         self._environment.starts, self._environment.expires = starts, math.ceil(ends)
 
     def require(self, blueprint: Blueprint) -> None:
-        """Hosts from the pool make a lease of any environment."""
+        """Gives a start to an environment that has a `lease` or asks for hosts, and refuses hosts with no end."""
         environment = self._environment
-        for key in blueprint.asks if environment.expires is None else ():
-            origin = next(
-                node.origin for each in blueprint.options.values() for node in each[0] if node.origin.entry == key
-            )
+        if blueprint.asks and environment.expires is None:
+            key = next(iter(blueprint.asks))
+            origin = next(node.origin for node in blueprint.graph({}).values() if node.origin.entry == key)
             raise InputError(
                 origin.problem("hosts from the pool are booked for a time; give the file a `ttl` or a `lease`")
             )
@@ -133,13 +129,14 @@ class Lease:
     def with_held(self, asks: Mapping[str, Ask]) -> list[Ask]:
         """`asks`, and also the hosts that they would give back: those are ours until they have been cleaned."""
         wider = dict(asks)
-        for booking in (each for each in self.bookings() if each.state == ACTIVE):
-            ask = asks.get(booking.ask.key, booking.ask)
-            wider[ask.key] = dataclasses.replace(ask, most=max(ask.most, len(booking.hosts)))
+        for booking in self.bookings():
+            if booking.state == ACTIVE:
+                ask = asks.get(booking.ask.key, booking.ask)
+                wider[ask.key] = dataclasses.replace(ask, most=max(ask.most, len(booking.hosts)))
         return list(wider.values())
 
     def begin(self) -> None:
-        """From here on its hosts cannot be swapped. It does not begin with fewer than it must have."""
+        """Makes its bookings active, so that their hosts can no longer be swapped. Refuses if one has too few."""
         with writing(self._store.database, self._context.clock()) as ledger:
             for booking in ledger.bookings(environment=self._environment.id, state=SCHEDULED):
                 if len(booking.hosts) < booking.ask.least:
@@ -161,11 +158,11 @@ class Lease:
 
 
 async def take_down(context: Context, *, purge: bool = False) -> None:
-    """As the engine's, and says which hosts could not be taken back in good order."""
+    """Takes the environment down, and warns of each of its hosts that is quarantined."""
     mine = [host for booking in Lease(context).bookings() if booking.state == ACTIVE for host in booking.hosts.values()]
     await lifecycle.take_down(context, purge=purge)
     if mine:
         with reading(context.journal.store.database, context.clock()) as ledger:
-            failed = [host for name in mine if (host := ledger.hosts.get(name)) and host.quarantine]
+            failed = [host for host in ledger.hosts.values() if host.name in mine and host.quarantine]
         for host in failed:
             context.journal.say("", "warning", f"{host.name} is quarantined: {host.quarantine}", "warning")

@@ -1,1 +1,1 @@
-"""The pool of shared hosts: requirements, allocation, and the ledger of who has which host when."""
+"""The pool of shared hosts: what a booking asks for, who gets which host when, and the handing over."""

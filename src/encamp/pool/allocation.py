@@ -14,7 +14,7 @@ _MOST_STEPS = 100_000
 
 @dataclass(frozen=True)
 class Demand:
-    """From `least` to `most` of `hosts`, which are in order of preference."""
+    """A wish for `least` to `most` of `hosts`, which are in order of preference."""
 
     hosts: Sequence[str]
     least: int
@@ -64,10 +64,7 @@ def earliest(demands: Sequence[Demand], held: Iterable[Held], start: int, length
     least = [Demand(demand.hosts, demand.least, demand.least) for demand in demands]
     if assign(least) is None:
         return None
-    wanted_by: dict[str, list[int]] = {}
-    for number, demand in enumerate(demands):
-        for host in demand.hosts:
-            wanted_by.setdefault(host, []).append(number)
+    wanted_by = _demands_by_host(demands)
     surplus = [len(demand.hosts) - demand.least for demand in demands]
     # A host's entry is the end of its latest window met so far. Older entries in the heap are passed over.
     busy_until: dict[str, int] = {}
@@ -78,8 +75,9 @@ def earliest(demands: Sequence[Demand], held: Iterable[Held], start: int, length
         while following and following[1] < start + length:
             host, _, end = following
             if end > busy_until.get(host, start) and host in wanted_by:
-                for number in () if host in busy_until else wanted_by[host]:
-                    surplus[number] -= 1
+                if host not in busy_until:
+                    for number in wanted_by[host]:
+                        surplus[number] -= 1
                 busy_until[host] = end
                 heapq.heappush(ends, (end, host))
             following = next(upcoming, None)
@@ -93,6 +91,14 @@ def earliest(demands: Sequence[Demand], held: Iterable[Held], start: int, length
             del busy_until[host]
             for number in wanted_by[host]:
                 surplus[number] += 1
+
+
+def _demands_by_host(demands: Sequence[Demand]) -> dict[str, list[int]]:
+    numbers: dict[str, list[int]] = {}
+    for number, demand in enumerate(demands):
+        for host in demand.hosts:
+            numbers.setdefault(host, []).append(number)
+    return numbers
 
 
 def _without(demands: Sequence[Demand], busy: Mapping[str, int]) -> list[Demand]:
@@ -128,7 +134,8 @@ def rehouse(displaced: Sequence[Displaced]) -> list[str] | None:
                 if displaced[other].start < one.end and one.start < displaced[other].end
             }
             choices.append(iter([host for host in one.hosts if host not in clashing]))
-        if (host := next(choices[-1], None)) is not None:
+        host = next(choices[-1], None)
+        if host is not None:
             chosen[number] = host
         elif chosen:
             choices.pop()

@@ -29,9 +29,6 @@ from encamp.times import local, parse_time
 
 _LONGEST = 100 * 365 * 86400.0
 
-FOR_EVERYBODY = ("hosts", "when", "calendar", "rules")
-"""The methods that only look. All others are for administrators."""
-
 
 class Pool:
     """Times are text such as `2030-01-02T09:00:00Z`, `now` or `+2h`, and lengths are seconds."""
@@ -55,16 +52,16 @@ class Pool:
     async def import_hosts(self, hosts: Mapping[str, Mapping[str, str]], dry_run: bool = False) -> ImportReport:
         """Adds or updates all, or none. A known host keeps the properties that are not named."""
         report, problems = ImportReport(added=[], updated=[], unchanged=[]), list[Problem]()
-        with self._writing(rehearsal=dry_run) as ledger:
+        with self._writing(dry_run=dry_run) as ledger:
             for name, properties in hosts.items():
                 known = ledger.hosts.get(name)
                 try:
-                    if (host := host_changes.changed(ledger, name, properties)) != known:
+                    host = host_changes.changed(ledger, name, properties)
+                    if host != known:
                         host_changes.put(ledger, host)
+                    report.note(known, host)
                 except InputError as error:
                     problems += error.problems
-                else:
-                    (report.unchanged if host == known else report.updated if known else report.added).append(name)
             if problems:
                 raise InputError(problems)
             reassignment.refill(ledger)
@@ -195,8 +192,8 @@ class Pool:
     def _reading(self) -> AbstractContextManager[Ledger]:
         return ledgers.reading(self._runtime.store.database, self._runtime.clouds.clock())
 
-    def _writing(self, *, rehearsal: bool = False) -> AbstractContextManager[Ledger]:
-        return ledgers.writing(self._runtime.store.database, self._runtime.clouds.clock(), rehearsal=rehearsal)
+    def _writing(self, *, dry_run: bool = False) -> AbstractContextManager[Ledger]:
+        return ledgers.writing(self._runtime.store.database, self._runtime.clouds.clock(), dry_run=dry_run)
 
 
 def _one_line(reason: str) -> str:

@@ -33,7 +33,7 @@ def check_host_name(name: str) -> str:
 
 
 def check_property(written: str, value: str | None) -> str:
-    """Returns the name as it is stored. Raises ValueError, with the fix."""
+    """Checks one property, and returns its name as it is stored. Raises ValueError, with the fix."""
     name = property_name(written)
     if name is None or len(name) > _LONGEST_NAME:
         raise ValueError(
@@ -67,6 +67,7 @@ def changed(ledger: Ledger, name: str, changes: Mapping[str, str | None]) -> Poo
 
 
 def put(ledger: Ledger, host: PoolHost) -> None:
+    """Stores a host, unless one of its bookings would stop matching."""
     if host.name in ledger.hosts:
         for booking in _promises(ledger, host.name):
             if not booking.ask.accepts(host):
@@ -86,13 +87,14 @@ def release(ledger: Ledger, names: Iterable[str]) -> None:
 
 def check_removable(ledger: Ledger, name: str) -> None:
     ledger.host(name)
-    if bookings := _promises(ledger, name):
+    bookings, tenant = _promises(ledger, name), ledger.tenant(name)
+    if bookings:
         more = f", among {len(bookings)} bookings" if len(bookings) > 1 else ""
         raise InUseError(
             f"{name} cannot be removed: it is what {_described(bookings[0])}{more}. "
             f"`encamp pool set {name} --quarantine WHY` moves its future bookings away"
         )
-    if tenant := ledger.tenant(name):
+    if tenant:
         raise InUseError(f"{name} cannot be removed: it has not been taken back from {tenant} yet")
 
 
@@ -107,7 +109,7 @@ def remove(ledger: Ledger, name: str) -> None:
 
 
 def _promises(ledger: Ledger, name: str) -> list[Booking]:
-    """An environment's booking stands until the environment is down, however late that is."""
+    """The bookings that still count on a host. An environment's does until it is down, however late that is."""
     return [
         booking
         for booking in ledger.bookings_on([name])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Mapping, Sequence
 
 from encamp.engine.cloud import Cloud
@@ -25,24 +26,27 @@ _LEAVING = "it is on its way out; run `encamp pool remove` again"
 async def enrol(
     store: Store, cloud: Cloud, site: Site, names: Sequence[str], now: float, *, dry_run: bool = False
 ) -> ImportReport:
-    """With no `names`, every hypervisor that runs no servers."""
+    """Adds a cloud's hypervisors to the pool. With no `names`, those are all that run no servers."""
     found = {each.name: each for each in await cloud.call(cloud.provider.hypervisors)}
-    for name in (name for name in names if name not in found):
-        raise NotFoundError(f"{site.name} has no hypervisor {name!r}; {suggest(name, found)}")
+    for name in names:
+        if name not in found:
+            raise NotFoundError(f"{site.name} has no hypervisor {name!r}; {suggest(name, found)}")
     report = ImportReport(added=[], updated=[], unchanged=[])
-    with writing(store.database, now, rehearsal=dry_run) as ledger:
+    with writing(store.database, now, dry_run=dry_run) as ledger:
         for name in dict.fromkeys(names or sorted(found)):
             known = ledger.hosts.get(name)
-            if why := _obstacle(found[name], known, site.name):
+            why = _obstacle(found[name], known, site.name)
+            if why:
                 if names:
                     raise host_changes.InUseError(f"{name} cannot join the pool: {why}. Nothing was changed")
                 report.skipped[name] = why
                 continue
             host = _as_host(found[name], known, site.name)
-            (report.unchanged if host == known else report.updated if known else report.added).append(name)
+            report.note(known, host)
             host_changes.put(ledger, host)
         ledger.put_site(site)
-    if not dry_run and (chosen := [*report.added, *report.updated, *report.unchanged]):
+    chosen = [*report.added, *report.updated, *report.unchanged]
+    if chosen and not dry_run:
         await cloud.call(lambda: cloud.provider.enrol(chosen), changes=True)
         with writing(store.database, now) as ledger:
             host_changes.release(
@@ -82,11 +86,7 @@ async def withdraw(store: Store, clouds: Mapping[str, Cloud], names: Sequence[st
             if ledger.host(name).provider in clouds:
                 ledger.put_host(dataclasses.replace(ledger.host(name), quarantine=_LEAVING))
     for provider, cloud in clouds.items():
-        await _give_back(cloud, mine[provider])
-
-
-async def _give_back(cloud: Cloud, names: Sequence[str]) -> None:
-    await cloud.call(lambda: cloud.provider.withdraw(names), changes=True)
+        await cloud.call(functools.partial(cloud.provider.withdraw, mine[provider]), changes=True)
 
 
 async def heal(store: Store, cloud: Cloud, provider: str, now: float) -> list[str]:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import dataclasses
 import json
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
 import sqlalchemy as sa
 
@@ -32,16 +32,16 @@ def reading(database: Database, now: float) -> Iterator[Ledger]:
 
 
 @contextmanager
-def writing(database: Database, now: float, *, rehearsal: bool = False) -> Iterator[Ledger]:
-    """A rehearsal is rolled back."""
+def writing(database: Database, now: float, *, dry_run: bool = False) -> Iterator[Ledger]:
+    """A transaction that holds the database's write lock from its start. A dry run is rolled back."""
     with database.writing() as connection:
         yield Ledger(connection, now)
-        if rehearsal:
+        if dry_run:
             connection.rollback()
 
 
 class Ledger:
-    """The caller opens the transaction. One that writes holds the database's write lock from its start."""
+    """Reads and writes hosts, rules and bookings, within a transaction that the caller has opened."""
 
     def __init__(self, connection: sa.Connection, now: float) -> None:
         self.connection = connection
@@ -75,7 +75,7 @@ class Ledger:
         return str(data["labels"][Label.ENV]) if data else None
 
     def select(self, where: str) -> list[PoolHost]:
-        """Healthy or not."""
+        """The hosts that meet a requirement, quarantined ones included."""
         self.check_properties(where)
         requirement = parse(where)
         return [host for host in self.hosts.values() if requirement.matches(host.properties)]
@@ -92,7 +92,7 @@ class Ledger:
         ]
 
     def check_properties(self, where: str) -> None:
-        """A property that no host has is far more likely a typo than a wish."""
+        """Refuses a requirement on a property that no host has: that is far more likely a typo than a wish."""
         try:
             names = dict.fromkeys(parse(where).names())
         except ValueError as error:
@@ -120,6 +120,11 @@ class Ledger:
         stored = (OwnerLimits.model_validate(each, context=_STORED) for each in self.setting("pool-owners") or ())
         return {limits.owner: limits for limits in stored}
 
+    def limit(self, owner: str, name: Literal["max_length", "max_host_hours"]) -> float | None:
+        """The owner's own limit, or else the pool's."""
+        own: float | None = getattr(self.owner_limits().get(owner), name, None)
+        return own or getattr(self.rules, name)
+
     def put_owner_limits(self, limits: Iterable[OwnerLimits]) -> None:
         self.put_setting("pool-owners", [each.model_dump(mode="json") for each in limits])
 
@@ -139,7 +144,7 @@ class Ledger:
         self.connection.execute(settings.insert(), {"name": name, "value": json.dumps(value)})
 
     def bookings(self, *conditions: sa.ColumnElement[bool], **equal: Any) -> list[Booking]:
-        """Those whose columns meet the conditions, by start."""
+        """The bookings whose columns meet the conditions, by start."""
         chosen = [*conditions, *(bookings.c[name] == value for name, value in equal.items())]
         query = sa.select(bookings, allocations.c.slot, allocations.c.host).outerjoin(allocations).where(*chosen)
         found: dict[str, Booking] = {}
@@ -155,17 +160,19 @@ class Ledger:
         return sorted(found.values(), key=lambda each: (each.start, each.holder.name, each.ask.key, each.id))
 
     def bookings_on(self, names: Iterable[str], start: int | None = None, end: int | None = None) -> list[Booking]:
-        """Those that hold any of these hosts, at any time or within a window."""
+        """The bookings that hold any of these hosts, at any time or within a window."""
         held = sa.select(allocations.c.booking).where(allocations.c.host.in_(list(names)))
-        held = held if start is None else held.where(allocations.c.ends > start)
-        held = held if end is None else held.where(allocations.c.starts < end)
+        if start is not None:
+            held = held.where(allocations.c.ends > start)
+        if end is not None:
+            held = held.where(allocations.c.starts < end)
         return self.bookings(bookings.c.id.in_(held.correlate(None)))
 
     def bookings_during(self, start: int, end: int | None = None) -> list[Booking]:
         return self.bookings(bookings.c.ends > start, *([] if end is None else [bookings.c.starts < end]))
 
     def degraded(self) -> list[Booking]:
-        """Those that have gone short, and have not begun."""
+        """The bookings that have lost a host, and have not begun."""
         short = self.bookings(bookings.c.degraded.is_not(None), bookings.c.ends > self.now)
         return [booking for booking in short if booking.state == SCHEDULED]
 
@@ -174,7 +181,7 @@ class Ledger:
         query = sa.select(allocations.c.host, sa.func.min(allocations.c.starts)).where(allocations.c.starts > self.now)
         return {row[0]: row[1] for row in self.connection.execute(query.group_by(allocations.c.host))}
 
-    def held(self, start: int, *, ignoring: Iterable[str] = ()) -> Iterator[Held]:
+    def held(self, start: int, *, ignoring: Collection[str] = ()) -> Iterator[Held]:
         """Every host's taken windows that end after `start`, in order of start. Read only as far as wanted."""
         query = sa.select(allocations.c.host, allocations.c.starts, allocations.c.ends)
         # The sum keeps the planner on the index that is already in this order.
@@ -183,18 +190,18 @@ class Ledger:
             while rows := result.cursor.fetchmany(2048):  # plain tuples: there may be 100,000s
                 yield from rows
 
-    def taken(self, start: int, end: int, *, ignoring: Iterable[str] = ()) -> set[str]:
+    def taken(self, start: int, end: int, *, ignoring: Collection[str] = ()) -> set[str]:
         """The hosts that are not free for the whole window."""
         query = sa.select(allocations.c.host).distinct()
         query = query.where(allocations.c.starts < end, allocations.c.ends > start, *_not_of(ignoring))
         return set(self.connection.scalars(query))
 
-    def host_seconds(self, owner: str, *, ignoring: Iterable[str] = ()) -> int:
+    def host_seconds(self, owner: str) -> int:
         """What an owner has booked from now on."""
         since = sa.case((bookings.c.starts > self.now, bookings.c.starts), else_=self.now)
         query = sa.select(sa.func.sum(bookings.c.ends - since)).select_from(bookings.join(allocations))
         query = query.where(bookings.c.owner == owner, bookings.c.ends > self.now, bookings.c.state != MAINTENANCE)
-        return int(self.connection.scalar(query.where(*_not_of(ignoring))) or 0)
+        return int(self.connection.scalar(query) or 0)
 
     def until(self, booking: Booking) -> int:
         """When its hosts are free again."""
@@ -202,10 +209,10 @@ class Ledger:
 
     def apply_gap(self) -> None:
         """Gives the bookings that exist the gap of today's rules, as far as there is room before the next."""
-        place = (allocations.c.booking, allocations.c.slot, allocations.c.host, allocations.c.starts)
-        query = sa.select(*place, bookings.c.ends, bookings.c.state).join_from(allocations, bookings)
+        columns = (*allocations.c["booking", "slot", "host", "starts"], *bookings.c["ends", "state"])
+        query = sa.select(*columns).join_from(allocations, bookings).order_by(allocations.c.starts.desc())
         following: dict[str, int] = {}
-        for booking, slot, host, starts, ends, state in self.connection.execute(query.order_by(place[3].desc())).all():
+        for booking, slot, host, starts, ends, state in self.connection.execute(query).all():
             if state != MAINTENANCE:
                 until = min(ends + self.gap, following.get(host, ends + self.gap))
                 change = allocations.update().filter_by(booking=booking, slot=slot)
@@ -213,10 +220,10 @@ class Ledger:
             following[host] = starts
 
     def put(self, booking: Booking) -> None:
-        """Raises IntegrityError if the database finds that one of its hosts is taken."""
+        """Stores a booking. Raises IntegrityError if the database finds that one of its hosts is taken."""
         self.drop(booking.id)
         holder = booking.holder
-        row: Mapping[str, Any] = {
+        row = {
             "id": booking.id,
             "environment": holder.id,
             "name": holder.name,
@@ -251,8 +258,7 @@ class Ledger:
 
     def move(self, booking: Booking, slot: int, host: str | None, why: str | None = None) -> None:
         """Gives a slot another host, or with None takes its host away and marks the booking as degraded."""
-        place = (allocations.c.booking == booking.id, allocations.c.slot == slot)
-        self.connection.execute(allocations.delete().where(*place))
+        self.connection.execute(allocations.delete().filter_by(booking=booking.id, slot=slot))
         booking.hosts.pop(slot, None)
         if host:
             booking.hosts[slot] = host
@@ -266,5 +272,5 @@ class Ledger:
         self.connection.execute(bookings.update().filter_by(id=booking.id), {"degraded": why})
 
 
-def _not_of(booking_ids: Iterable[str]) -> list[sa.ColumnElement[bool]]:
-    return [allocations.c.booking.not_in(ids)] if (ids := list(booking_ids)) else []
+def _not_of(booking_ids: Collection[str]) -> list[sa.ColumnElement[bool]]:
+    return [allocations.c.booking.not_in(booking_ids)] if booking_ids else []

@@ -1,4 +1,4 @@
-"""The pool's words. Times are whole epoch seconds, and a window includes its start but not its end."""
+"""Hosts, bookings and rules. Times are whole epoch seconds, and a window includes its start but not its end."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ class Rules(Settings):
 
 
 class OwnerLimits(Settings):
-    """Takes the place of the pool's limits for one owner."""
+    """One owner's limits, which take the place of the pool's."""
 
     owner: Line
     max_length: Duration | None = None
@@ -70,7 +70,7 @@ class Ask:
 
 @dataclass(frozen=True, slots=True)
 class Holder:
-    """Whose a booking is: an environment's id, and its name and owner. With no id, nothing is handed over."""
+    """The environment that has a booking. With no id there is no environment, so nothing is handed over."""
 
     id: str | None
     name: str
@@ -79,6 +79,8 @@ class Holder:
 
 @dataclass(slots=True)
 class Booking:
+    """The hosts that one ask was given for a window."""
+
     id: str
     holder: Holder
     ask: Ask

@@ -24,7 +24,8 @@ def vacate(ledger: Ledger, bookings: Sequence[Booking], hosts: Collection[str]) 
     """Moves all of `bookings` off `hosts`, or moves none and returns the hosts that could not be cleared."""
     places = [(each, slot, host) for each in bookings for slot, host in each.hosts.items() if host in hosts]
     free = {each.id: [host for host in _alternatives(ledger, each) if host not in hosts] for each, _, _ in places}
-    if stuck := [host for each, _, host in places if each.state != SCHEDULED or not free[each.id]]:
+    stuck = [host for each, _, host in places if each.state != SCHEDULED or not free[each.id]]
+    if stuck:
         return stuck
     found = allocation.rehouse([Displaced(each.start, ledger.until(each), free[each.id]) for each, _, _ in places])
     if found is None:
@@ -39,7 +40,8 @@ def plan_maintenance(ledger: Ledger, hosts: Sequence[str], start: int, end: int,
     names = list(dict.fromkeys(ledger.host(name).name for name in hosts))
     ledger.prune()
     others = ledger.bookings_on(names, max(start, ledger.now), end)
-    if stuck := vacate(ledger, others, names):
+    stuck = vacate(ledger, others, names)
+    if stuck:
         other = next(each for each in others if stuck[0] in each.hosts.values())
         raise NoCapacityError(
             f"{stuck[0]} is held by {other.holder.name} from {local(other.start)} to {local(other.end)}, "
@@ -56,13 +58,14 @@ def quarantine(ledger: Ledger, names: Collection[str], reason: str) -> None:
     """Takes hosts out of use. Their future bookings move to healthy matches, or are degraded."""
     for name in names:  # all of them first, so that no booking moves to one that is about to follow
         ledger.put_host(dataclasses.replace(ledger.host(name), quarantine=reason))
-    for booking in ledger.bookings_on(names, ledger.now) if names else ():
-        for name in [host for host in booking.hosts.values() if host in names and booking.state == SCHEDULED]:
-            replace_host(ledger, booking, name)
+    for booking in ledger.bookings_on(names, ledger.now):
+        for name in list(booking.hosts.values()):
+            if name in names and booking.state == SCHEDULED:
+                replace_host(ledger, booking, name)
 
 
 def replace_host(ledger: Ledger, booking: Booking, name: str) -> str | None:
-    """Returns the host that took its place, if there was one."""
+    """Swaps a quarantined host for a free match, and returns that. With none, the booking is degraded."""
     healthy = next(iter(_alternatives(ledger, booking)), None) if booking.end > ledger.now else None
     why = f"{name} is quarantined, and no other host that matches is free"
     ledger.move(booking, booking.slot_of(name), healthy, why)

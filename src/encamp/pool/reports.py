@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
+from encamp.pool.model import PoolHost
 from encamp.service.report import _Reported
 
 
@@ -27,6 +28,12 @@ class ImportReport(_Reported):
     updated: list[str]
     unchanged: list[str]
     skipped: dict[str, str] = field(default_factory=dict)  # why, by name
+
+    def note(self, before: PoolHost | None, after: PoolHost) -> None:
+        if before is None:
+            self.added.append(after.name)
+        else:
+            (self.unchanged if before == after else self.updated).append(after.name)
 
 
 @dataclass(frozen=True, kw_only=True)

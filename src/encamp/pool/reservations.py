@@ -17,7 +17,7 @@ from encamp.times import local
 
 
 class OverAllowanceError(NoCapacityError):
-    """It is the owner's limits that leave no room."""
+    """The pool has room, but the owner's limits do not."""
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Opening:
 def find_opening(
     ledger: Ledger, asks: Sequence[Ask], length: int, after: int | None = None, ignoring: Collection[str] = ()
 ) -> Opening:
-    """The earliest. Raises NoCapacityError if the pool can never have one."""
+    """The earliest window in which all of `asks` fit. Raises NoCapacityError if the pool can never have one."""
     for ask in asks:
         ledger.check_properties(ask.where)
     after = max(after or 0, ledger.now)
@@ -63,34 +63,34 @@ def reserve(
     for ask in asks:
         if ask.key not in before or before[ask.key].ask != ask:
             ledger.check_properties(ask.where)
-    running = any(booking.state == ACTIVE for booking in before.values())
-    after = [
-        Booking(new_id(), holder, ask, start, end, ACTIVE if running else SCHEDULED, _kept(ledger, ask, before))
-        for ask in asks
-    ]
-    for booking in after:
-        booking.id = before[booking.ask.key].id if booking.ask.key in before else booking.id
+    state = ACTIVE if any(booking.state == ACTIVE for booking in held) else SCHEDULED
+    after = []
+    for ask in asks:
+        earlier = before.get(ask.key)
+        booking_id = earlier.id if earlier else new_id()
+        after.append(Booking(booking_id, holder, ask, start, end, state, _kept(ledger, ask, earlier)))
     for booking in before.values():
         ledger.drop(booking.id)
     # Only a change of window may shift others: a newcomer waits its turn.
-    placing = _Placing(ledger, after, before, may_displace=bool(before) and not same_window)
+    placement = _Placement(ledger, after, before, may_displace=bool(before) and not same_window)
     # Limits may have been lowered since, and must not keep anybody from giving time back.
-    placing.place(is_limited=not (same_asks and all(each.start <= start and end <= each.end for each in held)))
+    only_shrinks = same_asks and all(each.start <= start and end <= each.end for each in held)
+    placement.place(is_limited=not only_shrinks)
     return after
 
 
-def _kept(ledger: Ledger, ask: Ask, before: Mapping[str, Booking]) -> dict[int, str]:
-    """An active booking never loses a host, unless it asks for fewer."""
-    earlier = before.get(ask.key)
+def _kept(ledger: Ledger, ask: Ask, earlier: Booking | None) -> dict[int, str]:
+    """The hosts that must stay: an active booking never loses one, unless it asks for fewer."""
     if earlier is None or earlier.state != ACTIVE:
         return {}
     kept = dict(sorted(earlier.hosts.items())[: ask.most])
-    if earlier.ask != ask and (misfits := [host for host in kept.values() if not ask.accepts(ledger.hosts[host])]):
+    misfits = [host for host in kept.values() if not ask.accepts(ledger.hosts[host])]
+    if misfits and earlier.ask != ask:
         raise InputError(f"{ask.key} is running on {listed(misfits)}, which would stop matching; go down first")
     return kept
 
 
-class _Placing:
+class _Placement:
     """Finds hosts for bookings that are not in the ledger, and enters them."""
 
     def __init__(
@@ -118,7 +118,7 @@ class _Placing:
         if found is None:
             raise self._refusal(matching, taken, start)
         for booking, hosts in zip(self._bookings, found, strict=True):
-            self._seat(booking, hosts)
+            self._give_slots(booking, hosts)
         _fit_allowance(ledger, self._bookings, self._kept, may_refuse=is_limited)
         for booking in self._bookings:
             ledger.put(booking)
@@ -156,25 +156,32 @@ class _Placing:
         ledger = self._ledger
         others = ledger.bookings_on(taken.intersection(itertools.chain(self._kept, *matching)), start, until)
         barred = {host for other in others if other.state != SCHEDULED for host in other.hosts.values()}
-        while barred.isdisjoint(self._kept) and (found := self._assign(matching, counts, barred, taken)) is not None:
-            wanted = {*self._kept, *itertools.chain(*found)}
-            if not (stuck := reassignment.vacate(ledger, others, wanted)):
+        while barred.isdisjoint(self._kept):
+            found = self._assign(matching, counts, barred, taken)
+            if found is None:
+                break
+            stuck = reassignment.vacate(ledger, others, {*self._kept, *itertools.chain(*found)})
+            if not stuck:
                 return found
             barred.add(next((host for host in stuck if host not in self._kept), stuck[0]))
         return None
 
-    def _seat(self, booking: Booking, hosts: list[str]) -> None:
+    def _give_slots(self, booking: Booking, hosts: list[str]) -> None:
+        """Gives each host a slot: the one that it had, or else the lowest free one."""
         earlier = self._before.get(booking.ask.key)
-        booking.hosts.update((slot, host) for slot, host in (earlier.hosts if earlier else {}).items() if host in hosts)
+        if earlier:
+            booking.hosts.update((slot, host) for slot, host in earlier.hosts.items() if host in hosts)
         free_slots = (slot for slot in itertools.count(1) if slot not in booking.hosts)
         seated = set(booking.hosts.values())
-        for host in (host for host in hosts if host not in seated):
-            booking.hosts[next(free_slots)] = host
+        for host in hosts:
+            if host not in seated:
+                booking.hosts[next(free_slots)] = host
         booking.hosts = dict(sorted(booking.hosts.items()))
 
     def _refusal(self, matching: Sequence[Sequence[str]], taken: set[str], start: int) -> NoCapacityError:
         ledger, end = self._ledger, self._bookings[0].end
-        if clashing := [host for host in self._kept if host in taken]:
+        clashing = [host for host in self._kept if host in taken]
+        if clashing:
             other = ledger.bookings_on(clashing, start, end + ledger.gap)[0]
             latest = max(other.start - ledger.gap, start)
             is_shown = other.state == MAINTENANCE or other.holder.owner == self._bookings[0].holder.owner
@@ -203,8 +210,7 @@ def _needs(ask: Ask, matching: Sequence[str]) -> str:
 
 
 def check_length(ledger: Ledger, owner: str, length: int) -> None:
-    own = ledger.owner_limits().get(owner)
-    limit = (own and own.max_length) or ledger.rules.max_length
+    limit = ledger.limit(owner, "max_length")
     if limit and length > limit:
         raise OverAllowanceError(f"{span(length)} is over {owner}'s limit of {span(limit)} for one booking", never=True)
 
@@ -212,11 +218,12 @@ def check_length(ledger: Ledger, owner: str, length: int) -> None:
 def _fit_allowance(ledger: Ledger, bookings: Sequence[Booking], kept: Collection[str], *, may_refuse: bool) -> None:
     """Gives back hosts beyond the least, as far as the owner's host-hours call for."""
     owner = bookings[0].holder.owner
-    own = ledger.owner_limits().get(owner)
-    if not (limit := (own and own.max_host_hours) or ledger.rules.max_host_hours):
+    limit = ledger.limit(owner, "max_host_hours")
+    if not limit:
         return
-    each, used = bookings[0].end - max(bookings[0].start, ledger.now), ledger.host_seconds(owner)
-    while (asked := each * sum(len(booking.hosts) for booking in bookings)) + used > limit * 3600:
+    length, used = bookings[0].end - max(bookings[0].start, ledger.now), ledger.host_seconds(owner)
+    asked = length * sum(len(booking.hosts) for booking in bookings)
+    while asked + used > limit * 3600:
         spare = [b for b in bookings if len(b.hosts) > b.ask.least and b.hosts[max(b.hosts)] not in kept]
         if not (spare or may_refuse):
             return
@@ -227,3 +234,4 @@ def _fit_allowance(ledger: Ledger, bookings: Sequence[Booking], kept: Collection
                 never=asked > limit * 3600,
             )
         del spare[-1].hosts[max(spare[-1].hosts)]
+        asked -= length

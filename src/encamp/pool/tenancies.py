@@ -50,9 +50,9 @@ class Tenancies:
         with self._ledger() as ledger:
             return len(ledger.hosts)
 
-    def all(self) -> list[Tenancy]:
+    def find(self, **equal: str) -> list[Tenancy]:
         with self._ledger() as ledger:
-            return _select(ledger)
+            return _select(ledger, **equal)
 
     def claim(self, labels: Mapping[str, str], booking_key: str, slot: int) -> Tenancy:
         """Takes the host in one slot of the environment's booking. The same token gives the same tenancy again."""
@@ -90,8 +90,7 @@ class Tenancies:
 
     async def take_back(self, token: str) -> None:
         """Revokes the key and cleans the host. One that fails is quarantined, so it keeps no environment alive."""
-        with self._ledger() as ledger:
-            held = _select(ledger, token=token)
+        held = self.find(token=token)
         if not held:
             return
         try:

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from encamp.declarations import SECTIONS, Range
+from encamp.declarations import SECTIONS, Range, bounds
 from encamp.errors import Problem
 from encamp.pool.model import Ask
 from encamp.records import Node, Origin, Site
 from encamp.spec import references, tree
 from encamp.spec.catalog import Catalog
-from encamp.spec.clusters import OUTPUTS, Layout, node_group, read_cluster
+from encamp.spec.clusters import OUTPUTS, Layout, Scaled, node_group, read_cluster
 from encamp.spec.entries import Entry
 from encamp.spec.expansion import Booked, Expander, Option, PublicKey
 from encamp.spec.links import Linker, sorter_for
@@ -36,6 +36,8 @@ _ACTION_OUTPUTS = {
 
 @dataclass
 class Blueprint:
+    """All that a file asks for, as nodes for the reconciler."""
+
     header: Header
     options: dict[str, list[Option]]  # by entry key: the first choice, then each fallback
     sites: dict[str, Site]
@@ -51,7 +53,7 @@ class Blueprint:
         return {key: nodes[key] for key in sorter_for(nodes.values()).static_order()}
 
     def fallback_basis(self, key: str) -> str:
-        """Changes when the file changes what an entry's fallbacks choose between."""
+        """A digest of what an entry's fallbacks choose between. A remembered choice holds while it stays the same."""
         return digest([[node.site, node.spec] for option in self.options[key] for node in option])[:16]
 
 
@@ -64,16 +66,16 @@ def compile_manifest(
     manifest: Manifest,
     catalog: Catalog,
     public_key: PublicKey,
-    scaled: Callable[[str, int], Sequence[int] | None] = lambda group, count: None,
+    scaled: Scaled = lambda group, count: None,
     stopped: Collection[str] = (),
     booked: Booked | None = None,
 ) -> Blueprint:
-    """`scaled` gives a group's indexes when its count is overridden. Raises InputError with every problem."""
+    """The blueprint, or an InputError with every problem. `scaled` gives the indexes of a group that was scaled."""
     compiler = _Compiler(manifest, catalog, public_key, scaled, booked or {})
     blueprint = compiler.compile()
     if compiler.checker.problems:
         raise compiler.checker.refusal()
-    for key in (key for key in stopped if key in blueprint.options):
+    for key in blueprint.options.keys() & stopped:
         blueprint.options[key] = [
             tuple(dataclasses.replace(node, running=node.key != key) for node in option)
             for option in blueprint.options[key]
@@ -83,6 +85,7 @@ def compile_manifest(
 
 
 def _as_maker(node: Node, cluster: str) -> Node:
+    """The node that makes a cluster waits for its drain, and for none of the file's steps."""
     machines = (key for key in node.after if not key.startswith("configure."))
     return dataclasses.replace(node, after=(*machines, f"{cluster}.drain"))
 
@@ -93,7 +96,7 @@ class _Compiler:
         manifest: Manifest,
         catalog: Catalog,
         public_key: PublicKey,
-        scaled: Callable[[str, int], Sequence[int] | None],
+        scaled: Scaled,
         booked: Booked,
     ) -> None:
         self.checker = Checker(manifest.bundle.directory, manifest.problems, manifest.secrets, manifest.secret_marks)
@@ -119,16 +122,10 @@ class _Compiler:
             self._add_cluster(entry)
         for entry in self._entries("machines"):
             self._add_machines(entry)
-        unsure = bool(self._broken or self._expander.unread)
-        for section in (section for section in SECTIONS if section != "machines"):
-            for entry in self._entries(section):
-                # With no provider of its own, it goes where its first user is.
-                implied = self._expander.entries.users.get(entry.key)
-                if unsure and not (implied or entry.settings.get("provider")):
-                    self._expander.entries.check_alone(entry)
-                    self._broken.add(entry.key)
-                else:
-                    self._add(entry, [(entry.name, None)], implied)
+        are_faulty = bool(self._broken or self._expander.unread)
+        for section in SECTIONS:
+            if section != "machines":
+                self._add_section(section, machines_are_faulty=are_faulty)
         self._sites.check_unused()
         steps = self._section("configure", list)
         self._check_size(len(self._result.options) + len(steps), self._top, "configure")
@@ -140,10 +137,21 @@ class _Compiler:
         self._link()
         return self._result
 
+    def _add_section(self, section: str, *, machines_are_faulty: bool) -> None:
+        for entry in self._entries(section):
+            # With no provider of its own, it goes where its first user is.
+            implied = self._expander.entries.users.get(entry.key)
+            if machines_are_faulty and not (implied or entry.settings.get("provider")):
+                self._expander.entries.check_alone(entry)
+                self._broken.add(entry.key)
+            else:
+                self._add(entry, [(entry.name, None)], implied)
+
     def _add_cluster(self, entry: Entry) -> None:
         if entry.name in (*self._sites.declared, *self._catalog.types):
             self.checker.add(entry.origin(), "", f"a provider is also called {entry.name}; rename the cluster")
-        if (layout := read_cluster(entry, self._manifest.bundle, self.checker, self._scaled)) is None:
+        layout = read_cluster(entry, self._manifest.bundle, self.checker, self._scaled)
+        if layout is None:
             self._broken.update((entry.key, "machines", "configure"))
             return
         self._result.clusters[entry.name] = layout
@@ -153,12 +161,13 @@ class _Compiler:
         self._result.options.update((node.key, [(node,)]) for node in layout.actions())
 
     def _with_cluster_steps(self, written: list[Any]) -> list[Any]:
-        """The file's steps keep their numbers, which messages use. `_order_clusters` puts the clusters' first."""
+        """The file's steps and then the clusters', so that the file's keep the numbers that messages use."""
         steps = tree.Items()
         steps += written
         steps.marks = dict(getattr(written, "marks", {}))
         for layout in self._result.clusters.values():
-            if step := layout.step():
+            step = layout.step()
+            if step:
                 if layout.entry.mark:
                     steps.marks[len(steps)] = layout.entry.mark
                 steps.append(step)
@@ -169,14 +178,17 @@ class _Compiler:
         options = self._result.options
         for layout in self._result.clusters.values():
             key = layout.entry.key
-            for option in options.pop(layout.maker, ()):
-                options[layout.maker] = [
-                    tuple(_as_maker(node, key) if node.key == layout.maker else node for node in option)
-                ]
-                own = {f"machines.{name}" for name in (*layout.masters, *layout.nodes)}
-                for other, ((node, *_), *_) in options.items():
-                    if other.startswith("configure.") and other != layout.maker and own.intersection(node.after):
-                        options[other] = [(dataclasses.replace(node, after=(*node.after, key)),)]
+            if layout.maker not in options:  # it is faulty
+                continue
+            maker = options.pop(layout.maker)[0]
+            options[layout.maker] = [
+                tuple(_as_maker(node, key) if node.key == layout.maker else node for node in maker)
+            ]
+            own = {f"machines.{name}" for name in (*layout.masters, *layout.nodes)}
+            for other, choices in options.items():
+                step = choices[0][0]
+                if other.startswith("configure.") and other != layout.maker and own.intersection(step.after):
+                    options[other] = [(dataclasses.replace(step, after=(*step.after, key)),)]
 
     def _section(self, name: str, shape: type[Any]) -> Any:
         value = self._document.get(name, shape())
@@ -213,8 +225,8 @@ class _Compiler:
         identity = self.checker.read(_Identity, {"name": entry.name, "count": settings.get("count")}, origin)
         members: list[tuple[str, int | None]] = [(entry.name, None)]
         scaled = None
-        if identity and (count := identity.count) is not None:
-            least, most = (count.min, count.max) if isinstance(count, Range) else (count, count)
+        if identity and identity.count is not None:
+            least, most = bounds(identity.count)
             indexes = scaled = self._scaled(entry.name, most)
             if entry.key in self._booked:
                 indexes = list(self._booked[entry.key])[: most if scaled is None else len(scaled)]
@@ -227,10 +239,12 @@ class _Compiler:
         if entry.name in ("all", "ungrouped", "localhost"):
             self.checker.add(origin, "", f"Ansible keeps the name {entry.name!r} for itself; choose another")
         found = self._add(entry, members)
-        if scaled is not None and (ask := self._result.asks.get(entry.key)):
+        ask = self._result.asks.get(entry.key)
+        if ask and scaled is not None:
             self._result.asks[entry.key] = dataclasses.replace(ask, least=len(scaled), most=len(scaled))
         written = [str(group) for group in as_list(settings.get("groups", []))]
-        for group in (entry.name, *(() if members else written)):
+        # An empty group has no member to bring its `groups` into being.
+        for group in [entry.name] if members else [entry.name, *written]:
             self._groups.setdefault(group, [])
         for name, _ in members:
             profile = next((node.profile for option in found[name] for node in option if node.profile), None)

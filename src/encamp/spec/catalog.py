@@ -26,7 +26,7 @@ class Catalog:
         return sorted(self._classes.keys() | _entry_points().keys())
 
     def provider_class(self, name: str) -> type[Provider]:
-        """Imports the type on first use, so that only the SDKs in use are loaded."""
+        """A type's class, imported on first use, so that only the SDKs in use are loaded."""
         if name not in self._classes:
             if name not in _entry_points():
                 raise InputError(f"there is no provider type {name!r}; {suggest(name, self.types)}")
@@ -41,7 +41,7 @@ class Catalog:
         return self._classes[name]
 
     def provider(self, site: Site) -> Provider:
-        """Shared by every environment that uses the same options, as its connections and watchers are."""
+        """The provider for a site. Environments with the same options share one, and so its connections."""
         key = digest([site.type, site.options])
         if key not in self._providers:
             provider_class = self.provider_class(site.type)

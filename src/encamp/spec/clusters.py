@@ -50,11 +50,12 @@ def node_group(cluster: str) -> str:
 
 
 def read_cluster(entry: Entry, bundle: Bundle, checker: Checker, scaled: Scaled) -> Layout | None:
-    """None after noting why not."""
+    """What an entry of `clusters` is made of, or None after noting its faults."""
     origin, before = entry.origin(), len(checker.problems)
     if len(entry.name) > _LONGEST_NAME or set(entry.name) & set("._") or not entry.name.islower():
         checker.add(origin, "", "its nodes are named after it; use up to 48 lower-case letters, digits and '-'")
-    if (settings := checker.read(Cluster, tree.without(entry.settings), origin)) is None:
+    settings = checker.read(Cluster, tree.without(entry.settings), origin)
+    if settings is None:
         return None
     try:
         template = read_template(references.literal(settings.template), bundle, checker)
@@ -63,7 +64,7 @@ def read_cluster(entry: Entry, bundle: Bundle, checker: Checker, scaled: Scaled)
         return None
     if template is None:
         return None
-    for setting, message in _misfits(settings, template):
+    for setting, message in _mismatches(settings, template):
         checker.add(origin, setting, message)
     if len(checker.problems) > before:
         return None
@@ -71,12 +72,13 @@ def read_cluster(entry: Entry, bundle: Bundle, checker: Checker, scaled: Scaled)
     return Layout(entry, settings, template, list(range(1, settings.nodes + 1) if indexes is None else indexes))
 
 
-def _misfits(settings: Cluster, template: Template) -> Iterator[tuple[str, str]]:
+def _mismatches(settings: Cluster, template: Template) -> Iterator[tuple[str, str]]:
     declared = template.definition.parameters
     for name in settings.parameters.keys() - declared.keys():
         yield f"parameters.{name}", f"the template declares no such parameter; {suggest(name, declared)}"
     required = (name for name, each in declared.items() if not each or "default" not in each.model_fields_set)
-    if unset := [name for name in required if name not in settings.parameters]:
+    unset = [name for name in required if name not in settings.parameters]
+    if unset:
         yield "parameters", f"the template needs {listed(unset, 20)}; add each under `parameters`"
     for part in ("machine", "master", "node"):
         if template.definition.heat and getattr(settings, part):
@@ -110,9 +112,11 @@ class Layout:
         return f"{'stacks' if self.template.definition.heat else 'configure'}.{self.entry.name}-cluster"
 
     def entries(self) -> Iterator[Entry]:
+        """Its entry of `stacks`, or its two of `machines`."""
         name, own, mark = self.entry.name, self.entry.settings, self.entry.mark
         provider = tree.without(own, *(own.keys() - {"provider"}))
-        if heat := self.template.definition.heat:
+        heat = self.template.definition.heat
+        if heat:
             stack = {
                 "template": self.template.path(heat.template),
                 "environment_files": [self.template.path(file) for file in heat.environment_files],
@@ -128,7 +132,8 @@ class Layout:
 
     def step(self) -> dict[str, Any] | None:
         """Its entry of `configure`."""
-        if (package := self.template.definition.package) is None:
+        package = self.template.definition.package
+        if package is None:
             return None
         values = {**self._cluster_values(), "masters": self.masters, "nodes": self.nodes}
         del values["removed"]

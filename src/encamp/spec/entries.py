@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-from encamp.declarations import SECTIONS, Declaration, Machine, Range
+from encamp.declarations import SECTIONS, Declaration, Machine, Range, bounds
 from encamp.pool.model import WHOLE_HOSTS, Ask
 from encamp.pool.parsing import parse
 from encamp.provider import Kind
@@ -53,7 +53,7 @@ class CheckedEntry:
 
 
 class EntryChecker:
-    """Notes on the way what the entries need of each other and of the pool."""
+    """Checks entries against their providers, and notes what they need of each other and of the pool."""
 
     def __init__(self, manifest: Manifest, catalog: Catalog, sites: Sites, checker: Checker) -> None:
         self._manifest, self._catalog, self._sites, self._checker = manifest, catalog, sites, checker
@@ -62,7 +62,7 @@ class EntryChecker:
         self.users: dict[str, str] = {}  # the provider of the first machine that uses each network, volume ...
 
     def check_alone(self, entry: Entry) -> None:
-        """What can be said of an entry whose provider is not known."""
+        """Checks as much as can be of an entry whose provider is not known."""
         settings = tree.without(entry.settings, *self._types)
         self._checker.read(SECTIONS[entry.section][1], settings, entry.origin(), also=self._types)
 
@@ -84,15 +84,11 @@ class EntryChecker:
         kind_name, model = SECTIONS[entry.section]
         portable = tree.without(settings, *self._types)
         declaration = self._checker.read(model, portable, origin, also=self._types)
-        if (site_id := self._site(provider, origin, sound=declaration is not None)) is None:
+        site_id = self._site(provider, origin, sound=declaration is not None)
+        if site_id is None:
             return None
         site = self._sites.by_id[site_id]
-        is_declared = provider in self._sites.declared
-        if declaration and (
-            refusals := list(self._catalog.restrictions.refusals(site, is_declared, settings, declaration))
-        ):
-            for setting, message in refusals:
-                self._checker.add(origin, setting, message)
+        if declaration and self._is_refused(site, provider in self._sites.declared, settings, declaration, origin):
             return None
         instance = self._catalog.provider(site)
         if kind_name not in instance.kinds:
@@ -103,8 +99,8 @@ class EntryChecker:
         options = self._checker.read(kind.Options, settings.get(site.type, {}), origin, under=site.type)
         if declaration is None or options is None:
             return None
-        meaningless = sorted(portable.keys() - _COMMON - kind.understands)
-        for key in (key for key in meaningless if key in own):
+        meaningless = portable.keys() - _COMMON - kind.understands
+        for key in sorted(meaningless & own.keys()):
             harmless = key in _DESCRIPTIVE
             fix = "so it is passed over" if harmless else "so remove it or choose another provider"
             self._checker.add(origin, key, f"means nothing to the {site.type} provider, {fix}", warning=harmless)
@@ -120,12 +116,21 @@ class EntryChecker:
         self._note_ask(entry, checked)
         return checked
 
+    def _is_refused(
+        self, site: Site, is_declared: bool, settings: tree.Map, declaration: Declaration, origin: Origin
+    ) -> bool:
+        refusals = list(self._catalog.restrictions.refusals(site, is_declared, settings, declaration))
+        for setting, message in refusals:
+            self._checker.add(origin, setting, message)
+        return bool(refusals)
+
     def _note_machine(self, machine: Machine, site: Site, origin: Origin) -> None:
         for key in links_of(machine):
             self.users.setdefault(key, site.name)
         if machine.connection == "winrm" and not machine.password:
             self._checker.add(origin, "connection", "winrm logs in by password; add `password: generated`")
-        if machine.connection not in (offered := self._catalog.provider(site).connections):
+        offered = self._catalog.provider(site).connections
+        if machine.connection not in offered:
             message = f"the {site.type} provider connects by {' or '.join(sorted(offered))} only"
             self._checker.add(origin, "connection", message)
 
@@ -142,12 +147,13 @@ class EntryChecker:
             parse(where)
         except ValueError as error:
             self._checker.add(checked.origin, "where", str(error))
-        least, most = (count.min, count.max) if isinstance(count, Range) else (1 if count is None else count,) * 2
+        least, most = bounds(1 if count is None else count)
         source = WHOLE_HOSTS if entry.section == "machines" else name_of(checked.site)
         self.asks[entry.key] = Ask(entry.key, least, most, where, source)
 
 
 def links_of(machine: Machine) -> list[str]:
+    """The keys of the other entries that a machine names."""
     return [
         *(f"networks.{item.network}" for item in machine.networks if item.network),
         *(f"volumes.{item.volume}" for item in machine.volumes if item.volume),

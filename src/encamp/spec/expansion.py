@@ -52,7 +52,7 @@ class Expander:
         self._defaults: dict[str, Any] = defaults if isinstance(defaults, dict) else {}
 
     def check_defaults(self, entry: str, defaults: Any, mark: tree.Mark | None) -> None:
-        """On their own, so that a fault is named where it stands, and found even where it is overridden."""
+        """Checks defaults on their own, so that a fault is named at its line, even if every machine overrides it."""
         if defaults and isinstance(defaults, dict):
             settings = tree.without(_with_index(defaults, 1), *self._types)
             self._checker.read(Machine, settings, origin_of(entry, defaults, mark), also=self._types)
@@ -64,7 +64,9 @@ class Expander:
         if name is None and len(self._sites.declared) == 1:
             return next(iter(self._sites.declared))
         if name is None and not self._sites.declared and "image" not in {**self._defaults, **settings}:
-            return "static" if "address" in settings else WHOLE_HOSTS if "where" in settings else "local"
+            if "address" in settings:
+                return "static"
+            return WHOLE_HOSTS if "where" in settings else "local"
         return None if name is None else str(name)
 
     def inherited(self, entry: Entry, own: dict[str, Any], provider: str | None) -> tree.Map:
@@ -79,9 +81,11 @@ class Expander:
         """For each member (a name and its index), the first choice and then each fallback."""
         first = self.inherited(entry, entry.settings, self.provider_name(entry.settings, implied))
         fallbacks = first.get("fallback") if entry.section == "machines" else None
-        layers: list[Any] = [{}, *(fallbacks if isinstance(fallbacks, list) else ())]
+        layers: list[dict[str, Any]] = [{}]
+        if isinstance(fallbacks, list):
+            layers += [layer for layer in fallbacks if isinstance(layer, dict)]
         found: dict[str, list[Option]] = {name: [] for name, _ in members}
-        for layer in (layer for layer in layers if isinstance(layer, dict)):
+        for layer in layers:
             own = _layered(entry.settings, layer)
             for key in layer.keys() & {"count", "fallback", "groups"}:
                 self._checker.add(entry.origin(own), key, "a fallback cannot change this; remove it")
@@ -118,19 +122,23 @@ class Expander:
                 return
 
     def _files_are_there(self, settings: tree.Map, origin: Origin) -> bool:
-        """Looked for whatever else is wrong with the machine, so that all its problems come at once."""
+        """Looks for the machine's files whatever else is wrong with it, so that all its problems come at once."""
         there = True
         for setting in ("ssh.key", "user_data.file"):
-            with suppress(KeyError):
-                if isinstance(path := references.dig(settings, setting), str) and path.isprintable() and path:
-                    try:
-                        if setting == "ssh.key":
-                            self._key(absolute(path, self._manifest.bundle.directory))
-                        else:
-                            self._text(path, setting)
-                    except SettingError as error:
-                        self._checker.add(origin, setting, str(error))
-                        there = False
+            try:
+                path = references.dig(settings, setting)
+            except KeyError:
+                continue
+            if not (isinstance(path, str) and path and path.isprintable()):
+                continue
+            try:
+                if setting == "ssh.key":
+                    self._key(absolute(path, self._manifest.bundle.directory))
+                else:
+                    self._text(path, setting)
+            except SettingError as error:
+                self._checker.add(origin, setting, str(error))
+                there = False
         return there
 
     def _key(self, path: str | None, *, rsa: bool = False) -> str:
@@ -149,10 +157,8 @@ class Expander:
             if settings.connection == "winrm" and len(profile["hostname"].partition(".")[0]) > _LONGEST_WINDOWS_NAME:
                 message = "Windows cuts a name to 15 characters; shorten it, or set `hostname`"
                 self._checker.add(checked.origin, "hostname", message, warning=True)
-            hostname, public_key = (
-                profile["hostname"],
-                self._key(settings.ssh.key, rsa=settings.password == "generated"),
-            )
+            hostname = profile["hostname"]
+            public_key = self._key(settings.ssh.key, rsa=settings.password == "generated")
             if settings.user_data and settings.user_data.file:
                 text = self._text(settings.user_data.file, "user_data.file")
                 content = settings.user_data.model_copy(update={"text": text, "file": None})
@@ -164,8 +170,9 @@ class Expander:
             hosts=tuple(self._booked.get(key, {}).values()),
             users=tuple(self._named_by.get(key, ())),
         )
-        for link in profile["links"] if profile else ():
-            self._named_by.setdefault(link, []).append(declared)
+        if profile:
+            for link in profile["links"]:
+                self._named_by.setdefault(link, []).append(declared)
         itself = Resource(key, SECTIONS[entry.section][0], {"name": settings.name or name}, external=True)
         resources = checked.kind.adopt(declared, itself) if settings.external is True else checked.kind.expand(declared)
         nodes = []
@@ -201,7 +208,7 @@ class Expander:
 
 
 def _layered(*layers: dict[str, Any]) -> tree.Map:
-    """Mappings merge key by key, but for `user_data`, whose keys exclude each other."""
+    """Each layer over those before it, key by key. `user_data` is taken whole, as its keys exclude each other."""
     settings = tree.merged(*layers)
     for layer in layers:
         if "user_data" in layer:
@@ -214,6 +221,7 @@ def _with_index(settings: dict[str, Any], index: int | None) -> Any:
 
 
 def _profile(machine: Machine, group: str, name: str) -> dict[str, Any]:
+    """The settings of a machine that Encamp acts on, whatever its provider."""
     hostname = machine.hostname or name.replace("_", "-")
     if machine.domain and "." not in hostname:
         hostname = f"{hostname}.{machine.domain}"

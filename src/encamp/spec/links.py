@@ -20,7 +20,7 @@ _SPACES = ("vars", "env", "secret", "index", "configure", "clusters", *SECTIONS)
 
 
 class Linker:
-    """`main` has each key's first choice, and `broken` the entries whose problems are already noted."""
+    """Adds dependencies to nodes. `main` has each key's first choice, and `broken` the entries known to be faulty."""
 
     def __init__(
         self,
@@ -67,13 +67,14 @@ class Linker:
         """The keys that `value` refers to."""
         keys = []
         for reference, setting in references.found_in(value):
-            if (target := references.split(reference, self._main)) is None:
+            target = references.split(reference, self._main)
+            if target is None:
                 if not (self._is_broken(reference) or reference.rpartition(".")[0] in links):
                     self._checker.add(origin, setting, self._why_unknown(reference))
                 continue
             key, path = target
-            known = self._outputs_of(self._main[key])
-            if (output := path.partition(".")[0]) not in known:
+            output, known = path.partition(".")[0], self._outputs_of(self._main[key])
+            if output not in known:
                 fix = suggest(output, known) if output else f"add one of {', '.join(sorted(known))}"
                 self._checker.add(origin, setting, f"${{{reference}}}: {key} has no output {output!r}; {fix}")
             keys.append(key)
@@ -88,7 +89,8 @@ class Linker:
             return "${index} is only set in a machine with a `count`; add one"
         space, _, rest = reference.partition(".")
         if space not in _SPACES:
-            fix = f"did you mean {near!r}?" if (near := nearest(space, _SPACES)) else "use ${vars.X} or ${env.X}."
+            near = nearest(space, _SPACES)
+            fix = f"did you mean {near!r}?" if near else "use ${vars.X} or ${env.X}."
             return f"${{{reference}}} is no reference; {fix} Write $${{ for a literal"
         name = rest.partition(".")[0]
         return f"${{{reference}}}: there is no {space}.{name}; {self._suggest(name, space)}"
@@ -130,7 +132,7 @@ class Linker:
 
 
 def sorter_for(nodes: Iterable[Node]) -> graphlib.TopologicalSorter[str]:
-    """A machine is not ready before its parts are, so it also waits for what they need."""
+    """Orders nodes by their dependencies. A machine also waits for what its parts need."""
     nodes = list(nodes)
     owner = {node.key: node.part_of or node.key for node in nodes}
     sorter: graphlib.TopologicalSorter[str] = graphlib.TopologicalSorter()

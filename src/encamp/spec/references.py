@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import json
 import re
 from collections.abc import Callable, Container, Iterator, Mapping
 from typing import Any, Final
 
 from encamp.spec.tree import Items, Map, Mark, mark_of
+from encamp.values import as_text
 
 LATER: Final = object()
 """What a lookup returns to leave a reference for a later stage."""
@@ -32,7 +32,7 @@ def escaped(value: Any) -> Any:
 
 
 def literal(value: Any) -> Any:
-    """The last stage for a value that is needed before any resource exists."""
+    """`value` with its escapes undone, for one that is needed before any resource exists."""
     return fill(value, lambda *_: LATER, last=True)
 
 
@@ -67,11 +67,11 @@ def _fill_text(text: str, lookup: Lookup, last: bool, mark: Mark | None) -> Any:
 
     def replace(match: re.Match[str]) -> str:
         if match[1] is None or match[1] == _DOLLAR:
-            return match[0] if not last else match[1] or "${"
+            return (match[1] or "${") if last else match[0]
         value = lookup(match[1].strip(), mark) if match[2] else LATER
         if value is LATER:
             return match[0]
-        written = value if isinstance(value, str) else "" if value is None else json.dumps(value)
+        written = as_text(value)
         if last or not text.startswith(("$", "{"), match.end()):
             return written
         stem = written.rstrip("$")
@@ -82,8 +82,8 @@ def _fill_text(text: str, lookup: Lookup, last: bool, mark: Mark | None) -> Any:
 
 def found_in(value: Any, path: str = "") -> Iterator[tuple[str, str]]:
     """Each reference, with the dotted path of the setting that holds it. An unclosed one keeps its `${`."""
-    if isinstance(value, str):
-        for match in _PATTERN.finditer(value) if "${" in value else ():
+    if isinstance(value, str) and "${" in value:
+        for match in _PATTERN.finditer(value):
             if match[1] not in (None, _DOLLAR):
                 yield (match[1].strip() if match[2] else match[0]), path
     elif isinstance(value, Mapping | list | tuple):

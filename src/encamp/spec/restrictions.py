@@ -1,4 +1,4 @@
-"""Where a server has its say in what a file may ask for (rule 13). On the user's own computer, anything goes."""
+"""What a file may ask for. This allows everything; a server has a subclass that does not (rule 13)."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 
 class Restrictions:
-    """Asked while a manifest is compiled, so it also sees what defaults, fallbacks and templates have added."""
+    """Checks made while a manifest is compiled, so they also see what defaults, fallbacks and templates add."""
 
     def refusals(
         self, site: Site, declared: bool, written: Mapping[str, Any], declaration: Declaration

@@ -1,4 +1,4 @@
-"""Turns provider names into sites."""
+"""Turns the file's provider names into sites. A site is a provider type with its options, such as one cloud."""
 
 from __future__ import annotations
 
@@ -39,26 +39,28 @@ class Sites:
 
     def id(self, name: str, user: Origin) -> str | None:
         """The id of the site called `name`, or None after noting why there is none."""
-        if name not in (known := [*self.declared, *self._catalog.types, *self._clusters]):
+        known = [*self.declared, *self._catalog.types, *self._clusters]
+        if name not in known:
             if not self._unreadable:
                 self._checker.add(user, "provider", f"there is no provider {name!r}; {suggest(name, known)}")
             return None
         if name not in self._ids:
             self._ids[name] = None
-            if site := self._manifest.sites.get(name) or self._read(name, user):
+            site = self._manifest.sites.get(name) or self._read(name, user)
+            if site:
                 self._manifest.sites[name] = site
                 site_id = self._ids[name] = self._catalog.site_id(site)
                 self.by_id[site_id] = site
         return self._ids[name]
 
     def check_unused(self) -> None:
-        """A slip in a provider that is not in use should not wait for the day it is."""
+        """Checks the providers that nothing uses, so that a slip in one is found now."""
         for name in self.declared:
             if name not in self._ids:
                 self._read(name, None)
 
     def _of_cluster(self, name: str, user: Origin) -> Site | None:
-        """These options lead nowhere. They only give it a place of its own until the cluster stands."""
+        """The site of a cluster in this file. Its options lead nowhere: they hold its place until it is up."""
         try:
             self._catalog.provider_class("kubernetes")
         except InputError as error:

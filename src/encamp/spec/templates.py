@@ -25,7 +25,7 @@ _BUILT_IN_AT = ".encamp/templates"  # in the bundle, so that a cluster keeps the
 
 
 class Parameter(Settings):
-    """One with no `default` is required."""
+    """A value that a cluster gives its template. One with no `default` is required."""
 
     default: Any = None
     description: Text = ""
@@ -83,7 +83,7 @@ class Template:
 
 
 def read_template(name: str, bundle: Bundle, checker: Checker) -> Template | None:
-    """None after noting its faults. Raises SettingError if there is no such template."""
+    """The template, or None after noting its faults. Raises SettingError if there is no such template."""
     folder = _locate(name, bundle)
     shown, before = posixpath.join(folder, FILE_NAME), len(checker.problems)
     try:
@@ -92,7 +92,8 @@ def read_template(name: str, bundle: Bundle, checker: Checker) -> Template | Non
         checker.problems += error.problems
         return None
     origin = origin_of("", written, (shown, 1))
-    if (definition := checker.read(Definition, written, origin)) is None:
+    definition = checker.read(Definition, written, origin)
+    if definition is None:
         return None
     template = Template(folder, definition, written, origin)
     _check_references(template, checker)
@@ -128,7 +129,7 @@ def _check_references(template: Template, checker: Checker) -> None:
 
 
 def _check_package_is_there(template: Template, package: str, bundle: Bundle, checker: Checker) -> None:
-    """Here, as the step that runs it has no line of its own to be blamed on."""
+    """Names a missing package at the template's line, as the step that runs it has no line of its own."""
     try:
         if not bundle.folder(bundle.relative(references.literal(template.path(package))), "package"):
             checker.add(
@@ -154,7 +155,8 @@ def _check_against_stack(template: Template, heat: Heat, bundle: Bundle, checker
         message = f"{heat.template} declares no such parameter; {suggest(name, declared)}"
         checker.add(template.origin, f"heat.parameters.{name}", message)
     required = [name for name, each in declared.items() if not (isinstance(each, dict) and "default" in each)]
-    if not heat.environment_files and (unset := [name for name in required if name not in heat.parameters]):
+    unset = [name for name in required if name not in heat.parameters]
+    if unset and not heat.environment_files:
         checker.add(template.origin, "heat.parameters", f"{heat.template} also needs {listed(unset)}; map each")
     for value, name in template.definition.outputs.model_dump(exclude_none=True).items():
         if name not in outputs:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import json
 import re
 import typing
 from collections.abc import Collection, Iterable, Iterator
@@ -17,7 +16,7 @@ from encamp.records import Origin
 from encamp.spec.references import UNSET
 from encamp.spec.tree import Mark, marks_of
 from encamp.text import Redactor, nearest, suggest
-from encamp.values import Settings
+from encamp.values import Settings, as_text
 
 M = TypeVar("M", bound=Settings)
 
@@ -27,15 +26,12 @@ _LONGEST_MESSAGE = 800
 
 _WORDING = {
     "missing": "is required; add it",
-    "model_type": "must be a mapping, such as {key: value}",
-    "dict_type": "must be a mapping, such as {key: value}",
-    "tuple_type": "must be a list, such as [a, b]",
-    "list_type": "must be a list, such as [a, b]",
+    **dict.fromkeys(("model_type", "dict_type"), "must be a mapping, such as {key: value}"),
+    **dict.fromkeys(("tuple_type", "list_type"), "must be a list, such as [a, b]"),
     "string_type": "must be text",
     "string_pattern_mismatch": "must be a name of letters and digits",
     **dict.fromkeys(("float_parsing", "float_type"), "must be a number"),
-    "bool_parsing": "must be true or false",
-    "bool_type": "must be true or false",
+    **dict.fromkeys(("bool_parsing", "bool_type"), "must be true or false"),
     **dict.fromkeys(("int_parsing", "int_type", "int_from_float", "int_parsing_size"), "must be a whole number"),
 }
 
@@ -67,7 +63,8 @@ class Checker:
             return
         problem = origin.problem(self._shown(message, origin, setting), setting)
         # One bad default would otherwise be reported for every machine.
-        if (said := (problem.file, problem.line, setting, message)) not in self._said:
+        said = (problem.file, problem.line, setting, message)
+        if said not in self._said:
             self._said.add(said)
             (self.warnings if warning else self.problems).append(problem)
         if len(self.problems) >= MAX_PROBLEMS:
@@ -77,7 +74,7 @@ class Checker:
         return InputError(dataclasses.replace(each, message=self._hide(each.message)) for each in self.problems)
 
     def spend(self, settings: int, origin: Origin) -> None:
-        """`count`, `defaults` and `fallback` multiply each other, so a small file could take hours."""
+        """Counts settings against the limit: `count`, `defaults` and `fallback` can make a small file take hours."""
         self._settings += settings
         if self._settings > MAX_SETTINGS:
             self.add(origin, "", "takes the environment over the limit of 5,000,000 settings in all; split it")
@@ -135,8 +132,8 @@ def _explain(
     given = detail["input"]
     if isinstance(given, dict | list | tuple):
         return tuple(path), f"{message}, not a {'mapping' if isinstance(given, dict) else 'list'}"
-    shown = "empty" if given is None else repr(given) if isinstance(given, str) else json.dumps(given)
-    return tuple(path), f"{message}, not {shown}"
+    shown = repr(given) if isinstance(given, str) else as_text(given)
+    return tuple(path), f"{message}, not {shown or 'empty'}"
 
 
 def _keys_at(model: type[Settings], location: Iterable[str | int]) -> list[str]:

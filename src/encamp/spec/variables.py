@@ -84,7 +84,7 @@ class Variables:
             raise LookupError(f"has no {error.args[0]!r}; {suggest(*error.args)}") from None
 
     def _counted(self, value: Any, mark: Mark | None, depth: int = 0) -> Any:
-        """Variables can multiply each other as aliases can, so the file's limits bind them too."""
+        """Counts a value against the file's limits, as variables can multiply each other like aliases."""
         self._nodes += 1
         self._characters += len(value) if isinstance(value, str) else 0
         if self._nodes > tree.MAX_NODES or self._characters > tree.MAX_BYTES or depth > tree.MAX_DEPTH:

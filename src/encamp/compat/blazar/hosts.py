@@ -25,7 +25,7 @@ FIXED = ("id", "hypervisor_hostname", "reservable", "status", "trust_id", "creat
 
 
 def id_of(name: str) -> str:
-    """Digits, or the client takes it for a name. From the name, so it holds however the host joined."""
+    """A host's id, made from its name. It is all digits, or the client would take it for a name."""
     return str(int(digest(name)[:13], 16))
 
 
@@ -60,14 +60,15 @@ def _fields(host: PoolHost) -> dict[str, Any]:
 def allocations(
     ledger: Ledger, names: Iterable[str], filters: Mapping[str, str], owner: str | None = None
 ) -> list[dict[str, Any]]:
-    """With `owner`, the others' bookings show only their times."""
+    """Each host's bookings that have not ended. With `owner`, those of others show only their times."""
     found: dict[str, list[dict[str, Any]]] = {name: [] for name in names}
     lease_ids = leases.lease_ids(ledger)
     for booking in ledger.bookings_during(ledger.now):
         entry = leases.allocation(booking, lease_ids.get(booking.id))
         if owner not in (None, booking.holder.owner):
             entry.update(id="", lease_id="")
-        if all(filters.get(key, entry[at]) == entry[at] for key, at in (("lease_id",) * 2, ("reservation_id", "id"))):
+        ids = {"lease_id": entry["lease_id"], "reservation_id": entry["id"]}
+        if all(filters.get(key, value) == value for key, value in ids.items()):
             for name in found.keys() & booking.hosts.values():
                 found[name].append(entry)
     return [{"resource_id": id_of(name), "reservations": entries} for name, entries in found.items()]
@@ -91,8 +92,9 @@ def properties(ledger: Ledger, *, detail: bool, private_too: bool) -> list[dict[
 
 
 def set_private(ledger: Ledger, name: str, is_private: bool) -> dict[str, Any]:
-    """It only leaves the list of properties. As in Blazar, a lease can still ask for it."""
-    if (name := name.lower()) not in _values(ledger):
+    """Hides a property from the list of properties, or shows it. As in Blazar, a lease can still ask for it."""
+    name = name.lower()
+    if name not in _values(ledger):
         raise NotFoundError(f"No resource property {name!r:.80} of resource type {protocol.HOSTS}")
     others = [each for each in ledger.setting(_PRIVATE) or [] if each != name]
     ledger.put_setting(_PRIVATE, [*others, name] if is_private else others)

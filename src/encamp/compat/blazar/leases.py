@@ -26,7 +26,7 @@ _WARNING_SECONDS = 3600
 
 @dataclass
 class Lease:
-    """Stored as JSON, so new fields need defaults."""
+    """A lease as it is stored. That is JSON, so a new field needs a default."""
 
     id: str
     owner: str
@@ -46,10 +46,11 @@ def find(ledger: Ledger, **equal: str) -> list[Lease]:
 
 
 def get(ledger: Ledger, lease_id: str, **equal: str) -> Lease:
-    """Another owner's is not found, so its id says nothing."""
-    for lease in find(ledger, id=lease_id, **equal) if lease_id.isprintable() else ():
-        return lease
-    raise NotFoundError(f"Object with {{'lease_id': {lease_id!r:.80}}} not found")
+    """One lease. Given an `owner`, another's is not found, just as if it did not exist."""
+    found = find(ledger, id=lease_id, **equal) if lease_id.isprintable() else []
+    if not found:
+        raise NotFoundError(f"Object with {{'lease_id': {lease_id!r:.80}}} not found")
+    return found[0]
 
 
 def create(ledger: Ledger, owner: str, wanted: NewLease) -> Lease:
@@ -67,7 +68,7 @@ def create(ledger: Ledger, owner: str, wanted: NewLease) -> Lease:
 
 
 def update(ledger: Ledger, lease: Lease, change: LeaseChange) -> Lease:
-    """After an error the caller must roll back."""
+    """Changes a lease, and books it again. After an error the caller must roll back."""
     lease.name, lease.updated = change.name or lease.name, ledger.now
     if change.start_date or change.end_date or change.before_end_date or change.reservations:
         if lease.end <= ledger.now:
@@ -107,7 +108,8 @@ def _set_before_end(lease: Lease, text: str | None, now: int) -> None:
 
 
 def _change_reservation(lease: Lease, change: Mapping[str, Any]) -> None:
-    if not isinstance(key := change.get("id"), str) or key not in lease.reservations:
+    key = change.get("id")
+    if not isinstance(key, str) or key not in lease.reservations:
         raise InputError(f"Please enter valid reservation IDs. Invalid reservation IDs are: {key!r:.80}")
     if change.get("resource_type", HOSTS) != HOSTS:
         raise RefusalError(409, "Can't update resource_type parameter in reservation")
@@ -137,13 +139,13 @@ def degraded(ledger: Ledger) -> set[str]:
 
 
 def lease_ids(ledger: Ledger) -> dict[str, str]:
-    """By the id of each of their bookings."""
+    """The id of each lease, by the ids of its bookings."""
     rows = ledger.connection.execute(sa.select(blazar_leases.c.id, blazar_leases.c.data))
     return {booking: row.id for row in rows for booking in row.data["bookings"]}
 
 
 def allocation(booking: Booking, lease_id: str | None) -> dict[str, Any]:
-    """An environment's booking, or a maintenance window, shows under its own ids."""
+    """A booking as a host's allocation. An environment's, or a maintenance window, shows under its own ids."""
     return {
         "id": booking.ask.key if lease_id else booking.id,
         "lease_id": lease_id or booking.holder.id or booking.id,
@@ -153,7 +155,7 @@ def allocation(booking: Booking, lease_id: str | None) -> dict[str, Any]:
 
 
 def shown(lease: Lease, now: int, short: set[str]) -> dict[str, Any]:
-    """`short` is from `degraded`."""
+    """A lease as Blazar shows it. `short` is what `degraded` returned."""
     stage = (lease.start <= now) + (lease.end <= now)
     stamps = protocol.stamps(lease.created, lease.updated)
     times = {"start_lease": lease.start, "end_lease": lease.end, "before_end_lease": lease.before_end}

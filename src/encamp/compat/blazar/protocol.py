@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from datetime import UTC, datetime
 from typing import Annotated, Any, Literal, TypeVar
 
@@ -11,6 +10,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, StrictBool, V
 from encamp.errors import EncampError, InputError
 from encamp.pool.parsing import parse
 from encamp.pool.requirements import ANY_HOST
+from encamp.values import as_text
 
 HOSTS = "physical:host"
 
@@ -18,7 +18,7 @@ M = TypeVar("M", bound=BaseModel)
 
 
 class RefusalError(EncampError):
-    """One for which Blazar has a status of its own."""
+    """A refusal for which Blazar has an HTTP status of its own."""
 
     def __init__(self, status: int, message: str) -> None:
         super().__init__(message)
@@ -38,7 +38,7 @@ def read_date(text: str, now: int) -> int:
 
 
 def date(epoch: int) -> str:
-    """The client cannot read one without the fraction."""
+    """A time as Blazar writes it. Its client cannot read one without the fraction."""
     return datetime.fromtimestamp(epoch, UTC).strftime("%Y-%m-%dT%H:%M:%S.%f")
 
 
@@ -79,7 +79,7 @@ Count = Annotated[int, Field(ge=1, le=2**31)]
 
 
 class Reservation(BaseModel):
-    """Like Blazar, it passes over fields that it does not know."""
+    """A lease's request for hosts. Like Blazar, it passes over fields that it does not know."""
 
     model_config = ConfigDict(frozen=True)
 
@@ -92,8 +92,8 @@ class Reservation(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _is_for_hosts(cls, value: Any) -> Any:
-        if isinstance(value, dict) and (kind := value.get("resource_type")) != HOSTS:
-            raise ValueError(f"the resource type {kind!r:.80} is not supported; only {HOSTS} is")
+        if isinstance(value, dict) and value.get("resource_type") != HOSTS:
+            raise ValueError(f"the resource type {value.get('resource_type')!r:.80} is not supported; only {HOSTS} is")
         if isinstance(value, dict) and value.get("before_end") == "snapshot":
             raise ValueError("before_end 'snapshot' is not supported; leave it out")
         return value
@@ -139,9 +139,7 @@ class Visibility(BaseModel):
 
 def extras(body: dict[str, Any]) -> dict[str, str]:
     """A host's properties as text. Null takes one away."""
-    for name in (name for name, value in body.items() if isinstance(value, dict | list)):
-        raise InputError(f"{name!r:.80} must be one value, such as a string")
-    return {
-        name: value if isinstance(value, str) else "" if value is None else json.dumps(value)
-        for name, value in body.items()
-    }
+    for name, value in body.items():
+        if isinstance(value, dict | list):
+            raise InputError(f"{name!r:.80} must be one value, such as a string")
+    return {name: as_text(value) for name, value in body.items()}

@@ -40,7 +40,8 @@ class _Call:
     def __init__(self, server: Server, request: Request) -> None:
         self._server, self._request = server, request
         self._id = request.path_params.get("id", "")
-        if not (token := request.headers.get("X-Auth-Token")):
+        token = request.headers.get("X-Auth-Token")
+        if not token:
             raise UnauthorizedError("send a token of this server's as X-Auth-Token")
         self._caller = server.authenticate(token)
         self._mine = {} if self._caller.admin else {"owner": self._caller.owner}
@@ -67,7 +68,8 @@ class _Call:
 
     async def delete_lease(self) -> Reply:
         with self._writing() as ledger:
-            leases.delete(ledger, lease := leases.get(ledger, self._id, **self._mine))
+            lease = leases.get(ledger, self._id, **self._mine)
+            leases.delete(ledger, lease)
             self._note(ledger, "lease.delete", lease.name, lease.owner)
         return None
 
@@ -78,13 +80,15 @@ class _Call:
     async def create_host(self) -> Reply:
         self._need_admin()
         extras = await self._extras()
-        if not (name := extras.pop("name", "")):
+        name = extras.pop("name", "")
+        if not name:
             raise RefusalError(403, "a host needs a name")
         with self._reading() as ledger:
             if name in ledger.hosts:
                 raise RefusalError(409, f"{name} is enrolled already")
             host_changes.changed(ledger, name, extras)  # so that a bad extra is refused before the cloud is changed
-        if site := await self._cloud_of(name):
+        site = await self._cloud_of(name)
+        if site:
             await hypervisors.enrol(
                 self._server.store, self._server.clouds.at(site), site, [name], self._server.clock()
             )
@@ -152,7 +156,8 @@ class _Call:
     async def _cloud_of(self, name: str) -> Site | None:
         """The first of the operator's clouds that has a hypervisor of this name."""
         for site in self._server.offer.sites.values():
-            if "booking" in (cloud := self._server.clouds.at(site)).kinds:
+            cloud = self._server.clouds.at(site)
+            if "booking" in cloud.kinds:
                 with suppress(PermanentError):  # where we are no administrator, none is ours to book
                     if any(each.name == name for each in await cloud.once(cloud.provider.hypervisors)):
                         return site
@@ -161,14 +166,16 @@ class _Call:
     async def _body(self) -> dict[str, Any]:
         data = await self._request.body()  # the server's gate limits its size
         with suppress(ValueError, RecursionError):
-            if isinstance(body := json.loads(data), dict):
+            body = json.loads(data)
+            if isinstance(body, dict):
                 return body
         raise InputError("the body must be a JSON object")
 
     async def _extras(self) -> dict[str, str]:
         extras = protocol.extras(await self._body())
-        for name in (name for name in extras if name.lower() in hosts.FIXED):
-            raise RefusalError(409, f"{name} cannot be set")
+        for name in extras:
+            if name.lower() in hosts.FIXED:
+                raise RefusalError(409, f"{name} cannot be set")
         return extras
 
     def _need_admin(self) -> None:
@@ -210,7 +217,7 @@ _ROUTES: tuple[tuple[str, str, Callable[[_Call], Awaitable[Reply]]], ...] = (
 
 
 def router(server: Server) -> APIRouter:
-    """It carries its own prefix, /v1."""
+    """Blazar's routes, with their prefix /v1."""
     routes = APIRouter(prefix="/v1", include_in_schema=False)
     for methods, path, handle in _ROUTES:
         routes.add_api_route(path, _endpoint(server, handle), methods=methods.split(), name=f"blazar.{handle.__name__}")
@@ -221,7 +228,7 @@ def _endpoint(server: Server, handle: Callable[[_Call], Awaitable[Reply]]) -> Ca
     async def endpoint(request: Request) -> Response:
         try:
             reply = await handle(_Call(server, request))
-            status = 204 if reply is None else 201 if request.method == "POST" else 200
+            status = {"DELETE": 204, "POST": 201}.get(request.method, 200)
         except UnavailableError:
             raise  # the gate answers, in words that do not name the database
         except EncampError as error:

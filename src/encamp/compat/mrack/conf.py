@@ -29,7 +29,7 @@ class Conf:
 
 
 def read(path: str | None, provisioning: str | None, state: str | None) -> Conf:
-    """The first file that is found, with the flags over it."""
+    """The settings of the first mrack.conf that is found, with the command line's over them."""
     path = path or next((place for place in _PLACES if os.path.exists(files.located(place))), None)  # noqa: PTH110
     given = _section(path) if path else {}
     require_owner = given.get("require-owner", "no").lower()

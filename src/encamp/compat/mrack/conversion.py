@@ -1,4 +1,4 @@
-"""A job as an encamp.yaml to keep."""
+"""`mrack convert`: a job as an encamp.yaml to keep."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from encamp.outputs.dumping import dump
 
 
 def converted(job: Job, folder: Path, say: Callable[[str], None]) -> str:
-    """`folder` is where the file will be."""
+    """The text of the file, which will be in `folder`."""
     translation = Translation(job)
     document = translation.document(job.hosts)
     for warning in translation.warnings:
@@ -26,7 +26,7 @@ def converted(job: Job, folder: Path, say: Callable[[str], None]) -> str:
 
 
 def _make_relative(machine: dict[str, Any], folder: Path) -> None:
-    """Paths within the folder, so that the file works in any checkout."""
+    """Makes the paths within the folder relative, so that the file works in any checkout."""
 
     def relative(text: str) -> str:
         return re.sub(rf"^(seccomp=)?{re.escape(str(folder))}(?=[/:])", r"\1.", text)
@@ -47,5 +47,6 @@ def _take_shared(levels: list[dict[str, Any]], *, inner: bool = False) -> dict[s
                 del level[key]
         elif not inner and all(isinstance(level.get(key), dict) for level in levels):
             common = _take_shared([level[key] for level in levels], inner=True)
-            shared |= {key: common} if common else {}
+            if common:
+                shared[key] = common
     return shared

@@ -13,7 +13,7 @@ _FROM_THE_IMAGE = ("meta_compose_id", "meta_compose_url")
 
 
 def new(host: Host, request: Mapping[str, Any], environment: Mapping[str, str]) -> Entry:
-    """Unless it is static, `locate` finishes it."""
+    """A host's entry. Unless it is static, `locate` adds its id and addresses."""
     entry = {
         "provider": host.provider,
         "name": host.name,
@@ -38,7 +38,8 @@ def locate(entry: Entry, machine: Machine, facts: Mapping[str, Any]) -> None:
         request["network"] = request["network"] or next(iter(machine.addresses), None)
         image = facts.get("image_properties") or {}
         entry["meta_extra"] = {name: image[name] for name in _FROM_THE_IMAGE if image.get(name)}
-    elif route := machine.route:
+    elif machine.route:
+        route = machine.route
         entry["meta_extra"] = {"ansible_host": machine.id}
         # What the outputs cannot learn from mrack's files alone.
         published = {} if route.address in entry["ip_addrs"] else {"address": route.address, "port": route.port}

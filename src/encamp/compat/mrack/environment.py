@@ -27,6 +27,8 @@ _LINKS = {"networks": "network", "volumes": "volume", "security_groups": ""}
 
 
 class JobEnvironment:
+    """The environment behind one state file, and the hosts in that file that mrack itself made."""
+
     def __init__(self, service: Service, conf: Conf, say: Callable[[str], None]) -> None:
         self._service, self._conf, self._say = service, conf, say
         self._by_path = environment_name(conf.state)
@@ -41,7 +43,7 @@ class JobEnvironment:
                 raise _in_mracks_words(error) from error
 
     def _environment_of(self, entry: Entry) -> str | None:
-        """Its environment's name, if that is up in this store."""
+        """The name of the entry's environment, if that is up in this store."""
         environment_id = raw(entry, "encamp").get("id")
         found = self._service.store.environments(id=environment_id, owner=self._service.owner) if environment_id else []
         return found[0].name if found and found[0].status != "down" else None
@@ -65,38 +67,40 @@ class JobEnvironment:
             outputs.write(job, state, self._say)
 
     async def _is_there(self, state: StateFile, host: str, environment: str) -> bool:
-        """Whether it was made elsewhere and still exists. To make it again would lose track of the first."""
-        if (entry := state.hosts.get(host)) is None or entry["status"] == DELETED:
+        """Whether a host was made elsewhere and still exists. To make it again would lose track of the first."""
+        entry = state.hosts.get(host)
+        if entry is None or entry["status"] == DELETED:
             return False
         if entry["provider"] == "static" or self._environment_of(entry) == environment:
             return False
         if entry["provider"] not in shapes.SECTIONS:
             raise InputError(f"{entry['name']} is still up on {entry['provider']}; destroy it with mrack itself first")
-        if there := await unlabelled.find(self._cloud(entry["provider"]), entry) is not None:
-            if host not in state.active:
-                raise InputError(f"{host} is left from an earlier run, and is not usable; run `destroy` first")
-            self._say(f"{entry['name']} is up already, so it is kept as it is")
-        return there
+        if await unlabelled.find(self._cloud(entry["provider"]), entry) is None:
+            return False
+        if host not in state.active:
+            raise InputError(f"{host} is left from an earlier run, and is not usable; run `destroy` first")
+        self._say(f"{entry['name']} is up already, so it is kept as it is")
+        return True
 
     def _keep_earlier(self, document: dict[str, Any], name: str, state: StateFile) -> None:
-        """In mrack, `up` with other metadata adds hosts, and only `destroy` takes any away."""
+        """Adds the hosts of earlier jobs to `document`: in mrack, only `destroy` takes any away."""
         earlier = self._service.stored_or_new(name).manifest.get("document", {})
         for key in map(machine_name, state.active):
-            if key in document["machines"] or not (machine := earlier.get("machines", {}).get(key)):
+            machine = earlier.get("machines", {}).get(key)
+            if key in document["machines"] or not machine:
                 continue
             document["machines"][key] = machine
             for section, used in [("providers", machine["provider"]), *_links(machine)]:
                 document.setdefault(section, {}).setdefault(used, earlier[section][used])
 
     def _report(self, name: str, state: StateFile) -> None:
-        """For earlier hosts too: one that had vanished has been made again."""
+        """Writes each host's id and addresses to the state file. An earlier host may have been made again."""
         environment = self._service.stored(name)
         records = self._service.store.records(environment.id)
         machines = {machine.name: machine for machine in self._service.hosts(name)}
         for entry in state.undeleted:
-            if raw(entry, "encamp").get("id") == environment.id and (
-                found := machines.get(machine_name(entry["name"]))
-            ):
+            found = machines.get(machine_name(entry["name"]))
+            if found and raw(entry, "encamp").get("id") == environment.id:
                 entries.locate(entry, found, records[f"machines.{found.name}"].facts)
         state.save()
 
@@ -122,14 +126,15 @@ class JobEnvironment:
             finally:
                 if doomed:
                     state.save()
-            if containers := [each for each in elsewhere if each["provider"] == "podman" and _is_mracks(each)]:
+            containers = [each for each in elsewhere if each["provider"] == "podman" and _is_mracks(each)]
+            if containers:
                 await unlabelled.release_networks(self._cloud("podman"), containers)
             if any(failures):
                 advice = f"What is left stays in {state.path}. Mend the cause, then run `destroy` again."
                 raise OperationError("\n".join([*filter(None, failures), advice]))
 
     def _removals(self, hosts: list[Entry]) -> Iterator[Coroutine[Any, Any, str | None]]:
-        """For hosts that this store knows nothing of."""
+        """The removal of each host that this store knows nothing of: by its id, or by its environment's label."""
         labelled: dict[tuple[str, str], list[Entry]] = {}
         for entry in hosts:
             if _is_mracks(entry):
@@ -189,12 +194,13 @@ def _as_file(document: Mapping[str, Any]) -> Iterator[Path]:
 def _links(machine: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     for section, key in _LINKS.items():
         for link in machine.get(section, ()):
-            if name := link.get(key) if isinstance(link, dict) else link:
+            name = link.get(key) if isinstance(link, dict) else link
+            if name:
                 yield section, name
 
 
 def _in_mracks_words(error: EncampError) -> EncampError:
-    """Its user has no encamp.yaml, so neither that file's lines nor advice to run it would help."""
+    """Rewords an error for somebody who has no encamp.yaml, and runs mrack's commands."""
 
     def reworded(message: str) -> str:
         message = re.sub(r"`encamp up --replace [^`]*`", "`destroy` first", message)

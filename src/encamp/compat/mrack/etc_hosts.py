@@ -12,7 +12,7 @@ _START, _END = "# Managed by mrack - start", "# Managed by mrack - end"
 
 
 def add(addresses: Mapping[str, str]) -> None:
-    """Lines for other names stay, since the block is shared by every job on this computer."""
+    """Sets the address of each name. Other names stay, since every job on this computer shares the block."""
     before, block, after = _read()
     lines = {" ".join(line.split()[1:]): line for line in block}
     lines |= {name: f"{address} {name}" for name, address in addresses.items()}

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import stat
 from collections.abc import Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -58,8 +59,9 @@ class Document:
         self._nodes += 1
         if self._nodes > tree.MAX_NODES or depth > tree.MAX_DEPTH:
             raise RecursionError
-        for item in node.value if isinstance(node, yaml.CollectionNode) else ():
-            for child in item if isinstance(item, tuple) else [item]:
+        if isinstance(node, yaml.CollectionNode):
+            children = chain(*node.value) if isinstance(node, yaml.MappingNode) else node.value
+            for child in children:
                 self._count(child, depth + 1)
 
     def problem(self, place: Sequence[str | int], message: str) -> Problem:
@@ -85,7 +87,7 @@ class Document:
 
 
 def complaint(error: Any) -> str:
-    """Never with the value, which may be a password."""
+    """One of pydantic's errors in words. They never hold the value, which may be a password."""
     if error["type"] == "missing":
         return "is required; add it"
     if error["type"] in _EXPECTED:
@@ -94,14 +96,14 @@ def complaint(error: Any) -> str:
 
 
 def _unshared(value: Any) -> Any:
-    """So that adding a host to one group does not add it to every alias of that group."""
+    """A copy with aliases expanded, so that a host added to one group does not join every alias of it."""
     if isinstance(value, dict):
         return {key: _unshared(item) for key, item in value.items()}
     return [_unshared(item) for item in value] if isinstance(value, list) else value
 
 
 def write(path: str, text: str) -> None:
-    """Never seen half written. A file that is there keeps its mode, and a link keeps pointing at it."""
+    """Replaces a file in one step. One that is there keeps its mode, and a link keeps pointing at it."""
     target = located(path)
     try:
         if target.exists() and not target.is_file():  # such as /dev/stdout

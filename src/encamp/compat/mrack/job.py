@@ -27,6 +27,8 @@ def first(*values: Any) -> Any:
 
 @dataclass(frozen=True)
 class Host:
+    """One host of the metadata. `own` is its entry there."""
+
     own: dict[str, Any]
     domain: dict[str, Any]
     place: tuple[str | int, ...]  # in the metadata
@@ -122,7 +124,8 @@ class Job:
     def __init__(self, conf: Conf, metadata: str | None, provider: str | None = None) -> None:
         self.conf = conf
         self.provisioning = read_provisioning(conf)
-        if not (metadata := metadata or conf.metadata):
+        metadata = metadata or conf.metadata
+        if not metadata:
             raise InputError("no job metadata is named; pass -m FILE, or set `metadata` in mrack.conf")
         self._metadata = files.Document(metadata, "job metadata")
         self._metadata.check(shapes.Metadata)
@@ -146,7 +149,8 @@ class Job:
     def check_can_be_made(self) -> None:
         if not self.hosts:
             raise InputError(self._metadata.problem(["domains"], "has no hosts; add one"))
-        if problems := list(self._problems()):
+        problems = list(self._problems())
+        if problems:
             raise InputError(problems)
         for provider in dict.fromkeys(host.provider for host in self.hosts):
             if self.provisioning.data[provider] is not None or provider != "static":

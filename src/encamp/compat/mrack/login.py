@@ -12,7 +12,7 @@ from encamp.errors import InputError
 
 
 def command(job: Job, entry: Entry) -> tuple[list[str], dict[str, str]]:
-    """Its words, and the variables that it needs."""
+    """The command's words, and the environment variables that it needs."""
     if entry["provider"] == "podman":
         return ["podman", "exec", "-ti", entry["host_id"], "bash"], {}
     host = next((host for host in job.hosts if host.name == entry["name"]), None)

@@ -48,7 +48,7 @@ class ActiveHost:
 
     @property
     def port(self) -> int | None:
-        """Set for a rootless container, which is reached through a port on loopback."""
+        """The port on loopback through which a rootless container is reached."""
         return raw(self.entry, "encamp").get("port")
 
 
@@ -76,8 +76,9 @@ def write(job: Job, state: StateFile, say: Callable[[str], None]) -> None:
     if not state.active:
         raise InputError(f"No hosts found: none is active in {state.path}. Run `up` first")
     made = active_hosts(job, state)
-    for host in (host for host in job.hosts if host.name not in made):
-        say(f"warning: {host.name} is not active in {state.path}")
+    for host in job.hosts:
+        if host.name not in made:
+            say(f"warning: {host.name} is not active in {state.path}")
     for name in first(job.settings.get("outputs"), _DEFAULT):
         content = _RENDERERS[name](job, made)
         files.write(job.conf.outputs[name], yaml.safe_dump(content, sort_keys=name != "pytest-mh"))

@@ -27,6 +27,7 @@ def _kerberos_user() -> str | None:
     with suppress(OSError, subprocess.TimeoutExpired):
         environ = {**os.environ, "LC_ALL": "C"}
         shown = subprocess.run(["klist"], capture_output=True, text=True, env=environ, timeout=_SECONDS_FOR_KLIST)
-        if principal := re.search(r"(?i)principal: ([^@\s]+)@", shown.stdout):
+        principal = re.search(r"(?i)principal: ([^@\s]+)@", shown.stdout)
+        if principal:
             return principal[1]
     return None

@@ -8,7 +8,7 @@ from typing import Any
 
 from encamp.compat.mrack import files
 from encamp.text import label_value
-from encamp.values import as_list
+from encamp.values import as_list, as_text
 
 Warn = Callable[[str], None]
 
@@ -29,12 +29,11 @@ def _flags(options: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     for written, values in options.items():
         flag, _, attached = str(written).partition("=")
         for value in as_list(attached or values):
-            text = "" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
-            yield _SHORT.get(flag, flag), text
+            yield _SHORT.get(flag, flag), as_text(value) if isinstance(value, bool | None) else str(value)
 
 
 def machine(options: Mapping[str, Any], volumes: dict[str, Any], warn: Warn) -> dict[str, Any]:
-    """Adds the named volumes that it mounts to `volumes`."""
+    """A machine's settings for these flags. The named volumes that it mounts are added to `volumes`."""
     settings: dict[str, Any] = {"podman": {}}
     for flag, value in _flags(options):
         if flag == "--volume":
@@ -54,7 +53,8 @@ def _for_podman(flag: str, value: str, own: dict[str, Any], warn: Warn) -> bool:
         is_file = name == "seccomp" and path != "unconfined"
         own.setdefault("security_options", []).append(f"seccomp={files.located(path)}" if is_file else value)
     elif flag == "--sysctl":
-        own.setdefault("sysctls", {}).update([value.partition("=")[::2]])
+        name, _, setting = value.partition("=")
+        own.setdefault("sysctls", {})[name] = setting
     elif flag == "--privileged":
         own["privileged"] = value != "false"
     elif flag == "--systemd":

@@ -31,7 +31,7 @@ def line(entry: Entry) -> str:
 
 
 def environment_name(path: str) -> str:
-    """Follows from the path alone, so `destroy` finds what an `up` made before it could write the file."""
+    """A name made from the state file's path alone, so `destroy` finds what `up` made before it wrote the file."""
     file = files.located(path).resolve()
     folder = re.sub(r"[^a-z0-9]+", "-", file.parent.name.lower())[:20].strip("-")
     return "-".join(filter(None, ("mrack", folder, digest(str(file))[:8])))
@@ -74,7 +74,7 @@ class StateFile:
 
 
 def _as_json(value: Any) -> Any:
-    """YAML has keys that JSON can neither hold nor sort."""
+    """A copy with text for keys, as YAML has keys that JSON can neither hold nor sort."""
     if isinstance(value, dict):
         return {str(key): _as_json(item) for key, item in value.items()}
     return [_as_json(item) for item in value] if isinstance(value, list) else value

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
@@ -42,8 +42,9 @@ def _is_a_cloud(name: str) -> bool:
 
 
 class Translation:
+    """Writes a job's document. With no `environment` it is to be kept, so it has nothing of one run or user."""
+
     def __init__(self, job: Job, environment: str | None = None) -> None:
-        """With no environment it is for keeps, and so leaves out what belongs to one run or one user."""
         job.check_can_be_made()
         self.warnings: list[str] = []
         self.requests: dict[str, dict[str, Any]] = {}  # by host name, as the state file has them
@@ -111,7 +112,7 @@ class Translation:
         }
 
     def _key(self, host: Host) -> str | None:
-        """mrack opens the key only to log in, so one that is not needed now need not be there."""
+        """The private key to name. mrack opens it only to log in, so one that is not needed now may be missing."""
         if host.key and ((host.check["enabled"] and host.provider != "podman") or not self._environment):
             return host.key
         pubkey = host.section.get("pubkey") if host.provider in ("openstack", "podman") else None
@@ -136,7 +137,8 @@ class Translation:
         return {"image": host.image, "networks": [label_value(network)], **login, **settings}
 
     def _public_keys(self, host: Host) -> list[str]:
-        if not (path := host.section.get("pubkey")):
+        path = host.section.get("pubkey")
+        if not path:
             return []
         try:
             text = files.read_text(str(path), "pubkey")
@@ -263,24 +265,23 @@ def _subnets(host: Host) -> list[Any]:
 
 
 def _with_ancestors(job: Job, host: Host) -> list[str]:
-    """Encamp's groups are flat, so a host also joins each group of the layout that holds one of its own."""
+    """The host's groups, and each group of the layout that holds one of them, as Encamp's groups are flat."""
+    layout = [(name, set(map(str, group.get("children") or ()))) for name, group in outputs.walk(outputs.layout(job))]
     found = dict.fromkeys(host.groups)
-    layout = list(outputs.walk(outputs.layout(job)))
-    while more := [name for name, group in layout if name not in found and found.keys() & _children(group)]:
-        found |= dict.fromkeys(more)
-    return list(found)
-
-
-def _children(group: dict[str, Any]) -> Iterator[str]:
-    return map(str, group.get("children") or ())
+    while True:
+        parents = [name for name, children in layout if name not in found and children & found.keys()]
+        if not parents:
+            return list(found)
+        found |= dict.fromkeys(parents)
 
 
 def _variables(job: Job, host: Host) -> dict[str, Any]:
-    """All that is known before the host exists. The layout's come first, as Ansible ranks them lowest."""
+    """The inventory variables that are known before the host exists. The layout's rank lowest, as in Ansible."""
     groups = {"all", *_with_ancestors(job, host)}
     inherited: dict[str, Any] = {}
     for name, group in outputs.walk(outputs.layout(job)):
-        inherited |= (group.get("vars") or {}) if name in groups else {}
+        if name in groups:
+            inherited |= group.get("vars") or {}
     found = {"meta_provider": host.provider, **({"ansible_password": host.password} if host.password else {})}
     return {**inherited, **outputs.variables(job, host, found)}
 

@@ -31,7 +31,7 @@ async def delete(cloud: Cloud, entry: Entry) -> None:
 
 
 async def release_networks(cloud: Cloud, containers: list[Entry]) -> None:
-    """Jobs with one domain share its network, so Podman may well refuse, and that is no failure."""
+    """Tries to delete the containers' networks. Jobs with one domain share one, so a refusal is no failure."""
     for name in {raw(entry, "mrack_req").get("network") for entry in containers}:
         if isinstance(name, str):
             with suppress(ProviderError):

@@ -23,7 +23,10 @@ class WholeHost(Kind["PoolProvider"]):
         return [Resource(declared.key, "machine", spec)]
 
     async def observe(self, query: Query) -> Iterable[Observed]:
-        return map(_observed, self.provider.pool.all())
+        return map(_observed, self.provider.pool.find())
+
+    async def observe_by_id(self, request: Request) -> Observed | None:
+        return next(map(_observed, self.provider.pool.find(token=request.token)), None)
 
     async def create(self, request: Request) -> Observed:
         return _observed(self.provider.pool.claim(request.labels, request.spec["booking"], request.spec["slot"]))
@@ -46,7 +49,7 @@ class PoolProvider(Provider):
     """Its cloud is the pool in the same state folder."""
 
     kinds: ClassVar[dict[str, type[Kind[Any]]]] = {"machine": WholeHost}
-    grace = 0.0
+    grace = id_lag = 0.0
     pace = (0.02, 2.0)
     call_timeout = 3600.0  # the pool answers once its playbook has run, which may reinstall the host
     patience = 3600.0  # and the host may still be in its last holder's
