@@ -11,38 +11,55 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, Generic, Literal, Protocol, TypeVar
 
-from encamp.declarations import Booking, Declaration, Machine, Network, SecurityGroup, Stack, Volume
-from encamp.errors import NoCapacityError, PermanentError, SettingError, TransientError
+from encamp.declarations import (
+    Booking,
+    Declaration,
+    Disk,
+    Interface,
+    Machine,
+    Network,
+    Port,
+    Rule,
+    SecurityGroup,
+    Stack,
+    Volume,
+)
+from encamp.errors import NoCapacityError, PermanentError, ProviderError, SettingError, TransientError
 from encamp.model import Label, Phase
-from encamp.values import Settings, is_pending
+from encamp.text import counted, digest, listed, suggest
+from encamp.threads import aside as in_thread
+from encamp.values import (
+    Amount,
+    Cidr,
+    Duration,
+    IpAddress,
+    Line,
+    Lines,
+    LocalPath,
+    Settings,
+    Size,
+    Text,
+    Word,
+    as_list,
+    is_pending,
+)
 
-__all__ = [
-    "Booking",
-    "Change",
-    "Declared",
-    "Hypervisor",
-    "Kind",
-    "Label",
-    "Lookups",
-    "Machine",
-    "Network",
-    "NoCapacityError",
-    "Observed",
-    "PermanentError",
-    "Phase",
-    "Provider",
-    "Query",
-    "Request",
-    "Resource",
-    "SecurityGroup",
-    "SettingError",
-    "Settings",
-    "Stack",
-    "TransientError",
-    "Volume",
-    "is_pending",
-    "reference",
+# fmt: off
+__all__ = [  # noqa: RUF022 (by subject)
+    # The protocol
+    "Change", "Declared", "Hypervisor", "Kind", "Label", "Lookups", "Observed", "Phase", "Provider", "Query",
+    "Request", "Resource", "is_pending", "reference",
+    # Errors
+    "NoCapacityError", "PermanentError", "ProviderError", "SettingError", "TransientError",
+    # What a file declares
+    "Booking", "Disk", "Interface", "Machine", "Network", "Port", "Rule", "SecurityGroup", "Stack", "Volume",
+    # For a provider's own settings
+    "Settings", "Amount", "Cidr", "Duration", "IpAddress", "Line", "Lines", "LocalPath", "Size", "Text", "Word",
+    "as_list",
+    # Helpers
+    "counted", "digest", "in_thread", "listed", "suggest",
 ]
+# fmt: on
 
 T = TypeVar("T")
 D = TypeVar("D", bound=Declaration)
