@@ -236,6 +236,7 @@ class Machine(Declaration):
     security_groups: Lines = ()
     public_ip: bool | IpAddress = Field(False, union_mode="left_to_right")
     ports: Annotated[tuple[Port, ...], BeforeValidator(as_list)] = ()
+    entrypoint: tuple[Text, ...] | None = Field(None, description="Replaces the image's entrypoint; [] removes it.")
     command: tuple[Text, ...] | None = Field(None, description="Replaces the image's command.")
     environment: dict[str, Text] = Field(default_factory=dict)
     user_data: Annotated[Content, _short_for("text")] | None = None
@@ -245,7 +246,7 @@ class Machine(Declaration):
     ready: Literal["login", "cloud-init", "none"] | Ready = "login"
     fallback: tuple[dict[str, Any], ...] = Field((), description="Settings to try when out of capacity.")
 
-    @field_validator("command", mode="before")
+    @field_validator("entrypoint", "command", mode="before")
     @classmethod
     def _split_command(cls, value: object) -> object:
         try:

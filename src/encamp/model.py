@@ -65,6 +65,12 @@ class Route:
     password: str | None = field(default=None, repr=False)
     bridge: tuple[str, ...] = ()  # for `connection: exec`: the provider's program
     bridge_script: str | None = None  # and a script that calls it, taking ssh's arguments
+    port_given: bool = False  # the file names the port, even if it is 22
+
+    @property
+    def port_is_open(self) -> bool:
+        """Whether the port is left to the user's ~/.ssh/config."""
+        return self.personal and self.port == 22 and not self.port_given
 
 
 @dataclass(frozen=True, slots=True)

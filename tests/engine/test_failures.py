@@ -7,8 +7,8 @@ import pytest
 
 from encamp.errors import BusyError, OperationError, PermanentError, TransientError
 from encamp.model import Label, Phase
+from encamp.service.logins import LoginChecker
 from encamp.service.service import UpOptions
-from encamp.service.visiting import Visitor
 from encamp.testing._memory import MemoryProvider
 
 SITE = "networks: {net: {}}\nmachines: {a: {networks: [net]}, b: {}}"
@@ -157,8 +157,8 @@ def logins(monkeypatch):
             raise answer if isinstance(answer, Exception) else answer() or TransientError("reset")
         return record.facts["address"]
 
-    monkeypatch.setattr(Visitor, "probe", probe)
-    monkeypatch.setattr(Visitor, "loading", None)
+    monkeypatch.setattr(LoginChecker, "probe", probe)
+    monkeypatch.setattr(LoginChecker, "loading", None)
     return answers
 
 

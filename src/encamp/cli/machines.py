@@ -45,12 +45,25 @@ def password(file: str | None, name: str | None, machine: str | None) -> None:
     from encamp.service.shell import route_of
 
     host = _one_host(file, name, machine)
-    if not (found := route_of(host).password):
+    found = route_of(host).password
+    if not found:
         raise InputError(f"{host.name} has no password; a Windows machine gets one with `password: generated`")
     click.echo(found)
 
 
-@click.command()
+class _MachineIsOptional(click.Command):
+    """Click would give the first word after `--` to MACHINE, when that is left out."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        if "--" not in args:
+            return super().parse_args(ctx, args)
+        dashes = args.index("--")
+        rest = super().parse_args(ctx, args[:dashes])
+        ctx.params["command"] = (*(ctx.params.get("command") or ()), *args[dashes + 1 :])
+        return rest
+
+
+@click.command(cls=_MachineIsOptional)
 @options.environment
 @click.argument("machine", required=False, shell_complete=options.complete_machines)
 @click.argument("command", nargs=-1, metavar="[-- COMMAND...]")
@@ -59,7 +72,10 @@ def ssh(file: str | None, name: str | None, machine: str | None, command: tuple[
     from encamp.service.shell import route_of, shell_line
     from encamp.ssh import remote
 
-    route, terminal = route_of(_one_host(file, name, machine)), sys.stdin.isatty() and sys.stdout.isatty()
+    if machine is None and command and command[0] in [host.name for host in _hosts(file, name, "all")]:
+        machine, command = command[0], command[1:]  # as in `encamp ssh -- db ls -l`
+    route = route_of(_one_host(file, name, machine))
+    terminal = sys.stdin.isatty() and sys.stdout.isatty()
     words = remote.interactive(route, shell_line(command) if command else None, terminal=terminal)
     try:
         os.execvp(words[0], words)
@@ -99,8 +115,9 @@ def cp(file: str | None, name: str | None, sources: tuple[str, ...], target: str
     if len(places) > 1 or upload != (places == {None}):
         raise click.UsageError("copy from here to MACHINE:PATH, or from one MACHINE:PATH to here")
     if upload:
-        for source in (source for source in sources if not os.path.lexists(source)):
-            raise click.UsageError(f"there is no {source} here")
+        missing = [source for source in sources if not os.path.lexists(source)]
+        if missing:
+            raise click.UsageError(f"there is no {missing[0]} here")
         pattern, _, target = target.partition(":")
         paths = list(sources)
     else:

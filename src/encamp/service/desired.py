@@ -19,9 +19,9 @@ from encamp.pool.hypervisors import heal
 from encamp.pool.model import SCHEDULED, Booking
 from encamp.records import name_of
 from encamp.service.access import Access
+from encamp.service.logins import LoginChecker
 from encamp.service.overrides import Overrides
 from encamp.service.report import PlannedChange, PlanReport
-from encamp.service.visiting import Visitor
 from encamp.service.workspace import Workspace
 from encamp.spec.blueprint import Blueprint, compile_manifest
 from encamp.spec.manifest import Manifest, Source
@@ -264,15 +264,15 @@ class Desired:
             self._store_manifest()
             context.take_over()
             graph, decisions = admission.plan.graph, admission.plan.decisions
-            visitor = Visitor(Access(context.records, Workspace(journal.store.home, environment)))
+            logins = LoginChecker(Access(context.records, Workspace(journal.store.home, environment)))
             new = [node for key, node in graph.items() if node.profile and decisions[key].verb != Verb.KEEP]
             if any((node.profile or {})["ready"] != "none" for node in new):
-                visitor.loading  # noqa: B018 (starts it)
+                logins.loading  # noqa: B018 (starts it)
             for notice in {context.cloud(node.site).provider.notice for node in new if node.key not in context.records}:
                 if notice:
                     journal.say("", "notice", notice, "warning")
             can_spare = functools.partial(self.lease.can_spare, self._bookings)
-            return await lifecycle.bring_up(context, admission, visitor.probe, remember, can_spare)
+            return await lifecycle.bring_up(context, admission, logins.probe, remember, can_spare)
 
     def _store_manifest(self) -> None:
         environment, bundle = self._context.environment, self._manifest.bundle

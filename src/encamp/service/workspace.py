@@ -37,14 +37,18 @@ class Workspace:
         self.write(name, text, 0o700)
         return str(self.folder / name)
 
+    def holds_a_secret(self, text: str) -> bool:
+        return any(secret and secret in text for secret in self._environment.secrets)
+
     def write(self, name: str, text: str, mode: int = 0o600) -> None:
-        """Readable by its owner alone, and never seen half written."""
+        """Writes a file as UTF-8. It is readable by its owner alone, and never seen half written."""
+        data = text.encode(errors="surrogateescape")  # a path on this computer need not be UTF-8
         with suppress(FileNotFoundError):
-            if (self.folder / name).read_text() == text:
+            if (self.folder / name).read_bytes() == data:
                 return
         descriptor, draft = tempfile.mkstemp(dir=self.ensure())
-        with os.fdopen(descriptor, "w") as file:
-            file.write(text)
+        with os.fdopen(descriptor, "wb") as file:
+            file.write(data)
             os.fchmod(descriptor, mode)
         Path(draft).replace(self.folder / name)
 

@@ -129,6 +129,9 @@ class EntryChecker:
             self.users.setdefault(key, site.name)
         if machine.connection == "winrm" and not machine.password:
             self._checker.add(origin, "connection", "winrm logs in by password; add `password: generated`")
+        if machine.connection == "winrm" and machine.ssh.jump:
+            message = "is passed over, since WinRM takes no jump host; the machine must be reachable from here"
+            self._checker.add(origin, "ssh.jump", message, warning=True)
         offered = self._catalog.provider(site).connections
         if machine.connection not in offered:
             message = f"the {site.type} provider connects by {' or '.join(sorted(offered))} only"

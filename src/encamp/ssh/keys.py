@@ -7,6 +7,7 @@ import functools
 import shlex
 import stat
 from pathlib import Path
+from typing import Any
 
 from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives import serialization
@@ -27,7 +28,7 @@ def generate(*, rsa: bool = False) -> tuple[str, str]:
 
 
 def public_half(path: str) -> str:
-    """Of a private key file that OpenSSH will accept. Raises SettingError, with the fix, for any other."""
+    """The public half of a private key file that OpenSSH will accept. Raises SettingError for any other."""
     file, quoted = Path(path), shlex.quote(path)
     try:
         status = file.stat()
@@ -39,26 +40,38 @@ def public_half(path: str) -> str:
         raise SettingError("ssh.key", f"{path} is not a private key; name the file that has no .pub at its end")
     if status.st_mode & 0o077:
         raise SettingError("ssh.key", f"others can read {path}, so SSH will refuse it; run `chmod 600 {quoted}`")
-    load = serialization.load_ssh_private_key if b"OPENSSH" in data else serialization.load_pem_private_key
     try:
-        public = load(data, None).public_key()
-        return public.public_bytes(Encoding.OpenSSH, PublicFormat.OpenSSH).decode()
+        public: bytes = _load(data).public_key().public_bytes(Encoding.OpenSSH, PublicFormat.OpenSSH)
+        return public.decode()
     except (ValueError, TypeError, UnsupportedAlgorithm):
         pass
     try:  # behind a passphrase, or on a hardware token: the agent signs for it
-        algorithm, public_key, *_ = Path(f"{path}.pub").read_text().split()
+        algorithm, public_key, *_ = Path(f"{path}.pub").read_text("utf-8", "replace").split()
         return f"{algorithm} {public_key}"
     except (OSError, ValueError):
         fix = f"if it has a passphrase, add it to ssh-agent and keep {file.name}.pub beside it"
         raise SettingError("ssh.key", f"cannot read the key in {path}; {fix}") from None
 
 
+def is_locked(path: str) -> bool:
+    """Whether a private key file has a passphrase."""
+    try:
+        _load(Path(path).read_bytes())
+    except (OSError, ValueError, TypeError, UnsupportedAlgorithm) as error:
+        return "password" in str(error).lower() and not isinstance(error, OSError)
+    return False
+
+
+def _load(data: bytes) -> Any:
+    load = serialization.load_ssh_private_key if b"OPENSSH" in data else serialization.load_pem_private_key
+    return load(data, None)
+
+
 @functools.lru_cache(maxsize=256)
 def decrypt_password(encrypted: str, private_key: bytes) -> str:
     """A Windows password, as clouds hand it over: base64, encrypted to the machine's RSA key."""
-    load = serialization.load_ssh_private_key if b"OPENSSH" in private_key else serialization.load_pem_private_key
     try:
-        key = load(private_key, None)
+        key = _load(private_key)
         if isinstance(key, RSAPrivateKey):
             return key.decrypt(base64.b64decode(encrypted), padding.PKCS1v15()).decode()
     except (ValueError, TypeError, UnsupportedAlgorithm):

@@ -12,71 +12,95 @@ from typing import Any
 
 from encamp.errors import PermanentError, TransientError
 from encamp.model import Route
-from encamp.ssh import remote
+from encamp.ssh import causes, remote
 
 
-def _hush() -> None:
+def _silence_deprecations() -> None:
     """asyncssh names algorithms that cryptography has deprecated, which is nothing our users can act on."""
     warnings.filterwarnings("ignore", message=".*deprecated", module="asyncssh")
 
 
-_hush()
+_silence_deprecations()
 import asyncssh  # noqa: E402
 
 # A booting machine drops packets, and the kernel's own retries soon grow far apart, so we start again.
 _CONNECT_SECONDS = 15
 _CLOUD_INIT_DEGRADED = 2  # it finished, with warnings
+_NO_SUCH_COMMAND = 127
+_RUN_THE_INPUT = 'eval "$(cat)"'
 
 
 class Prober:
-    def __init__(self) -> None:
-        _hush()  # again, since pytest resets the filters for every test
-        self._options: dict[str | None, asyncssh.SSHClientConnectionOptions | None] = {}
+    """Logs in to machines. It does so in this process where it can, which is far cheaper than starting `ssh`."""
 
-    async def check(self, route: Route, ready: str | Mapping[str, Any]) -> None:
-        """Returns if the machine is ready. Otherwise raises TransientError with what is in the way."""
+    def __init__(self) -> None:
+        _silence_deprecations()  # again, since pytest resets the filters for every test
+        self._options_by_key: dict[str | None, asyncssh.SSHClientConnectionOptions | None] = {}
+        self._proxy_hints: dict[str, str] = {}  # by address
+
+    async def check(self, route: Route, ready: str | Mapping[str, Any], *, secret: bool = False) -> None:
+        """Returns if the machine is ready. Otherwise raises TransientError with what is in the way.
+
+        With `secret`, a ready command goes by stdin, so that no process list shows it, here or there.
+        """
         if route.connection == "winrm":
-            await _knock(route)
+            await _connect_to_winrm(route)
         elif isinstance(ready, Mapping):
-            result = await self._run(route, ready["command"])
+            command = ready["command"]
+            result = await (self._run(route, _RUN_THE_INPUT, command) if secret else self._run(route, command))
             if not result.ok:
-                raise TransientError(f"logged in, but `{ready['command']}` {_ending(result)}")
+                raise TransientError(f"logged in, but `{command}` {_ending(result)}")
         elif ready == "cloud-init":
             _judge_cloud_init(await self._run(route, "cloud-init status"))
-        elif not (result := await self._run(route, "exit 0")).ok:
-            raise TransientError(f"logged in, but the shell {_ending(result)}")
+        else:
+            result = await self._run(route, "exit 0")
+            if not result.ok:
+                raise TransientError(f"logged in, but the shell {_ending(result)}")
 
-    async def _run(self, route: Route, command: str) -> remote.Result:
-        where = _where(route)
-        if not self._is_plain(route):
-            result = await remote.run(route, command, connect_seconds=_CONNECT_SECONDS)
-            if result.status == remote.NO_CONNECTION:
-                raise TransientError(f"{where}: {_complaint(result.stderr)}")
+    async def _run(self, route: Route, command: str, stdin: str = "") -> remote.Result:
+        if self._can_take(route):
+            return await self._run_in_process(route, command, stdin)
+        result = await remote.run(route, command, stdin=stdin.encode(), connect_seconds=_CONNECT_SECONDS)
+        if result.status != remote.NO_CONNECTION:
             return result
+        error = await causes.explain(route, result.stderr)
+        if any(words in str(error) for words in ("timed out", "unreachable", "No route")):
+            raise TransientError(f"{error}{await self._proxy_hint(route)}")
+        raise error
+
+    async def _run_in_process(self, route: Route, command: str, stdin: str) -> remote.Result:
+        where = causes.place(route)
+        feeding: dict[str, Any] = {"input": stdin} if stdin else {"stdin": asyncssh.DEVNULL}
         try:
             async with AsyncExitStack() as stack:
                 connection = await self._connect(route, stack)
-                done = await connection.run(command, stdin=asyncssh.DEVNULL, errors="replace")
+                done = await connection.run(command, errors="replace", **feeding)
         except (OSError, asyncssh.Error) as error:
-            raise TransientError(f"{where} {_in_words(error)}") from None
+            raise TransientError(f"{where} {await self._described(route, error)}") from None
         if done.returncode is None:
             raise TransientError(f"{where} closed the connection")
         return remote.Result(done.returncode, str(done.stdout), str(done.stderr))
 
-    def _is_plain(self, route: Route) -> bool:
+    async def _described(self, route: Route, error: Exception) -> str:
+        # A forwarded port, such as a rootless container's, takes the connection even with nothing behind it.
+        if isinstance(error, ConnectionError | asyncssh.ConnectionLost):
+            return _in_words(error) + causes.NEEDS_SSHD
+        if isinstance(error, asyncssh.Error):
+            return _in_words(error)
+        return _in_words(error) + await self._proxy_hint(route)
+
+    async def _proxy_hint(self, route: Route) -> str:
+        if route.address not in self._proxy_hints:
+            self._proxy_hints[route.address] = await causes.unused_proxy(route)
+        return self._proxy_hints[route.address]
+
+    def _can_take(self, route: Route) -> bool:
         """Whether we can take this route in process. For any other, only OpenSSH knows the way."""
         if route.personal or route.options or route.key is None:
             return False
-        if route.key not in self._options:
-            try:
-                keys = [asyncssh.read_private_key(route.key)]
-                self._options[route.key] = asyncssh.SSHClientConnectionOptions(
-                    client_keys=keys, config=None, known_hosts=None, agent_path=None, gss_host=None,
-                    preferred_auth="publickey", x509_trusted_certs=None, username="nobody",
-                )  # fmt: skip
-            except (OSError, ValueError):
-                self._options[route.key] = None
-        return self._options[route.key] is not None and (route.jump is None or self._is_plain(route.jump))
+        if route.key not in self._options_by_key:
+            self._options_by_key[route.key] = _options_for(route.key)
+        return self._options_by_key[route.key] is not None and (route.jump is None or self._can_take(route.jump))
 
     async def _connect(self, route: Route, stack: AsyncExitStack) -> asyncssh.SSHClientConnection:
         tunnel = None
@@ -84,8 +108,9 @@ class Prober:
             try:
                 tunnel = await self._connect(route.jump, stack)
             except (OSError, asyncssh.Error) as error:
-                raise TransientError(f"the jump host {_where(route.jump)} {_in_words(error)}") from None
-        user, options = route.user or getpass.getuser(), self._options[route.key]
+                trouble = await self._described(route.jump, error)
+                raise TransientError(f"the jump host {causes.place(route.jump)} {trouble}") from None
+        user, options = route.user or getpass.getuser(), self._options_by_key[route.key]
         connecting = asyncssh.connect(
             route.address, route.port, tunnel=tunnel, config=None, options=options, username=user
         )
@@ -95,8 +120,25 @@ class Prober:
         return connection
 
 
-async def _knock(route: Route) -> None:
-    """WinRM's logins depend on how the image is set up, so an open port is all that we ask."""
+def _options_for(key: str) -> asyncssh.SSHClientConnectionOptions | None:
+    """None for a key that takes an agent, such as one with a passphrase."""
+    try:
+        return asyncssh.SSHClientConnectionOptions(
+            client_keys=[asyncssh.read_private_key(key)],
+            config=None,
+            known_hosts=None,
+            agent_path=None,
+            gss_host=None,
+            preferred_auth="publickey",
+            x509_trusted_certs=None,
+            username="nobody",
+        )
+    except (OSError, ValueError):
+        return None
+
+
+async def _connect_to_winrm(route: Route) -> None:
+    """Opens the port and closes it. WinRM's logins depend on how the image is set up, so that is all we ask."""
     try:
         async with asyncio.timeout(_CONNECT_SECONDS):
             transport, _ = await asyncio.get_running_loop().create_connection(
@@ -107,14 +149,10 @@ async def _knock(route: Route) -> None:
     transport.close()
 
 
-def _where(route: Route) -> str:
-    return f"{route.user + '@' if route.user else ''}{route.address}:{route.port}"
-
-
 def _judge_cloud_init(result: remote.Result) -> None:
     if "status: error" in result.stdout:
         raise PermanentError("cloud-init failed; see /var/log/cloud-init-output.log, with `on_failure: keep`")
-    if result.status == 127:
+    if result.status == _NO_SUCH_COMMAND:
         raise PermanentError("the machine has no cloud-init; use `ready: login`")
     finished = "status: done" in result.stdout or "status: disabled" in result.stdout
     if not finished or result.status not in (0, _CLOUD_INIT_DEGRADED):
@@ -137,16 +175,5 @@ def _in_words(error: Exception) -> str:
 
 
 def _ending(result: remote.Result) -> str:
-    said = _last_line(result.stderr) or _last_line(result.stdout)
+    said = causes.last_line(result.stderr) or causes.last_line(result.stdout)
     return f"exited with {result.status}" + (f": {said}" if said else "")
-
-
-def _complaint(stderr: str) -> str:
-    """When a jump host fails, ssh's last lines only say that its own connection was closed."""
-    echoes = ("kex_exchange_identification", "Connection closed by UNKNOWN")
-    causes = "\n".join(line for line in stderr.splitlines() if not line.startswith(echoes))
-    return _last_line(causes) or _last_line(stderr) or "ssh could not connect"
-
-
-def _last_line(text: str) -> str:
-    return text.strip().rpartition("\n")[2].strip()

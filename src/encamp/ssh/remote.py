@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import os
 from collections.abc import Callable
 from contextlib import closing, suppress
 from dataclasses import dataclass
@@ -40,7 +41,7 @@ async def run(
     sinks: tuple[Sink, Sink] | None = None,
     connect_seconds: int = 30,
 ) -> Result:
-    """With `sinks`, stdout and stderr go to them as they arrive, and not into the result."""
+    """Runs a shell line on a machine. With `sinks`, stdout and stderr go to them, and not into the result."""
     if _takes_commands(route).bridge:
         return await execute(bridge.command(route, command), stdin, sinks)
     words = openssh.command(route, "-T", BatchMode="yes", ConnectTimeout=str(connect_seconds), ServerAliveInterval="30")
@@ -55,8 +56,9 @@ async def copy(route: Route, sources: list[str], target: str, *, upload: bool) -
         return await run(route, line, stdin=packed)
     for source in sources:
         out, err = bytearray(), bytearray()
-        if status := (await run(route, bridge.download(source), sinks=(out.extend, err.extend))).status:
-            return Result(status, "", err.decode(errors="replace"))
+        result = await run(route, bridge.download(source), sinks=(out.extend, err.extend))
+        if not result.ok:
+            return Result(result.status, "", err.decode(errors="replace"))
         bridge.unpack(bytes(out), source, target)
     return Result(0, "", "")
 
@@ -77,9 +79,12 @@ def _takes_commands(route: Route) -> Route:
 async def execute(
     words: list[str], stdin: bytes | None = None, sinks: tuple[Sink, Sink] | None = None, **where: Any
 ) -> Result:
+    """Runs a program on this computer. If that is cancelled, the program ends with all that it has started."""
     pipe = asyncio.subprocess.PIPE
     try:
-        process = await asyncio.create_subprocess_exec(*words, stdin=pipe, stdout=pipe, stderr=pipe, **where)
+        process = await asyncio.create_subprocess_exec(
+            *map(as_argument, words), stdin=pipe, stdout=pipe, stderr=pipe, **where
+        )
     except FileNotFoundError:
         raise missing_client(words[0]) from None
     out, err = bytearray(), bytearray()
@@ -101,6 +106,14 @@ async def execute(
         with suppress(TimeoutError):
             await asyncio.wait_for(process.communicate(), _SECONDS_TO_END)
         raise
+
+
+def as_argument(word: str) -> bytes:
+    """What the user typed goes on as it came, and text that the locale cannot spell goes as UTF-8."""
+    try:
+        return os.fsencode(word)
+    except UnicodeEncodeError:
+        return word.encode(errors="surrogateescape")
 
 
 def missing_client(program: str) -> PermanentError:

@@ -2,6 +2,7 @@ import ipaddress
 import secrets
 import shutil
 import socket
+import subprocess
 import urllib.request
 
 import pytest
@@ -188,3 +189,30 @@ def test_a_published_port_that_is_taken_is_named(project, declare, bed, name):
         declare(f"machines: {{box: {{ports: ['{port}:80']}}}}")
         assert f"{port}: bind: address already in use" in project.run("up", status=1).stderr
     assert bed.everything(name) == []
+
+
+def test_an_entrypoint_is_named_when_it_is_in_the_way_and_can_be_replaced(project, declare, name):
+    image = f"localhost/{name}"
+    draft = subprocess.check_output(["podman", "create", SSHD], text=True).strip()
+    subprocess.run(["podman", "commit", "-q", "--change", 'ENTRYPOINT ["false"]', draft, image], check=True)
+    subprocess.run(["podman", "rm", draft], check=True)
+    try:
+        declare(f"on_failure: abort\nmachines: {{a: {{image: {image}}}}}")
+        assert "entrypoint is `false`" in project.run("up", status=1).stderr
+        declare(f"""
+            machines:
+              removed: {{image: {image}, entrypoint: [], command: catatonit -- prepare-sshd /usr/sbin/sshd -D}}
+              replaced: {{image: {image}, entrypoint: catatonit -- prepare-sshd, command: /usr/sbin/sshd -D}}
+        """)
+        project.run("up")
+        assert [on(project, each, "cat /proc/1/comm").strip() for each in ("removed", "replaced")] == ["catatonit"] * 2
+    finally:
+        project.run("down")
+        subprocess.run(["podman", "rmi", image], check=True)
+
+
+def test_a_container_that_only_idles_fails_at_once_unless_no_login_is_wanted(project, declare):
+    declare("on_failure: abort\nmachines: {a: {command: sleep infinity, timeout: 1h}}")
+    assert "runs only `sleep infinity`, so no sshd" in project.run("up", status=1).stderr
+    declare("machines: {a: {command: sleep infinity, ready: none}}")
+    assert project.machines("up")["a"]["status"] == "ready"

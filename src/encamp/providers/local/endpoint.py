@@ -40,7 +40,7 @@ class Machine:
 
     def spec(self) -> dict[str, Any]:
         """Read for each login, so that a changed key or variable needs no restart."""
-        spec: dict[str, Any] = json.loads((self.folder / "machine.json").read_text())["spec"]
+        spec: dict[str, Any] = json.loads((self.folder / "machine.json").read_bytes())["spec"]
         return spec
 
     def refuse_escalation(self) -> None:
@@ -48,7 +48,7 @@ class Machine:
         # These say why, and they hold for root too, whom the kernel would not stop.
         (self.folder / "bin").mkdir(exist_ok=True)
         for name in _ESCALATORS:
-            (self.folder / "bin" / name).write_text(_REFUSAL)
+            (self.folder / "bin" / name).write_text(_REFUSAL, "utf-8")
             (self.folder / "bin" / name).chmod(0o700)
         os.environ["PATH"] = f"{self.folder / 'bin'}{os.pathsep}{os.environ.get('PATH', os.defpath)}"
 
@@ -146,7 +146,7 @@ class _Server(asyncssh.SSHServer):
     def validate_public_key(self, username: str, key: asyncssh.SSHKey) -> bool:
         allowed = [self._machine.spec()["public_key"]]
         with suppress(OSError):  # so that playbooks can let others in, as on any machine
-            allowed += (self._machine.folder / "home/.ssh/authorized_keys").read_text(errors="replace").splitlines()
+            allowed += (self._machine.folder / "home/.ssh/authorized_keys").read_text("utf-8", "replace").splitlines()
         # A line with options in front is not honoured at all, which is safer than ignoring them.
         return key.export_public_key().decode().split()[:2] in [line.split()[:2] for line in allowed]
 

@@ -33,7 +33,7 @@ class Folder:
     def read(self) -> dict[str, Any]:
         """Empty for a folder whose making or removal was cut short."""
         try:
-            described: dict[str, Any] = json.loads((self.path / "machine.json").read_text())
+            described: dict[str, Any] = json.loads((self.path / "machine.json").read_bytes())
         except (FileNotFoundError, NotADirectoryError, json.JSONDecodeError):
             return {}
         return described
@@ -41,7 +41,7 @@ class Folder:
     def write(self, described: Mapping[str, Any]) -> None:
         draft = self.path / "machine.json.new"
         draft.touch(0o600)
-        draft.write_text(json.dumps(described))
+        draft.write_text(json.dumps(described), "utf-8")
         draft.replace(self.path / "machine.json")
 
     def end_processes(self) -> bool:

@@ -5,6 +5,8 @@ from __future__ import annotations
 import asyncio
 import os
 import pwd
+import re
+import shlex
 import socket
 import sys
 from collections.abc import Iterable, Mapping
@@ -140,12 +142,18 @@ def _observed(folder: Folder, labels: Mapping[str, str], running: bool | None = 
         "folder": str(folder.home),
         "unprivileged": not described.get("spec", {}).get("allow_sudo"),
         # Ansible would work in the user's real home, and might find no Python on PATH.
-        "vars": {"ansible_python_interpreter": sys.executable, "ansible_remote_tmp": str(folder.home / ".ansible")},
+        "vars": {"ansible_python_interpreter": shlex.quote(sys.executable), "ansible_remote_tmp": _remote_tmp(folder)},
     }
     message = f"its endpoint is not running; see {folder.path / 'endpoint.log'}" if phase == Phase.STOPPED else ""
     if (started and not folder.home.is_dir()) or (not described and (folder.endpoints or folder.others)):
         phase, message = Phase.FAILED, "its folder has been removed"
     return Observed(folder.path.name, phase, described.get("labels", labels), outputs, message, raw=folder.path)
+
+
+def _remote_tmp(folder: Folder) -> str:
+    """Ansible puts this path into shell lines unquoted, so one with brackets or quotes is left to the shell."""
+    path = str(folder.home / ".ansible")
+    return path if re.fullmatch(r"[\w /.,@%+=:-]+", path) else "$HOME/.ansible"
 
 
 def _listen(wanted: int | None, last: int | None) -> socket.socket:
@@ -166,7 +174,8 @@ async def _start(folder: Folder, described: Mapping[str, Any]) -> None:
     with _listen(described["spec"]["port"], described.get("port")) as listener, _log(folder) as log:
         folder.write({**described, "port": listener.getsockname()[1]})
         launcher = await asyncio.create_subprocess_exec(
-            *(sys.executable, "-P", "-W", "ignore", "-c", _DETACH, ENDPOINT_WORD, _ENDPOINT, str(listener.fileno())),
+            *(sys.executable, "-P", "-X", "utf8", "-W", "ignore", "-c", _DETACH),
+            *(ENDPOINT_WORD, _ENDPOINT, str(listener.fileno())),
             stdin=asyncio.subprocess.DEVNULL,
             stdout=log,
             stderr=log,

@@ -19,7 +19,7 @@ from encamp.provider import (
     SettingError,
     is_pending,
 )
-from encamp.providers.podman import images, login, logs, setup, specs
+from encamp.providers.podman import images, login, logs, setup, specs, startup
 from encamp.providers.podman.api import is_ours, label_filter, segment
 
 if TYPE_CHECKING:
@@ -36,7 +36,9 @@ _ANY_ADDRESS = ("", "0.0.0.0", "::")
 
 
 class Container(Kind["PodmanProvider"]):
-    understands = frozenset({"image", "networks", "volumes", "ports", "command", "environment", "cpus", "memory"})
+    understands = frozenset(
+        {"image", "networks", "volumes", "ports", "entrypoint", "command", "environment", "cpus", "memory"}
+    )
     Options = specs.PodmanMachineOptions
     outputs = frozenset({"ports"})
     stoppable = idempotent = True
@@ -55,7 +57,7 @@ class Container(Kind["PodmanProvider"]):
         )
         # A rootless container's address means nothing outside its own network, where a jump host is.
         publish = spec["podman"].get("publish_ssh", api.service.is_rootless() and not spec["ssh"]["jump"])
-        return {"image": image["id"], "publish_ssh": publish}
+        return {"image": image["id"], "publish_ssh": publish, **startup.findings(spec, image)}
 
     async def _check_limits(self, spec: Mapping[str, Any], lookups: Lookups) -> None:
         """Without the cgroup controller, rootless Podman may drop a limit and still report success."""
@@ -105,10 +107,11 @@ class Container(Kind["PodmanProvider"]):
         """The log costs a call, so it is read only for one that is waited for and may have died while booting."""
         message = f"it exited with {container['ExitCode']}"
         young = container["ExitedAt"] - container["StartedAt"] <= self.timeout
-        if young and container["Labels"][Label.TOKEN] in expected:
-            said = await logs.last_words(self.provider.api, container["Id"])
-            return f"{message}: {said}" if said else message
-        return message
+        request = expected.get(container["Labels"][Label.TOKEN])
+        if not (young and request):
+            return message
+        said = await logs.last_words(self.provider.api, container["Id"])
+        return _with_entrypoint_hint(f"{message}: {said}" if said else message, request)
 
     async def create(self, request: Request) -> Observed:
         answer = await self.provider.api.call("POST", "/libpod/containers/create", specs.create_body(request))
@@ -129,13 +132,18 @@ class Container(Kind["PodmanProvider"]):
         if request.running and result.phase == Phase.STOPPED:
             said = await logs.last_words(api, observed.id)
             why = f"{result.message} at once" + (f": {said}" if said else "; its command must keep running")
-            return Observed(result.id, Phase.FAILED, result.labels, message=why)
+            return Observed(result.id, Phase.FAILED, result.labels, message=_with_entrypoint_hint(why, request))
         return result
 
     async def delete(self, observed: Observed) -> None:
         # Both spellings: Podman 4 reads `v` and later ones `volumes`. They mean the image's anonymous volumes.
         options = {"force": "true", "timeout": "0", "v": "true", "volumes": "true"}
         await self.provider.api.delete(f"/libpod/containers/{observed.id}", **options)
+
+
+def _with_entrypoint_hint(message: str, request: Request) -> str:
+    hint = request.resolved.get("entrypoint_hint")
+    return f"{message.rstrip('.')}. {hint}" if hint else message
 
 
 def _inspected(container: Mapping[str, Any], request: Request | None, rootless: bool) -> Observed:
@@ -163,6 +171,8 @@ def _outputs(settings: Mapping[str, Any], request: Request | None, rootless: boo
         "user": "root",
         "disposable": True,
     }
+    if request and "no_sshd" in request.resolved:
+        outputs["no_sshd"] = request.resolved["no_sshd"]
     ssh = published.get(str(request.spec["ssh"]["port"] if request else 22))
     if ssh and (request.resolved["publish_ssh"] if request else rootless):
         outputs.update(

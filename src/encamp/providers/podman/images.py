@@ -13,17 +13,24 @@ PULL_SECONDS = 1800.0
 
 
 async def resolve(api: Api, name: str, lookups: Lookups) -> Mapping[str, Any]:
-    if image := await api.find(f"/libpod/images/{segment(name)}/json"):
-        return {"id": image["Id"]}
+    """The image's `id`, `entrypoint` and `command`. A dry run learns none of them of an image that is not here."""
+    image = await api.find(f"/libpod/images/{segment(name)}/json")
+    if image:
+        return _described(image)
     if name.startswith("localhost/") or (len(name) == 64 and name.isalnum()):
         raise await _no_image(api, name, "it is not here, and no registry can have it")
     try:
         if lookups.dry_run:
             await _ask_registry(api, name)
             return {"id": None}
-        return {"id": await _pull(api, name, lookups)}
+        return _described(await api.get(f"/libpod/images/{await _pull(api, name, lookups)}/json"))
     except PermanentError as error:
         raise await _no_image(api, name, str(error)) from None
+
+
+def _described(image: Mapping[str, Any]) -> dict[str, Any]:
+    config = image.get("Config") or {}
+    return {"id": image["Id"], "entrypoint": config.get("Entrypoint"), "command": config.get("Cmd")}
 
 
 async def _ask_registry(api: Api, name: str) -> None:
@@ -40,7 +47,8 @@ async def _pull(api: Api, name: str, lookups: Lookups) -> str:
     async for line in api.stream("POST", "/libpod/images/pull", reference=name, policy="missing"):
         if line.get("error"):
             raise PermanentError(line["error"])
-        if said := line.get("stream", "").strip():
+        said = line.get("stream", "").strip()
+        if said:
             lookups.progress(f"pulling {name}: {said}")
         image = line.get("id") or image
     if not image:

@@ -101,6 +101,8 @@ def resources(declared: Declared[Machine]) -> Iterator[Resource]:
         "ssh": {"key": declared.public_key, "port": machine.ssh.port or 22, "jump": bool(machine.ssh.jump)},
         "podman": declared.options.model_dump(mode="json", exclude_defaults=True),
     }
+    if machine.entrypoint is not None:  # only then, or containers made before this setting would differ
+        spec["entrypoint"] = list(machine.entrypoint)
     yield Resource(
         declared.key, "machine", spec, uses=(*(each[0] for each in networks), *(each[0] for each in volumes))
     )
@@ -123,6 +125,7 @@ def create_body(request: Request) -> dict[str, Any]:
         "image": request.resolved["image"],
         "raw_image_name": spec["image"],
         "hostname": spec["hostname"],
+        "entrypoint": spec.get("entrypoint"),
         "command": spec["command"],
         "env": {name: str(value) for name, value in spec["environment"].items()},
         "netns": {"nsmode": "bridge"},

@@ -16,26 +16,35 @@ if TYPE_CHECKING:
     from encamp.ssh.probe import Prober
 
 
-class Visitor:
-    """Logs in for one `up`."""
+class LoginChecker:
+    """Logs in to the machines of one `up`."""
 
     def __init__(self, access: Access) -> None:
         self._access = access
 
     @cached_property
     def loading(self) -> asyncio.Future[Prober]:
-        """The SSH library is slow to import, so that happens beside the first creates."""
+        """The prober. Its SSH library is slow to import, so that happens beside the first creates."""
         return asyncio.ensure_future(asyncio.to_thread(lambda: importlib.import_module("encamp.ssh.probe").Prober()))
 
     async def probe(self, record: Record) -> str:
-        prober, route = await asyncio.shield(self.loading), self._access.route(record)
+        """Logs in once, and returns the address that answered."""
+        prober = await asyncio.shield(self.loading)
+        route, profile = self._access.route(record), record.profile or {}
         if route is None:
             raise TransientError("it has no address")
-        if (record.profile or {}).get("password") and not route.password:
+        if profile.get("password") and not route.password:
             raise PermanentError("its generated password cannot be decrypted; that takes an RSA key with no passphrase")
+        ready = profile["ready"]
+        secret = isinstance(ready, dict) and self._access.workspace.holds_a_secret(ready["command"])
 
         async def attempt(address: str) -> str:
-            await prober.check(dataclasses.replace(route, address=address), (record.profile or {})["ready"])
+            try:
+                await prober.check(dataclasses.replace(route, address=address), ready, secret=secret)
+            except TransientError:
+                if record.facts.get("no_sshd"):  # its provider knows that waiting is of no use
+                    raise PermanentError(record.facts["no_sshd"]) from None
+                raise
             return address
 
         candidates = record.facts.get("candidates") or ()
