@@ -37,7 +37,8 @@ def route_to(host: PoolHost, rules: Rules) -> Route:
     user = properties.get("user", rules.user)
     # A few tries, so that one lost packet does not put a host into quarantine.
     options = {"ConnectionAttempts": "3"}
-    return Route(properties.get("address", host.name), int(port), user, key, options, personal=key is None)
+    address = properties.get("address", host.name)
+    return Route(address, int(port), user, key, options, personal=key is None, port_given="port" in properties)
 
 
 def check_files(host: PoolHost, rules: Rules) -> None:

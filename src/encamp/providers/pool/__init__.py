@@ -8,8 +8,7 @@ from functools import cached_property
 from typing import Any, ClassVar
 
 from encamp.pool.tenancies import Tenancies, Tenancy
-from encamp.provider import Declared, Kind, Label, Machine, Observed, Phase, Provider, Query, Request, Resource
-from encamp.text import counted
+from encamp.provider import Declared, Kind, Label, Machine, Observed, Phase, Provider, Query, Request, Resource, counted
 
 
 class WholeHost(Kind["PoolProvider"]):
