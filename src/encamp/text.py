@@ -12,6 +12,13 @@ from datetime import UTC, datetime
 from typing import Any
 
 _MOST_CANDIDATES = 100
+_NOT_IN_A_LINE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
+_TERMINAL_CODES = re.compile(
+    r"(?:\x1b\[|\x9b)[0-?]*[ -/]*[@-~]"  # colours and cursor moves
+    r"|\x1b[\]PX^_][^\x07\x1b\n]*(?:\x07|\x1b\\)?"  # titles, links and the clipboard
+    r"|\x1b[ -/]*[0-~]"
+    r"|[\x00-\x08\x0b-\x1f\x7f-\x9f]"  # any other control character, but for tabs and line ends
+)
 
 
 def nearest(wrong: str, known: Iterable[str]) -> str | None:
@@ -27,18 +34,21 @@ def nearest(wrong: str, known: Iterable[str]) -> str | None:
 def suggest(wrong: str, known: Iterable[str]) -> str:
     """The end of an error message: the nearest known name, or else a list of them."""
     names = sorted(known)
-    if near := nearest(wrong, names):
+    near = nearest(wrong, names)
+    if near:
         return f"did you mean {near!r}?"
     return f"choose from {listed(names, 40)}" if names else "there are none"
 
 
 def listed(names: Iterable[str], most: int = 5) -> str:
+    """Such as `a, b, c and 4 more`."""
     names = list(names)
     rest = f" and {len(names) - most} more" if len(names) > most else ""
     return ", ".join(names[:most]) + rest
 
 
 def counted(number: int, noun: str) -> str:
+    """Such as `1 machine` or `3 machines`."""
     return f"{number} {noun}" + ("" if number == 1 else "s")
 
 
@@ -56,6 +66,16 @@ def timestamp(epoch: float) -> str:
     return datetime.fromtimestamp(epoch, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
+def is_one_line(text: str) -> bool:
+    """Unlike `str.isprintable`, this takes no-break spaces, joiners, and letters newer than this Python."""
+    return not _NOT_IN_A_LINE.search(text)
+
+
+def without_terminal_codes(text: str) -> str:
+    """What a machine or task said, made safe to show: a terminal would obey its escape codes."""
+    return _TERMINAL_CODES.sub("", re.sub(r"\r+(?!\r*\n)", " ", text))
+
+
 def digest(value: Any) -> str:
     """A fingerprint of bytes or of JSON data."""
     data = value if isinstance(value, bytes) else json.dumps(value, sort_keys=True).encode()
@@ -70,6 +90,17 @@ def label_value(text: str) -> str:
     return f"{kept}-{digest(text)[:8]}".lstrip("-")
 
 
+def _escaped_forms(text: str) -> set[str]:
+    """How `text` looks between the quotes of JSON, Python, YAML and the shell."""
+    quoted = (json.dumps(text), json.dumps(text, ensure_ascii=False), repr(text), ascii(text))
+    return {
+        *(each[1:-1] for each in quoted),
+        repr(f'"{text}')[2:-1],  # within text that has both kinds of quote
+        text.replace("'", "''"),
+        text.replace("'", "'\"'\"'"),
+    }
+
+
 class Redactor:
     """Hides secrets by value, also in the escaped forms that tools print."""
 
@@ -81,10 +112,16 @@ class Redactor:
     def add(self, secrets: Iterable[str]) -> None:
         for secret in secrets:
             lines = [line.strip() for line in secret.splitlines() if len(line.strip()) > 7]
-            escaped = (json.dumps(secret)[1:-1], repr(secret)[1:-1], secret.replace("'", "'\"'\"'"))
-            self._forms.update(form for form in (secret, secret.strip(), *escaped, *lines) if form.strip())
+            once = _escaped_forms(secret)
+            twice = {form for each in once for form in _escaped_forms(each)}  # such as JSON within Ansible's JSON
+            self._forms.update(form for form in (secret, secret.strip(), *once, *twice, *lines) if form.strip())
         if self._forms:
             self._pattern = re.compile("|".join(map(re.escape, sorted(self._forms, key=len, reverse=True))))
+
+    def message(self, text: str) -> str:
+        """`text` as it may be shown: with neither secrets nor terminal codes, which may stand within a secret."""
+        shown: str = self(without_terminal_codes(self(text)))
+        return shown
 
     def __call__(self, value: Any) -> Any:
         """A copy of text or JSON data with every secret replaced by `***`."""

@@ -1,4 +1,7 @@
+import re
+
 import pytest
+import yaml
 
 from encamp.errors import InputError
 from encamp.spec.host_files import read_hosts
@@ -107,3 +110,17 @@ def test_importing_again_updates_and_a_dry_run_does_not(lab):
     assert lab.pool("import", file, "--dry-run") == lab.pool("import", file) == expected
     assert lab.pool("import", file)["unchanged"] == ["n1", "n2"]
     assert [host["properties"] for host in lab.pool("list")] == [{**CLEAN["n1"], "rack": "7"}, CLEAN["n2"], {}]
+
+
+def test_an_inventory_keeps_any_printable_text_and_names_what_it_leaves_out(tmp_path):
+    kept = {"hall": "North\u00a0hall", "word": "\u0645\u06cc\u200c\u0631\u0648\u0645", "new": "\U0001fae8"}
+    others = {"notes": "two\nlines", "disks": [1], "later": "{{ x }}", "api_token": "s3cret", "ansible_become": True}
+    (tmp_path / "hosts.yaml").write_bytes(yaml.safe_dump({"all": {"hosts": {"n1": kept | others}}}).encode())
+    warnings = []
+    assert read_hosts(str(tmp_path / "hosts.yaml"), warnings.append) == {"n1": kept}
+    assert [re.search("variable (.*) is left out", each)[1] for each in warnings] == [
+        "api_token",
+        "disks",
+        "later",
+        "notes",
+    ]

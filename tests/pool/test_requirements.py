@@ -109,3 +109,37 @@ def test_mangled_requirements_are_read_or_refused_and_never_crash():
             read += requirement.matches({"x": "9", "y": "nine", "z": "9" * 400 + ".5GiB"}) in (True, False)
     assert refusals == {True}
     assert read > 60
+
+
+@pytest.mark.parametrize(
+    ("bought", "text", "matches"),
+    [
+        ("15.03.2024", "bought >= 2023-01-01", True),
+        ("24.07.2019", "bought >= 2023-01-01", False),
+        ("01.02.2024", "bought == 2024-02-01", True),
+        ("3/15/2024 0:00", "bought < 16.03.2024", True),
+        ("01/02/2024", "bought > 2023-12-31", True),
+        ("2024-3-5", "bought < 2024-10-01", True),
+        ("Mar 15, 2024", "bought > '1 February 2024'", True),
+        ("2024-03-15T10:00", "bought > 2024-03-15", True),
+        ("2024-03-15", "bought >= 2024-03", True),
+        ("unknown", "bought >= 2023-01-01", False),
+        ("15.03.2024", "bought == '2024-03-15'", False),
+    ],
+)
+def test_dates_compare_as_dates(bought, text, matches):
+    assert (parse(text).matches({"bought": bought}), parse(text).doubt({"bought": bought})) == (matches, None)
+
+
+@pytest.mark.parametrize(
+    ("bought", "wanted"),
+    [("01/02/2024", "2024-01-15"), ("15.03.24", "2023-01-01"), ("45366", "2023-01-01"), ("2024-03-15", "2023")],
+)
+def test_a_date_that_cannot_be_compared_is_said_to_be_so(lab, bought, wanted):
+    lab.add(n1=f"bought={bought}")
+    said = lab.run("pool", "list", "--where", f"bought >= {wanted}", status=2).stderr
+    assert f"whether n1 matches: its bought is '{bought}'" in said
+
+
+def test_text_that_looks_the_same_is_equal():
+    assert parse("room == 'Z\u00fcrich Nord'").matches({"room": "Zu\u0308rich\u00a0Nord"})

@@ -2,11 +2,13 @@
 
 import atexit
 import gc
+import io
 import os
 import sys
 
 
 def main() -> None:
+    _speak_unicode()
     # Start-up makes many objects and hardly any garbage, so at its usual pace the collector only costs time.
     gc.set_threshold(100_000)
     status: object = None
@@ -16,6 +18,18 @@ def main() -> None:
     except SystemExit as ending:
         status = ending.code
         raise
+
+
+def _speak_unicode() -> None:
+    """Keeps any text from ending a command, whatever the locale."""
+    if sys.getfilesystemencoding() == "ascii":
+        # Python could then open no path with an accent, nor pass one on. ASCII is part of UTF-8, so nothing is lost.
+        os.execv(sys.executable, [sys.executable, "-X", "utf8", *sys.orig_argv[1:]])
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        if sys.stdout.isatty():
+            sys.stdout.reconfigure(errors="backslashreplace")
+        else:  # whatever reads an inventory or a table from a file expects UTF-8
+            sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
 
 
 def _run() -> None:

@@ -12,6 +12,7 @@ import click
 from encamp.cli.options import wants_json, with_file
 from encamp.cli.printing import print_json, say
 from encamp.errors import EncampError, InputError, Problem
+from encamp.text import without_terminal_codes
 
 _MOST_PROBLEMS = 50
 
@@ -27,7 +28,7 @@ def report(error: BaseException, exit_code: int | None = None) -> int:
         lines = [": ".join(str(part) for part in (error.filename, error.strerror or error) if part)]
     elif not isinstance(error, EncampError):
         lines = [f"unexpected {type(error).__name__}: {error}\nThis is a bug in Encamp; ENCAMP_DEBUG=1 shows where."]
-    lines = list(map(with_file, lines))
+    lines = [without_terminal_codes(with_file(line)) for line in lines]
     for line in lines:
         say(f"{click.style('error:', fg='red', bold=True)} {line}")
     return _conclude("\n".join(lines), exit_code or getattr(error, "exit_code", 1), getattr(error, "problems", ()))

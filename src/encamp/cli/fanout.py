@@ -18,7 +18,7 @@ from encamp.model import Host
 from encamp.service.shell import route_of, shell_line
 from encamp.ssh import remote
 from encamp.ssh.remote import Result
-from encamp.text import listed
+from encamp.text import listed, without_terminal_codes
 
 _AT_ONCE = 64
 
@@ -86,7 +86,8 @@ def copy_everywhere(hosts: Sequence[Host], sources: list[str], target: str, *, u
             Path(destination).mkdir(parents=True, exist_ok=True)
         result = await remote.copy(route_of(host), sources, destination, upload=upload)
         if not result.ok:
-            click.echo(f"{host.name}: {result.stderr.strip() or 'scp failed without a word'}", err=True)
+            said = without_terminal_codes(result.stderr).strip() or "scp failed without a word"
+            click.echo(f"{host.name}: {said}", err=True)
         return result
 
     return _verdict(_on_each(hosts, copy))

@@ -86,7 +86,7 @@ def import_(
     elif source and provider is None and not names and file is None:
         from encamp.spec.host_files import read_hosts
 
-        hosts = read_hosts(source)
+        hosts = read_hosts(source, warn=lambda text: click.echo(f"warning: {text}", err=True))
         _report(lambda pool: pool.import_hosts(hosts, dry_run), printer)
     else:
         raise click.UsageError("give either a FILE of hosts, or --provider NAME; --host and -f go with --provider")

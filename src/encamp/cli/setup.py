@@ -49,7 +49,7 @@ def init(file: str | None, image: str | None) -> None:
     defaults = _MACHINES["podman" if image else "local"].format(image=json.dumps(image))
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        with path.open("x") as starter:
+        with path.open("x", encoding="utf-8") as starter:
             starter.write(_STARTER.format(defaults=defaults))
     except FileExistsError:
         raise InputError(f"{path} exists already; edit it, or name another file with -f") from None

@@ -50,7 +50,7 @@ def node_of(nodes: Sequence[Node], name: str, address: str | None) -> Node | Non
 async def connect(login: Login, scratch: Path) -> AsyncIterator[NodeApi]:
     """Logs in to the API. `scratch` is a private folder: Python reads a client's key only from a file."""
     context = ssl.create_default_context(cadata=login.authority)
-    with tempfile.NamedTemporaryFile("w", dir=scratch) as file:
+    with tempfile.NamedTemporaryFile("w", encoding="utf-8", dir=scratch) as file:
         file.write(login.certificate + login.key)
         file.flush()
         context.load_cert_chain(file.name)

@@ -43,7 +43,7 @@ class Journal:
 
     def save_environment(self, status: str | None = None, message: str = "") -> None:
         if status:
-            self.environment.status, self.environment.message = status, self.hide(message)
+            self.environment.status, self.environment.message = status, self.hide.message(message)
             self.say("", status, message, "error" if status == "failed" else "info")
         self.environment.updated = self._clock()
         self._batch.environment = True
@@ -55,7 +55,7 @@ class Journal:
 
     def save(self, record: Record, state: str | None = None, message: str = "", level: str = "info") -> None:
         if state:
-            record.state, record.message = state, self.hide(message)
+            record.state, record.message = state, self.hide.message(message)
             self.say(record.key, state, message, level)
         self.records[record.key] = self._batch.records[record.key] = record
         self._index(record)
@@ -76,7 +76,7 @@ class Journal:
         self._flush_soon()
 
     def say(self, key: str, status: str, message: str = "", level: str = "progress") -> None:
-        event = Event(self._clock(), key, str(status), self.hide(message), level)
+        event = Event(self._clock(), key, str(status), self.hide.message(message), level)
         if level != "progress":
             self._batch.events.append(event)
             self._flush_soon()

@@ -260,5 +260,5 @@ def _failure(context: Context, causes: Mapping[str, str], left: str, command: st
     name = f" -e {context.environment.name}"
     commands = command.replace("up`", f"up{name}`") + name
     return OperationError(
-        context.journal.hide("\n".join([*lines, f"{left}. Mend the cause, then run `encamp {commands}`."]))
+        context.journal.hide.message("\n".join([*lines, f"{left}. Mend the cause, then run `encamp {commands}`."]))
     )

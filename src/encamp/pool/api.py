@@ -24,7 +24,7 @@ from encamp.pool.reports import (
 from encamp.service.naming import File
 from encamp.service.providers import Directory
 from encamp.service.runtime import Runtime
-from encamp.text import suggest, timestamp
+from encamp.text import is_one_line, suggest, timestamp
 from encamp.times import local, parse_time
 
 _LONGEST = 100 * 365 * 86400.0
@@ -197,7 +197,7 @@ class Pool:
 
 
 def _one_line(reason: str) -> str:
-    if not reason.isprintable():
+    if not is_one_line(reason):
         raise InputError("the reason is shown to everybody, so it must be one line of plain text")
     return reason
 

@@ -11,6 +11,7 @@ from encamp.pool import reassignment
 from encamp.pool.ledger import Ledger
 from encamp.pool.model import MAINTENANCE, Booking, PoolHost
 from encamp.pool.parsing import property_name
+from encamp.text import is_one_line
 from encamp.times import local
 
 _HOST_NAME = re.compile(r"[A-Za-z0-9]([A-Za-z0-9._-]{0,251}[A-Za-z0-9])?")
@@ -44,7 +45,7 @@ def check_property(written: str, value: str | None) -> str:
         raise ValueError(f"the property {name!r} {_KEPT[name]}; call yours something else")
     if not value:
         return name
-    if len(value) > _LONGEST_VALUE or not value.isprintable():
+    if len(value) > _LONGEST_VALUE or not is_one_line(value):
         raise ValueError(f"{name} must be one line of at most {_LONGEST_VALUE} characters")
     if name == "port" and not (re.fullmatch("[0-9]{1,5}", value) and 0 < int(value) < 2**16):
         raise ValueError(f"port is where its SSH server listens, so it must be from 1 to 65535, not {value!r}")

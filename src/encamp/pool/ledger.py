@@ -92,17 +92,25 @@ class Ledger:
         ]
 
     def check_properties(self, where: str) -> None:
-        """Refuses a requirement on a property that no host has: that is far more likely a typo than a wish."""
+        """Refuses a requirement on a property that no host has: that is far more likely a typo than a wish.
+
+        Refuses one whose answer would be a guess, too.
+        """
         try:
-            names = dict.fromkeys(parse(where).names())
+            comparisons = list(parse(where).comparisons())
         except ValueError as error:
             raise InputError(str(error)) from None
-        for name in names:
+        for name in dict.fromkeys(comparison.name for comparison in comparisons):
             if self.hosts and not any(name in host.properties for host in self.hosts.values()):
                 known = sorted({each for host in self.hosts.values() for each in host.properties})
                 near = suggest(name, known)
                 others = f" The known ones are {', '.join(known)}" if near.endswith("?") else ""
                 raise InputError(f"no host has the property {name!r}; {near}{others}")
+        for comparison in comparisons:
+            for host in self.hosts.values():
+                doubt = comparison.doubt(host.properties)
+                if doubt:
+                    raise InputError(f"there is no telling whether {host.name} matches: {doubt}")
 
     @cached_property
     def rules(self) -> Rules:

@@ -102,5 +102,5 @@ class _Lent:
             return path
         name = Path(path).name
         if name not in self.files:
-            self.files[name] = Path(path).read_text()
+            self.files[name] = Path(path).read_text("utf-8")
         return f"{FOLDER}/{name}"

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import json
 import re
 from collections.abc import Iterator, Mapping
@@ -28,12 +27,6 @@ _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _NUMBER = re.compile(r"-?(0|[1-9]\d{0,17})(\.\d{1,17})?", re.ASCII)
 _TAGS = {None, "!", *(f"tag:yaml.org,2002:{name}" for name in ("str", "int", "float", "bool", "null", "map", "seq"))}
 _MERGE = object()
-_BOMS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 
 
 class Map(dict[str, Any]):
@@ -45,7 +38,8 @@ class Map(dict[str, Any]):
     def put(self, key: str, value: Any, source: object) -> None:
         """Sets `key`, which keeps the place it has in `source`."""
         self[key] = value
-        if mark := mark_of(source, key):
+        mark = mark_of(source, key)
+        if mark:
             self.marks[key] = mark
 
 
@@ -113,14 +107,17 @@ def free_data(value: Any) -> Any:
     return value.lower() == "true" if isinstance(value, Flag) else value
 
 
-def decode(data: bytes, shown: str) -> str:
-    """Text from UTF-8 or UTF-16, with or without a byte order mark."""
-    encoding = next((name for mark, name in _BOMS if data.startswith(mark)), "utf-8-sig")
-    if encoding == "utf-8-sig" and b"\0" in data[:2]:
-        encoding = "utf-16-be" if data[0] == 0 else "utf-16-le"
+def decode(data: bytes, shown: str, or_else: str | None = None) -> str:
+    """Text from UTF-8, UTF-16 or UTF-32, which YAML tells apart as JSON does. `or_else` is for a file that is none.
+
+    No guessing library: on short files, those take good UTF-8 for something else.
+    """
+    encoding = json.detect_encoding(data)
     try:
         return data.decode(encoding).replace("\r\n", "\n")
     except UnicodeDecodeError as error:
+        if or_else and encoding == "utf-8":
+            return data.decode(or_else, errors="replace").replace("\r\n", "\n")
         line = data.count(b"\n", 0, error.start) + 1
         message = "this is neither UTF-8 nor UTF-16 text; save the file as UTF-8"
         raise InputError(Problem(message, shown, line)) from None
@@ -132,6 +129,7 @@ def read(path: Path, shown: str, problems: list[Problem]) -> Map:
 
 
 def text_of(path: Path) -> str:
+    """A file's text. Raises InputError if it is missing, too large or not text."""
     shown = str(path)
     try:
         with path.open("rb") as file:
@@ -147,6 +145,7 @@ def text_of(path: Path) -> str:
 
 
 def parse_any(text: str, shown: str, problems: list[Problem]) -> Any:
+    """The tree of a YAML text, whatever is at its top."""
     composer = _Composer(shown, problems)
     try:
         for event in yaml.parse(text, Loader=_LOADER):
@@ -157,7 +156,9 @@ def parse_any(text: str, shown: str, problems: list[Problem]) -> Any:
 
 
 def parse(text: str, shown: str, problems: list[Problem]) -> Map:
-    if (top := parse_any(text, shown, problems)) is None:
+    """The top mapping of a YAML text."""
+    top = parse_any(text, shown, problems)
+    if top is None:
         return Map()
     if not isinstance(top, Map):
         raise InputError(Problem("must be a mapping of keys, such as `machines:`", shown, 1))
@@ -172,7 +173,8 @@ def _syntax_problem(error: yaml.YAMLError, text: str, shown: str) -> Problem:
         return Problem("holds a control character; remove it", shown, line)
     if "nesting depth" in str(error):  # the scanner reads ahead, and can meet its own limit first
         return Problem(_TOO_DEEP, shown, mark.line + 1)
-    before, source, *_ = [*["", *text.splitlines()][mark.line : mark.line + 2], "", ""]
+    lines = dict(enumerate(text.splitlines()))
+    before, source = lines.get(mark.line - 1, ""), lines.get(mark.line, "")
     start = getattr(error, "context_mark", None)
     if "\t" in source:
         fix = "indent with spaces, not tabs"
@@ -198,8 +200,8 @@ def _scalar(event: yaml.ScalarEvent) -> Any:
         return None
     if text.lower() in ("true", "false"):
         return text == "true" if text.islower() else Flag(text)
-    if _NUMBER.fullmatch(text) and json.dumps(number := json.loads(text)) == text:
-        return number
+    if _NUMBER.fullmatch(text) and json.dumps(json.loads(text)) == text:
+        return json.loads(text)
     return text
 
 

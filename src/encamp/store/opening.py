@@ -84,5 +84,5 @@ class Location:
 
 def _remembered(home: Path) -> str | None:
     with suppress(FileNotFoundError, NotADirectoryError):
-        return (home / URL_FILE).read_text().strip()
+        return (home / URL_FILE).read_text("utf-8").strip()
     return None

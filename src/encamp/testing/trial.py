@@ -26,8 +26,8 @@ class Trial:
     def __init__(self, folder: Path, fragment: str, provider: type[Provider] | None) -> None:
         self.folder = folder
         self.file = folder / "encamp.yaml"
-        self.file.write_text(textwrap.dedent(fragment))
-        self.document: dict[str, Any] = yaml.safe_load(self.file.read_text()) or {}
+        self.file.write_text(textwrap.dedent(fragment), "utf-8")
+        self.document: dict[str, Any] = yaml.safe_load(self.file.read_bytes()) or {}
         declared = self.document.get("providers") or {}
         assert len(declared) == 1, "the contract's `file` must declare exactly one provider under `providers`"
         [(self.provider_name, entry)] = declared.items()
