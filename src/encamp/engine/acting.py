@@ -6,8 +6,7 @@ import asyncio
 from collections.abc import Awaitable, Collection, Iterable
 from typing import TypeVar
 
-from encamp.engine.context import Actor, Context, describe, fill, place
-from encamp.engine.plan import fingerprint
+from encamp.engine.context import Actor, Context, describe, fill, fingerprint, place
 from encamp.errors import OperationError, PermanentError
 from encamp.records import Node, Record, RecordState
 from encamp.text import listed, span
@@ -30,7 +29,11 @@ async def perform(context: Context, node: Node, *, forced: bool) -> None:
     record = context.records.get(node.key) or context.new_record(node, spec)
     if place(record, node):
         journal.save(record)
-    if (record.id, record.state) == (wanted, RecordState.READY) and not forced:
+    has_run = record.state == RecordState.READY and record.kind == node.kind
+    if has_run and not forced and context.actor(context, record).is_done(spec):
+        if record.id != wanted:  # a change that does not bear on it
+            record.id, record.spec = wanted, spec
+            journal.save(record)
         return
     if stopped := [name for name in spec["hosts"] if not context.graph[f"machines.{name}"].running]:
         state = RecordState.STOPPED if record.state == RecordState.STOPPED else RecordState.PENDING

@@ -15,7 +15,7 @@ from encamp.model import Label, new_id
 from encamp.provider import Kind, Observed, Request
 from encamp.records import Node, Record, RecordState, Site
 from encamp.spec import references
-from encamp.text import label_value, suggest
+from encamp.text import digest, label_value, suggest
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,6 +63,12 @@ def fill_known(
     return filled, pending
 
 
+def fingerprint(spec: Mapping[str, Any], records: Mapping[str, Record]) -> str:
+    """An action runs again when its files, its variables or its hosts change (rule 10)."""
+    hosts = [records[f"machines.{name}"] for name in spec["hosts"]]
+    return digest([spec, [[host.id, *((host.profile or {}).get(key) for key in ("vars", "groups"))] for host in hosts]])
+
+
 class Actor:
     """Carries out an action: a resource that no cloud holds, such as a playbook run.
 
@@ -71,6 +77,10 @@ class Actor:
 
     def __init__(self, context: Context, record: Record) -> None:
         self.context, self.record = context, record
+
+    def is_done(self, spec: Mapping[str, Any]) -> bool:
+        """Whether what it last did still stands, now that `spec` is wanted."""
+        return self.record.id == fingerprint(spec, self.context.records)
 
     async def perform(self) -> Mapping[str, Any]:
         """Brings about `record.spec`, and returns what references can name."""
@@ -98,6 +108,7 @@ class Context:
         self.journal, self.clouds, self.clock = journal, clouds, clouds.clock
         self.actor = actor
         self.sandboxed = sandboxed  # its file is somebody else's, who gets none of this process's rights
+        self.from_checkout = False  # what is wanted has just been read from the file's folder
         self.graph: Mapping[str, Node] = {}  # what is wanted, while that is being brought about
         self.environment, self.records = journal.environment, journal.records
         self.selector = {Label.STORE: journal.store.id, Label.ID: self.environment.id}

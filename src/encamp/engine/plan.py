@@ -12,7 +12,7 @@ from encamp.engine.pacing import Deadline, together
 from encamp.model import Phase
 from encamp.provider import Observed
 from encamp.records import Node, Record, RecordState, place_of
-from encamp.text import digest, listed
+from encamp.text import listed
 
 MARKER = "marker"
 _HOLDS_WORK = ("machine", "volume", "disk", "stack")
@@ -122,12 +122,6 @@ async def survey_all(context: Context, *, patient: bool) -> dict[str, Sighting]:
     return seen | await survey(context, guests, patient=patient)
 
 
-def fingerprint(spec: Mapping[str, Any], records: Mapping[str, Record]) -> str:
-    """An action runs again when its files, its variables or its hosts change (rule 10)."""
-    hosts = [records[f"machines.{name}"] for name in spec["hosts"]]
-    return digest([spec, [[host.id, *((host.profile or {}).get(key) for key in ("vars", "groups"))] for host in hosts]])
-
-
 def decide(
     context: Context, node: Node, spec: Mapping[str, Any], pending: Collection[str], observed: Observed | None
 ) -> Decision:
@@ -219,6 +213,6 @@ def _decide_action(
     if record.state != RecordState.READY:
         return Decision(Verb.RUN, "it did not finish")
     new_hosts = any(f"machines.{name}" in unknown for name in spec["hosts"])
-    if forced or new_hosts or record.id != fingerprint(spec, context.records):
+    if forced or new_hosts or record.kind != node.kind or not context.actor(context, record).is_done(spec):
         return Decision(Verb.RUN, _WHY_AGAIN.get(node.kind, "its files, variables or hosts changed"))
     return Decision(Verb.KEEP)

@@ -58,6 +58,7 @@ class Desired:
         manifest = source.manifest(variables, overrides.variables(in_file))
         for name, value in variables.items():
             overrides.set("var", name, value, in_file.get(name))
+        context.from_checkout = True
         return cls(context, manifest, overrides)
 
     @classmethod
@@ -279,5 +280,6 @@ class Desired:
         environment.manifest = self._manifest.stored()
         earlier = (environment.last_ready or {}).get("manifest", {}).get("bundle", {}).get("digests", {})
         actions = (record for record in self._context.records.values() if record.site is None)
-        in_use = (stored for record in actions for stored, _ in record.spec.get("files", {}).values())
+        listings = (part.get("files", {}) for record in actions for part in (record.spec, record.resolved))
+        in_use = (stored for listing in listings for stored, _ in listing.values())
         self._context.journal.save_files(bundle.contents, keep={*bundle.digests.values(), *earlier.values(), *in_use})
