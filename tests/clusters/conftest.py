@@ -1,7 +1,7 @@
 import pytest
 
 from encamp.errors import PermanentError
-from encamp.service.packages import PackageActor
+from encamp.playbooks.package_actor import PackageActor
 from tests.clusters.control_plane import ControlPlane
 from tests.engine.conftest import lab as lab
 

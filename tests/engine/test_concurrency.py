@@ -6,7 +6,7 @@ import pytest
 
 from encamp.errors import BusyError, OperationError, PermanentError
 from encamp.model import Label
-from encamp.service.playbooks import PlaybookActor
+from encamp.playbooks.step_actor import PlaybookActor
 
 
 def test_each_resource_waits_for_its_own_dependencies_alone(lab):

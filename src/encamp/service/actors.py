@@ -8,8 +8,8 @@ from encamp.engine.context import Actor, Context
 from encamp.records import Record
 
 _ACTORS = {
-    "playbook": "encamp.service.playbooks:PlaybookActor",
-    "package": "encamp.service.packages:PackageActor",
+    "playbook": "encamp.playbooks.step_actor:PlaybookActor",
+    "package": "encamp.playbooks.package_actor:PackageActor",
     "authority": "encamp.clusters.actions:AuthorityActor",
     "drain": "encamp.clusters.actions:DrainActor",
     "cluster": "encamp.clusters.actions:ClusterActor",

@@ -17,7 +17,7 @@ from encamp.spec.steps import select
 from encamp.text import listed, suggest
 
 if TYPE_CHECKING:
-    from encamp.service.packages import PackageActor
+    from encamp.playbooks.package_actor import PackageActor
 
 
 async def do(
@@ -58,7 +58,7 @@ async def do(
 
 
 def _having(context: Context, step: str, package: str | None) -> list[PackageActor]:
-    from encamp.service.packages import PackageActor  # slow to import, and most commands never need it
+    from encamp.playbooks.package_actor import PackageActor  # slow to import, and most commands never need it
 
     records = [each for each in reversed(acting.last_first(context.records.values())) if each.kind == "package"]
     actors = {record.key.partition(".")[2]: PackageActor(context, record) for record in records}

@@ -17,9 +17,9 @@ from encamp.playbooks.package import Targets, run_step
 from encamp.playbooks.progress import Progress
 from encamp.playbooks.properties import Properties, merged
 from encamp.playbooks.runner import Files
+from encamp.playbooks.step_actor import inventory_hosts, runner_for, stored_files
 from encamp.playbooks.transcript import UnreachableError
 from encamp.records import Record, RecordState
-from encamp.service.playbooks import inventory_hosts, runner_for, stored_files
 from encamp.spec.packages import DOWN, UP, Package
 from encamp.text import digest, listed, span
 
