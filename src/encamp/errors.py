@@ -88,6 +88,10 @@ class NoCapacityError(ProviderError):
         self.keys = tuple(keys)
 
 
+class OverLimitError(NoCapacityError):
+    """On a server: the owner has as much as the operator allows."""
+
+
 class PermanentError(ProviderError):
     """The cloud refused, and would refuse again."""
 

@@ -14,7 +14,7 @@ import pytest
 
 if TYPE_CHECKING:
     from encamp.api import Environment
-    from encamp.service.service import Service
+    from encamp.service.backend import Backend
 
 
 def _pair(text: str) -> tuple[str, str]:
@@ -74,7 +74,7 @@ def encamp_env(pytestconfig: pytest.Config) -> Iterator[Environment]:
                 wait(_take_down(service, options.name if options else None))
 
 
-async def _take_down(service: Service, name: str | None) -> None:
+async def _take_down(service: Backend, name: str | None) -> None:
     try:
         if name:
             await service.down(name)

@@ -8,7 +8,8 @@ import pytest
 import encamp
 from encamp.playbooks.package import StepResult
 from encamp.playbooks.transcript import TaskError, UnreachableError
-from encamp.service import packages, stepping
+from encamp.service import packages
+from encamp.service.commands.do import Do
 from encamp.service.service import Service, UpOptions
 from encamp.spec.packages import DOWN, UP
 from encamp.testing._cloud import MemoryCloud
@@ -65,7 +66,7 @@ def call(lab, steps):
                 if operation == "up":
                     return await service.up(lab.folder, UpOptions(**options))
                 if operation == "do":
-                    return await stepping.do(service, "lab", *arguments, **options)
+                    return await service.execute("lab", Do(*arguments, **options))
                 return await getattr(service, operation)("lab", *arguments, **options)
             finally:
                 await service.aclose()
@@ -166,7 +167,7 @@ def test_do_runs_any_step_and_refreshes_outputs_with_keys_hidden(lab, steps, cal
     lab.write(text + "    outputs: {all: '${configure.app.outputs}'}")
     call("up")
     steps.results["Backup"] = StepResult({"file": "b1", "slip": "the-private-half"}, {})
-    assert call("do", "backup", hosts=["web-2"], variables={"why": "test"}) == "Backup 2"
+    assert call("do", "backup", hosts=["web-2"], vars={"why": "test"}) == "Backup 2"
     shown = {"file": "b1", "slip": "***"}
     assert steps.outcome["packages"] == [{"name": "app", "hosts": ["web-2"], "outputs": shown}]
     assert steps.seen["Backup"].request == {"why": "test"}

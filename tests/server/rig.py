@@ -41,7 +41,7 @@ class Reply:
         return self.json["error"]
 
 
-class Identity:
+class Caller:
     def __init__(self, url, token, trusting=None):
         self.url, self.token, self._trusting = url, token, trusting
 
@@ -124,7 +124,7 @@ class Server:
         return asyncio.run_coroutine_threadsafe(work, self._loop).result(60)
 
     def caller(self, owner, admin=False, ttl=None):
-        return Identity(self.url, self.core.tokens.create(owner, admin, time.time(), ttl)[1])
+        return Caller(self.url, self.core.tokens.create(owner, admin, time.time(), ttl)[1])
 
 
 def bundle(*members):

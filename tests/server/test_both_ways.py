@@ -5,9 +5,7 @@ import inspect
 import pytest
 
 from encamp.client.pool import RemotePool
-from encamp.client.remote import Remote
 from encamp.pool.api import Pool
-from encamp.service.service import Service
 from tests.api import lab as labs
 from tests.api import test_api, test_pytest_plugin
 from tests.cli import test_everyday, test_naming
@@ -60,8 +58,9 @@ def test_the_pytest_plugin(lab):
     test_pytest_plugin.test_it_is_up_once_and_down_however_the_run_ends_with_no_warning(lab, "assert False", 1)
 
 
-@pytest.mark.parametrize(("here", "there"), [(Service, Remote), (Pool, RemotePool)])
-def test_the_client_has_every_operation_with_the_same_arguments(here, there):
+def test_the_pools_client_has_every_operation_with_the_same_arguments():
+    here, there = Pool, RemotePool
+
     def arguments(function):
         return inspect.iscoroutinefunction(function), [
             n for n in inspect.signature(function).parameters if n != "since"

@@ -5,9 +5,10 @@ from contextlib import closing
 from datetime import datetime
 
 from encamp.model import Label, Phase
-from encamp.server import bodies, drift, performing, periodic
+from encamp.server import bodies, drift, periodic
 from encamp.server.caller import Caller
 from encamp.server.server import Identity
+from encamp.service import executor
 from encamp.service.service import Service
 from tests.server.rig import ONE, Server
 from tests.support import eventually
@@ -116,17 +117,17 @@ def test_the_rounds_sweep_orphans_and_nothing_else(serve):
 
 def test_a_stop_loses_nothing_and_a_second_attempt_does_no_more_than_the_first(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path))
-    server, perform, done = Server(tmp_path), performing.perform, []
+    server, perform, done = Server(tmp_path), executor.execute, []
 
-    async def never_heard_of(*arguments):
-        done.append(await perform(*arguments))
+    async def never_heard_of(*arguments, **options):
+        done.append(await perform(*arguments, **options))
         await asyncio.Future()
 
     with server, monkeypatch.context() as patch:
         alice = server.caller("alice")
         before = alice.up("longer", ttl=3600)["expires"]
         alice.up("smaller", "machines: {web: {provider: lab, count: 3}}")
-        patch.setattr(performing, "perform", never_heard_of)
+        patch.setattr(executor, "execute", never_heard_of)
         extend = alice.submit("longer", "extend", by=600)
         scale = alice.submit("smaller", "scale", counts={"web": 2}, remove=["web-1"])
         eventually(lambda: len(done) == 2)
@@ -154,5 +155,7 @@ def test_an_operation_whose_wake_is_lost_is_found(server, alice):
         async def wake(self, owner, name):
             raise ConnectionError
 
-    operation = server.run(Caller(server.core, Deaf(), Identity("alice", False)).submit("shop", bodies.Up(file=ONE)))
+    operation = server.run(
+        Caller(server.core, Deaf(), Identity("alice", False)).submit("shop", bodies.UpCommand(file=ONE))
+    )
     alice.ended(operation.model_dump())

@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
+import json
 import sys
 from collections.abc import Awaitable, Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
 from encamp.cli import options
 
 if TYPE_CHECKING:
+    from encamp.service.backend import Backend
+    from encamp.service.command import Command, R
+    from encamp.service.options import UpOptions
     from encamp.service.report import PlanReport, Status
-    from encamp.service.service import Service, UpOptions
+
+T = TypeVar("T")
 
 
 def _wanted(variables: tuple[tuple[str, str], ...], **rest: Any) -> UpOptions:
@@ -25,7 +30,7 @@ def _plan(file: str | None, wanted: dict[str, Any]) -> PlanReport:
     from encamp.cli.printing import say
     from encamp.cli.running import execute
 
-    report = execute(lambda service: service.plan(file, _wanted(**wanted)), live=False)
+    report = execute(lambda backend: backend.plan(file, _wanted(**wanted)), live=False)
     for warning in report.warnings:
         say(f"warning: {warning}")
     return report
@@ -71,9 +76,9 @@ def up(file: str | None, as_json: bool, lock_timeout: float | None, **wanted: An
     from encamp.cli.printing import print_json, print_status
     from encamp.cli.running import execute
 
-    async def work(service: Service) -> tuple[Status, str | None]:
-        status = await service.up(file, _wanted(**wanted))
-        return status, None if as_json or sys.stdout.isatty() else service.render(status.name, "ansible")
+    async def work(backend: Backend) -> tuple[Status, str | None]:
+        status = await backend.up(file, _wanted(**wanted))
+        return status, None if as_json or sys.stdout.isatty() else backend.render(status.name, "ansible")
 
     flag = f" -e {wanted['name']}" if wanted["name"] else ""
     hint = f"`encamp up{flag}` goes on from here, and `encamp down{flag}` removes what there is."
@@ -88,30 +93,43 @@ def up(file: str | None, as_json: bool, lock_timeout: float | None, **wanted: An
         click.echo(f"\nInventory: {status.files['ansible']}")
 
 
-def _change(
-    operation: Callable[[Service, str], Awaitable[Status]],
+def _run(
+    work: Callable[[Backend, str], Awaitable[T]],
     file: str | None,
     name: str | None,
-    as_json: bool,
     lock_timeout: float | None,
-) -> None:
-    from encamp.cli.printing import print_json, print_status
+    hint: str,
+) -> T:
+    """Finds the environment, runs what is due, and does `work` on it. `hint` is said after an interruption."""
     from encamp.cli.running import execute
 
-    # A second `extend` might add its duration twice.
-    is_extend = click.get_current_context().info_name == "extend"
-    hint = "`encamp status` shows the end as it is now." if is_extend else "the same command again finishes it."
+    async def all_of_it(backend: Backend) -> T:
+        found = backend.name_of(file, name)
+        await backend.catch_up(but_start=found)
+        return await work(backend, found)
 
-    async def work(service: Service) -> Status:
-        found = service.name_of(file, name)
-        await service.catch_up(but_start=found)
-        return await operation(service, found)
+    return execute(all_of_it, lock_timeout=lock_timeout, hint=hint)
 
-    status = execute(work, lock_timeout=lock_timeout, hint=hint)
+
+def _change(
+    work: Command[Status] | Callable[[Backend, str], Awaitable[Status]],
+    *,
+    as_json: bool,
+    hint: str = "the same command again finishes it.",
+    **common: Any,
+) -> None:
+    """Executes a command, or does some other work, and prints the status that it leaves."""
+    from encamp.cli.printing import print_json, print_status
+
+    status = _run(work if callable(work) else _executing(work), hint=hint, **common)
     if as_json:
         print_json(status)
     else:
         print_status(status, everything=False)
+
+
+def _executing(command: Command[R]) -> Callable[[Backend, str], Awaitable[R]]:
+    return lambda backend, name: backend.execute(name, command)
 
 
 def _changes(function: Callable[..., None]) -> Callable[..., None]:
@@ -128,12 +146,12 @@ def down(environment_id: str | None, provider: str | None, purge: bool, **common
     if environment_id is None:
         if provider:
             raise click.UsageError("--provider goes with --id")
-        _change(lambda service, name: service.down(name, purge=purge), **common)
+        _change(lambda backend, name: backend.down(name, purge=purge), **common)
         return
     if common["name"] or not environment_id:
         raise click.UsageError("give either -e NAME, or --id with the id that `encamp up` printed")
     _change(
-        lambda service, _: service.down_by_id(environment_id, provider, common["file"], purge=purge),
+        lambda backend, _: backend.down_by_id(environment_id, provider, common["file"], purge=purge),
         **{**common, "name": environment_id},
     )
 
@@ -153,7 +171,9 @@ def _count(text: str) -> tuple[str, int]:
 @_changes
 def scale(counts: tuple[tuple[str, int], ...], remove: tuple[str, ...], **common: Any) -> None:
     """Resize a group of machines."""
-    _change(lambda service, name: service.scale(name, dict(counts), remove), **common)
+    from encamp.service.commands.scale import Scale
+
+    _change(Scale(dict(counts), list(remove)), **common)
 
 
 @click.command()
@@ -161,7 +181,9 @@ def scale(counts: tuple[tuple[str, int], ...], remove: tuple[str, ...], **common
 @_changes
 def stop(patterns: tuple[str, ...], **common: Any) -> None:
     """Power machines off, all by default. They stay off until `start`."""
-    _change(lambda service, name: service.stop(name, patterns), **common)
+    from encamp.service.commands.power import Stop
+
+    _change(Stop(list(patterns)), **common)
 
 
 @click.command()
@@ -169,7 +191,9 @@ def stop(patterns: tuple[str, ...], **common: Any) -> None:
 @_changes
 def start(patterns: tuple[str, ...], **common: Any) -> None:
     """Power machines on, and wait for their logins."""
-    _change(lambda service, name: service.start(name, patterns), **common)
+    from encamp.service.commands.power import Start
+
+    _change(Start(list(patterns)), **common)
 
 
 @click.command()
@@ -177,7 +201,10 @@ def start(patterns: tuple[str, ...], **common: Any) -> None:
 @_changes
 def extend(by: float, **common: Any) -> None:
     """Move the end later, by a duration such as 2h."""
-    _change(lambda service, name: service.extend(name, by), **common)
+    from encamp.service.commands.schedule import Extend
+
+    # A second `extend` might add its duration twice.
+    _change(Extend(by), hint="`encamp status` shows the end as it is now.", **common)
 
 
 @click.command()
@@ -188,7 +215,51 @@ def move(words: tuple[str, ...], **common: Any) -> None:
 
     TIME is such as 2030-01-02 09:00, +2h, `now` or `earliest`.
     """
-    _change(lambda service, name: service.move(name, " ".join(words)), **common)
+    from encamp.service.commands.schedule import Move
+
+    async def work(backend: Backend, name: str) -> Status:
+        status = await backend.execute(name, Move(" ".join(words)))
+        if backend.is_behind():  # it was moved to now
+            await backend.catch_up()
+            return await backend.status(name)
+        return status
+
+    _change(work, **common)
+
+
+@click.command()
+@click.argument("step")
+@_changes
+@click.option("--package", metavar="NAME", help="Run it in this package alone. Default: each that has it.")
+@click.option(
+    "--hosts",
+    multiple=True,
+    metavar="PATTERN",
+    shell_complete=options.complete_machines,
+    help="Run it on these of the package's machines alone.",
+)
+@click.option(
+    "--var", "variables", type=options.assignment, multiple=True, metavar="K=V", help="A variable for this run alone."
+)
+def do(
+    step: str,
+    package: str | None,
+    hosts: tuple[str, ...],
+    variables: tuple[tuple[str, str], ...],
+    as_json: bool,
+    **common: Any,
+) -> None:
+    """Run one of a package's steps, such as Backup, and print its outputs."""
+    from encamp.service.commands.do import Do
+
+    command = Do(step, package, list(hosts), dict(variables))
+    result = _run(_executing(command), hint="the step may have run in part.", **common)
+    if as_json:
+        click.echo(json.dumps(result, indent=2))
+        return
+    for ran in result["packages"]:
+        for output, value in ran["outputs"].items():
+            click.echo(f"{ran['name']}.{output}: {value if isinstance(value, str) else json.dumps(value)}")
 
 
 class _Wrapper(click.Command):
@@ -237,7 +308,7 @@ def gc(file: str | None, provider: str | None, yes: bool, grace: float, as_json:
     from encamp.cli.running import execute
 
     found = execute(
-        lambda service: service.collect(file, provider, grace=grace, remove=yes),
+        lambda backend: backend.collect(file, provider, grace=grace, remove=yes),
         live=False,
         hint="run `encamp gc` again.",
     )

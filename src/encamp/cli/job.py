@@ -21,7 +21,7 @@ from encamp.service.options import UpOptions
 from encamp.service.report import Status
 
 if TYPE_CHECKING:
-    from encamp.service.service import Service
+    from encamp.service.backend import Backend
 
 _CANNOT_RUN, _NOT_FOUND = 126, 127
 _SECONDS_TO_END = 10.0
@@ -59,7 +59,7 @@ class _Job:
             await self._finish(service, options.name or "", keep=keep)
             return status
 
-    async def _finish(self, service: Service, name: str, *, keep: bool) -> None:
+    async def _finish(self, service: Backend, name: str, *, keep: bool) -> None:
         with suppress(NotFoundError):  # it never came to be, or has been taken down already
             service.stored(name)
             if keep:
@@ -71,7 +71,7 @@ class _Job:
         if not self._started:
             say("The command was not run, and no machine is left.")
 
-    async def _up_and_run(self, service: Service, options: UpOptions) -> int:
+    async def _up_and_run(self, service: Backend, options: UpOptions) -> int:
         status = await service.up(self._file, options)
         self._progress.close()
         places = {"ENCAMP_FILE": service.stored(status.name).source, "ENCAMP_HOME": str(service.home)}

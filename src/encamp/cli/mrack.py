@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from encamp.compat.mrack.conf import Conf
     from encamp.compat.mrack.environment import JobEnvironment
     from encamp.model import Event
-    from encamp.service.service import Service
+    from encamp.service.backend import Backend
 
 _FAILURE = 1  # mrack's one status for all but a usage error
 _MATCHED_VERSION = "1.29.0"
@@ -77,7 +77,10 @@ def _with_environment(conf: Conf, work: Callable[[JobEnvironment], Awaitable[Non
     from encamp.cli.running import execute
     from encamp.compat.mrack.environment import JobEnvironment
 
-    def start(service: Service) -> Awaitable[None]:
+    def start(service: Backend) -> Awaitable[None]:
+        from encamp.service.service import Service
+
+        assert isinstance(service, Service), "it is opened with `local`"
         show = service.listener
 
         def listen(event: Event) -> None:

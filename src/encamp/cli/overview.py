@@ -21,7 +21,7 @@ SECTIONS = {
         "start": ("changing:start", "Power machines on, and wait for their logins."),
         "extend": ("changing:extend", "Move the end later, by a duration such as 2h."),
         "move": ("changing:move", "Move a scheduled lease to another start."),
-        "do": ("steps:do", "Run one of a package's steps, such as Backup."),
+        "do": ("changing:do", "Run one of a package's steps, such as Backup."),
     },
     "Looking": {
         "list": ("reporting:list_", "List your environments, as their clouds have them."),

@@ -4,10 +4,15 @@ from __future__ import annotations
 
 import sys
 import time
+from typing import TYPE_CHECKING
 
 import click
 
 from encamp.cli import options
+
+if TYPE_CHECKING:
+    from encamp.service.backend import Backend
+    from encamp.service.report import Status
 
 FORMAT_NAMES = ("ansible", "ssh-config", "pytest-mh", "pytest-multihost", "hosts", "kubeconfig", "json")
 _SECONDS_BETWEEN_READS = 0.25
@@ -20,7 +25,11 @@ def list_(as_json: bool) -> None:
     from encamp.cli.printing import print_json, table, time_left
     from encamp.cli.running import execute
 
-    found = execute(lambda service: service.statuses(), live=False)
+    async def work(backend: Backend) -> list[Status]:
+        await backend.catch_up()
+        return await backend.statuses()
+
+    found = execute(work, live=False)
     if as_json:
         print_json(found)
     elif not found:
@@ -48,7 +57,12 @@ def status(file: str | None, name: str | None, as_json: bool) -> None:
     from encamp.cli.printing import print_json, print_status, say
     from encamp.cli.running import execute
 
-    found = execute(lambda service: service.status(service.name_of(file, name)), live=False)
+    async def work(backend: Backend) -> Status:
+        which = backend.name_of(file, name)
+        await backend.catch_up()
+        return await backend.status(which)
+
+    found = execute(work, live=False)
     (print_json if as_json else print_status)(found)
     if found.status == "unknown":
         say(f"error: {found.message}\nThis is what was last recorded. `encamp doctor` checks the providers.")

@@ -16,7 +16,7 @@ from encamp.cli.progress import Progress, for_stderr
 from encamp.client import open_service
 
 if TYPE_CHECKING:
-    from encamp.service.service import Service
+    from encamp.service.backend import Backend
 
 T = TypeVar("T")
 
@@ -45,7 +45,7 @@ class Interruption:
 
 
 def execute(
-    work: Callable[[Service], Awaitable[T]],
+    work: Callable[[Backend], Awaitable[T]],
     *,
     lock_timeout: float | None = None,
     live: bool = True,
@@ -72,7 +72,7 @@ def execute(
 
 
 @contextmanager
-def reading() -> Iterator[Service]:
+def reading() -> Iterator[Backend]:
     """For commands that need the store alone."""
     with closing(open_service()) as service:
         if service.is_behind():

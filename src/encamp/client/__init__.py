@@ -1,16 +1,16 @@
-"""The service through a server, for when ENCAMP_URL is set."""
+"""The backend over HTTP, and the choice between it and the one in this process."""
 
 from __future__ import annotations
 
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from collections.abc import Callable
 
     from encamp.model import Event
-    from encamp.service.service import Service
+    from encamp.service.backend import Backend
 
 
 def is_remote() -> bool:
@@ -19,12 +19,12 @@ def is_remote() -> bool:
 
 def open_service(
     home: Path | None = None, listener: Callable[[Event], None] | None = None, *, local: bool = False
-) -> Service:
-    """A `Remote` has all of the service's operations, which a test holds, and neither its store nor its clouds."""
+) -> Backend:
+    """Returns the server that ENCAMP_URL names. Without one, or with `local`, the work is done in this process."""
     if is_remote() and not local:
         from encamp.client.remote import Remote
 
-        return cast("Service", Remote(home, listener))
+        return Remote(home, listener)
     from encamp.service.service import Service
 
     return Service(home, listener)

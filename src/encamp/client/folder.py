@@ -28,7 +28,7 @@ _PLAIN_NAME = re.compile(r"[\w-][\w.-]*", re.ASCII)
 
 
 @dataclass(frozen=True)
-class Arrival:
+class LocalCopy:
     """An environment with this computer's paths in it."""
 
     status: Status
@@ -41,7 +41,7 @@ class Folder:
     def __init__(self, path: Path) -> None:
         self._path = path
 
-    def take(self, logins: wire.Logins) -> Arrival:
+    def take(self, logins: wire.Logins) -> LocalCopy:
         workspace = self._workspace(logins.status)
         try:
             for folder in reversed((self._path, *self._path.parents[:2])):  # up to the state folder
@@ -58,7 +58,7 @@ class Folder:
         except OSError as error:
             fix = "Set ENCAMP_HOME to a folder you can write to"
             raise OperationError(f"cannot keep keys in {self._path}: {error.strerror}. {fix}") from error
-        return Arrival(status, hosts, logins.outputs, Redactor(logins.secrets))
+        return LocalCopy(status, hosts, logins.outputs, Redactor(logins.secrets))
 
     def drop(self, status: Status) -> None:
         self._workspace(status).remove()

@@ -22,10 +22,10 @@ class Follower:
         self._link, self._listener, self._lock_timeout = link, listener, lock_timeout
         self._after = 0
 
-    async def run(self, name: str, change: Mapping[str, Any]) -> wire.Operation:
-        """Cancelling this cancels the operation, and waits until it has stopped."""
-        path = f"/environments/{name}/operations"
-        submitting = asyncio.ensure_future(self._link.ask(wire.Operation, "POST", path, change, repeatable=True))
+    async def run(self, environment_path: str, body: Mapping[str, Any]) -> wire.Operation:
+        """Submits a command and follows it. Cancelling this cancels the operation, and waits until it has stopped."""
+        path = f"{environment_path}/operations"
+        submitting = asyncio.ensure_future(self._link.ask(wire.Operation, "POST", path, body, repeatable=True))
         try:
             return await self.see_out(await asyncio.shield(submitting))
         except asyncio.CancelledError:

@@ -13,15 +13,16 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 from encamp.client.link import Link
 from encamp.errors import InputError, Problem, SettingError
 from encamp.service import wire
-from encamp.service.options import UpOptions
+from encamp.service.options import Project
 from encamp.spec.bundle import Bundle
 from encamp.spec.manifest import Source
 from encamp.spec.upload import pack
 from encamp.text import listed
 
 
-def upload_of(link: Link, source: Source, name: str, options: UpOptions) -> dict[str, Any]:
-    """Only the server's providers know all the files that are named, so it is asked which to send."""
+def upload_of(link: Link, name: str, project: Project) -> dict[str, Any]:
+    """Returns a project as JSON. Only the server's providers know all the files it names, so they are asked."""
+    source, options = project.source, project.options
     body = {
         "file": source.text,
         "file_name": source.shown,

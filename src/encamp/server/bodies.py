@@ -2,25 +2,24 @@
 
 from __future__ import annotations
 
+import dataclasses
+import functools
 import math
+import operator
 import re
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal, get_type_hints
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, JsonValue, model_validator
+from pydantic import BaseModel, ConfigDict, Field, JsonValue, create_model, model_validator
 
+from encamp.service.command import Command, ProjectCommand
+from encamp.service.command import Seconds as Seconds
+from encamp.service.command import Several as Several
+from encamp.service.command import Words as Words
+from encamp.service.commands import all_commands
+from encamp.service.commands.up import Up
+from encamp.service.options import Project
 from encamp.service.wire import NAME, OWNER
 from encamp.spec.tree import MAX_DEPTH
-
-
-def _is_storable(text: str) -> str:
-    if "\0" in text:
-        raise ValueError("holds a NUL character; remove it")
-    return text
-
-
-Words = Annotated[str, Field(max_length=8192), AfterValidator(_is_storable)]
-Seconds = Annotated[float, Field(gt=0, le=100 * 365 * 86400, description="In seconds.")]
-Several = Annotated[list[Words], Field(max_length=10_000)]
 
 
 def _check_plain(value: Any, depth: int) -> None:
@@ -64,62 +63,51 @@ class Upload(Body):
     time_zone: Words | None = Field(None, description="For a lease's start that has none. Default: the server's.")
 
 
-class Up(Upload):
-    """Makes the world match a file."""
-
-    action: Literal["up"] = "up"
-    keep_on_failure: bool = False
-    undo_if_cancelled: bool = Field(False, description="Cancelling takes down an environment that was new.")
-    tethered: bool = Field(False, description="It is new, and goes down unless its tether is renewed.")
+COMMANDS = all_commands()
 
 
-class Down(Body):
-    """Removes everything that the environment owns."""
-
-    action: Literal["down"]
-    purge: bool = False
+def _declaring(command: type) -> type:
+    """Returns the dataclass that declares a command's fields. Commands that share one share a body."""
+    return next(each for each in command.__mro__ if "__dataclass_fields__" in vars(each))
 
 
-class Scale(Body):
-    """Resizes groups and clusters."""
-
-    action: Literal["scale"]
-    counts: dict[Words, Annotated[int, Field(ge=0, le=10_000)]] = Field(min_length=1)
-    remove: Several = []
-
-
-class Power(Body):
-    """Powers machines off or on, all by default."""
-
-    action: Literal["stop", "start"]
-    patterns: Several = []
-
-
-class Extend(Body):
-    """Moves the end later."""
-
-    action: Literal["extend"]
-    by: Seconds
+@functools.cache
+def _body_for(command: type) -> type[Body]:
+    """Makes the body of a command's request from its fields. A project arrives as the fields of an `Upload`."""
+    actions = tuple(action for action, each in COMMANDS.items() if _declaring(each) is command)
+    types = get_type_hints(command, include_extras=True)
+    fields: dict[str, Any] = {"action": (Literal[actions], Up.action if command is Up else ...)}
+    for each in dataclasses.fields(command):
+        if each.default_factory is not dataclasses.MISSING:
+            fields[each.name] = (types[each.name], each.default_factory())
+        elif each.name != "project":
+            fields[each.name] = (types[each.name], ... if each.default is dataclasses.MISSING else each.default)
+    base = Upload if issubclass(command, ProjectCommand) else Body
+    return create_model(command.__name__, __base__=base, __doc__=command.__doc__, **fields)
 
 
-class Move(Body):
-    """Moves a scheduled lease."""
+BODIES = {action: _body_for(_declaring(command)) for action, command in COMMANDS.items()}
 
-    action: Literal["move"]
-    start: Words
-
-
-class Do(Body):
-    """Runs one step of the environment's packages."""
-
-    action: Literal["do"]
-    step: Words
-    package: Words | None = None
-    hosts: Several = []
-    vars: dict[Words, JsonValue] = {}
+if TYPE_CHECKING:  # which cannot follow types that are made here
+    AnyCommand = Body
+    UpCommand = Upload
+else:
+    AnyCommand = Annotated[functools.reduce(operator.or_, BODIES.values()), Field(discriminator="action")]
+    UpCommand = BODIES[Up.action]
 
 
-Change = Annotated[Up | Down | Scale | Power | Extend | Move | Do, Field(discriminator="action")]
+def command_class(body: Body) -> type[Command[Any]]:
+    return COMMANDS[dict(body)["action"]]
+
+
+def is_tethered(body: Body) -> bool:
+    return bool(dict(body).get("tethered"))
+
+
+def command_of(body: Body, **project: Project) -> Command[Any]:
+    """Returns the command that a request's body stands for."""
+    command, values = command_class(body), {**dict(body), **project}
+    return command(**{each.name: values[each.name] for each in dataclasses.fields(command)})
 
 
 class NewToken(Body):

@@ -12,13 +12,15 @@ from functools import cached_property
 import sqlalchemy as sa
 
 from encamp.engine.pacing import together
-from encamp.errors import EncampError, NotFoundError
+from encamp.errors import EncampError, NotFoundError, OverLimitError
 from encamp.model import new_id
 from encamp.records import EnvironmentRecord
 from encamp.server import bodies, drift, logs, uploads, views
 from encamp.server.scheduler import Scheduler
 from encamp.server.server import Identity, Server, log
 from encamp.service import wire
+from encamp.service.command import Stage
+from encamp.service.commands.down import Down
 from encamp.service.report import PlanReport, Status
 from encamp.service.service import Service
 from encamp.service.status import observed_status, recorded_status
@@ -176,52 +178,66 @@ class Caller:
         return await asyncio.to_thread(uploads.needs, self.server, self.owner, name, upload)
 
     async def plan(self, name: str, upload: bodies.Upload) -> PlanReport:
-        source = await asyncio.to_thread(uploads.check, self.server, self.owner, name, upload)
-        return await self.service.plan(source, uploads.options_of(self.server, self.owner, name, upload))
+        project = await asyncio.to_thread(uploads.check, self.server, self.owner, name, upload)
+        return await self.service.plan(project.source, project.options)
 
-    async def submit(self, name: str, change: bodies.Change, key: str | None = None) -> wire.Operation:
-        """Once this returns the operation is stored, and some process will see it through."""
-        body = change.model_dump_json().encode()
+    async def submit(self, name: str, body: bodies.Body, key: str | None = None) -> wire.Operation:
+        """Queues a command. Once this returns it is stored, and some process will see it through."""
+        stored = body.model_dump_json().encode()
         # The body may hold secrets. The key is stored only as a digest, so the fingerprint cannot confirm a guess.
-        fingerprint = hmac.new(key.encode(), name.encode() + b"\0" + body, "sha256").hexdigest() if key else ""
+        fingerprint = hmac.new(key.encode(), name.encode() + b"\0" + stored, "sha256").hexdigest() if key else ""
         key = key and digest(key)
         request = self.server.requests.with_key(self.owner, key) if key else None
         if request is None:
-            await self._check(name, change)
-            request = self._store(name, change, body, key, fingerprint)
+            await self._check(name, body)
+            request = self._queue(name, body, stored, key, fingerprint)
         if request.fingerprint != fingerprint:
             raise wire.ConflictError("this Idempotency-Key was used for another request; give each its own")
         await self.wake(name)
         return views.operation(request)
 
-    async def _check(self, name: str, change: bodies.Change) -> None:
-        if isinstance(change, bodies.Up):
-            try:
-                await asyncio.to_thread(uploads.check, self.server, self.owner, name, change)
-            except EncampError as error:
-                self.note("environment.up", name, wire.Error.of(error).code)
-                raise
-            if change.tethered and (
-                self._is_awaited(name) or self.service.stored_or_new(name).status not in ("new", "down")
-            ):
-                raise wire.ConflictError(f"{name} is up already, and this would take it down; choose another name")
-        elif not self._is_awaited(name):
-            self.service.stored(name, ended=isinstance(change, bodies.Down))
+    async def submit_down(self, name: str, key: str | None = None, *, purge: bool = False) -> wire.Operation:
+        return await self.submit(name, bodies.BODIES[Down.action](**Down(purge).to_json()), key)
 
-    def _store(self, name: str, change: bodies.Change, body: bytes, key: str | None, fingerprint: str) -> Request:
+    async def _check(self, name: str, body: bodies.Body) -> None:
+        """Refuses at once what can be seen to be wrong without asking a cloud."""
+        command = bodies.command_class(body)
+        if isinstance(body, bodies.Upload):
+            try:
+                await asyncio.to_thread(uploads.check, self.server, self.owner, name, body)
+            except EncampError as error:
+                self.note(f"environment.{command.action}", name, wire.Error.of(error).code)
+                raise
+        if Stage.ABSENT not in command.touches and not self._is_awaited(name):
+            self.service.stored(name, ended=Stage.DOWN in command.touches)
+        if bodies.is_tethered(body) and (
+            self._is_awaited(name) or self.service.stored_or_new(name).status not in ("new", "down")
+        ):
+            raise wire.ConflictError(f"{name} is up already, and this would take it down; choose another name")
+
+    def _queue(self, name: str, body: bodies.Body, stored: bytes, key: str | None, fingerprint: str) -> Request:
         server, owner, now = self.server, self.owner, self.server.clock()
+        action = bodies.command_class(body).action
         most = server.settings.limits_of(owner).operations
 
         def admit(connection: sa.Connection, unfinished: int) -> None:
-            if unfinished >= most * (2 if change.action == "down" else 1):  # there is always room to clean up
-                raise wire.OverLimitError(f"{owner} has {unfinished} unfinished operations; wait for some to end")
-            audit.note(connection, **self._entry(f"environment.{change.action}", name, "accepted"))
-            if isinstance(change, bodies.Up) and change.tethered:
+            if unfinished >= most * (2 if action == Down.action else 1):  # there is always room to clean up
+                raise OverLimitError(f"{owner} has {unfinished} unfinished operations; wait for some to end")
+            audit.note(connection, **self._entry(f"environment.{action}", name, "accepted"))
+            if bodies.is_tethered(body):
                 tracking.set_tether(connection, owner, name, now + server.settings.tether_timeout)
 
-        who = {"owner": owner, "name": name, "action": change.action, "actor": self.identity.owner}
-        request = Request(id=new_id(16), key=key, fingerprint=fingerprint, created=now, **who)  # type: ignore[arg-type]
-        return server.requests.add(request, body, admit)
+        request = Request(
+            id=new_id(16),
+            owner=owner,
+            name=name,
+            action=action,
+            actor=self.identity.owner,
+            key=key,
+            fingerprint=fingerprint,
+            created=now,
+        )
+        return server.requests.add(request, stored, admit)
 
     async def wake(self, name: str, owner: str | None = None) -> None:
         try:

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import asyncio
+import copy
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any
 
 from encamp.engine.cloud import Cloud
@@ -17,6 +19,10 @@ from encamp.model import Label
 from encamp.records import EnvironmentRecord, RecordState
 from encamp.server import metrics
 from encamp.server.server import Server, log
+from encamp.service import executor
+from encamp.service.command import Command, Stage
+from encamp.service.executor import Change
+from encamp.service.report import Status
 from encamp.service.status import observed_status
 
 _AT_REST = (RecordState.READY, RecordState.STOPPED)
@@ -65,26 +71,37 @@ async def _seems_off(context: Context, listings: dict[tuple[Cloud, str], Listing
 
 
 async def _look(server: Server, seen: EnvironmentRecord) -> None:
-    service, epoch = server.service(seen.owner), seen.epoch
-    context = service.reading(seen)
+    """Asks the cloud about one environment, and notes any difference that is new."""
+    service = server.service(seen.owner)
+    context = service.reading(copy.copy(seen))  # observing changes the status in memory
     recorded = {key: record.state for key, record in context.records.items()}
-    if (status := await observed_status(context, has_writer=True)).status == "unknown":
-        return
+    status = await observed_status(context, has_writer=True)
     states = {key: str(record.state) for key, record in context.records.items() if record.state != recorded[key]}
-    if states == (server.drift.last_seen(seen) or {}).get("states", {}):
+    if status.status == "unknown" or states == (server.drift.last_seen(seen) or {}).get("states", {}):
         return
     with suppress(BusyError):  # its writer knows better
-        async with service.turn(seen.name, "serve", timeout=0):
-            if (fresh := service.known(seen.name)) is None or (fresh.id, fresh.epoch) != (seen.id, epoch):
-                return
-            async with service.writing(fresh) as writer:
-                writer.take_over()
-                said = (
-                    ("drifted", status.message, "warning")
-                    if states
-                    else ("restored", "it is as recorded again", "info")
-                )
-                writer.journal.say("", *said)
-            server.drift.note(fresh, {"message": status.message, "states": states} if states else None)
-            metrics.DRIFTS.inc(bool(states))
-            server.note("environment.drift", seen.owner, seen.name, said[0])
+        await executor.execute_if_unchanged(service, seen, _NoteDrift(server, states, status.message))
+
+
+@dataclass(frozen=True)
+class _NoteDrift(Command[Status]):
+    server: Server
+    states: dict[str, str]
+    message: str
+
+    action = "serve"
+    touches = Stage.LIVE | Stage.OVERDUE
+
+    async def perform(self, change: Change) -> Status:
+        environment = change.environment
+        change.context.take_over()
+        if self.states:
+            change.say("drifted", self.message, "warning")
+            self.server.drift.note(environment, {"message": self.message, "states": self.states})
+            metrics.DRIFTS.inc()
+        else:
+            change.say("restored", "it is as recorded again")
+            self.server.drift.note(environment, None)
+        outcome = "drifted" if self.states else "restored"
+        self.server.note("environment.drift", environment.owner, environment.name, outcome)
+        return change.status()

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+from encamp.errors import OverLimitError
 from encamp.server.settings import Limits
-from encamp.service.wire import OverLimitError
 from encamp.spec.manifest import Header
 from encamp.store.tracking import Usage
-from encamp.text import counted, span
+from encamp.text import counted
 
 
 class Quota:
@@ -34,9 +34,3 @@ class Quota:
             self._usage.reserve(owner, self._name, machines, check)
         else:
             self._usage.check(owner, self._name, check)
-
-
-def check_lifetime(limits: Limits, owner: str, seconds: float | None) -> None:
-    if limits.ttl and seconds and seconds > limits.ttl:
-        message = f"an environment of {owner} may have {span(limits.ttl)} left, and this would give it {span(seconds)}"
-        raise OverLimitError(f"{message}; ask for less, and `encamp extend` it later", never=True)

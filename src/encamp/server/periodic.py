@@ -52,7 +52,7 @@ async def _look(server: Server) -> None:
 
 
 async def sweep(server: Server) -> None:
-    """As `encamp gc --yes`, a little at a time. What has expired is not left for this: `drive` sees to it."""
+    """As `encamp gc --yes`, a little at a time. What has expired is not left for this: `run_pending` sees to it."""
     server.requests.prune(server.clock() - _SECONDS_TO_REMEMBER)
     service = server.service(SERVER, log_warning)
     collector = Collector(service, Directory(service, None))

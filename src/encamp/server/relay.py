@@ -13,12 +13,14 @@ from encamp.engine.cloud import Clock
 from encamp.engine.pacing import cancel
 from encamp.errors import OperationError
 from encamp.model import Event
+from encamp.service.commands import all_commands
 from encamp.store.queue import Request, Requests
 
 _SECONDS = 0.1
 _SECONDS_BETWEEN_READS = 0.25  # of a waiter, since the operation may be running in another process
 _SECONDS_IF_HERE = 1.5  # it is told of all but the server's stopping
 _MOST_EVENTS = 200_000  # of one attempt; past that, passing progress is dropped
+_OUTLAST_EXPIRY = [action for action, command in all_commands().items() if not command.stops_at_expiry]
 
 log = logging.getLogger("encamp.server")
 
@@ -26,10 +28,20 @@ log = logging.getLogger("encamp.server")
 @dataclass
 class Attempt:
     request: Request
-    interrupt: Callable[[], object] = lambda: None
     events: list[Event] = field(default_factory=list)  # not stored yet
     cancelled: bool | None = None  # once interrupted: by its caller, or else by its environment's end
     _said: int = 0
+    _stop: Callable[[], object] = lambda: None
+
+    def interrupt_with(self, stop: Callable[[], object]) -> None:
+        """Says how to stop the work, and does so at once if that was asked for already."""
+        self._stop = stop
+        if self.cancelled is not None:
+            stop()
+
+    def interrupt(self, *, cancelled: bool) -> None:
+        self.cancelled = cancelled
+        self._stop()
 
     def listen(self, event: Event) -> None:
         self._said += 1
@@ -93,8 +105,7 @@ class Relay:
         for attempt in talking:
             attempt.events = []
             self._tell(attempt.request, ended=False)
-        doomed = dict(self._requests.to_interrupt(self._clock())) if self._attempts else {}
+        doomed = dict(self._requests.to_interrupt(self._clock(), _OUTLAST_EXPIRY)) if self._attempts else {}
         for (number, _), attempt in self._attempts.items():
             if number in doomed and attempt.cancelled is None:
-                attempt.cancelled = doomed[number]
-                attempt.interrupt()
+                attempt.interrupt(cancelled=doomed[number])

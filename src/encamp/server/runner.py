@@ -1,125 +1,110 @@
-"""The one entry to an environment's work on a server. It looks at the store, so it is safe to kill and repeat."""
+"""Does an environment's work on a server. It goes by the store alone, so it is safe to kill and repeat."""
 
 from __future__ import annotations
 
 import asyncio
 import dataclasses
-from collections.abc import Callable, Coroutine
 from typing import Any
 
-from encamp.engine import lifecycle
 from encamp.engine.pacing import cancel
 from encamp.errors import BusyError, EncampError, OperationError
 from encamp.model import new_id
 from encamp.pool.model import SCHEDULED
 from encamp.records import EnvironmentRecord
-from encamp.server import bodies, metrics, performing
+from encamp.server import bodies, metrics, uploads
 from encamp.server.policy import is_counted
 from encamp.server.relay import Attempt
 from encamp.server.server import SERVER, Server, log, log_warning
 from encamp.server.views import public
-from encamp.service import timekeeping, wire
+from encamp.service import executor, wire
+from encamp.service.command import Command
+from encamp.service.commands.up import Up
+from encamp.service.due import BeginLease, Timed, due, next_due
+from encamp.service.executor import Before
 from encamp.service.report import Status
 from encamp.store.database import UnavailableError
 from encamp.store.queue import CANCELLED, FAILED, SUCCEEDED, Request
-
-Outcome = Status | dict[str, Any]
 
 _SECONDS_WHILE_HELD = 1.0
 _SECONDS_AFTER_A_FAILURE = 30.0
 
 
-async def drive(server: Server, owner: str, name: str) -> float | None:
-    """Runs the unfinished operations, and does what the time calls for.
+async def run_pending(server: Server, owner: str, name: str) -> float | None:
+    """Runs the unfinished operations, and then whatever is due.
 
     Returns when it is next needed, in epoch seconds, or None if only a new operation can give it work.
     Raises if the database is away, and is then to be called again.
     """
     while True:
         environment = server.store.environment(owner, name)
-        if request := server.requests.next_for(owner, name):
+        request = server.requests.next_for(owner, name)
+        if request:
             if not await _attempt(server, request, environment):
                 return server.clock() + _SECONDS_WHILE_HELD
             continue
         tether = server.tethers.until(owner, name)
-        _settle_holding(server, owner, name, environment)
         if environment is None or environment.status == "down":
+            server.usage.settle(owner, name, None)
             if tether:
                 server.tethers.set(owner, name, None)
             return None
-        if (step := _due(environment, tether, server.clock())) is None:
-            return min(filter(None, (timekeeping.next_time(environment), environment.expires, tether)), default=None)
-        if pause := await _keep_time(server, environment, step, tether):
-            return min(server.clock() + pause, environment.expires or 0) if step == "start" else server.clock() + pause
+        if environment.status != SCHEDULED:  # which keeps what it was admitted with
+            machines = (each for each in server.store.records(environment.id).values() if each.kind == "machine")
+            server.usage.settle(owner, name, sum(is_counted(server.offer, each.site) for each in machines))
+        command = due(environment, server.clock(), tether)
+        if command is None:
+            return next_due(environment, tether)
+        if isinstance(command, BeginLease):
+            again = _queue_start(server, environment)
+        else:
+            again = await _run_due(server, environment, command)
+        if again:
+            return again
 
 
-def _settle_holding(server: Server, owner: str, name: str, environment: EnvironmentRecord | None) -> None:
-    if environment is None or environment.status == "down":
-        server.usage.settle(owner, name, None)
-    elif environment.status != SCHEDULED:  # which holds what it was admitted with
-        machines = (each for each in server.store.records(environment.id).values() if each.kind == "machine")
-        server.usage.settle(owner, name, sum(is_counted(server.offer, each.site) for each in machines))
+def _queue_start(server: Server, lease: EnvironmentRecord) -> float | None:
+    """Queues a lease's start, so that a client can follow it and the end can cut it short.
+
+    If one has just been tried, it returns when to try again.
+    """
+    owner, name, now = lease.owner, lease.name, server.clock()
+    for last in server.requests.page(1, owner=owner, name=name):
+        if last.actor == SERVER and (last.finished or 0) + _SECONDS_AFTER_A_FAILURE > now:
+            return min(now + _SECONDS_AFTER_A_FAILURE, lease.expires or 0)
+    request = Request(id=new_id(16), owner=owner, name=name, action=BeginLease.action, actor=SERVER, created=now)
+    server.requests.add(request, b"", lambda connection, waiting: None)
+    server.note(BeginLease.audited_as, owner, name, "accepted")
+    return None
 
 
-def _due(environment: EnvironmentRecord, tether: float | None, now: float) -> str | None:
-    if tether is not None and tether <= now:
-        return "abandon"
-    if environment.starts is None:
-        return "expire" if environment.expires is not None and environment.expires <= now else None
-    return timekeeping.due(environment, now)
-
-
-async def _keep_time(server: Server, seen: EnvironmentRecord, step: str, tether: float | None) -> float | None:
-    """Returns how long to wait, if the step is still due after this."""
-    owner, name = seen.owner, seen.name
-    if step == "start":  # as an operation, so that its progress can be followed and its lease's end can cut it short
-        request = Request(id=new_id(16), owner=owner, name=name, action="begin", actor=SERVER, created=server.clock())
-        last = server.requests.page(1, owner=owner, name=name)
-        if last and last[0].actor == SERVER and (last[0].finished or 0) + _SECONDS_AFTER_A_FAILURE > server.clock():
-            return _SECONDS_AFTER_A_FAILURE
-        server.requests.add(request, b"", lambda connection, waiting: None)
-        server.note("lease.start", owner, name, "accepted")
-        return None
-    service = server.service(owner, log_warning)
-    if step in ("expire", "abandon"):
-        await _take_down(server, seen, step)
-    else:
-        await timekeeping.attend(service, seen)
-    after = server.store.environment(owner, name)
-    stuck = after is not None and after.status != "down" and _due(after, tether, server.clock()) == step
-    if after and stuck and (after.epoch == seen.epoch or after.status != "failed"):
-        return _SECONDS_WHILE_HELD
-    action = {"expire": "environment.expire", "abandon": "environment.abandon"}.get(step, f"lease.{step}")
-    if not (stuck and seen.status == "failed"):
-        server.note(action, owner, name, "failed" if stuck else "done")
-    return _SECONDS_AFTER_A_FAILURE if stuck else None
-
-
-async def _take_down(server: Server, seen: EnvironmentRecord, step: str) -> None:
-    service = server.service(seen.owner)
-    why = "its time is up" if step == "expire" else "the process that it belonged to has gone silent"
+async def _run_due(server: Server, environment: EnvironmentRecord, command: Timed) -> float | None:
+    """Runs a command that is due. If that did not work, it returns when to try again."""
+    owner, name = environment.owner, environment.name
     try:
-        async with service.turn(seen.name, step, timeout=0), service.writing(seen) as context:
-            context.take_over()  # fenced: this fails if it has been extended since we read it
-            context.journal.say("", "expired", why, "warning")
-            await lifecycle.take_down(context)
+        await executor.execute_if_unchanged(server.service(owner, log_warning), environment, command)
     except UnavailableError:
         raise
     except BusyError:
-        pass
+        return server.clock() + _SECONDS_WHILE_HELD
     except EncampError as error:
-        log.warning("cannot take down %s of %s: %s", seen.name, seen.owner, error)
+        log.warning("cannot %s %s of %s: %s", command.action, name, owner, error)
+        if environment.status != "failed":  # only the first of its failures goes on the trail
+            server.note(command.audited_as, owner, name, "failed")
+        return server.clock() + _SECONDS_AFTER_A_FAILURE
+    server.note(command.audited_as, owner, name)
+    return None
 
 
 async def _attempt(server: Server, request: Request, environment: EnvironmentRecord | None) -> bool:
-    """False if another process has the environment for now."""
-    begun = server.requests.begin(request, performing.snapshot(environment, server.clock()), server.clock())
+    """Runs an operation, and stores its outcome. Returns False if another process has the environment for now."""
+    before = Before.of(environment, server.clock())
+    begun = server.requests.begin(request, dataclasses.asdict(before), server.clock())
     if begun is None:
         return False
     request, body = begun
     with server.relay.carrying(request) as attempt:
         try:
-            status, outcome = await _conclude(server, attempt, body)
+            status, outcome = await _outcome_of(server, attempt, body)
         except BusyError:
             return False
         if server.requests.finish(request, status, outcome, attempt.events, server.clock()):
@@ -130,45 +115,60 @@ async def _attempt(server: Server, request: Request, environment: EnvironmentRec
         return True
 
 
-async def _conclude(server: Server, attempt: Attempt, body: bytes) -> tuple[str, dict[str, Any]]:
+async def _outcome_of(server: Server, attempt: Attempt, body: bytes) -> tuple[str, dict[str, Any]]:
+    """Returns the operation's last status, and the fields that go with it."""
     request = attempt.request
-    quota = server.quota(request.owner, request.name, reserves=True)
-    service = server.service(request.owner, attempt.listen, quota.admit)
     try:
-        if request.actor == SERVER:
-            result = await _interruptibly(attempt, lambda: performing.begin_lease(service, request.name))
-        else:
-            change = performing.CHANGE.validate_json(body)
-            result = await _interruptibly(attempt, lambda: performing.perform(server, service, request, change))
-            undo = isinstance(change, bodies.Up) and change.undo_if_cancelled and (request.before or {})["new"]
-            if result is None and undo and server.store.environment(request.owner, request.name):
-                await service.down(request.name)
-        if result is None and not attempt.cancelled:
-            raise OperationError(f"{request.name} reached its end first, and is being taken down. Give it longer.")
+        result = await _execute(server, attempt, body)
     except (BusyError, UnavailableError):
         raise
-    except Exception as error:
-        if not isinstance(error, EncampError):
-            log.exception("%s failed unexpectedly", request.action, extra={"fields": {"operation": request.id}})
-            error = OperationError(f"unexpected {type(error).__name__}; the server's log has more on {request.id}")
+    except EncampError as error:
         return FAILED, {"error": wire.Error.of(error).model_dump(mode="json")}
+    except Exception as error:
+        log.exception("%s failed unexpectedly", request.action, extra={"fields": {"operation": request.id}})
+        bug = OperationError(f"unexpected {type(error).__name__}; the server's log has more on {request.id}")
+        return FAILED, {"error": wire.Error.of(bug).model_dump(mode="json")}
     if result is None:
         return CANCELLED, {}
-    return SUCCEEDED, {"result": dataclasses.asdict(public(result))} if isinstance(result, Status) else {
-        "report": result
-    }
+    if isinstance(result, Status):
+        return SUCCEEDED, {"result": dataclasses.asdict(public(result))}
+    return SUCCEEDED, {"report": result}
 
 
-async def _interruptibly(attempt: Attempt, work: Callable[[], Coroutine[Any, Any, Outcome]]) -> Outcome | None:
-    """None if it was interrupted. When this process itself is stopping, the operation stays for the next."""
-    if attempt.request.cancelled:
-        attempt.cancelled = True
-        return None
-    task = asyncio.create_task(work())
-    attempt.interrupt = task.cancel
-    try:
-        await asyncio.wait([task])
-    except asyncio.CancelledError:
-        await cancel([task])
-        raise
-    return None if task.cancelled() else task.result()
+async def _execute(server: Server, attempt: Attempt, body: bytes) -> Any:
+    """Returns the command's result, or None if its caller has cancelled it.
+
+    When this process itself is stopping, the operation stays as it is for the next.
+    """
+    request = attempt.request
+    owner, name, before = request.owner, request.name, Before(**request.before or {})
+    service = server.service(owner, attempt.listen, server.quota(owner, name, reserves=True).admit)
+    command = await _command_of(server, request, body)
+    if isinstance(command, Up) and before.new and not command.tethered:
+        server.tethers.set(owner, name, None)  # or it would inherit the tether of an earlier one of its name
+    if not request.cancelled:
+        task = asyncio.create_task(executor.execute(service, name, command, queued=before))
+        attempt.interrupt_with(task.cancel)
+        try:
+            await asyncio.wait([task])
+        except asyncio.CancelledError:
+            await cancel([task])
+            raise
+        if not task.cancelled():
+            return task.result()
+    undo = command.undo(before)
+    if undo and service.known(name):
+        await service.execute(name, undo)
+    if not (request.cancelled or attempt.cancelled):
+        raise OperationError(f"{name} reached its end first, and is being taken down. Give it longer.")
+    return None
+
+
+async def _command_of(server: Server, request: Request, stored: bytes) -> Command[Any]:
+    if request.action == BeginLease.action:
+        return BeginLease()
+    body = bodies.BODIES[request.action].model_validate_json(stored)
+    if not isinstance(body, bodies.Upload):
+        return bodies.command_of(body)
+    project = await asyncio.to_thread(uploads.project_of, server, request.owner, request.name, body)
+    return bodies.command_of(body, project=project)

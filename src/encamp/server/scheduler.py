@@ -1,4 +1,4 @@
-"""Calls `drive` when an environment has work, or its time has come."""
+"""Calls `run_pending` when an environment has work, or its time has come."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from typing import Protocol, Self
 
 from encamp.engine.pacing import cancel
 from encamp.errors import OperationError
-from encamp.server.runner import drive
+from encamp.server.runner import run_pending
 from encamp.server.server import Server, log
 
 _SECONDS_BETWEEN_SCANS = 2.0
@@ -21,7 +21,7 @@ Key = tuple[str, str]
 
 class Scheduler(Protocol):
     async def wake(self, owner: str, name: str) -> None:
-        """Sees to it that `drive` starts for this environment after this call. Returns at once."""
+        """Sees to it that `run_pending` starts for this environment after this call. Returns at once."""
 
     async def __aenter__(self) -> Self: ...
 
@@ -61,7 +61,7 @@ class InProcessScheduler:
         try:
             while key in self._again:
                 self._again.remove(key)
-                when = await drive(self._server, *key)
+                when = await run_pending(self._server, *key)
         except Exception:
             log.exception("cannot drive %s of %s", key[1], key[0])
             when = self._server.clock() + _SECONDS_AFTER_A_FAILURE

@@ -103,7 +103,9 @@ class Server:
         clouds = copy.copy(self.clouds)
         clouds.catalog = copy.copy(clouds.catalog)
         clouds.catalog.restrictions = Policy(self.offer, self.settings.allow, admit)
-        return Service.serving(self.store, clouds, owner, self.offer, listener)
+        service = Service.serving(self.store, clouds, owner, self.offer, listener)
+        service.longest_ttl = self.settings.limits_of(owner).ttl
+        return service
 
     def quota(self, owner: str, name: str, *, reserves: bool) -> Quota:
         return Quota(self.usage, self.settings.limits_of(owner), owner, name, reserves=reserves)

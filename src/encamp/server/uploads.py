@@ -7,17 +7,16 @@ from contextlib import suppress
 
 from encamp.errors import InputError
 from encamp.server import bodies
-from encamp.server.limits import check_lifetime
 from encamp.server.server import Server
 from encamp.service import wire
 from encamp.service.desired import Desired
-from encamp.service.options import TETHERED_TTL, UpOptions
+from encamp.service.options import TETHERED_TTL, Project, UpOptions
 from encamp.spec import upload as uploads
 from encamp.spec.manifest import Header
 from encamp.spec.upload import Uploaded
 
 
-def source_of(server: Server, upload: bodies.Upload) -> Uploaded:
+def _source_of(server: Server, upload: bodies.Upload) -> Uploaded:
     try:
         packed = base64.b64decode("".join(upload.bundle.split()), validate=True)
     except ValueError:
@@ -26,10 +25,10 @@ def source_of(server: Server, upload: bodies.Upload) -> Uploaded:
     return Uploaded(upload.file, upload.file_name, upload.source, upload.env, files, server.offer, upload.time_zone)
 
 
-def options_of(server: Server, owner: str, name: str, upload: bodies.Upload) -> UpOptions:
-    up = upload if isinstance(upload, bodies.Up) else None
-    defaults = (server.settings.limits_of(owner).ttl, TETHERED_TTL if up and up.tethered else None)
-    return UpOptions(
+def project_of(server: Server, owner: str, name: str, upload: bodies.Upload) -> Project:
+    """Unpacks an upload, which is slow enough to belong in a thread."""
+    defaults = (server.settings.limits_of(owner).ttl, TETHERED_TTL if bodies.is_tethered(upload) else None)
+    options = UpOptions(
         name=name,
         named=upload.named,
         variables=upload.vars,
@@ -37,26 +36,25 @@ def options_of(server: Server, owner: str, name: str, upload: bodies.Upload) -> 
         default_ttl=min(filter(None, defaults), default=None),
         replace=upload.replace,
         reset=upload.reset,
-        keep_on_failure=bool(up and up.keep_on_failure),
     )
+    return Project(_source_of(server, upload), options)
 
 
-def check(server: Server, owner: str, name: str, upload: bodies.Upload) -> Uploaded:
+def check(server: Server, owner: str, name: str, upload: bodies.Upload) -> Project:
     """Raises what `up` would raise before it asks any cloud. Changes nothing, and may run in a thread."""
 
     def admit(header: Header, machines: int) -> None:
-        asked = upload.ttl or header.ttl or (header.lease.length if header.lease else None)
-        check_lifetime(server.settings.limits_of(owner), owner, asked)
+        service.check_lifetime(upload.ttl or header.ttl or (header.lease.length if header.lease else None))
         server.quota(owner, name, reserves=False).admit(header, machines)
 
-    service, source = server.service(owner, admit=admit), source_of(server, upload)
-    Desired.from_file(service.reading(service.stored_or_new(name)), source, upload.vars, reset=upload.reset)
-    return source
+    service, project = server.service(owner, admit=admit), project_of(server, owner, name, upload)
+    Desired.from_file(service.reading(service.stored_or_new(name)), project.source, upload.vars, reset=upload.reset)
+    return project
 
 
 def needs(server: Server, owner: str, name: str, upload: bodies.Upload) -> list[wire.Need]:
     """What compiling it looks for. Files that are there can name more, so a client asks until nothing is new."""
-    service, source = server.service(owner), source_of(server, upload)
+    service, source = server.service(owner), _source_of(server, upload)
     with suppress(InputError):  # `up` and `plan` say what is wrong
         Desired.from_file(service.reading(service.stored_or_new(name)), source, upload.vars, reset=upload.reset)
     return [

@@ -9,6 +9,7 @@ from contextlib import aclosing
 from pathlib import Path
 
 from encamp.service import timekeeping
+from encamp.service.due import WarnOfEnd, due, next_due
 from encamp.service.runtime import Runtime
 from encamp.store.store import Store
 
@@ -16,19 +17,22 @@ _SECONDS_AFTER_A_FAILURE = 30.0
 
 
 async def keep(home: Path, environment_id: str) -> None:
-    """Its own lease alone: another's slow start must not make this one's end late."""
+    """Keeps time for one lease alone: another's slow start must not make this one's end late."""
     async with aclosing(Runtime(home)) as runtime, asyncio.TaskGroup() as hooks:
         not_before = 0.0
         while (home / "state.db").exists():
             environment = next(iter(runtime.store.environments(id=environment_id)), None)
-            if environment is None or (time := timekeeping.next_time(environment)) is None:
+            if environment is None or environment.starts is None:
+                return
+            time = next_due(environment)
+            if time is None:
                 return
             now = runtime.clouds.clock()
-            if timekeeping.due(environment, now) == "warn":  # a slow hook must not either
-                hooks.create_task(timekeeping.attend(runtime, environment))
+            if due(environment, now) == WarnOfEnd():  # a slow hook must not either
+                hooks.create_task(timekeeping.run_due(runtime, environment))
             elif max(time, not_before) <= now:
                 not_before = now + _SECONDS_AFTER_A_FAILURE if environment.status == "failed" else 0.0
-                await timekeeping.attend(runtime, environment)
+                await timekeeping.run_due(runtime, environment)
             pause = timekeeping.SECONDS_BETWEEN_READS
             await asyncio.sleep(min(time - now, pause) if time > now else pause)
 

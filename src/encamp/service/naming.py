@@ -11,6 +11,7 @@ from typing import Any, Protocol
 from encamp.errors import InputError, NotFoundError, Problem
 from encamp.model import new_id
 from encamp.records import EnvironmentRecord
+from encamp.service.options import Project, UpOptions
 from encamp.spec.manifest import FILE_NAMES, Source, default_name, locate
 from encamp.spec.tree import mark_of
 from encamp.text import listed, suggest
@@ -27,32 +28,32 @@ class Names(Protocol):
     def all_known(self) -> list[EnvironmentRecord]: ...
 
 
-def existing(state: Names, name: str, *, ended: bool = False) -> EnvironmentRecord:
-    environment = state.known(name)
+def existing(backend: Names, name: str, *, ended: bool = False) -> EnvironmentRecord:
+    environment = backend.known(name)
     if environment and (ended or environment.status != "down"):
         return environment
-    names = [each.name for each in state.all_known() if each.status != "down"]
+    names = [each.name for each in backend.all_known() if each.status != "down"]
     others = f", or name another with -e: {suggest(name, names)}" if names else ""
     raise NotFoundError(f"no environment called {name!r} is up; run `encamp up`{others}")
 
 
-def name_to_tether(state: Names, file: File, name: str | None, variables: Mapping[str, Any]) -> str:
+def name_to_tether(backend: Names, file: File, name: str | None, variables: Mapping[str, Any]) -> str:
     name = _checked(name, Problem("-e")) if name else fresh_name(Source(file), variables)
-    if (other := state.known(name)) and other.status not in ("new", "down"):
+    if (other := backend.known(name)) and other.status not in ("new", "down"):
         raise InputError(f"{name} is up already, and this would take it down; choose another name")
     return name
 
 
-def name_for_file(state: Names, source: Source, name: str | None, variables: Mapping[str, Any]) -> str:
+def name_for_file(backend: Names, source: Source, name: str | None, variables: Mapping[str, Any]) -> str:
     if name := name or _enclosing(source.path):
         return _checked(name, Problem("-e"))
     written = source.tree.get("name")
     by_variable = isinstance(written, str) and "${vars." in written and not variables
     # The --var that named it is remembered like any other.
-    if by_variable and (only := _only_one_from(state, source.path)):
+    if by_variable and (only := _only_one_from(backend, source.path)):
         return only.name
     name = _checked(source.name(variables), Problem("name", *(mark_of(source.tree, "name") or (source.shown,))))
-    other = state.known(name)
+    other = backend.known(name)
     namesake = written is None and other and other.status != "down" and other.source != str(source.path)
     if other and namesake and Path(other.source).exists():  # if not, the folder has only moved
         fix = f"give this file a `name`, or pass -e {name} if you do mean that environment"
@@ -60,24 +61,30 @@ def name_for_file(state: Names, source: Source, name: str | None, variables: Map
     return name
 
 
-def name_of_existing(state: Names, file: File, name: str | None) -> str:
+def project_of(backend: Names, file: File | Source, options: UpOptions) -> tuple[str, Project]:
+    """Reads a file, and returns the name of its environment with it."""
+    source = file if isinstance(file, Source) else Source(file)
+    return name_for_file(backend, source, options.name, options.variables), Project(source, options)
+
+
+def name_of_existing(backend: Names, file: File, name: str | None) -> str:
     """Works with a file that is broken or gone, because `down` must."""
     path = locate(file).resolve()
     if name := name or _enclosing(path if file or path.exists() else None):
         return name
     try:
-        name = name_for_file(state, Source(file), None, {})
+        name = name_for_file(backend, Source(file), None, {})
     except InputError:
-        if only := _only_one_from(state, path) or _last_from(state, path):
+        if only := _only_one_from(backend, path) or _last_from(backend, path):
             return only.name
-        if others := [each.name for each in made_from(state, path) if not path.exists()]:
+        if others := [each.name for each in made_from(backend, path) if not path.exists()]:
             raise InputError(f"{path} is gone, and {listed(others)} came from it; name one with -e") from None
         if file is None and not path.exists():
             message = "there is no encamp.yaml here; name an environment with -e (see `encamp list`), or a file with -f"
             raise InputError(message) from None
         raise
-    known = state.known(name)
-    renamed = None if known else _only_one_from(state, path)
+    known = backend.known(name)
+    renamed = None if known else _only_one_from(backend, path)
     return renamed.name if renamed else name
 
 
@@ -86,13 +93,13 @@ def fresh_name(source: Source, variables: Mapping[str, Any]) -> str:
     return f"{stem[:56]}-{new_id(6)}"
 
 
-def made_from(state: Names, path: Path, *, ended: bool = False) -> list[EnvironmentRecord]:
+def made_from(backend: Names, path: Path, *, ended: bool = False) -> list[EnvironmentRecord]:
     """Those that are up from a file, or else those that have ended."""
     sources = {str(path)}
     if not path.exists():  # so nothing tells any more which file a folder meant
         folder = path.parent if path.name == FILE_NAMES[0] else path
         sources.update(str(folder / name) for name in FILE_NAMES)
-    stored = state.all_known()
+    stored = backend.all_known()
     return [each for each in stored if each.source in sources and (each.status == "down") == ended]
 
 
@@ -102,14 +109,14 @@ def _enclosing(path: Path | None) -> str | None:
     return os.environ.get("ENCAMP_ENV") if its_file and (path is None or its_file == str(path)) else None
 
 
-def _only_one_from(state: Names, path: Path) -> EnvironmentRecord | None:
-    found = [each for each in made_from(state, path) if not each.named]
+def _only_one_from(backend: Names, path: Path) -> EnvironmentRecord | None:
+    found = [each for each in made_from(backend, path) if not each.named]
     return found[0] if len(found) == 1 else None
 
 
-def _last_from(state: Names, path: Path) -> EnvironmentRecord | None:
+def _last_from(backend: Names, path: Path) -> EnvironmentRecord | None:
     """With nothing up from the file, a second `down` is still a success, and `events` still has its record."""
-    ended = [] if made_from(state, path) else made_from(state, path, ended=True)
+    ended = [] if made_from(backend, path) else made_from(backend, path, ended=True)
     return max((each for each in ended if not each.named), key=lambda each: each.updated, default=None)
 
 

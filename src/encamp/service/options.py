@@ -1,4 +1,4 @@
-"""What operations are told beside the file, and the defaults. A client needs these, and no store."""
+"""What `up` is told beside the file, and the defaults. A client needs these, and no store."""
 
 from __future__ import annotations
 
@@ -6,7 +6,10 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from encamp.spec.manifest import Source
 
 TETHERED_TTL = 4 * 3600.0
 LOCK_SECONDS = 1800.0
@@ -33,3 +36,11 @@ class UpOptions:
     @property
     def is_named(self) -> bool:
         return self.name is not None and self.named
+
+
+@dataclass(frozen=True)
+class Project:
+    """A user's file with all that it names, and what the user said beside it."""
+
+    source: Source
+    options: UpOptions

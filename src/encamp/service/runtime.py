@@ -15,7 +15,7 @@ from encamp.engine.cloud import Clock, Clouds
 from encamp.engine.context import Context
 from encamp.engine.journal import Journal, Listener
 from encamp.engine.pacing import Deadline
-from encamp.errors import BusyError, OperationError
+from encamp.errors import BusyError, OperationError, OverLimitError
 from encamp.model import Event, new_id
 from encamp.provider import Provider
 from encamp.records import EnvironmentRecord
@@ -26,6 +26,7 @@ from encamp.service.status import write_outputs
 from encamp.spec.catalog import Catalog
 from encamp.spec.shelves import UPLOADED
 from encamp.store.store import Store
+from encamp.text import span
 
 if TYPE_CHECKING:
     from encamp.spec.upload import Offer
@@ -58,7 +59,8 @@ class Runtime:
         self.listener: Listener = listener or (lambda event: None)
         self.lock_timeout = LOCK_SECONDS
         self.sandboxed = False
-        self.offer: Offer | None = None  # set on a server, which has the only providers and keeps the time
+        self.offer: Offer | None = None  # a server's providers, which are the only ones there
+        self.longest_ttl: float | None = None  # a server's limit for this owner
 
     @classmethod
     def serving(cls, store: Store, clouds: Clouds, owner: str, offer: Offer, listener: Listener | None) -> Self:
@@ -66,6 +68,19 @@ class Runtime:
         runtime = cls(listener=listener, store=store, clouds=clouds)
         runtime.owner, runtime.offer, runtime.sandboxed = owner, offer, True
         return runtime
+
+    @property
+    def on_server(self) -> bool:
+        return self.offer is not None
+
+    def check_lifetime(self, seconds: float | None) -> None:
+        """Refuses to give an environment more time than its owner may have."""
+        if self.longest_ttl and seconds and seconds > self.longest_ttl:
+            raise OverLimitError(
+                f"an environment of {self.owner} may have {span(self.longest_ttl)} left, and this would give it "
+                f"{span(seconds)}; ask for less, and `encamp extend` it later",
+                never=True,
+            )
 
     async def disconnect(self) -> None:
         """Lets go of what belongs to this event loop. It can still be used on another."""

@@ -77,9 +77,13 @@ def refresh_facts(records: Mapping[str, Record]) -> None:
             record.facts = facts_of(record, parts.get(record.key, []))
 
 
+def hosts_of(context: Context) -> list[Host]:
+    return Access(context.records, Workspace(context.journal.store.home, context.environment)).hosts()
+
+
 def recorded_status(context: Context) -> Status:
     environment, workspace = context.environment, Workspace(context.journal.store.home, context.environment)
-    hosts = Access(context.records, workspace).hosts()
+    hosts = hosts_of(context)
     records = sorted(
         (each for each in context.records.values() if each.kind != MARKER), key=lambda each: natural(each.key)
     )
@@ -191,7 +195,7 @@ def write_outputs(context: Context) -> Status:
     if context.environment.status == "down":
         workspace.remove()
         return status
-    hosts = [host for host in Access(context.records, workspace).hosts() if host.route]
+    hosts = [host for host in hosts_of(context) if host.route]
     for output in FORMATS.values():
         workspace.write(output.file, output.render(hosts))
     workspace.write(JSON_FILE, json.dumps(status, default=vars) + "\n")

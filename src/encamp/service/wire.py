@@ -47,10 +47,6 @@ class ConflictError(InputError):
     """An idempotency key was used for another request, or a name is taken."""
 
 
-class OverLimitError(NoCapacityError):
-    """The owner has as much as the operator allows."""
-
-
 CODES: dict[str, tuple[type[EncampError], int]] = {
     "unauthorized": (UnauthorizedError, 401),
     "forbidden": (ForbiddenError, 403),
@@ -58,7 +54,7 @@ CODES: dict[str, tuple[type[EncampError], int]] = {
     "conflict": (ConflictError, 409),
     "too_large": (TooLargeError, 413),
     "invalid": (InputError, 422),
-    "over_limit": (OverLimitError, 429),
+    "over_limit": (errors.OverLimitError, 429),
     "no_capacity": (NoCapacityError, 409),
     "busy": (errors.BusyError, 409),
     "failed": (errors.OperationError, 424),

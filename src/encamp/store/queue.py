@@ -127,12 +127,12 @@ class Requests:
             connection.execute(mine.where(_UNFINISHED).values(cancelled=True))
             connection.execute(mine.filter_by(status=QUEUED).values(status=CANCELLED, finished=now, body=None))
 
-    def to_interrupt(self, now: float) -> list[tuple[int, bool]]:
+    def to_interrupt(self, now: float, outlast_expiry: Collection[str]) -> list[tuple[int, bool]]:
         """The numbers of running ones that were cancelled (true), or whose environment has ended meanwhile."""
         environments = tables.environments
         same = sa.and_(environments.c.owner == requests.c.owner, environments.c.name == requests.c.name)
         overtaken = sa.and_(
-            environments.c.expires.between(requests.c.started, now), requests.c.action.not_in(("down", "extend"))
+            environments.c.expires.between(requests.c.started, now), requests.c.action.not_in(outlast_expiry)
         )
         query = sa.select(requests.c.number, requests.c.cancelled).outerjoin(environments, same)
         query = query.where(requests.c.status == RUNNING, sa.or_(requests.c.cancelled, overtaken))

@@ -8,7 +8,7 @@ from encamp.client.link import Link
 from encamp.client.sending import upload_of
 from encamp.errors import InputError
 from encamp.server import bodies, uploads
-from encamp.service.options import UpOptions
+from encamp.service.options import Project, UpOptions
 from encamp.spec.manifest import Source
 from tests.server.rig import Server
 from tests.support import ROOT
@@ -21,8 +21,8 @@ HEAD = "heat_template_version: '2018-08-31'\nresources:\n"
 def test_heat_and_cluster_templates(tmp_path, project, monkeypatch):
     def compiled():
         """The files that the server ends up with."""
-        upload = bodies.Upload(**upload_of(Link(), Source(project.folder), "x", UpOptions()))
-        return set(uploads.check(server.core, "alice", "x", upload).bundle.digests)
+        upload = bodies.Upload(**upload_of(Link(), "x", Project(Source(project.folder), UpOptions())))
+        return set(uploads.check(server.core, "alice", "x", upload).source.bundle.digests)
 
     def nested(script):
         text = f"  c: {{type: 'OS::Heat::SoftwareConfig', properties: {{config: {{get_file: '{script}'}}}}}}"

@@ -65,7 +65,7 @@ async def collect(caller: CurrentCaller, body: bodies.Collecting) -> Collection:
 
 
 async def _taken_down(caller: Caller, garbage: Garbage) -> Garbage:
-    operation = await caller.submit(garbage.name, bodies.Down(action="down"))
+    operation = await caller.submit_down(garbage.name)
     while not operation.finished:
         operation = await caller.operation(operation.id, 60)
     error = operation.error.message if operation.error else None

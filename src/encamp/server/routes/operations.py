@@ -7,7 +7,6 @@ from typing import Annotated
 from fastapi import Body, Header, Query, Response
 
 from encamp.server import bodies
-from encamp.server.caller import Caller
 from encamp.server.routes.common import LAST_NUMBER, CurrentCaller, Id, Limit, Name, Number, api_router
 from encamp.service import wire
 
@@ -24,18 +23,17 @@ Key = Annotated[
 Wait = Annotated[float, Query(ge=0, le=60, description="The most seconds to wait.")]
 
 
-async def _accepted(
-    caller: Caller, name: str, change: bodies.Change, key: str | None, response: Response
-) -> wire.Operation:
-    operation = await caller.submit(name, change, key)
+def _accepted(operation: wire.Operation, response: Response) -> wire.Operation:
     response.headers["Location"] = f"{wire.PREFIX}/operations/{operation.id}"
     return operation
 
 
 @router.put("/environments/{name}", status_code=202)
-async def up(caller: CurrentCaller, name: Name, body: bodies.Up, response: Response, key: Key = None) -> wire.Operation:
+async def up(
+    caller: CurrentCaller, name: Name, body: bodies.UpCommand, response: Response, key: Key = None
+) -> wire.Operation:
     """Makes the environment, or changes it to match the file."""
-    return await _accepted(caller, name, body, key, response)
+    return _accepted(await caller.submit(name, body, key), response)
 
 
 @router.delete("/environments/{name}", status_code=202)
@@ -43,15 +41,15 @@ async def down(
     caller: CurrentCaller, name: Name, response: Response, purge: bool = False, key: Key = None
 ) -> wire.Operation:
     """Removes everything that it owns. With `purge`, its retained volumes too."""
-    return await _accepted(caller, name, bodies.Down(action="down", purge=purge), key, response)
+    return _accepted(await caller.submit_down(name, key, purge=purge), response)
 
 
 @router.post("/environments/{name}/operations", status_code=202)
 async def change(
-    caller: CurrentCaller, name: Name, body: Annotated[bodies.Change, Body()], response: Response, key: Key = None
+    caller: CurrentCaller, name: Name, body: Annotated[bodies.AnyCommand, Body()], response: Response, key: Key = None
 ) -> wire.Operation:
     """Any change, by its `action`."""
-    return await _accepted(caller, name, body, key, response)
+    return _accepted(await caller.submit(name, body, key), response)
 
 
 @router.get("/operations")

@@ -19,7 +19,7 @@ from temporalio.worker import Worker
 
 from encamp.engine.pacing import cancel
 from encamp.errors import EncampError
-from encamp.server.runner import drive
+from encamp.server.runner import run_pending
 from encamp.server.scale_out import watchdog
 from encamp.server.scale_out.scanning import Scanner
 from encamp.server.scale_out.scheduler import TemporalError, TemporalScheduler
@@ -74,7 +74,7 @@ class Driver:
             if abandoned.is_set():
                 return None
         try:
-            when = await drive(self._server, owner, name)
+            when = await run_pending(self._server, owner, name)
             stored = None if when else store.environment(owner, name)
         finally:
             lock.release()

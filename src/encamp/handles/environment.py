@@ -1,0 +1,172 @@
+"""One environment, in the Python API."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import aclosing, closing
+from datetime import datetime, timedelta
+from pathlib import Path
+from typing import Any, Generic, Self, TypeVar
+
+from encamp.client import open_service
+from encamp.errors import InputError, NotFoundError
+from encamp.handles.machine import AsyncMachine, BaseMachine, Machine, PathLike
+from encamp.handles.twins import blocking
+from encamp.model import Event
+from encamp.outputs import FORMATS
+from encamp.service.backend import Backend
+from encamp.service.command import Command, R
+from encamp.service.commands.do import Do
+from encamp.service.commands.power import Start, Stop
+from encamp.service.commands.scale import Scale
+from encamp.service.commands.schedule import Extend
+from encamp.service.hosts import KUBECONFIG
+from encamp.service.options import default_home
+from encamp.service.report import Status
+from encamp.text import suggest
+from encamp.values import parse_duration
+
+Span = str | timedelta
+OnEvent = Callable[[Event], None]
+M = TypeVar("M", bound=BaseMachine)
+
+
+def seconds(span: Span) -> float:
+    try:
+        found = span.total_seconds() if isinstance(span, timedelta) else parse_duration(span)
+    except ValueError as error:
+        raise InputError(str(error)) from None
+    if found <= 0:
+        raise InputError(f"{span} is too short; give a duration longer than 0s")
+    return found
+
+
+def names(given: str | Sequence[str]) -> list[str]:
+    """Returns a list of names, without taking one name for a sequence of letters."""
+    return [given] if isinstance(given, str) else list(given)
+
+
+def opener(home: PathLike | None, on_event: OnEvent | None) -> Callable[[], Backend]:
+    """Returns what opens a backend. Each call opens its own, so that a handle belongs to no event loop."""
+    folder = Path(home).absolute() if home else default_home()
+    return lambda: open_service(folder, on_event)
+
+
+class _Machines(dict[str, M]):
+    def __missing__(self, name: str) -> M:
+        raise KeyError(f"there is no machine {name!r}; {suggest(name, self)}")
+
+
+class BaseEnvironment(Generic[M]):
+    """An environment as it was when it last changed through this handle."""
+
+    _machine: type[M]
+
+    def __init__(self, open_backend: Callable[[], Backend], name: str) -> None:
+        self.name: str = name
+        self._open = open_backend
+        with closing(open_backend()) as backend:
+            self._refresh(backend)
+
+    def _refresh(self, backend: Backend) -> None:
+        status = backend.recorded(self.name)
+        self._hide = backend.hider(self.name)
+        self.id: str = status.id or ""
+        self.expires: datetime | None = datetime.fromisoformat(status.expires) if status.expires else None
+        self.outputs: Mapping[str, Any] = backend.outputs(self.name)
+        self.machines: Mapping[str, M] = _Machines(
+            (host.name, self._machine(host, self._hide)) for host in backend.hosts(self.name)
+        )
+        self.inventory: Path = Path(status.files["ansible"])
+
+    async def _execute(self, command: Command[R]) -> R:
+        async with aclosing(self._open()) as backend:
+            result = await backend.execute(self.name, command)
+            self._refresh(backend)
+        return result
+
+    def select(self, pattern: str) -> list[M]:
+        """The machines of a group, or all that a pattern such as `client-*` names."""
+        with closing(self._open()) as backend:
+            return [self._machine(host, self._hide) for host in backend.hosts(self.name, [pattern])]
+
+    def output(self, format: str = "ansible") -> str:  # noqa: A002 (the command line's word)
+        """The machines in one of the formats of `encamp output`, secrets included."""
+        known = [*FORMATS, KUBECONFIG]
+        if format not in known:
+            raise NotFoundError(f"there is no format {format!r}; {suggest(format, known)}")
+        with closing(self._open()) as backend:
+            return backend.render(self.name, format, secrets=True)
+
+    def __repr__(self) -> str:
+        return f"<Environment {self.name} with {len(self.machines)} machines>"
+
+
+class AsyncEnvironment(BaseEnvironment[AsyncMachine]):
+    """An environment that is up. As a context manager, it is taken down at the end of the block."""
+
+    _machine = AsyncMachine
+
+    async def status(self) -> Status:
+        """Asks the cloud how things stand, after running what is due for leases."""
+        async with aclosing(self._open()) as backend:
+            await backend.catch_up()
+            return await backend.status(self.name)
+
+    async def scale(self, group: str, count: int, *, remove: Sequence[str] = ()) -> None:
+        """Resizes a group of machines, or a cluster. Those in `remove` go first."""
+        await self._execute(Scale({group: count}, names(remove)))
+
+    async def stop(self, *patterns: str) -> None:
+        """Powers machines off, all by default."""
+        await self._execute(Stop(list(patterns)))
+
+    async def start(self, *patterns: str) -> None:
+        """Powers machines on, and waits for their logins."""
+        await self._execute(Start(list(patterns)))
+
+    async def extend(self, by: Span) -> None:
+        """Moves the end later."""
+        await self._execute(Extend(seconds(by)))
+
+    async def do(
+        self,
+        step: str,
+        *,
+        package: str | None = None,
+        hosts: Sequence[str] = (),
+        vars: Mapping[str, Any] | None = None,  # noqa: A002 (the file's word)
+    ) -> dict[str, Any]:
+        """Runs a step of its packages, and returns what `encamp do --json` prints."""
+        return await self._execute(Do(step, package, names(hosts), dict(vars or {})))
+
+    async def down(self, *, purge: bool = False) -> None:
+        """Removes everything it owns; with `purge`, its retained volumes too."""
+        async with aclosing(self._open()) as backend:
+            await backend.down(self.name, purge=purge)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.down()
+
+
+class Environment(BaseEnvironment[Machine]):
+    """An environment that is up. As a context manager, it is taken down at the end of the block."""
+
+    _machine = Machine
+
+    status = blocking(AsyncEnvironment.status)
+    scale = blocking(AsyncEnvironment.scale)
+    stop = blocking(AsyncEnvironment.stop)
+    start = blocking(AsyncEnvironment.start)
+    extend = blocking(AsyncEnvironment.extend)
+    do = blocking(AsyncEnvironment.do)
+    down = blocking(AsyncEnvironment.down)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.down()

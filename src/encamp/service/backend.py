@@ -1,0 +1,161 @@
+"""What every door calls. `Service` does it in this process, and the client's `Remote` through a server."""
+
+from __future__ import annotations
+
+import time
+from abc import abstractmethod
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any, Protocol
+
+from encamp.errors import InputError, NotFoundError
+from encamp.model import Event, Host
+from encamp.records import EnvironmentRecord
+from encamp.service import naming
+from encamp.service.command import Command, R
+from encamp.service.commands.down import Down
+from encamp.service.naming import File
+from encamp.service.options import UpOptions
+from encamp.service.report import Collection, Finding, PlanReport, Status
+from encamp.spec.manifest import Source
+from encamp.text import Redactor, suggest
+
+
+class Backend(naming.Names, Protocol):
+    """One owner's environments."""
+
+    home: Path  # where keys and output files are kept on this computer
+    owner: str  # empty on a client, whose token decides
+    listener: Callable[[Event], None]
+    lock_timeout: float
+
+    @property
+    @abstractmethod
+    def pool(self) -> Any:
+        """The bookable hosts."""
+
+    # Changes
+
+    @abstractmethod
+    async def execute(self, name: str, command: Command[R]) -> R:
+        """Runs a command on an environment, after any that is under way there."""
+
+    @abstractmethod
+    async def up(self, file: File | Source, options: UpOptions, *, undo_if_cancelled: bool = False) -> Status:
+        """Finds the file's environment, and executes `Up`. It may then wait for a lease to start."""
+
+    async def down(self, name: str, *, purge: bool = False) -> Status:
+        """Executes `Down`. An environment that does not exist is a warning, so that this can be repeated."""
+        try:
+            return await self.execute(name, Down(purge))
+        except NotFoundError:
+            others = [each.name for each in self.all_known() if each.status != "down"]
+            self.warn(f"no environment called {name!r} is up" + (f"; {suggest(name, others)}" if others else ""))
+            return Status(name=name, id=None, status="down", owner=self.owner)
+
+    async def down_by_id(self, environment_id: str, provider: str | None, file: File, *, purge: bool = False) -> Status:
+        """Takes down the environment with this id. With a provider, that works even if the state has lost it."""
+        known = [each for each in self.all_known() if each.id == environment_id]
+        if not known and provider is None:
+            raise InputError(f"this state has no environment {environment_id}; say where to look with --provider")
+        status = Status(name="", id=environment_id, status="down")
+        if known:
+            status = await self.down(known[0].name, purge=purge)
+        if provider:
+            gone = await self.erase(environment_id, provider, file, purge=purge)
+            if not gone and not known:
+                self.warn(f"nothing on {provider} carries the id {environment_id}")
+        return status
+
+    @abstractmethod
+    async def erase(self, environment_id: str, provider: str, file: File, *, purge: bool) -> list[str]:
+        """Removes all that carries an environment's id on one provider, and returns the keys."""
+
+    @abstractmethod
+    async def collect(self, file: File, provider: str | None, *, grace: float, remove: bool) -> Collection:
+        """Finds what has expired or been orphaned, and with `remove` removes it."""
+
+    @abstractmethod
+    def tether(self, file: File, options: UpOptions) -> UpOptions:
+        """Returns the options for a fresh environment that belongs to this process, and is garbage without it."""
+
+    @abstractmethod
+    async def untether(self, name: str) -> None:
+        """Lets a tethered environment outlive this process, until it expires."""
+
+    @abstractmethod
+    def is_behind(self) -> bool:
+        """Says whether `catch_up` has anything to do."""
+
+    @abstractmethod
+    async def catch_up(self, but_start: str | None = None) -> None:
+        """Starts, warns and ends the leases whose time has come, unless a server keeps the time."""
+
+    # Queries, which change nothing
+
+    def stored(self, name: str, *, ended: bool = False) -> EnvironmentRecord:
+        """Returns the environment called `name`, which must be up unless `ended` ones will do."""
+        return naming.existing(self, name, ended=ended)
+
+    def name_of(self, file: File, name: str | None) -> str:
+        """Returns the name of the environment that `-f` and `-e` mean."""
+        return naming.name_of_existing(self, file, name)
+
+    @abstractmethod
+    async def plan(self, file: File | Source, options: UpOptions) -> PlanReport: ...
+
+    @abstractmethod
+    async def status(self, name: str) -> Status:
+        """Asks the cloud how an environment stands."""
+
+    @abstractmethod
+    async def statuses(self) -> list[Status]:
+        """Asks the clouds about every environment that is up, or that has retained something."""
+
+    @abstractmethod
+    def recorded(self, name: str) -> Status:
+        """Returns the status as it was last recorded, without asking the cloud."""
+
+    @abstractmethod
+    def events(self, name: str, after: int = 0) -> list[tuple[int, Event]]:
+        """Returns the stored events, each with a number that a later call can continue `after`."""
+
+    @abstractmethod
+    def hosts(self, name: str, patterns: Iterable[str] = ("all",)) -> list[Host]: ...
+
+    @abstractmethod
+    def outputs(self, name: str) -> dict[str, Any]:
+        """Returns the file's `outputs`, with their secrets in the clear."""
+
+    @abstractmethod
+    def hider(self, name: str) -> Redactor:
+        """Returns the function that hides this environment's secrets."""
+
+    @abstractmethod
+    def render(self, name: str, output_format: str, *, secrets: bool = False) -> str:
+        """Writes the machines in one of the formats of `encamp output`."""
+
+    @abstractmethod
+    def sign(self, name: str, request: str, cluster: str | None = None, seconds: float | None = None) -> str:
+        """Signs a certificate request with a cluster's CA."""
+
+    @abstractmethod
+    async def doctor(self, file: File) -> list[Finding]: ...
+
+    # Its own life
+
+    def warn(self, message: str, status: str = "warning") -> None:
+        """Shows a message without storing it."""
+        self.listener(Event(time.time(), "", status, message, "warning"))
+
+    @abstractmethod
+    async def disconnect(self) -> None:
+        """Lets go of what belongs to this event loop. The backend can still be used on another."""
+
+    @abstractmethod
+    def close(self) -> None:
+        """Ends its use. That is enough if it has reached no cloud, and otherwise it takes `aclose`."""
+
+    async def aclose(self) -> None:
+        await self.disconnect()
+        self.close()
