@@ -9,7 +9,9 @@ import pytest
 from encamp.errors import InputError, PermanentError
 from encamp.pool import ledger as ledgers
 from encamp.pool import reservations
+from encamp.pool.changes import ImportHypervisors, RemoveHosts
 from encamp.pool.model import Ask, Holder
+from encamp.pool.queries import GetCalendar, ListHosts
 from encamp.provider import Hypervisor, Provider
 from encamp.providers.pool import WholeHost
 from encamp.service.service import Service
@@ -45,17 +47,17 @@ def test_hypervisors_join_heal_and_leave(lab, cloud):
 
     async def story(service, pool):
         async def statuses():
-            return {host.name: host.status for host in await pool.hosts()}
+            return {host.name: host.status for host in await pool.execute(ListHosts())}
 
         async def booked():
-            return [(each.status, each.hosts) for each in (await pool.calendar()).bookings]
+            return [(each.status, each.hosts) for each in (await pool.execute(GetCalendar())).bookings]
 
         cloud.is_away = True
         with pytest.raises(PermanentError):
-            await pool.import_hypervisors("cloud")
+            await pool.execute(ImportHypervisors("cloud"))
         assert await statuses() == {"a": "quarantined", "b": "quarantined"}, "others' servers could still land there"
         cloud.is_away = False
-        assert "it runs 1 server" in (await pool.import_hypervisors("cloud")).skipped["busy"]
+        assert "it runs 1 server" in (await pool.execute(ImportHypervisors("cloud"))).skipped["busy"]
         assert (cloud.kept, await statuses()) == ({"a", "b"}, {"a": "free", "b": "free"})
 
         with ledgers.writing(service.store.database, lab.clock()) as ledger:
@@ -73,9 +75,9 @@ def test_hypervisors_join_heal_and_leave(lab, cloud):
 
         set_host("b", servers=2)
         with pytest.raises(InputError, match="it runs 2 servers"):
-            await pool.remove(["b"])
+            await pool.execute(RemoveHosts(["b"]))
         set_host("b", servers=0)
-        await pool.remove(["b"])
+        await pool.execute(RemoveHosts(["b"]))
         assert (cloud.kept, list(await statuses())) == ({"a"}, ["a"])
 
     async def main():

@@ -1,11 +1,7 @@
 """The tests of the commands and of the Python API, as they stand, run again with ENCAMP_URL set."""
 
-import inspect
-
 import pytest
 
-from encamp.client.pool import RemotePool
-from encamp.pool.api import Pool
 from tests.api import lab as labs
 from tests.api import test_api, test_pytest_plugin
 from tests.cli import test_everyday, test_naming
@@ -56,17 +52,3 @@ def lab(local_lab, serve, monkeypatch):
 
 def test_the_pytest_plugin(lab):
     test_pytest_plugin.test_it_is_up_once_and_down_however_the_run_ends_with_no_warning(lab, "assert False", 1)
-
-
-def test_the_pools_client_has_every_operation_with_the_same_arguments():
-    here, there = Pool, RemotePool
-
-    def arguments(function):
-        return inspect.iscoroutinefunction(function), [
-            n for n in inspect.signature(function).parameters if n != "since"
-        ]
-
-    operations = {name: each for name, each in vars(here).items() if inspect.isfunction(each) and name[0] != "_"}
-    assert len(operations) > 10
-    for name, operation in operations.items():
-        assert arguments(getattr(there, name)) == arguments(operation), name

@@ -2,53 +2,52 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable
-from typing import TYPE_CHECKING, Any, TypeVar
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from encamp.cli import options
 
 if TYPE_CHECKING:
-    from encamp.pool.api import Pool
+    from encamp.pool.command import PoolCommand
+    from encamp.service.backend import Backend
 
-T = TypeVar("T")
 Pairs = tuple[tuple[str, str], ...]
 
 _where = click.option("--where", default="", metavar="EXPR", help="Only hosts that match, such as 'gpu == a100'.")
 
 
-def _report(call: Callable[[Pool], Awaitable[T]], printer: str, file: str | None = None) -> None:
-    """`printer` names a function of pool_printing, which is too heavy to import for `--help`."""
-    from encamp.cli import pool_printing
+def _run(command: PoolCommand[Any]) -> None:
+    """Executes a command, and prints its result."""
+    from encamp.cli.pool_printing import print_result
     from encamp.cli.printing import print_json
     from encamp.cli.running import execute
 
-    async def work(service: Any) -> T:
-        await service.catch_up()
-        service.pool.file = file
-        return await call(service.pool)
+    async def work(backend: Backend) -> Any:
+        await backend.catch_up()
+        return await backend.pool.execute(command)
 
     result = execute(work, live=False, hint="run the same command again.")
-    (print_json if options.wants_json() else getattr(pool_printing, printer))(result)
+    if options.wants_json():
+        print_json(result)
+    else:
+        print_result(command, result)
 
 
 def _moment(text: str) -> str:
-    """A time with no zone is this computer's, wherever the pool is kept."""
-    import time
-
+    """Turns a time into UTC. One with no zone is this computer's, wherever the pool is kept."""
     from encamp.text import timestamp
     from encamp.times import parse_time
 
     return "now" if text.strip().lower() == "now" else timestamp(parse_time(text, time.time()))
 
 
-def _values(pairs: Pairs) -> dict[str, str]:
-    from pathlib import Path
-
+def _values(pairs: Pairs, files: tuple[str, ...] = ("key",)) -> dict[str, str]:
+    """The pairs as a mapping, with an absolute path for each that names one of `files`."""
     from encamp.values import absolute
 
-    files = ("key", "prepare", "clean") if click.get_current_context().info_name == "rules" else ("key",)
     return {name: absolute(value, Path.cwd()) if value and name.lower() in files else value for name, value in pairs}
 
 
@@ -66,7 +65,9 @@ def add(name: str, properties: Pairs, as_json: bool) -> None:
 
     To log in, Encamp reads address, port, user and key.
     """
-    _report(lambda pool: pool.add(name, _values(properties)), "print_host")
+    from encamp.pool.changes import AddHost
+
+    _run(AddHost(name, _values(properties)))
 
 
 @pool.command("import")
@@ -80,14 +81,15 @@ def import_(
     source: str | None, provider: str | None, names: tuple[str, ...], file: str | None, dry_run: bool, as_json: bool
 ) -> None:
     """Add or update hosts from CSV, YAML, an Ansible inventory or a cloud."""
-    printer = "print_rehearsal" if dry_run else "print_import"
+    from encamp.pool.changes import ImportHosts, ImportHypervisors
+
     if provider and source is None:
-        _report(lambda pool: pool.import_hypervisors(provider, list(names), dry_run), printer, file)
+        _run(ImportHypervisors(provider, list(names), dry_run, file))
     elif source and provider is None and not names and file is None:
         from encamp.spec.host_files import read_hosts
 
         hosts = read_hosts(source, warn=lambda text: click.echo(f"warning: {text}", err=True))
-        _report(lambda pool: pool.import_hosts(hosts, dry_run), printer)
+        _run(ImportHosts(hosts, dry_run))
     else:
         raise click.UsageError("give either a FILE of hosts, or --provider NAME; --host and -f go with --provider")
 
@@ -97,7 +99,9 @@ def import_(
 @options.as_json
 def list_(where: str, as_json: bool) -> None:
     """List the hosts, and who has them now."""
-    _report(lambda pool: pool.hosts(where), "print_hosts")
+    from encamp.pool.queries import ListHosts
+
+    _run(ListHosts(where))
 
 
 @pool.command("set")
@@ -108,11 +112,13 @@ def list_(where: str, as_json: bool) -> None:
 @options.as_json
 def set_(name: str, properties: Pairs, quarantine: str | None, release: bool, as_json: bool) -> None:
     """Change a host. KEY= with no value takes a property away."""
+    from encamp.pool.changes import ChangeHost
+
     if quarantine is not None and (release or not quarantine.strip()):
         raise click.UsageError("give either --quarantine with a reason, or --release")
     if not (properties or quarantine or release):
         raise click.UsageError("say what to change: KEY=VALUE, --quarantine WHY or --release")
-    _report(lambda pool: pool.change(name, _values(properties), quarantine, release), "print_host")
+    _run(ChangeHost(name, _values(properties), quarantine, release))
 
 
 @pool.command()
@@ -120,7 +126,9 @@ def set_(name: str, properties: Pairs, quarantine: str | None, release: bool, as
 @options.as_json
 def remove(names: tuple[str, ...], as_json: bool) -> None:
     """Remove hosts that have no bookings and no servers."""
-    _report(lambda pool: pool.remove(list(names)), "print_removed")
+    from encamp.pool.changes import RemoveHosts
+
+    _run(RemoveHosts(list(names)))
 
 
 @pool.command()
@@ -132,7 +140,9 @@ def remove(names: tuple[str, ...], as_json: bool) -> None:
 @options.as_json
 def when(count: int, length: float, where: str, after: str, provider: str | None, as_json: bool) -> None:
     """Find the earliest window that fits. Books nothing."""
-    _report(lambda pool: pool.when(count, length, where, after, provider), "print_window")
+    from encamp.pool.queries import FindWindow
+
+    _run(FindWindow(length, count, where, after, provider))
 
 
 @pool.command()
@@ -142,7 +152,9 @@ def when(count: int, length: float, where: str, after: str, provider: str | None
 @options.as_json
 def calendar(start: str, length: float | None, where: str, as_json: bool) -> None:
     """Show who has which host when, as a timeline."""
-    _report(lambda pool: pool.calendar(start, length, where), "print_calendar")
+    from encamp.pool.queries import GetCalendar
+
+    _run(GetCalendar(start, length, where))
 
 
 @pool.command()
@@ -156,10 +168,12 @@ def maintenance(
     names: tuple[str, ...], start: str, length: float | None, reason: str, cancel: str | None, as_json: bool
 ) -> None:
     """Block hosts for a window. Scheduled bookings move to equal hosts."""
+    from encamp.pool.changes import CancelMaintenance, PlanMaintenance
+
     if cancel and not (names or length):
-        _report(lambda pool: pool.cancel_maintenance(cancel), "print_cancelled")
+        _run(CancelMaintenance(cancel))
     elif names and length and cancel is None:
-        _report(lambda pool: pool.plan_maintenance(list(names), start, length, reason), "print_maintenance")
+        _run(PlanMaintenance(list(names), start, length, reason))
     else:
         raise click.UsageError("give either hosts and --for D, or --cancel with an id from `encamp pool calendar`")
 
@@ -173,6 +187,9 @@ def rules(changes: Pairs, owner: str | None, as_json: bool) -> None:
 
     They are gap, max_length, max_host_hours, prepare, clean, user and key.
     """
+    from encamp.pool.changes import ChangeRules
+    from encamp.pool.queries import GetRules
+
     if owner is not None and not changes:
         raise click.UsageError("--owner goes with max_length=D or max_host_hours=N")
-    _report(lambda pool: pool.set_rules(_values(changes), owner) if changes else pool.rules(), "print_rules")
+    _run(ChangeRules(_values(changes, ("key", "prepare", "clean")), owner) if changes else GetRules())

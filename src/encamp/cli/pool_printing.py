@@ -9,11 +9,14 @@ import shutil
 import string
 from collections.abc import Sequence
 from datetime import datetime
+from typing import Any
 
 import click
 
 from encamp.cli.printing import say, table
-from encamp.pool.reports import Calendar, CalendarEntry, HostReport, ImportReport, RulesReport, Window
+from encamp.pool import changes, queries
+from encamp.pool.command import PoolCommand
+from encamp.pool.reports import Calendar, HostReport, ImportReport, LimitsReport, RulesReport
 from encamp.text import counted, listed, span
 from encamp.times import local
 
@@ -21,6 +24,29 @@ _EMPTY = "The pool has no such hosts. `encamp pool add` and `encamp pool import`
 _FREE, _MAINTENANCE, _QUARANTINED = ".", "#", "x"
 _COLOURS = ("cyan", "green", "magenta", "blue", "yellow")
 _STEPS = (1, 10, 60, 300, 600, 900, 1800, *(3600 * hours for hours in (1, 2, 3, 4, 6, 12, 24)))
+
+
+def print_result(command: PoolCommand[Any], result: Any) -> None:
+    match command:
+        case queries.ListHosts():
+            _print_hosts(result)
+        case changes.AddHost() | changes.ChangeHost():
+            _print_hosts([result])
+        case changes.ImportHosts() | changes.ImportHypervisors():
+            _print_import(result, dry_run=command.dry_run)
+        case changes.RemoveHosts():
+            click.echo(f"{counted(len(result), 'host')} removed: {listed(result)}")
+        case queries.FindWindow():
+            click.echo(f"{_shown(result.start)} to {_shown(result.end)} on {', '.join(result.hosts)}")
+        case queries.GetCalendar():
+            _print_calendar(result)
+        case changes.PlanMaintenance():
+            click.echo(f"Maintenance on {listed(result.hosts)} from {_shown(result.start)} to {_shown(result.end)}")
+            click.echo(f"`encamp pool maintenance --cancel {result.id}` calls it off.")
+        case changes.CancelMaintenance():
+            click.echo(f"The maintenance on {listed(result.hosts)} is off.")
+        case queries.GetRules() | changes.ChangeRules():
+            _print_rules(result)
 
 
 def _epoch(timestamp: str) -> int:
@@ -31,7 +57,7 @@ def _shown(timestamp: str) -> str:
     return local(_epoch(timestamp))
 
 
-def print_hosts(hosts: Sequence[HostReport]) -> None:
+def _print_hosts(hosts: Sequence[HostReport]) -> None:
     rows = [
         (host.name, host.status, host.holder, host.until and _shown(host.until),
          None if host.provider == "pool" else host.provider,
@@ -47,55 +73,31 @@ def _cut(value: str) -> str:
     return value if len(value) <= 60 else f"{value[:57]}..."
 
 
-def print_host(host: HostReport) -> None:
-    print_hosts([host])
-
-
-def print_import(report: ImportReport) -> None:
+def _print_import(report: ImportReport, *, dry_run: bool) -> None:
     for what, names in (("added", report.added), ("updated", report.updated), ("unchanged", report.unchanged)):
         if names or (what == "added" and not report.updated):
             click.echo(f"{counted(len(names), 'host')} {what}" + (f": {listed(names)}" if names else ""))
     for name, why in report.skipped.items():
         click.echo(f"{name} left out: {why}")
+    if dry_run:
+        say("That was a dry run. Nothing was changed.")
 
 
-def print_rehearsal(report: ImportReport) -> None:
-    print_import(report)
-    say("That was a dry run. Nothing was changed.")
-
-
-def print_removed(names: Sequence[str]) -> None:
-    click.echo(f"{counted(len(names), 'host')} removed: {listed(names)}")
-
-
-def print_window(window: Window) -> None:
-    click.echo(f"{_shown(window.start)} to {_shown(window.end)} on {', '.join(window.hosts)}")
-
-
-def print_maintenance(window: CalendarEntry) -> None:
-    click.echo(f"Maintenance on {listed(window.hosts)} from {_shown(window.start)} to {_shown(window.end)}")
-    click.echo(f"`encamp pool maintenance --cancel {window.id}` calls it off.")
-
-
-def print_cancelled(window: CalendarEntry) -> None:
-    click.echo(f"The maintenance on {listed(window.hosts)} is off.")
-
-
-def print_rules(rules: RulesReport) -> None:
-    def limits(length: float | None, hours: float | None) -> list[str | None]:
+def _print_rules(rules: RulesReport) -> None:
+    def limits(each: LimitsReport) -> list[str | None]:
+        length, hours = each.max_length, each.max_host_hours
         return [span(length) if length else None, f"{hours:g}" if hours else None]
 
     names = ("gap", "max_length", "max_host_hours", "prepare", "clean", "user", "key")
-    values = (span(rules.gap), *limits(rules.max_length, rules.max_host_hours), rules.prepare, rules.clean)
-    rows = zip(names, (*values, rules.user, rules.key), strict=True)
-    table(("RULE", "VALUE"), [(name, value or "none") for name, value in rows], coloured=-1)
+    values = (span(rules.gap), *limits(rules), rules.prepare, rules.clean, rules.user, rules.key)
+    table(("RULE", "VALUE"), [(name, value or "none") for name, value in zip(names, values, strict=True)], coloured=-1)
     if rules.owners:
         click.echo()
-        owners = [(owner, *limits(each.max_length, each.max_host_hours)) for owner, each in rules.owners.items()]
+        owners = [(owner, *limits(each)) for owner, each in rules.owners.items()]
         table(("OWNER", "MAX_LENGTH", "MAX_HOST_HOURS"), owners, coloured=-1)
 
 
-def print_calendar(calendar: Calendar) -> None:
+def _print_calendar(calendar: Calendar) -> None:
     if not calendar.hosts:
         say(_EMPTY)
         return
@@ -109,8 +111,8 @@ def print_calendar(calendar: Calendar) -> None:
     for each, (mark, colour) in drawn:
         first = max((_epoch(each.start) - start) // step, 0)
         last = min(math.ceil((_epoch(each.end) - start) / step), columns)
-        for line in (lines[host] for host in each.hosts if host in lines):
-            line[first:last] = [click.style(mark, fg=colour)] * (last - first)
+        for host in lines.keys() & each.hosts:
+            lines[host][first:last] = [click.style(mark, fg=colour)] * (last - first)
     click.echo(click.style(" " * margin + _axis(start, step, columns), dim=True))
     for name, line in lines.items():
         click.echo(f"{name:{margin}}{''.join(line)}")

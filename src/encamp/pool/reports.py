@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from encamp.pool.model import PoolHost
+from encamp.pool.model import Booking, PoolHost
 from encamp.service.report import _Reported
+from encamp.text import timestamp
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,6 +58,19 @@ class CalendarEntry(_Reported):
     end: str
     hosts: list[str]
     message: str = ""
+
+    @classmethod
+    def of(cls, booking: Booking) -> CalendarEntry:
+        return cls(
+            id=booking.id,
+            name=booking.holder.name,
+            owner=booking.holder.owner,
+            status="degraded" if booking.degraded else booking.state,
+            start=timestamp(booking.start),
+            end=timestamp(booking.end),
+            hosts=list(booking.hosts.values()),
+            message=booking.degraded or "",
+        )
 
 
 @dataclass(frozen=True, kw_only=True)

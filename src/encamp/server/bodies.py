@@ -7,6 +7,7 @@ import functools
 import math
 import operator
 import re
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Annotated, Any, Literal, get_type_hints
 
 from pydantic import BaseModel, ConfigDict, Field, JsonValue, create_model, model_validator
@@ -71,17 +72,22 @@ def _declaring(command: type) -> type:
     return next(each for each in command.__mro__ if "__dataclass_fields__" in vars(each))
 
 
+def fields_of(command: type, fields: Iterable[dataclasses.Field[Any]]) -> dict[str, Any]:
+    """Returns the type and the default of each field, as pydantic takes them. `...` means that it is required."""
+    types = get_type_hints(command, include_extras=True)
+    found = {}
+    for each in fields:
+        default = each.default if each.default_factory is dataclasses.MISSING else each.default_factory()
+        found[each.name] = (types[each.name], ... if default is dataclasses.MISSING else default)
+    return found
+
+
 @functools.cache
 def _body_for(command: type) -> type[Body]:
     """Makes the body of a command's request from its fields. A project arrives as the fields of an `Upload`."""
     actions = tuple(action for action, each in COMMANDS.items() if _declaring(each) is command)
-    types = get_type_hints(command, include_extras=True)
     fields: dict[str, Any] = {"action": (Literal[actions], Up.action if command is Up else ...)}
-    for each in dataclasses.fields(command):
-        if each.default_factory is not dataclasses.MISSING:
-            fields[each.name] = (types[each.name], each.default_factory())
-        elif each.name != "project":
-            fields[each.name] = (types[each.name], ... if each.default is dataclasses.MISSING else each.default)
+    fields |= fields_of(command, [each for each in dataclasses.fields(command) if each.name != "project"])
     base = Upload if issubclass(command, ProjectCommand) else Body
     return create_model(command.__name__, __base__=base, __doc__=command.__doc__, **fields)
 

@@ -10,6 +10,7 @@ from typing import Any, Protocol
 
 from encamp.errors import InputError, NotFoundError
 from encamp.model import Event, Host
+from encamp.pool.command import PoolBackend
 from encamp.records import EnvironmentRecord
 from encamp.service import naming
 from encamp.service.command import Command, R
@@ -31,7 +32,7 @@ class Backend(naming.Names, Protocol):
 
     @property
     @abstractmethod
-    def pool(self) -> Any:
+    def pool(self) -> PoolBackend:
         """The bookable hosts."""
 
     # Changes

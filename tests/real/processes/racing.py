@@ -17,6 +17,7 @@ from pathlib import Path
 import sqlalchemy as sa
 
 from encamp.errors import NoCapacityError
+from encamp.pool.changes import ImportHosts
 from encamp.service.service import Service, UpOptions
 
 RACERS, HOSTS = 32, 12
@@ -59,7 +60,7 @@ def main(folder, rounds):
     dice, endings = random.Random(1), {}
     hosts = {f"host-{number:02}": {"gpu": json.dumps(number >= HOSTS * 2 // 3)} for number in range(HOSTS)}
     (folder / "encamp.yaml").write_text(FILE % 2100)
-    asyncio.run(with_service(folder, lambda service: service.pool.import_hosts(hosts)))
+    asyncio.run(with_service(folder, lambda service: service.pool.execute(ImportHosts(hosts))))
     asyncio.run(with_service(folder, lambda service: service.plan(folder, UpOptions())))  # warm, for all the forks
     gc.freeze()
     for number in range(rounds):

@@ -14,6 +14,7 @@ from encamp.compat.blazar.protocol import RefusalError
 from encamp.errors import EncampError, InputError, NoCapacityError, NotFoundError, PermanentError
 from encamp.pool import host_changes, hypervisors, reassignment
 from encamp.pool import ledger as ledgers
+from encamp.pool.changes import RemoveHosts
 from encamp.pool.ledger import Ledger
 from encamp.pool.reservations import OverAllowanceError
 from encamp.records import Site
@@ -109,7 +110,7 @@ class _Call:
         self._need_admin()
         with self._reading() as ledger:
             name = hosts.get(ledger, self._id).name
-        await self._server.service(self._caller.owner).pool.remove([name])
+        await self._server.service(self._caller.owner).pool.execute(RemoveHosts([name]))
         with self._writing() as ledger:
             self._note(ledger, "host.delete", name)
         return None

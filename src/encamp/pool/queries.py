@@ -1,0 +1,152 @@
+"""The questions that anybody may ask of the pool."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Annotated
+
+from pydantic import Field
+
+from encamp.errors import InputError
+from encamp.pool import reservations
+from encamp.pool.command import PoolQuery
+from encamp.pool.ledger import Ledger
+from encamp.pool.model import MAINTENANCE, WHOLE_HOSTS, Ask, PoolHost
+from encamp.pool.reports import Calendar, CalendarEntry, HostReport, LimitsReport, RulesReport, Window
+from encamp.service.command import Seconds, Words
+from encamp.text import suggest, timestamp
+
+if TYPE_CHECKING:
+    from encamp.pool.api import Pool
+
+
+@dataclass(frozen=True)
+class ListHosts(PoolQuery[list[HostReport]]):
+    """The hosts that meet a requirement, as they stand now."""
+
+    route = "GET", "/pool/hosts"
+    where: Words = ""
+
+    async def perform(self, pool: Pool) -> list[HostReport]:
+        with pool.reading() as ledger:
+            return report_hosts(ledger, ledger.select(self.where))
+
+    def hide(self, result: list[HostReport], owner: str) -> list[HostReport]:
+        return [_hide_holder(host, owner) for host in result]
+
+
+@dataclass(frozen=True)
+class FindWindow(PoolQuery[Window]):
+    """The earliest window that fits. Without `provider`, it is among whole hosts if the pool has any."""
+
+    route = "GET", "/pool/when"
+    length: Seconds
+    count: Annotated[int, Field(ge=1, le=1_000_000)] = 1
+    where: Words = ""
+    after: Words = "now"
+    provider: Words | None = None
+
+    async def perform(self, pool: Pool) -> Window:
+        with pool.reading() as ledger:
+            providers = {host.provider for host in ledger.hosts.values()}
+            if self.provider and providers and self.provider not in providers:
+                raise InputError(f"the pool has no hosts from {self.provider!r}; {suggest(self.provider, providers)}")
+            provider = self.provider or (WHOLE_HOSTS if WHOLE_HOSTS in providers else None)
+            ask = Ask("this", self.count, self.count, self.where, provider)
+            start, end = pool.window(self.after, self.length)
+            reservations.check_length(ledger, pool.runtime.owner, end - start)
+            opening = reservations.find_opening(ledger, [ask], end - start, start)
+        return Window(start=timestamp(opening.start), end=timestamp(opening.end), hosts=opening.hosts[0])
+
+
+@dataclass(frozen=True)
+class GetCalendar(PoolQuery[Calendar]):
+    """Who has which host when. Other owners' bookings show only their hosts and times.
+
+    Without `length`, it goes to the end of the last booking, and at least for a day.
+    """
+
+    route = "GET", "/pool/calendar"
+    start: Words = "now"
+    length: Seconds | None = None
+    where: Words = ""
+
+    async def perform(self, pool: Pool) -> Calendar:
+        start, end = pool.window(self.start, self.length or 86400)
+        with pool.reading() as ledger:
+            hosts = report_hosts(ledger, ledger.select(self.where))
+            bookings = ledger.bookings_during(start, end if self.length else None)
+        if self.where:
+            names = {host.name for host in hosts}
+            bookings = [each for each in bookings if names.intersection(each.hosts.values())]
+        if not self.length:
+            end = max([end, *(each.end for each in bookings)])
+        entries = [CalendarEntry.of(each) for each in bookings]
+        return Calendar(start=timestamp(start), end=timestamp(end), hosts=hosts, bookings=entries)
+
+    def hide(self, result: Calendar, owner: str) -> Calendar:
+        def hidden(entry: CalendarEntry) -> CalendarEntry:
+            if entry.owner == owner or entry.status == MAINTENANCE:
+                return entry
+            return replace(entry, id="", name="", owner="", message="")
+
+        hosts = [_hide_holder(host, owner) for host in result.hosts]
+        return replace(result, hosts=hosts, bookings=[hidden(entry) for entry in result.bookings])
+
+
+@dataclass(frozen=True)
+class GetRules(PoolQuery[RulesReport]):
+    """The pool's rules. Only administrators see its paths, and other owners' limits."""
+
+    route = "GET", "/pool/rules"
+
+    async def perform(self, pool: Pool) -> RulesReport:
+        with pool.reading() as ledger:
+            owners = {
+                owner: LimitsReport(max_length=limits.max_length, max_host_hours=limits.max_host_hours)
+                for owner, limits in ledger.owner_limits().items()
+            }
+            return RulesReport(**ledger.rules.model_dump(), owners=owners)
+
+    def hide(self, result: RulesReport, owner: str) -> RulesReport:
+        own = {name: limits for name, limits in result.owners.items() if name == owner}
+        return replace(result, prepare=None, clean=None, key=None, owners=own)
+
+
+def report_hosts(ledger: Ledger, hosts: Sequence[PoolHost]) -> list[HostReport]:
+    """Says how each host stands now, and until when."""
+    current = ledger.bookings_during(ledger.now - ledger.gap, ledger.now + 1)
+    holding = {host: each for each in current if ledger.until(each) > ledger.now for host in each.hosts.values()}
+    free_until = ledger.next_starts()
+    reports = []
+    for host in hosts:
+        booking = holding.get(host.name)
+        until: int | None
+        if host.quarantine:
+            status, until = "quarantined", None
+        elif booking is None:
+            status, until = "free", free_until.get(host.name)
+        elif booking.end <= ledger.now:
+            status, until = "cleaning", ledger.until(booking)
+        else:
+            status, until = (MAINTENANCE if booking.state == MAINTENANCE else "booked"), booking.end
+        report = HostReport(
+            name=host.name,
+            status=status,
+            provider=host.provider,
+            properties={key: value for key, value in host.properties.items() if key not in ("name", "provider")},
+            holder=booking.holder.name if booking else None,
+            owner=booking.holder.owner if booking else None,
+            until=timestamp(until) if until else None,
+            message=host.quarantine or "",
+        )
+        reports.append(report)
+    return reports
+
+
+def _hide_holder(host: HostReport, owner: str) -> HostReport:
+    """Everybody sees that a host is taken. By whom and for what is its holder's business."""
+    if host.owner in (None, owner) or host.status == MAINTENANCE:
+        return host
+    return replace(host, holder="", owner="")
