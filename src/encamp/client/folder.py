@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import importlib.util
-import json
 import re
 import shutil
 import sys
@@ -15,16 +14,21 @@ from typing import Any
 
 from encamp.errors import OperationError
 from encamp.model import Host, Route
-from encamp.outputs import FORMATS
 from encamp.records import EnvironmentRecord
 from encamp.service import wire
+from encamp.service.hosts import write_files
 from encamp.service.report import Status
-from encamp.service.workspace import JSON_FILE, Workspace
+from encamp.service.workspace import Workspace
 from encamp.ssh import bridge
 from encamp.ssh.openssh import quoted_path
 from encamp.text import Redactor
 
 _PLAIN_NAME = re.compile(r"[\w-][\w.-]*", re.ASCII)
+_FIX = "Set ENCAMP_HOME to a folder you can write to"
+
+
+class FolderError(OperationError):
+    """The client's folder cannot be written."""
 
 
 @dataclass(frozen=True)
@@ -35,6 +39,7 @@ class LocalCopy:
     hosts: list[Host]
     outputs: dict[str, Any]
     hide: Redactor
+    problem: str | None  # why its output files could not be written
 
 
 class Folder:
@@ -42,6 +47,7 @@ class Folder:
         self._path = path
 
     def take(self, logins: wire.Logins) -> LocalCopy:
+        """Writes an environment's keys and output files here."""
         workspace = self._workspace(logins.status)
         try:
             for folder in reversed((self._path, *self._path.parents[:2])):  # up to the state folder
@@ -49,16 +55,17 @@ class Folder:
             for name, text in logins.keys.items():
                 workspace.write(_checked(name), text)
             hosts = [_host_here(each, logins, workspace) for each in logins.hosts]
-            keys = {host.name: host.route.key for host in hosts if host.route}
-            machines = [dataclasses.replace(each, ssh_key=keys.get(each.name)) for each in logins.status.machines]
-            status = dataclasses.replace(logins.status, machines=machines, files=dict(workspace.paths()))
-            for output in FORMATS.values():
-                workspace.write(output.file, output.render([host for host in hosts if host.route]))
-            workspace.write(JSON_FILE, json.dumps(status, default=vars) + "\n")
         except OSError as error:
-            fix = "Set ENCAMP_HOME to a folder you can write to"
-            raise OperationError(f"cannot keep keys in {self._path}: {error.strerror}. {fix}") from error
-        return LocalCopy(status, hosts, logins.outputs, Redactor(logins.secrets))
+            raise FolderError(f"cannot keep keys in {self._path}: {error.strerror}. {_FIX}") from error
+        keys = {host.name: host.route.key for host in hosts if host.route}
+        machines = [dataclasses.replace(each, ssh_key=keys.get(each.name)) for each in logins.status.machines]
+        status = dataclasses.replace(logins.status, machines=machines, files=dict(workspace.paths()))
+        problem = None
+        try:
+            write_files(workspace, status, hosts)
+        except OSError as error:
+            problem = f"the output files in {workspace.folder} are out of date: {error.strerror}. {_FIX}"
+        return LocalCopy(status, hosts, logins.outputs, Redactor(logins.secrets), problem)
 
     def drop(self, status: Status) -> None:
         self._workspace(status).remove()

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from encamp.client import sending
-from encamp.client.folder import Folder, LocalCopy
+from encamp.client.folder import Folder, FolderError, LocalCopy
 from encamp.client.following import Follower
 from encamp.client.link import Link
 from encamp.client.pool import RemotePool
@@ -73,7 +73,13 @@ class Remote(Backend):
         return await Follower(self._link, self.listener, self.lock_timeout).run(path, body)
 
     async def _result_of(self, operation: wire.Operation) -> Any:
-        return await self._with_local_paths(operation.result) if operation.result else operation.report
+        if operation.result is None:
+            return operation.report
+        status = await self._with_local_paths(operation.result)
+        copy = self._copies.get(status.name)
+        if copy and copy.problem:  # whoever asked for a change goes on to use those files
+            raise FolderError(copy.problem)
+        return status
 
     async def up(self, file: File | Source, options: UpOptions, *, undo_if_cancelled: bool = False) -> Status:
         name, project = await aside(lambda: naming.project_of(self, file, options))
@@ -161,7 +167,15 @@ class Remote(Backend):
         return await self._link.ask(PlanReport, "POST", f"{self._path(name)}/plan", upload, repeatable=True)
 
     async def status(self, name: str) -> Status:
-        return await self._with_local_paths(await self._link.ask(Status, "GET", self._path(name), observe=True))
+        status = await self._link.ask(Status, "GET", self._path(name), observe=True)
+        try:
+            status = await self._with_local_paths(status)
+        except FolderError as error:
+            self.warn(str(error))
+        copy = self._copies.get(name)
+        if copy and copy.problem:
+            self.warn(copy.problem)
+        return status
 
     async def statuses(self) -> list[Status]:
         """They have no paths, because keys are fetched only for the environment that a command is about."""

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import dataclasses
+import json
 from collections.abc import Iterable, Sequence
 
 from encamp.errors import NotFoundError, SettingError
 from encamp.model import Host, Route
 from encamp.outputs import FORMATS
+from encamp.service.report import Status
+from encamp.service.workspace import JSON_FILE, Workspace
 from encamp.spec.steps import select
 from encamp.text import Redactor
 
@@ -16,6 +19,14 @@ KUBECONFIG = "kubeconfig"
 
 def render_hosts(hosts: Sequence[Host], output_format: str, hide: Redactor | None) -> str:
     return FORMATS[output_format].render([_hidden(host, hide) if hide else host for host in hosts if host.route])
+
+
+def write_files(workspace: Workspace, status: Status, hosts: Sequence[Host]) -> None:
+    """Writes every output format into an environment's folder."""
+    reachable = [host for host in hosts if host.route]
+    for output in FORMATS.values():
+        workspace.write(output.file, output.render(reachable))
+    workspace.write(JSON_FILE, json.dumps(status, default=vars) + "\n")
 
 
 def _hidden(host: Host, hide: Redactor) -> Host:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import json
 from collections.abc import Mapping
 
 from encamp.clusters import records as clusters
@@ -13,13 +12,13 @@ from encamp.engine.plan import MARKER, survey_all
 from encamp.engine.readiness import facts_of
 from encamp.errors import ProviderError
 from encamp.model import Host, Phase
-from encamp.outputs import FORMATS
 from encamp.pool.ledger import Ledger
 from encamp.pool.model import SCHEDULED, Booking
 from encamp.records import EnvironmentRecord, Record, RecordState, name_of
 from encamp.service.access import Access, natural
+from encamp.service.hosts import write_files
 from encamp.service.report import BookingStatus, MachineStatus, ResourceStatus, Status
-from encamp.service.workspace import JSON_FILE, Workspace
+from encamp.service.workspace import Workspace
 from encamp.text import listed, timestamp
 
 _UNDER_WAY = ("new", "creating", "updating", "aborting")
@@ -188,15 +187,10 @@ def _machine(host: Host, record: Record, context: Context) -> MachineStatus:
     )
 
 
-def write_outputs(context: Context) -> Status:
+def write_outputs(context: Context) -> None:
     """Brings the files in the environment's folder up to date, or removes them once it is down."""
     workspace = Workspace(context.journal.store.home, context.environment)
-    status = recorded_status(context)
     if context.environment.status == "down":
         workspace.remove()
-        return status
-    hosts = [host for host in hosts_of(context) if host.route]
-    for output in FORMATS.values():
-        workspace.write(output.file, output.render(hosts))
-    workspace.write(JSON_FILE, json.dumps(status, default=vars) + "\n")
-    return status
+    else:
+        write_files(workspace, recorded_status(context), hosts_of(context))

@@ -10,6 +10,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Protocol
 
+from encamp.errors import OperationError
+
 
 class Lock(Protocol):
     def acquire(self, purpose: str) -> bool:
@@ -44,6 +46,15 @@ class FileLock:
         self._descriptor: int | None = None
 
     def acquire(self, purpose: str) -> bool:
+        try:
+            return self._acquire(purpose)
+        except OSError as error:
+            raise OperationError(
+                f"cannot take a lock in {self._path.parent}: {error.strerror}. Nothing was changed. "
+                "Make that disk writable, and see that it has room"
+            ) from error
+
+    def _acquire(self, purpose: str) -> bool:
         self._path.parent.mkdir(mode=0o700, exist_ok=True)
         # Taking turns keeps a release's unlink, and another process's peek, out of the way.
         with exclusively(self._path.parent):

@@ -14,6 +14,8 @@ from encamp.errors import OperationError
 from encamp.store.database import Database
 from encamp.store.locks import FileLock, exclusively
 
+_CANNOT_WRITE = ("SQLITE_CANTOPEN", "SQLITE_FULL", "SQLITE_IOERR", "SQLITE_READONLY")
+
 
 class Sqlite(Database):
     """A SQLite file that only its owner can read."""
@@ -24,6 +26,10 @@ class Sqlite(Database):
         self._engine = sa.create_engine(
             "sqlite://", creator=self._connect, poolclass=sa.QueuePool, hide_parameters=True
         )
+        # Never kept open, since it may not notice later writes.
+        self._read_only = sa.create_engine(
+            "sqlite://", creator=self._connect_read_only, poolclass=sa.NullPool, hide_parameters=True
+        )
         # Switching a new file to WAL does not wait for other processes, so first opens take turns.
         with exclusively(path.parent):
             if not path.exists():
@@ -33,29 +39,48 @@ class Sqlite(Database):
     def _connect(self) -> sqlite3.Connection:
         connection = sqlite3.connect(self._path, timeout=60, isolation_level=None, check_same_thread=False)
         # FULL: a stored intent must survive a power cut. Secure delete: keys go when their row does.
-        for pragma in ("journal_mode=WAL", "synchronous=FULL", "foreign_keys=ON", "secure_delete=ON"):
-            connection.execute(f"PRAGMA {pragma}")
+        try:
+            for pragma in ("journal_mode=WAL", "synchronous=FULL", "foreign_keys=ON", "secure_delete=ON"):
+                connection.execute(f"PRAGMA {pragma}")
+        except sqlite3.Error:
+            connection.close()
+            raise
         return connection
 
-    @contextmanager
-    def _transaction(self, begin: str) -> Iterator[sa.Connection]:
+    def _connect_read_only(self) -> sqlite3.Connection:
+        """Opens it on a full or read-only disk, where SQLite cannot make the index of its write-ahead log."""
+        log = self._path.with_name(f"{self._path.name}-wal")
+        # A log with something in it has its index already. Without one, the file itself holds everything.
+        mode = "mode=ro" if log.exists() and log.stat().st_size else "immutable=1"
+        return sqlite3.connect(f"{self._path.absolute().as_uri()}?{mode}", uri=True, isolation_level=None)
+
+    def _connection(self, *, may_be_read_only: bool) -> sa.Connection:
         try:
-            with self._engine.begin() as connection:
-                connection.exec_driver_sql(begin)
+            return self._engine.connect()
+        except sa.exc.OperationalError as error:
+            if may_be_read_only and getattr(error.orig, "sqlite_errorname", "").startswith(_CANNOT_WRITE):
+                return self._read_only.connect()
+            raise
+
+    @contextmanager
+    def _transaction(self, *, writes: bool) -> Iterator[sa.Connection]:
+        try:
+            with self._connection(may_be_read_only=not writes) as connection, connection.begin():
+                connection.exec_driver_sql("BEGIN IMMEDIATE" if writes else "BEGIN")
                 yield connection
-        except (sa.exc.OperationalError, sa.exc.DatabaseError) as error:
-            if isinstance(error, sa.exc.IntegrityError):
-                raise
+        except sa.exc.IntegrityError:
+            raise
+        except sa.exc.DatabaseError as error:
             raise OperationError(
                 f"cannot use the state in {self._path}: {error.orig}. Check that its disk has room and that "
                 "the file is whole; `encamp down --id ID --provider P` works with an empty ENCAMP_HOME"
             ) from error
 
     def reading(self) -> AbstractContextManager[sa.Connection]:
-        return self._transaction("BEGIN")
+        return self._transaction(writes=False)
 
     def writing(self, *, alone: bool = True) -> AbstractContextManager[sa.Connection]:
-        return self._transaction("BEGIN IMMEDIATE")
+        return self._transaction(writes=True)
 
     def lock(self, name: str, *, fences: bool = False) -> FileLock:
         return FileLock(self._path.parent / "locks" / name)  # its holder cannot lose it
