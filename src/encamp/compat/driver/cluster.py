@@ -17,7 +17,7 @@ from encamp.playbooks.folders import write_private
 from encamp.provider import Kind, Observed, PermanentError, Phase, Query, Request, TransientError
 from encamp.providers.kubernetes import kubeconfig
 from encamp.providers.kubernetes.api import ExistsError, Object, item
-from encamp.providers.kubernetes.objects import is_going
+from encamp.providers.kubernetes.objects import is_deleting
 from encamp.providers.kubernetes.provider import KubernetesProvider
 
 _OWNER = "encamp.driver-resource"
@@ -46,7 +46,7 @@ class AnyObject(Kind[KubernetesProvider]):
         for wanted in query.expected:
             found = await self.provider.api.find(path := item(wanted.spec["path"], wanted.name))
             if found and _is_ours(found, wanted):
-                phase = Phase.DELETING if is_going(found) else Phase.READY
+                phase = Phase.DELETING if is_deleting(found) else Phase.READY
                 observed.append(Observed(found["metadata"]["uid"], phase, wanted.labels, raw=path))
         return observed
 
@@ -59,7 +59,7 @@ class AnyObject(Kind[KubernetesProvider]):
             made = await api.call("POST", path, body, fieldManager="encamp")
         except ExistsError as error:
             found = await api.find(item(path, request.name))
-            if not found or is_going(found):
+            if not found or is_deleting(found):
                 raise TransientError(f"{error}, and is being deleted") from None
             if not _is_ours(found, request):
                 raise PermanentError(

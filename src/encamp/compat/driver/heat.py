@@ -38,7 +38,7 @@ class _CallersStack(HeatStack):
     timeout = 3700.0  # Heat gives up after an hour, and says why
 
     async def details(self, name_or_id: str) -> Item | None:
-        answer = await self.api.heat.attempt("GET", f"/stacks/{quote(name_or_id, safe='')}")
+        answer = await self.api.heat.try_call("GET", f"/stacks/{quote(name_or_id, safe='')}")
         return answer["stack"] if answer and answer["stack"]["stack_status"] != "DELETE_COMPLETE" else None
 
     async def observe(self, query: Query) -> Iterable[Observed]:
@@ -47,7 +47,7 @@ class _CallersStack(HeatStack):
 
     async def create(self, request: Desired) -> Observed:
         body = {"stack_name": request.name, **request.spec, "disable_rollback": True}
-        if (made := await self.api.heat.attempt("POST", "/stacks", body, [409])) is None:
+        if (made := await self.api.heat.try_call("POST", "/stacks", body, [409])) is None:
             raise TransientError("an earlier request has made it")
         return Observed(made["stack"]["id"], Phase.PENDING, request.labels)
 

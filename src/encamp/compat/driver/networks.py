@@ -9,7 +9,7 @@ from encamp.compat.driver import documents
 from encamp.compat.driver.wire import Request
 from encamp.errors import InputError
 from encamp.providers.openstack.api import Service
-from encamp.providers.openstack.names import Listing
+from encamp.providers.openstack.collection import ApiCollection
 from encamp.text import suggest
 
 _TYPES = {"tosca.nodes.network.Network", "os.ext.nodes.network.Network"}
@@ -39,9 +39,9 @@ class Search:
             raise InputError(f"{name}: a network has no attribute {attribute!r}; {suggest(attribute, _ATTRIBUTES)}")
 
     async def among(self, neutron: Service) -> Mapping[str, Any] | None:
-        if not (network := await Listing(neutron, "network", "/networks", "networks").find(self._wanted, "")):
+        if not (network := await ApiCollection(neutron, "network", "/networks", "networks").find(self._wanted, "")):
             return None
-        subnets = Listing(neutron, "subnet", "/subnets", "subnets")
+        subnets = ApiCollection(neutron, "subnet", "/subnets", "subnets")
         subnet = (await subnets.by_id(network["subnets"][0]) if network.get("subnets") else None) or {}
         known = {**next(iter(subnet.get("allocation_pools") or ()), {}), **subnet, **network}
         outputs = {name: known.get(_ATTRIBUTES[what]) if node else what for name, (node, what) in self._outputs.items()}

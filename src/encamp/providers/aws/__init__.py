@@ -7,19 +7,15 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from encamp.provider import Kind, Lookups, Provider, Request
-from encamp.providers.aws import placing
-from encamp.providers.aws.address import Address
+from encamp.providers.aws import placement
+from encamp.providers.aws.address import Address, Association
 from encamp.providers.aws.api import Api
-from encamp.providers.aws.association import Association
-from encamp.providers.aws.attachment import Attachment
-from encamp.providers.aws.gateway import Gateway
 from encamp.providers.aws.instance import Instance
 from encamp.providers.aws.key_pair import KeyPair
-from encamp.providers.aws.network import Subnet
+from encamp.providers.aws.network import Gateway, Subnet, Vpc
 from encamp.providers.aws.options import AwsOptions
-from encamp.providers.aws.security_group import Group
-from encamp.providers.aws.volume import EbsVolume
-from encamp.providers.aws.vpc import Vpc
+from encamp.providers.aws.security_group import Ec2SecurityGroup
+from encamp.providers.aws.volume import Attachment, EbsVolume
 
 
 class AwsProvider(Provider):
@@ -29,7 +25,7 @@ class AwsProvider(Provider):
         "vpc": Vpc,
         "gateway": Gateway,
         "network": Subnet,
-        "security_group": Group,
+        "security_group": Ec2SecurityGroup,
         "volume": EbsVolume,
         "address": Address,
         "machine": Instance,
@@ -45,10 +41,15 @@ class AwsProvider(Provider):
         super().__init__(options, home)
         self.api = Api(options)
         self.grace = options.listing_lag
+        self.id_lag = 10 * options.listing_lag  # EC2 gives no bound, and is usually seconds late
 
     @property
     def place(self) -> str:
         return f"{self.options.region} {self.options.profile} {self.options.endpoint}"
+
+    async def cloud_identity(self) -> str:
+        stand_in = f" at {self.api.stand_in}" if self.api.stand_in else ""
+        return f"AWS account {await self.api.account()} in {self.options.region}{stand_in}"
 
     async def diagnose(self) -> str:
         account = await self.api.account()
@@ -56,7 +57,7 @@ class AwsProvider(Provider):
         return f"AWS account {account} in {self.options.region}, {'with' if vpcs else 'without'} a default VPC"
 
     async def admit(self, requests: Sequence[Request], lookups: Lookups) -> Mapping[str, Mapping[str, Any]]:
-        return placing.spread(requests, self.options.spread)
+        return placement.spread(requests, self.options.spread)
 
     async def close(self) -> None:
         self.api.close()

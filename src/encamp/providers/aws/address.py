@@ -1,15 +1,17 @@
-"""Elastic IPs."""
+"""Elastic IPs, and their associations with machines."""
 
 from __future__ import annotations
 
-from encamp.provider import Observed, Phase, Request
+from collections.abc import Iterable
+
+from encamp.provider import Observed, PermanentError, Phase, Query, Request
 from encamp.providers.aws.api import Item
-from encamp.providers.aws.tagged import Tagged, tags_of
+from encamp.providers.aws.base import AwsKind, TaggedKind, tags_of
 
-NOT_ASSOCIATED = ("InvalidAssociationID.NotFound",)
+_NOT_ASSOCIATED = ("InvalidAssociationID.NotFound",)
 
 
-class Address(Tagged):
+class Address(TaggedKind):
     outputs = frozenset({"address"})
     resource_type = "elastic-ip"
     listing = ("describe_addresses", "Addresses")
@@ -17,17 +19,56 @@ class Address(Tagged):
     name_filter = "public-ip"
     not_found = "InvalidAllocationID.NotFound"
 
-    def read(self, item: Item, request: Request | None) -> Observed:
+    def observed(self, item: Item, request: Request | None) -> Observed:
         outputs = {"address": item["PublicIp"]}
         return Observed(item["AllocationId"], Phase.READY, tags_of(item), outputs, raw=item.get("AssociationId"))
 
     async def create(self, request: Request) -> Observed:
-        made = await self.api.call("allocate_address", Domain="vpc", TagSpecifications=self.tagging(request))
+        made = await self.api.call("allocate_address", Domain="vpc", TagSpecifications=self.tag_specifications(request))
         return Observed(made["AllocationId"], Phase.READY, request.labels, {"address": made["PublicIp"]})
 
     async def delete(self, observed: Observed) -> None:
         if observed.raw:  # with no records, nothing else knows of its link to an external machine
-            await self.api.attempt("disassociate_address", NOT_ASSOCIATED, AssociationId=observed.raw)
+            await self.api.try_call("disassociate_address", _NOT_ASSOCIATED, AssociationId=observed.raw)
         # Releasing it twice is an AuthFailure once another account has it. Bad credentials fail the next listing.
         gone = [self.not_found, "AuthFailure"]
-        await self.api.attempt("release_address", gone, passing=["InvalidIPAddress.InUse"], AllocationId=observed.id)
+        await self.api.try_call("release_address", gone, transient=["InvalidIPAddress.InUse"], AllocationId=observed.id)
+
+
+class Association(AwsKind):
+    """An Elastic IP on a machine. It takes no tags, and is found on its address."""
+
+    ends_with_machine = True
+
+    async def observe(self, query: Query) -> Iterable[Observed]:
+        wanted = {request.spec["allocation"] for request in query.expected}
+        addresses = await self.api.describe_each(*Address.listing, "allocation-id", wanted)
+        return [
+            _observed(request, address["AssociationId"])
+            for request in query.expected
+            for address in addresses
+            if address["AllocationId"] == request.spec["allocation"]
+            and address.get("NetworkInterfaceId") == request.spec["interface"]
+        ]
+
+    async def create(self, request: Request) -> Observed:
+        if request.spec["on_external"]:  # EC2 would take the address that it has away, unasked
+            for held in await self.api.describe(*Address.listing, {"network-interface-id": request.spec["interface"]}):
+                if held["AllocationId"] != request.spec["allocation"]:
+                    raise PermanentError(f"the machine has the Elastic IP {held['PublicIp']} already; drop `public_ip`")
+        made = await self.api.call(
+            "associate_address",
+            transient=[Address.not_found, "InvalidNetworkInterfaceID.NotFound", "IncorrectInstanceState"],
+            AllocationId=request.spec["allocation"],
+            NetworkInterfaceId=request.spec["interface"],
+            AllowReassociation=False,  # by default, EC2 takes it from whichever machine has it
+        )
+        return _observed(request, made["AssociationId"])
+
+    async def delete(self, observed: Observed) -> None:
+        await self.api.try_call("disassociate_address", _NOT_ASSOCIATED, AssociationId=observed.id)
+
+
+def _observed(request: Request, association: str) -> Observed:
+    address = request.spec["address"]
+    return Observed(association, Phase.READY, request.labels, {"address": address, "addresses": {"public": address}})

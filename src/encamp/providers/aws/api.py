@@ -12,9 +12,9 @@ from typing import Any
 from botocore import exceptions as sdk
 
 from encamp.provider import PermanentError, TransientError
-from encamp.providers.aws import refusals
+from encamp.providers.aws import errors
+from encamp.providers.aws.errors import RefusalError
 from encamp.providers.aws.options import AwsOptions
-from encamp.providers.aws.refusals import RefusalError
 
 Item = Mapping[str, Any]
 
@@ -40,6 +40,9 @@ def filters(wanted: Mapping[str, str | Sequence[str]]) -> list[dict[str, Any]]:
 class Api:
     def __init__(self, options: AwsOptions) -> None:
         self.known_account: str | None = None
+        # An endpoint of AWS's own serves EC2 alone. Any other stands in for all of AWS.
+        is_own = any(domain in (options.endpoint or "") for domain in (".amazonaws.com", ".api.aws"))
+        self.stand_in = None if is_own else options.endpoint
         self._options = options
         self._threads = ThreadPoolExecutor(_THREADS, "aws")
         self._lock = threading.Lock()  # a client may be shared by threads, and a session may not
@@ -48,23 +51,23 @@ class Api:
         self._answered = False
         self._silent_since: float | None = None
 
-    async def call(self, action: str, *, service: str = "ec2", passing: Collection[str] = (), **given: Any) -> Item:
-        """One request. Arguments that are None are left out."""
+    async def call(self, action: str, *, service: str = "ec2", transient: Collection[str] = (), **given: Any) -> Item:
+        """Sends one request, without the arguments that are None. The codes in `transient` mean "not yet"."""
         arguments = {name: value for name, value in given.items() if value is not None}
         loop = asyncio.get_running_loop()
-        return await loop.run_in_executor(self._threads, self._send, service, action, arguments, passing)
+        return await loop.run_in_executor(self._threads, self._send, service, action, arguments, transient)
 
-    async def attempt(self, action: str, harmless: Collection[str], **given: Any) -> Item | None:
-        """As `call`, but None when it is refused with a `harmless` code."""
+    async def try_call(self, action: str, ignore: Collection[str], **given: Any) -> Item | None:
+        """Like `call`, but returns None when AWS refuses it with a code in `ignore`."""
         try:
             return await self.call(action, **given)
         except RefusalError as error:
-            if error.code not in harmless:
+            if error.code not in ignore:
                 raise
             return None
 
     async def describe(self, action: str, key: str, wanted: Mapping[str, str | Sequence[str]]) -> list[Item]:
-        """All pages. It asks by filter and never by id, as one id that is not known yet fails the whole call."""
+        """Lists all that matches. Even ids go in a filter: as an argument, one unknown id fails the whole call."""
         return await self.pages(action, key, Filters=filters(wanted))
 
     async def describe_each(self, action: str, key: str, name: str, values: Collection[str]) -> list[Item]:
@@ -77,8 +80,8 @@ class Api:
         given["MaxResults"] = _PAGE_SIZES.get(action, 1000)
         page = await self.call(action, **given)
         found = list(page.get(key, ()))
-        while token := page.get("NextToken"):
-            page = await self.call(action, **given, NextToken=token)
+        while page.get("NextToken"):
+            page = await self.call(action, **given, NextToken=page["NextToken"])
             found += page.get(key, ())
         return found
 
@@ -112,18 +115,12 @@ class Api:
                     max_pool_connections=_THREADS,
                     user_agent_extra="encamp",
                 )
-                self._clients[service] = self._session.create_client(
-                    service, options.region, endpoint_url=self._endpoint(service), config=config
-                )
+                url = options.endpoint if service == "ec2" else self.stand_in
+                client = self._session.create_client(service, options.region, endpoint_url=url, config=config)
+                self._clients[service] = client
             return self._clients[service]
 
-    def _endpoint(self, service: str) -> str | None:
-        """One of AWS's own serves EC2 alone. Any other stands in for all of AWS, so nothing goes past it."""
-        endpoint = self._options.endpoint
-        own = any(domain in (endpoint or "") for domain in (".amazonaws.com", ".api.aws"))
-        return None if own and service != "ec2" else endpoint
-
-    def _send(self, service: str, action: str, arguments: dict[str, Any], passing: Collection[str]) -> Item:
+    def _send(self, service: str, action: str, arguments: dict[str, Any], transient: Collection[str]) -> Item:
         from botocore.parsers import ResponseParserError
 
         try:
@@ -132,10 +129,10 @@ class Api:
             self._answered = True
             said, status = error.response.get("Error", {}), error.response["ResponseMetadata"]["HTTPStatusCode"]
             code = said.get("Code") or str(status)
-            if code in refusals.EXPIRED:
+            if code in errors.EXPIRED:
                 self._forget_credentials()
             name = f"{service}:{error.operation_name}"
-            raise refusals.sort(name, status, code, said.get("Message") or "", passing) from error
+            raise errors.classify(name, status, code, said.get("Message") or "", transient) from error
         except sdk.ConnectionError as error:
             raise self._unreachable(error) from error
         except (sdk.HTTPClientError, sdk.IncompleteReadError, ResponseParserError) as error:
@@ -143,22 +140,22 @@ class Api:
             raise TransientError(f"AWS gave no whole answer: {said}") from error
         except sdk.NoCredentialsError as error:
             self._forget_credentials()
-            raise PermanentError(f"there are no AWS credentials; {refusals.LOG_IN}") from error
+            raise PermanentError(f"there are no AWS credentials; {errors.LOG_IN}") from error
         except (sdk.ParamValidationError, sdk.InvalidRegionError) as error:
             raise PermanentError(" ".join(str(error).split())) from error
         except sdk.BotoCoreError as error:
             self._forget_credentials()
-            raise PermanentError(f"cannot log in to AWS: {_first_line(error)}; {refusals.LOG_IN}") from error
+            raise PermanentError(f"cannot log in to AWS: {_first_line(error)}; {errors.LOG_IN}") from error
         self._answered = True
         return answer
 
     def _forget_credentials(self) -> None:
-        """The next call reads them anew, and so sees a renewed file."""
+        """Makes the next call read the credentials anew, and so see a renewed file."""
         with self._lock:
             self._session, self._clients, self.known_account = None, {}, None
 
     def _unreachable(self, error: Any) -> Exception:
-        """An endpoint that has never answered is more likely wrong than busy, so it gets little patience."""
+        """The error for a failed connection. An endpoint that has never answered is more likely wrong than busy."""
         message = f"cannot reach AWS ({_first_line(error)}); check the network, and the `region` and `endpoint`"
         self._silent_since = self._silent_since or time.monotonic()
         # TLS can also break after the request has gone out.

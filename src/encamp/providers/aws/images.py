@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from typing import Any
+from typing import TypedDict
 
 from encamp.provider import Lookups, SettingError
 from encamp.providers.aws.api import Api, Item, filters
@@ -16,7 +16,17 @@ _TRUSTED = ("self", "amazon")
 _USERS = {"ubuntu": "ubuntu", "debian": "admin", "fedora-coreos": "core", "fedora": "fedora", "rocky": "rocky"}
 
 
-async def resolve(api: Api, lookups: Lookups, name: str, size: str, owners: Sequence[str]) -> dict[str, Any]:
+class Image(TypedDict):
+    id: str
+    architecture: str
+    root_device: str | None  # None unless it boots from EBS
+    root_size: int  # GiB
+    disks: list[str]  # the devices that are EBS volumes
+    windows: bool
+    user: str
+
+
+async def resolve(api: Api, lookups: Lookups, name: str, size: str, owners: Sequence[str]) -> Image:
     architectures = await lookups.once(f"type {size}", lambda: _architectures(api, size))
     what = f"image for {','.join(architectures)} of {','.join(owners)}"
     image = await lookups.pin(what, name, lambda name: _find(api, name, architectures, owners))
@@ -27,17 +37,17 @@ async def resolve(api: Api, lookups: Lookups, name: str, size: str, owners: Sequ
 
 
 async def _architectures(api: Api, size: str) -> list[str]:
-    answer = await api.attempt("describe_instance_types", ["InvalidInstanceType"], InstanceTypes=[size])
+    answer = await api.try_call("describe_instance_types", ["InvalidInstanceType"], InstanceTypes=[size])
     if not (answer and answer["InstanceTypes"]):
         raise SettingError("size", f"there is no instance type {size!r} in this region; write one such as t3.small")
     return sorted(answer["InstanceTypes"][0]["ProcessorInfo"]["SupportedArchitectures"])
 
 
-async def _find(api: Api, name: str, architectures: Sequence[str], owners: Sequence[str]) -> dict[str, Any]:
+async def _find(api: Api, name: str, architectures: Sequence[str], owners: Sequence[str]) -> Image:
     if name.startswith("ssm:"):
         name = await _parameter(api, name.removeprefix("ssm:"))
     if _ID.fullmatch(name):
-        answer = await api.attempt("describe_images", _NO_SUCH_IMAGE, ImageIds=[name])
+        answer = await api.try_call("describe_images", _NO_SUCH_IMAGE, ImageIds=[name])
         found = [image for image in (answer["Images"] if answer else ()) if image["State"] == "available"]
         missing = f"there is no image {name} in this region; an image has another id in each"
     else:
@@ -63,15 +73,16 @@ def _filter(name: str) -> dict[str, str]:
 
 
 async def _parameter(api: Api, path: str) -> str:
-    answer = await api.attempt("get_parameter", ["ParameterNotFound", "ValidationException"], service="ssm", Name=path)
+    answer = await api.try_call("get_parameter", ["ParameterNotFound", "ValidationException"], service="ssm", Name=path)
     if answer is None:
         raise SettingError("image", f"there is no SSM parameter {path!r} in this region; check its path")
-    if not _ID.fullmatch(value := str(answer["Parameter"]["Value"])):
+    value = str(answer["Parameter"]["Value"])
+    if not _ID.fullmatch(value):
         raise SettingError("image", f"the SSM parameter {path!r} holds no image id; name one that does")
     return value
 
 
-def _summary(image: Item) -> dict[str, Any]:
+def _summary(image: Item) -> Image:
     root, name = image.get("RootDeviceName"), image.get("Name", "").lower()
     disks = {disk["DeviceName"]: disk.get("Ebs", {}) for disk in image.get("BlockDeviceMappings", ())}
     windows = image.get("Platform", "").lower() == "windows"

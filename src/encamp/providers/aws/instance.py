@@ -21,11 +21,11 @@ from encamp.provider import (
     Resource,
     SettingError,
 )
-from encamp.providers.aws import launching, specs
+from encamp.providers.aws import instance_spec, launch_request
 from encamp.providers.aws.api import Item
+from encamp.providers.aws.base import TaggedKind, tags_of
+from encamp.providers.aws.errors import NO_CAPACITY, RefusalError
 from encamp.providers.aws.options import MachineOptions
-from encamp.providers.aws.refusals import NO_CAPACITY, RefusalError
-from encamp.providers.aws.tagged import Tagged, tags_of
 
 if TYPE_CHECKING:
     from encamp.providers.aws import AwsProvider
@@ -35,7 +35,7 @@ _MADE_JUST_NOW = ("InvalidKeyPair.NotFound", "InvalidGroup.NotFound", "InvalidSu
 _ENDED_BY_ITS_USER = ("", "Client.UserInitiatedShutdown", "Client.InstanceInitiatedShutdown")
 
 
-class Instance(Tagged):
+class Instance(TaggedKind):
     understands = frozenset(
         {"image", "size", "networks", "volumes", "security_groups", "public_ip", "user_data", "password"}
     )
@@ -43,7 +43,7 @@ class Instance(Tagged):
     outputs = frozenset({"private_address", "zone", "interface", "size", "image"})
     # `near` and `key_name` matter only at launch. A changed `public_ip` is worth a new look at the addresses.
     updatable = frozenset({"tags", "security_groups", "near", "key_name", "public_ip"})
-    stoppable = idempotent = True
+    holds_data = stoppable = idempotent = True
     timeout = 900.0  # what AWS tells us to allow for a Windows password
     delete_batch = 200
     resource_type = "instance"
@@ -57,16 +57,16 @@ class Instance(Tagged):
         self._cleared: set[str] = set()
 
     def expand(self, declared: Declared[Machine]) -> Iterable[Resource]:
-        return specs.resources(declared, self.provider.options.login_from)
+        return instance_spec.resources(declared, self.provider.options.login_from)
 
     def adopt(self, declared: Declared[Machine], itself: Resource) -> Iterable[Resource]:
-        specs.check_disks(declared.settings)
+        instance_spec.check_disks(declared.settings)
         if any(disk.size for disk in declared.settings.volumes):
             raise SettingError("volumes", "an external machine can have only declared volumes; name one")
-        return [itself, *specs.links(declared)]
+        return [itself, *instance_spec.links(declared)]
 
     async def resolve(self, request: Request, lookups: Lookups) -> Mapping[str, Any]:
-        return await launching.resolve(self.provider, request.spec, lookups)
+        return await launch_request.resolve(self.provider, request, lookups)
 
     async def items(self, wanted: Mapping[str, str | Sequence[str]]) -> list[Item]:
         reservations = await super().items(wanted)
@@ -74,7 +74,7 @@ class Instance(Tagged):
             self.api.known_account = reservations[0]["OwnerId"]
         return [instance for reservation in reservations for instance in reservation["Instances"]]
 
-    def read(self, item: Item, request: Request | None) -> Observed | None:
+    def observed(self, item: Item, request: Request | None) -> Observed | None:
         state, reason, labels = item["State"]["Name"], item.get("StateReason") or {}, tags_of(item)
         if labels.get(Label.TOKEN) != item.get("ClientToken"):
             labels = {}  # somebody's copy of ours, tags and all
@@ -92,47 +92,47 @@ class Instance(Tagged):
         message = "" if phase == Phase.READY else f"it is {state}"
         return Observed(item["InstanceId"], phase, labels, outputs, message, raw=interfaces)
 
-    async def observe(self, query: Query) -> Iterable[Observed]:
-        found = await super().observe(query)
+    async def complete(self, found: list[Observed], query: Query) -> list[Observed]:
         windows = {request.token for request in query.expected if request.spec["password"]}
         if not windows:
             return found
 
-        async def complete(each: Observed) -> Observed:
+        async def complete_one(each: Observed) -> Observed:
             if each.phase != Phase.READY or each.labels.get(Label.TOKEN) not in windows:
                 return each
             return await self._with_password(each) if query.outputs else dataclasses.replace(each, outputs=None)
 
-        return await asyncio.gather(*map(complete, found))
+        return await asyncio.gather(*map(complete_one, found))
 
     async def _with_password(self, running: Observed) -> Observed:
-        answer = await self.api.attempt("get_password_data", [self.not_found], InstanceId=running.id)
-        if password := (answer or {}).get("PasswordData", "").strip():
+        answer = await self.api.try_call("get_password_data", [self.not_found], InstanceId=running.id)
+        password = (answer or {}).get("PasswordData", "").strip()
+        if password:
             return dataclasses.replace(running, outputs={**(running.outputs or {}), "encrypted_password": password})
         return dataclasses.replace(running, phase=Phase.PENDING, outputs=None, message="waiting for its password")
 
     async def create(self, request: Request) -> Observed:
         # Its own disks go with it, so they take no labels: with them they would pass for volumes of ours.
-        tagging = [*self.tagging(request), {"ResourceType": "volume", "Tags": self.tags(request, {})}]
+        tagging = [*self.tag_specifications(request), {"ResourceType": "volume", "Tags": self.tags(request, {})}]
         made = await self.api.call(
-            "run_instances", passing=_MADE_JUST_NOW, TagSpecifications=tagging, **launching.arguments(request)
+            "run_instances", transient=_MADE_JUST_NOW, TagSpecifications=tagging, **launch_request.arguments(request)
         )
         return Observed(made["Instances"][0]["InstanceId"], Phase.PENDING, request.labels, message="it is pending")
 
-    async def advance(self, request: Request, observed: Observed) -> None:
+    async def update_settings(self, request: Request, observed: Observed) -> None:
         if "security_groups" in request.changed:
             for interface, groups in zip(observed.raw, request.spec["security_groups"], strict=False):
                 if groups:
                     await self.api.call(
                         "modify_network_interface_attribute",
-                        passing=_MADE_JUST_NOW,
+                        transient=_MADE_JUST_NOW,
                         NetworkInterfaceId=interface["NetworkInterfaceId"],
                         Groups=groups,
                     )
         if not request.changed:
             await self.api.call(
                 "start_instances" if request.running else "stop_instances",
-                passing=[self.not_found, "IncorrectInstanceState"],
+                transient=[self.not_found, "IncorrectInstanceState"],
                 InstanceIds=[observed.id],
             )
 
@@ -141,7 +141,8 @@ class Instance(Tagged):
 
     async def delete_many(self, batch: Sequence[Observed]) -> None:
         self._cleared.update(each.id for each in batch if each.phase == Phase.FAILED)
-        if not (alive := [each for each in batch if each.phase != Phase.FAILED]):
+        alive = [each for each in batch if each.phase != Phase.FAILED]
+        if not alive:
             return
         try:
             await self.api.call("terminate_instances", InstanceIds=[each.id for each in alive])
@@ -155,7 +156,7 @@ class Instance(Tagged):
 
 
 def _outputs(instance: Item, interfaces: Sequence[Item], request: Request | None) -> dict[str, Any]:
-    """With no request, the instance is somebody else's, and its networks go by their ids."""
+    """A machine's outputs. With no request it is somebody else's, and its networks go by their ids."""
     names = [each.get("SubnetId") for each in interfaces]
     if request:
         offered = {each["id"]: each["name"] for choices in request.resolved["subnets"] for each in choices}

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from encamp.provider import Observed, Phase, Request, TransientError
 from encamp.providers.aws.api import Item
-from encamp.providers.aws.tagged import Tagged, tags_of
+from encamp.providers.aws.base import TaggedKind, tags_of
 
 
-class KeyPair(Tagged):
+class KeyPair(TaggedKind):
     idempotent = True
     outputs = frozenset({"name"})
     resource_type = "key-pair"
@@ -16,24 +16,24 @@ class KeyPair(Tagged):
     name_filter = "key-name"
     not_found = "InvalidKeyPair.NotFound"
 
-    def read(self, item: Item, request: Request | None) -> Observed:
-        return Observed(item["KeyPairId"], Phase.READY, tags_of(item), {"name": item["KeyName"]}, raw=item["KeyName"])
+    def observed(self, item: Item, request: Request | None) -> Observed:
+        return Observed(item["KeyPairId"], Phase.READY, tags_of(item), {"name": item["KeyName"]})
 
     async def create(self, request: Request) -> Observed:
-        made = await self.api.attempt(
+        made = await self.api.try_call(
             "import_key_pair",
             ["InvalidKeyPair.Duplicate"],
             KeyName=request.name,
             PublicKeyMaterial=request.spec["public_key"].encode(),
-            TagSpecifications=self.tagging(request),
+            TagSpecifications=self.tag_specifications(request),
         )
         if made is None:
             raise TransientError("an earlier call has made it")
-        return Observed(made["KeyPairId"], Phase.INCOMPLETE, request.labels, raw=request.name)
+        return Observed(made["KeyPairId"], Phase.INCOMPLETE, request.labels)
 
-    async def advance(self, request: Request, observed: Observed) -> Observed | None:
-        """It is ready once listed. Until then, every launch that names it would be refused and sent again."""
-        return await self.named(observed.id)
+    async def update_settings(self, request: Request, observed: Observed) -> Observed | None:
+        """Looks whether it is listed yet. Until then, every launch that names it would be refused and sent again."""
+        return await self.by_name(observed.id)
 
     async def delete(self, observed: Observed) -> None:
-        await self.remove("delete_key_pair", KeyName=observed.raw)
+        await self.remove("delete_key_pair", KeyPairId=observed.id)

@@ -1,7 +1,8 @@
-"""A network is a subnet. Those of one /16 share a VPC, so that one machine can be on several."""
+"""Networks, which are subnets. Those of one /16 share a VPC and its gateway, so that one machine can be on several."""
 
 from __future__ import annotations
 
+import dataclasses
 import ipaddress
 import zlib
 from collections.abc import Iterable, Mapping
@@ -13,22 +14,25 @@ from encamp.provider import (
     Network,
     Observed,
     Phase,
+    Query,
     Request,
     Resource,
     SettingError,
+    TransientError,
     is_pending,
     reference,
 )
 from encamp.providers.aws import zones
 from encamp.providers.aws.api import Item
+from encamp.providers.aws.base import TaggedKind, tags_of
 from encamp.providers.aws.options import ZoneOptions
-from encamp.providers.aws.tagged import Tagged, tags_of
-from encamp.providers.aws.vpc import Vpc
 
 _WIDEST, _NARROWEST = 16, 28
+_ANYWHERE = "0.0.0.0/0"
+_TABLES = ("describe_route_tables", "RouteTables")
 
 
-class Subnet(Tagged):
+class Subnet(TaggedKind):
     understands = frozenset({"cidr"})
     Options = ZoneOptions
     outputs = frozenset({"cidr", "vpc", "zone"})
@@ -58,7 +62,7 @@ class Subnet(Tagged):
     async def resolve(self, request: Request, lookups: Lookups) -> Mapping[str, Any]:
         return {"zone": await zones.choose(self.api, lookups, request.spec["zone"])}
 
-    def read(self, item: Item, request: Request | None) -> Observed:
+    def observed(self, item: Item, request: Request | None) -> Observed:
         outputs = {"cidr": item.get("CidrBlock"), "vpc": item["VpcId"], "zone": item["AvailabilityZone"]}
         phase = {"available": Phase.READY, "pending": Phase.PENDING}.get(item["State"], Phase.FAILED)
         message = "" if phase == Phase.READY else f"it is {item['State']}"
@@ -67,14 +71,86 @@ class Subnet(Tagged):
     async def create(self, request: Request) -> Observed:
         made = await self.api.call(
             "create_subnet",
-            passing=[Vpc.not_found],
+            transient=[Vpc.not_found],
             VpcId=request.spec["vpc"],
             CidrBlock=request.spec["cidr"],
             AvailabilityZone=request.resolved["zone"],
-            TagSpecifications=self.tagging(request),
+            TagSpecifications=self.tag_specifications(request),
         )
         # Not ready before it is listed, as what follows may look it up.
         return Observed(made["Subnet"]["SubnetId"], Phase.PENDING, request.labels)
 
     async def delete(self, observed: Observed) -> None:
         await self.remove("delete_subnet", SubnetId=observed.id)
+
+
+class Vpc(TaggedKind):
+    resource_type = "vpc"
+    listing = ("describe_vpcs", "Vpcs")
+    id_filter = ("vpc-", "vpc-id")
+    not_found = "InvalidVpcID.NotFound"
+
+    def observed(self, item: Item, request: Request | None) -> Observed:
+        return Observed(item["VpcId"], Phase.READY if item["State"] == "available" else Phase.PENDING, tags_of(item))
+
+    async def create(self, request: Request) -> Observed:
+        made = await self.api.call(
+            "create_vpc", CidrBlock=request.spec["cidr"], TagSpecifications=self.tag_specifications(request)
+        )
+        return Observed(made["Vpc"]["VpcId"], Phase.PENDING, request.labels)
+
+    async def delete(self, observed: Observed) -> None:
+        await self.remove("delete_vpc", VpcId=observed.id)
+
+
+class Gateway(TaggedKind):
+    """A VPC's internet gateway, with the default route to it in the VPC's main table."""
+
+    resource_type = "internet-gateway"
+    listing = ("describe_internet_gateways", "InternetGateways")
+    id_filter = ("igw-", "internet-gateway-id")
+    not_found = "InvalidInternetGatewayID.NotFound"
+
+    def observed(self, item: Item, request: Request | None) -> Observed:
+        vpcs = [link["VpcId"] for link in item.get("Attachments", ())]
+        phase = Phase.READY if vpcs else Phase.INCOMPLETE
+        return Observed(item["InternetGatewayId"], phase, tags_of(item), raw=vpcs)
+
+    async def complete(self, found: list[Observed], query: Query) -> list[Observed]:
+        if not query.outputs:
+            return found
+        tables = await self.api.describe_each(*_TABLES, "vpc-id", {vpc for each in found for vpc in each.raw})
+        routed = {route.get("GatewayId") for table in tables for route in table["Routes"]}
+        return [each if each.id in routed else dataclasses.replace(each, phase=Phase.INCOMPLETE) for each in found]
+
+    async def create(self, request: Request) -> Observed:
+        made = await self.api.call("create_internet_gateway", TagSpecifications=self.tag_specifications(request))
+        return Observed(made["InternetGateway"]["InternetGatewayId"], Phase.INCOMPLETE, request.labels, raw=[])
+
+    async def update_settings(self, request: Request, observed: Observed) -> Observed:
+        vpc, early = request.spec["vpc"], [self.not_found, Vpc.not_found, "InvalidGatewayID.NotFound"]
+        await self.api.try_call(
+            "attach_internet_gateway",
+            ["Resource.AlreadyAssociated"],
+            transient=early,
+            InternetGatewayId=observed.id,
+            VpcId=vpc,
+        )
+        tables = await self.api.describe(*_TABLES, {"vpc-id": vpc, "association.main": "true"})
+        if not tables:
+            raise TransientError(f"the route table of {vpc} is not listed yet")
+        route = {"RouteTableId": tables[0]["RouteTableId"], "DestinationCidrBlock": _ANYWHERE, "GatewayId": observed.id}
+        if await self.api.try_call("create_route", ["RouteAlreadyExists"], transient=early, **route) is None:
+            await self.api.call("replace_route", transient=early, **route)  # it led to a gateway that is gone
+        return Observed(observed.id, Phase.READY, request.labels, raw=[vpc])
+
+    async def delete(self, observed: Observed) -> None:
+        for vpc in observed.raw or ():
+            await self.api.try_call(
+                "detach_internet_gateway",
+                [self.not_found, Vpc.not_found, "Gateway.NotAttached"],
+                transient=["DependencyViolation"],
+                InternetGatewayId=observed.id,
+                VpcId=vpc,
+            )
+        await self.remove("delete_internet_gateway", InternetGatewayId=observed.id)

@@ -10,8 +10,7 @@ from urllib.parse import urlsplit
 from botocore.exceptions import BotoCoreError
 from pydantic import AfterValidator, Field, ValidationInfo, field_validator, model_validator
 
-from encamp.provider import Settings
-from encamp.values import Amount, Cidr, Duration, Line, Lines, Text, Word
+from encamp.provider import Amount, Cidr, Duration, Line, Lines, Settings, Text, Word
 
 _MOST_TAGS = 20  # twice this and the labels stay within EC2's 50
 

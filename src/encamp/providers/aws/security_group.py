@@ -5,20 +5,19 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from encamp.declarations import Rule
-from encamp.provider import Declared, Lookups, Observed, Phase, Request, Resource, SecurityGroup, TransientError
-from encamp.providers.aws import placing
+from encamp.provider import Declared, Lookups, Observed, Phase, Request, Resource, Rule, SecurityGroup, TransientError
+from encamp.providers.aws import placement
 from encamp.providers.aws.api import Item
+from encamp.providers.aws.base import TaggedKind, tags_of
+from encamp.providers.aws.network import Vpc
 from encamp.providers.aws.options import TagOptions
-from encamp.providers.aws.tagged import Tagged, tags_of
-from encamp.providers.aws.vpc import Vpc
 
 _Rule = tuple[str, int, int, str]  # protocol, first port, last port, source
 _ITSELF = "itself"
 AMONG_MEMBERS = ("-1", -1, -1, _ITSELF)
 
 
-class Group(Tagged):
+class Ec2SecurityGroup(TaggedKind):
     understands = frozenset({"allow"})
     Options = TagOptions
     outputs = frozenset({"vpc"})
@@ -33,7 +32,7 @@ class Group(Tagged):
     def expand(self, declared: Declared[SecurityGroup]) -> Iterable[Resource]:
         interfaces = declared.first_user.settings.networks if declared.first_user else ()
         spec = {
-            "where": placing.beside(interfaces, "vpc"),
+            "where": placement.locator(interfaces, "vpc"),
             "rules": [list(_rule(rule)) for rule in declared.settings.allow],
             "tags": declared.options.tags,
         }
@@ -41,36 +40,36 @@ class Group(Tagged):
         return [Resource(declared.key, "security_group", spec, uses)]
 
     async def resolve(self, request: Request, lookups: Lookups) -> Mapping[str, Any]:
-        return {"vpc": await placing.locate(self.provider, lookups, request.spec["where"], "vpc")}
+        return {"vpc": await placement.locate(self.provider, lookups, request.spec["where"], "vpc")}
 
-    def read(self, item: Item, request: Request | None) -> Observed:
+    def observed(self, item: Item, request: Request | None) -> Observed:
         rules = _rules_in(item)
         phase = Phase.INCOMPLETE if request and rules != _wanted(request) else Phase.READY
         return Observed(item["GroupId"], phase, tags_of(item), {"vpc": item.get("VpcId")}, raw=rules)
 
     async def create(self, request: Request) -> Observed:
-        made = await self.api.attempt(
+        made = await self.api.try_call(
             "create_security_group",
             ["InvalidGroup.Duplicate"],
-            passing=[Vpc.not_found],
+            transient=[Vpc.not_found],
             GroupName=f"encamp-{request.name}",  # a name may not start with sg-
             Description="Made by Encamp",
             VpcId=request.resolved["vpc"],
-            TagSpecifications=self.tagging(request),
+            TagSpecifications=self.tag_specifications(request),
         )
         if made is None:
             raise TransientError("an earlier call has made it")
         outputs = {"vpc": request.resolved["vpc"]}
         return Observed(made["GroupId"], Phase.INCOMPLETE, request.labels, outputs, raw=set())
 
-    async def advance(self, request: Request, observed: Observed) -> Observed | None:
+    async def update_settings(self, request: Request, observed: Observed) -> Observed | None:
         wanted, certain = _wanted(request), True
         for action, rules in (("authorize", wanted - observed.raw), ("revoke", observed.raw - wanted)):
             if rules:
-                answer = await self.api.attempt(
+                answer = await self.api.try_call(
                     f"{action}_security_group_ingress",
                     ["InvalidPermission.Duplicate", "InvalidPermission.NotFound"],  # what we saw was out of date
-                    passing=[self.not_found],
+                    transient=[self.not_found],
                     GroupId=observed.id,
                     IpPermissions=[_permission(rule, observed.id) for rule in sorted(rules)],
                 )

@@ -1,4 +1,4 @@
-"""EBS volumes."""
+"""EBS volumes, and their attachments to machines."""
 
 from __future__ import annotations
 
@@ -6,26 +6,41 @@ import math
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from encamp.provider import Declared, Lookups, Observed, Phase, Request, Resource, SettingError, Volume
-from encamp.providers.aws import placing, zones
+from encamp.provider import (
+    Declared,
+    Lookups,
+    Observed,
+    PermanentError,
+    Phase,
+    Query,
+    Request,
+    Resource,
+    SettingError,
+    TransientError,
+    Volume,
+)
+from encamp.providers.aws import placement, zones
 from encamp.providers.aws.api import Item
+from encamp.providers.aws.base import AwsKind, TaggedKind, tags_of
+from encamp.providers.aws.errors import RefusalError
 from encamp.providers.aws.options import MachineOptions, VolumeOptions
-from encamp.providers.aws.tagged import Tagged, tags_of
 
+DEVICES = tuple(f"/dev/sd{letter}" for letter in "fghijklmnopqrstuvwxyz")
 _PHASES = {"available": Phase.READY, "in-use": Phase.READY, "deleting": Phase.DELETING, "error": Phase.FAILED}
-NOT_ATTACHED = ("InvalidVolume.NotFound", "InvalidAttachment.NotFound", "InvalidInstanceID.NotFound", "IncorrectState")
+_LINK_PHASES = {"attached": Phase.READY, "busy": Phase.READY, "attaching": Phase.PENDING, "detaching": Phase.DELETING}
+_NOT_ATTACHED = ("InvalidVolume.NotFound", "InvalidAttachment.NotFound", "InvalidInstanceID.NotFound", "IncorrectState")
 
 
 def gibibytes(size: int) -> int:
     return math.ceil(size / 2**30)
 
 
-class EbsVolume(Tagged):
+class EbsVolume(TaggedKind):
     understands = frozenset({"size"})
     Options = VolumeOptions
     outputs = frozenset({"zone"})
     updatable = frozenset({"tags", "near"})  # `near` only places a new one
-    idempotent = True
+    holds_data = idempotent = True
     resource_type = "volume"
     listing = ("describe_volumes", "Volumes")
     id_filter = ("vol-", "volume-id")
@@ -35,7 +50,7 @@ class EbsVolume(Tagged):
         if not declared.settings.size:
             raise SettingError("size", "an EBS volume needs one, such as 10GiB")
         user, options = declared.first_user, declared.options
-        near = placing.beside(user.settings.networks, "zone") if user else {}
+        near = placement.locator(user.settings.networks, "zone") if user else {}
         if user and isinstance(user.options, MachineOptions) and user.options.zone:
             near = {"zone": user.options.zone}
         elif user and user.settings.external is True:
@@ -44,10 +59,10 @@ class EbsVolume(Tagged):
         return [Resource(declared.key, "volume", spec)]
 
     async def resolve(self, request: Request, lookups: Lookups) -> Mapping[str, Any]:
-        zone = request.spec["zone"] or await placing.locate(self.provider, lookups, request.spec["near"], "zone")
+        zone = request.spec["zone"] or await placement.locate(self.provider, lookups, request.spec["near"], "zone")
         return {"zone": await zones.choose(self.api, lookups, zone)}
 
-    def read(self, item: Item, request: Request | None) -> Observed | None:
+    def observed(self, item: Item, request: Request | None) -> Observed | None:
         if item["State"] == "deleted":
             return None
         phase, outputs = _PHASES.get(item["State"], Phase.PENDING), {"zone": item["AvailabilityZone"]}
@@ -60,13 +75,83 @@ class EbsVolume(Tagged):
             AvailabilityZone=request.resolved["zone"],
             Size=request.spec["size"],
             VolumeType=request.spec["type"],
-            TagSpecifications=self.tagging(request),
+            TagSpecifications=self.tag_specifications(request),
         )
         return Observed(made["VolumeId"], Phase.PENDING, request.labels)
 
     async def delete(self, observed: Observed) -> None:
         # With no records, nothing else knows of its link to an external machine.
         for link in observed.raw or ():
-            await self.api.attempt("detach_volume", NOT_ATTACHED, VolumeId=observed.id, InstanceId=link["InstanceId"])
+            await self.api.try_call("detach_volume", _NOT_ATTACHED, VolumeId=observed.id, InstanceId=link["InstanceId"])
         busy = ["VolumeInUse", "IncorrectState"]  # it is still being detached, or made
-        await self.api.attempt("delete_volume", [self.not_found], passing=busy, VolumeId=observed.id)
+        await self.api.try_call("delete_volume", [self.not_found], transient=busy, VolumeId=observed.id)
+
+
+class Attachment(AwsKind):
+    """A volume on a machine. It takes no tags, and is found on its volume."""
+
+    updatable = frozenset({"position"})  # a disk in use keeps its device when the list around it changes
+    ends_with_machine = True
+
+    async def observe(self, query: Query) -> Iterable[Observed]:
+        wanted = {request.spec["volume"] for request in query.expected}
+        volumes = await self.api.describe_each(*EbsVolume.listing, "volume-id", wanted)
+        states = {
+            f"{volume['VolumeId']}:{link['InstanceId']}": link["State"]
+            for volume in volumes
+            for link in volume.get("Attachments", ())
+            if link["State"] in _LINK_PHASES
+        }
+        return [_attachment(request, states[_id(request)]) for request in query.expected if _id(request) in states]
+
+    async def create(self, request: Request) -> Observed:
+        spec = request.spec
+        if spec["zones"][0] != spec["zones"][1]:
+            raise PermanentError(
+                f"the volume is in {spec['zones'][0]} and the machine in {spec['zones'][1]}; "
+                "give both the same `aws: {zone: ...}`"
+            )
+        try:
+            await self.api.call(
+                "attach_volume",
+                transient=["InvalidInstanceID.NotFound", EbsVolume.not_found, "IncorrectState"],
+                VolumeId=spec["volume"],
+                InstanceId=spec["machine"],
+                Device=spec["device"] or await self._free_device(spec["machine"], spec["position"]),
+            )
+        except RefusalError as error:
+            if not spec["device"] and error.code == "InvalidParameterValue" and "already in use" in str(error):
+                raise TransientError(str(error), refused=True) from error  # another volume was quicker
+            raise
+        return Observed(_id(request), Phase.PENDING, request.labels)
+
+    async def _free_device(self, machine: str, position: int) -> str:
+        volumes = await self.api.describe(*EbsVolume.listing, {"attachment.instance-id": machine})
+        taken = {link["Device"][-1] for volume in volumes for link in volume["Attachments"]}
+        for device in (*DEVICES[position:], *DEVICES[:position]):
+            if device[-1] not in taken:
+                return device
+        raise PermanentError(f"the machine has no free device from {DEVICES[0]} to {DEVICES[-1]}; set `device`")
+
+    async def update(self, request: Request, observed: Observed) -> Observed:
+        return observed
+
+    async def delete(self, observed: Observed) -> None:
+        await self._detach(observed, force=False)
+
+    async def force_detach(self, observed: Observed) -> None:
+        await self._detach(observed, force=True)
+
+    async def _detach(self, observed: Observed, *, force: bool) -> None:
+        volume, _, machine = observed.id.partition(":")
+        await self.api.try_call("detach_volume", _NOT_ATTACHED, VolumeId=volume, InstanceId=machine, Force=force)
+
+
+def _attachment(request: Request, state: str) -> Observed:
+    # "busy" is a detach that the machine holds up, which it may do for ever.
+    message = "the machine keeps the volume mounted; unmount it first" if state == "busy" else ""
+    return Observed(_id(request), _LINK_PHASES[state], request.labels, message=message)
+
+
+def _id(request: Request) -> str:
+    return f"{request.spec['volume']}:{request.spec['machine']}"

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from encamp.provider import Lookups, SettingError, is_pending
+from encamp.provider import Lookups, SettingError, is_pending, suggest
 from encamp.providers.aws.api import Api
-from encamp.text import suggest
 
 
 async def choose(api: Api, lookups: Lookups, wanted: str | None) -> str:
-    """With no wish, always the region's first, so that networks and volumes made apart can meet on one machine."""
+    """The wanted zone, or else always the region's first, so that things made apart can meet on one machine."""
     zones = await lookups.once(
         "zones", lambda: api.describe("describe_availability_zones", "AvailabilityZones", {"state": "available"})
     )

@@ -5,18 +5,15 @@ from __future__ import annotations
 import json
 import ssl
 from collections.abc import AsyncIterator, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 from urllib.parse import quote
 
+import httpx2
 import lightkube
 from lightkube.config import client_adapter
 
-# After lightkube, which brings it: a missing extra is then reported by the name that users know.
-import httpx2  # isort: skip
-
-from encamp.errors import ProviderError
-from encamp.provider import Label, NoCapacityError, PermanentError, TransientError
+from encamp.provider import Label, NoCapacityError, PermanentError, ProviderError, TransientError
 from encamp.providers.kubernetes import kubeconfig
 from encamp.providers.kubernetes.options import KubernetesOptions
 
@@ -66,7 +63,7 @@ class Api:
 
     @property
     def context(self) -> kubeconfig.Context:
-        """Read again when a file changes: a server outlives its logins, and a cluster's file comes with the cluster."""
+        """The kubeconfig's context, read again when a file changes: a server outlives its logins."""
         options = self._options
         stamp = kubeconfig.stamp(options.kubeconfig)
         if self._loaded is None or self._loaded[0] != stamp:
@@ -85,7 +82,7 @@ class Api:
 
     async def call(self, method: str, path: str, body: Object | None = None, /, **query: str) -> Object:
         headers = {"Content-Type": "application/merge-patch+json"} if method == "PATCH" else {}
-        with self._sorting_errors():
+        with self._classifying_errors():
             response = await self._connection().request(
                 method, path, json=body, params=query, headers=headers, extensions=self._extensions
             )
@@ -109,32 +106,31 @@ class Api:
             query["continue"] = page["metadata"]["continue"]
 
     async def listing_if_allowed(self, path: str, **query: str) -> list[Object] | None:
-        """For what a user confined to one namespace must be able to do without."""
+        """Like `listing`, but None for a user who lacks the right, such as one confined to a namespace."""
         try:
             return await self.listing(path, **query)
         except ForbiddenError:
             return None
 
     async def create(self, path: str, body: Object) -> Object:
-        """Names hold our token, so what has the name already is the result of an earlier call of ours."""
+        """Creates an object. Names hold our token, so one that has the name already is from an earlier call."""
         try:
             return await self.call("POST", path, body, fieldManager="encamp", fieldValidation="Strict")
         except ExistsError:
-            if found := await self.find(item(path, body["metadata"]["name"])):
+            found = await self.find(item(path, body["metadata"]["name"]))
+            if found:
                 return found
             raise
 
     async def delete(self, path: str, **query: str) -> None:
-        try:
+        with suppress(MissingError):
             await self.call("DELETE", path, **query)
-        except MissingError:
-            return
 
     async def watch(self, path: str, **query: str) -> AsyncIterator[Object]:
         """The events of one connection. lightkube's own watch would reconnect, which is the reconciler's job."""
         query.update(watch="true", allowWatchBookmarks="true", timeoutSeconds=str(_WATCH_SECONDS))
         timeout = httpx2.Timeout(10, read=_WATCH_SECONDS + 30)
-        with self._sorting_errors():
+        with self._classifying_errors():
             stream = self._connection().stream("GET", path, params=query, timeout=timeout, extensions=self._extensions)
             async with stream as response:
                 if not response.is_success:
@@ -176,7 +172,7 @@ class Api:
         )
 
     @contextmanager
-    def _sorting_errors(self) -> Iterator[None]:
+    def _classifying_errors(self) -> Iterator[None]:
         server = self.context.server
         try:
             yield

@@ -95,8 +95,9 @@ def _relay(channel: WebSocket, resized: int | None, tty: bool) -> int:
 
 
 def _forward_input(channel: WebSocket, tty: bool) -> bool:
-    """False at its end."""
-    if data := os.read(_STDIN, _CHUNK):
+    """Sends the pod what has come on stdin. Returns False at its end."""
+    data = os.read(_STDIN, _CHUNK)
+    if data:
         channel.send(bytes([_STDIN]) + data)
     elif not tty:  # on a terminal that would be a hang-up
         channel.send(bytes([_CLOSE, _STDIN]))

@@ -31,9 +31,9 @@ class Context(NamedTuple):
     user: dict[str, Any]
 
     def proxy(self) -> str | None:
-        """As kubectl chooses it."""
-        if given := self.cluster.get("proxy-url"):
-            return str(given)
+        """The proxy that kubectl would use."""
+        if self.cluster.get("proxy-url"):
+            return str(self.cluster["proxy-url"])
         url = urlsplit(self.server)
         variable = f"{url.scheme}_proxy"
         proxy = os.environ.get(variable) or os.environ.get(variable.upper())
@@ -49,7 +49,8 @@ class Context(NamedTuple):
         from lightkube import KubeConfig
 
         user = dict(self.user)
-        if plugin := user.get("exec"):
+        plugin = user.get("exec")
+        if plugin:
             # lightkube refuses the current version of this protocol by its name alone, and does not tell the plug-in.
             info = {"apiVersion": plugin.get("apiVersion"), "kind": "ExecCredential", "spec": {"interactive": False}}
             variables = [*(plugin.get("env") or ()), {"name": "KUBERNETES_EXEC_INFO", "value": json.dumps(info)}]
@@ -70,7 +71,7 @@ def usual_files() -> list[str]:
 
 
 def stamp(files: Sequence[str]) -> list[tuple[str, int, int, int]]:
-    """Changes whenever one of the files comes, goes or is written."""
+    """A value that changes whenever one of the files comes, goes or is written."""
     found = []
     for file in files:
         with suppress(OSError):

@@ -11,6 +11,8 @@ from pydantic import Field
 
 from encamp.provider import (
     Declared,
+    IpAddress,
+    Line,
     Lookups,
     Network,
     Observed,
@@ -23,8 +25,7 @@ from encamp.provider import (
     is_pending,
 )
 from encamp.providers.kubernetes.api import ForbiddenError, MissingError, Object
-from encamp.providers.kubernetes.objects import ObjectKind, metadata, overlaid, seen
-from encamp.values import Data, IpAddress, Line
+from encamp.providers.kubernetes.objects import ObjectKind, merged, metadata, report
 
 MULTUS = "/apis/k8s.cni.cncf.io/v1"
 _LONGEST_INTERFACE_NAME = 15
@@ -42,10 +43,10 @@ class KubernetesNetworkOptions(Settings):
 
     bridge: Line | None = Field(None, description="The bridge on the nodes. Default: a new one.")
     range: Range | None = Field(None, description="Default: all of `cidr`.")
-    config: Data = Field(default_factory=dict, description="Laid over the CNI configuration.")
+    config: dict[str, Any] = Field(default_factory=dict, description="Laid over the CNI configuration.")
 
 
-class Attachment(ObjectKind):
+class MultusNetwork(ObjectKind):
     plural, group = "network-attachment-definitions", MULTUS
     understands = frozenset({"cidr"})
     Options = KubernetesNetworkOptions
@@ -66,7 +67,8 @@ class Attachment(ObjectKind):
         return {}
 
     async def find(self, request: Request) -> Observed | None:
-        if (found := await super().find(request)) is None:
+        found = await super().find(request)
+        if found is None:
             await self._require_multus()
         return found
 
@@ -101,15 +103,15 @@ class Attachment(ObjectKind):
             "apiVersion": "k8s.cni.cncf.io/v1",
             "kind": "NetworkAttachmentDefinition",
             "metadata": metadata(request),
-            "spec": {"config": json.dumps(overlaid(config, spec["config"]))},
+            "spec": {"config": json.dumps(merged(config, spec["config"]))},
         }
 
-    def read(self, found: Object) -> Observed:
+    def observed(self, found: Object) -> Observed:
         try:
             cidr = json.loads(found["spec"]["config"])["ipam"]["subnet"]
         except (KeyError, TypeError, ValueError):  # an external one may be of any shape
             cidr = None
-        return seen(found, Phase.READY, {"name": found["metadata"]["name"], "cidr": cidr})
+        return report(found, Phase.READY, {"name": found["metadata"]["name"], "cidr": cidr})
 
 
 def _lies_in(span: Range, cidr: str | None) -> bool:

@@ -37,34 +37,36 @@ def notes_on(found: Object) -> Object:
 
 
 def is_ours(found: Object) -> bool:
-    """Labels alone will not do: somebody's copy of one of ours has them too."""
+    """Whether Encamp made it. Labels alone will not do: somebody's copy of one of ours has them too."""
     token = (found["metadata"].get("labels") or {}).get(Label.TOKEN)
     return bool(token and found["metadata"]["name"].endswith(token))
 
 
-def is_going(found: Object) -> bool:
+def is_deleting(found: Object) -> bool:
     return "deletionTimestamp" in found["metadata"]
 
 
-def seen(found: Object, phase: Phase, outputs: Mapping[str, Any] | None = None, **more: Any) -> Observed:
+def report(found: Object, phase: Phase, outputs: Mapping[str, Any] | None = None, **more: Any) -> Observed:
     return Observed(found["metadata"]["name"], phase, found["metadata"].get("labels") or {}, outputs, **more)
 
 
-def going(found: Object) -> Observed:
+def report_deleting(found: Object) -> Observed:
     holders = ", ".join(found["metadata"].get("finalizers") or ())
-    return seen(found, Phase.DELETING, message=f"it is held by the finalizer {holders}" if holders else "it is ending")
+    message = f"it is held by the finalizer {holders}" if holders else "it is ending"
+    return report(found, Phase.DELETING, message=message)
 
 
-def overlaid(base: Any, over: Any) -> Any:
-    """Mappings merge key by key, lists are added to, and anything else is replaced."""
+def merged(base: Any, over: Any) -> Any:
+    """Lays `over` on `base`: mappings merge key by key, lists are added to, and anything else is replaced."""
     if isinstance(base, dict) and isinstance(over, dict):
-        return {**base, **{key: overlaid(base.get(key), value) for key, value in over.items()}}
+        return {**base, **{key: merged(base.get(key), value) for key, value in over.items()}}
     return [*base, *over] if isinstance(base, list) and isinstance(over, list) else over
 
 
 class ObjectKind(Kind["KubernetesProvider"]):
     plural: ClassVar[str]
     group: ClassVar[str] = "/api/v1"
+    holds_data: ClassVar[bool] = False
     idempotent = relabels = True
     timeout = 300.0
 
@@ -81,22 +83,26 @@ class ObjectKind(Kind["KubernetesProvider"]):
         """The object to create."""
 
     @abstractmethod
-    def read(self, found: Object) -> Observed:
-        """How an object stands that is not being deleted."""
-
     def observed(self, found: Object) -> Observed:
-        return going(found) if is_going(found) else self.read(found)
+        """Translates an object that is not being deleted."""
+
+    def current_state(self, found: Object) -> Observed:
+        return report_deleting(found) if is_deleting(found) else self.observed(found)
 
     async def find(self, request: Request) -> Observed | None:
         found = await self.api.find(item(self.path, request.spec["name"]))
-        return self.read(found) if found and not is_going(found) else None
+        return self.observed(found) if found and not is_deleting(found) else None
 
     async def observe(self, query: Query) -> Iterable[Observed]:
         listed = await self.api.listing(self.path, labelSelector=selector(query.labels))
-        return [self.observed(found) for found in listed if is_ours(found)]
+        return [self.current_state(found) for found in listed if is_ours(found)]
+
+    async def observe_by_id(self, request: Request) -> Observed | None:
+        found = await self.api.find(item(self.path, str(request.id)))
+        return self.current_state(found) if found else None
 
     async def create(self, request: Request) -> Observed:
-        return self.observed(await self.api.create(self.path, self.body(request)))
+        return self.current_state(await self.api.create(self.path, self.body(request)))
 
     async def update(self, request: Request, observed: Observed) -> Observed | None:
         await self.api.call("PATCH", item(self.path, observed.id), {"metadata": {"labels": dict(request.labels)}})

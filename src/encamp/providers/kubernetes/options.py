@@ -7,9 +7,8 @@ from typing import Annotated
 
 from pydantic import BeforeValidator, Field, ValidationInfo, field_validator, model_validator
 
-from encamp.provider import Settings
+from encamp.provider import Line, LocalPath, Settings, as_list
 from encamp.providers.kubernetes import kubeconfig as kubeconfigs
-from encamp.values import Line, LocalPath, as_list
 
 _Files = Annotated[tuple[LocalPath, ...], BeforeValidator(as_list, json_schema_input_type=Line | list[Line])]
 
@@ -44,7 +43,7 @@ class KubernetesOptions(Settings):
 
     @model_validator(mode="after")
     def _pin_what_is_current(self, info: ValidationInfo) -> KubernetesOptions:
-        """Else a `down` after `kubectl config use-context` would look in another cluster, and find it all gone."""
+        """Fills in the context, server and namespace, so that `kubectl config use-context` cannot mislead `down`."""
         if not (info.context or {}).get("stored"):
             with suppress(kubeconfigs.KubeconfigError):  # the first call reports it
                 found = kubeconfigs.load(self.kubeconfig, self.context, self.server)

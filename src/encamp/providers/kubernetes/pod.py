@@ -18,12 +18,12 @@ from encamp.provider import (
     Request,
     Resource,
     SettingError,
+    digest,
     is_pending,
 )
 from encamp.providers.kubernetes import pod_spec, pod_status, quota
 from encamp.providers.kubernetes.api import ForbiddenError, InvalidError, Object
-from encamp.providers.kubernetes.objects import ObjectKind, seen
-from encamp.text import digest
+from encamp.providers.kubernetes.objects import ObjectKind, report
 
 _TRIAL_NAME = "encamp-check"
 _DEFAULT_CONTAINER = "kubectl.kubernetes.io/default-container"
@@ -31,6 +31,7 @@ _DEFAULT_CONTAINER = "kubectl.kubernetes.io/default-container"
 
 class Pod(ObjectKind):
     plural = "pods"
+    holds_data = True
     understands = frozenset(
         {"image", "command", "environment", "ports", "public_ip", "cpus", "memory", "networks", "volumes"}
     )
@@ -51,7 +52,7 @@ class Pod(ObjectKind):
         return {"needs": await lookups.once(f"pod {digest(spec)}", lambda: self._try_out(body))}
 
     async def _try_out(self, body: Object) -> Mapping[str, float]:
-        """A dry run meets the cluster's validation and policies, and comes back with its default limits."""
+        """What a pod takes of the quotas, by a dry run, which also meets the cluster's validation and policies."""
         try:
             return quota.needs_of(await self.api.call("POST", self.path, body, dryRun="All", fieldValidation="Strict"))
         except NoCapacityError:  # `admit` judges that, knowing what is being replaced
@@ -63,9 +64,10 @@ class Pod(ObjectKind):
     def body(self, request: Request) -> Object:
         return pod_spec.pod_body(request)
 
-    def read(self, found: Object) -> Observed:
-        phase, message, error = pod_status.standing(found, autoscaling=self.provider.options.autoscaling)
-        return seen(found, phase, self._outputs(found) if phase == Phase.READY else None, message=message, error=error)
+    def observed(self, found: Object) -> Observed:
+        phase, message, error = pod_status.state_of(found, autoscaling=self.provider.options.autoscaling)
+        outputs = self._outputs(found) if phase == Phase.READY else None
+        return report(found, phase, outputs, message=message, error=error)
 
     def _outputs(self, pod: Object) -> dict[str, Any]:
         name, status = pod["metadata"]["name"], pod["status"]

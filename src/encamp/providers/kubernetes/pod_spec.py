@@ -5,17 +5,27 @@ from __future__ import annotations
 import json
 import math
 import re
-from collections.abc import Iterator, Mapping
-from typing import Any, Literal
+from collections.abc import Iterator
+from typing import Any, Literal, TypedDict, cast
 
 from pydantic import Field
 
-from encamp.provider import Declared, Machine, Request, Resource, SettingError, Settings, is_pending, reference
+from encamp.provider import (
+    Declared,
+    Line,
+    Machine,
+    Request,
+    Resource,
+    SettingError,
+    Settings,
+    Text,
+    is_pending,
+    reference,
+)
 from encamp.providers.kubernetes.api import Object
-from encamp.providers.kubernetes.objects import metadata, overlaid
+from encamp.providers.kubernetes.objects import merged, metadata
 from encamp.providers.kubernetes.service import POD_LABEL, service_for
 from encamp.providers.kubernetes.volume import KubernetesVolumeOptions, claim_spec
-from encamp.values import Data, Line, Text
 
 CONTAINER = "machine"
 _NETWORKS = "k8s.v1.cni.cncf.io/networks"
@@ -38,19 +48,36 @@ class KubernetesMachineOptions(Settings):
 
     labels: dict[str, Text] = Field(default_factory=dict)
     annotations: dict[str, Text] = Field(default_factory=dict)
-    container: Data = Field(default_factory=dict, description="Laid over the container, in the API's own words.")
-    pod: Data = Field(default_factory=dict, description="Laid over the pod's spec, in the API's own words.")
+    container: dict[str, Any] = Field(
+        default_factory=dict, description="Laid over the container, in the API's own words."
+    )
+    pod: dict[str, Any] = Field(default_factory=dict, description="Laid over the pod's spec, in the API's own words.")
     service_type: Literal["NodePort", "LoadBalancer", "ClusterIP"] | None = Field(
         None, description="Default: LoadBalancer with `public_ip`, else NodePort."
     )
     storage_class: Line | None = Field(None, description="Of the machine's own volumes.")
 
 
+class PodSpec(TypedDict):
+    image: str
+    hostname: str | None
+    command: list[str] | None
+    environment: dict[str, str]
+    ports: list[Object]
+    cpus: float | None
+    memory: int | None
+    networks: list[dict[str, Any]]  # each with its "name" in the cluster, its name "as" declared, and an "address"
+    volumes: list[dict[str, str]]  # each with its "claim" and "mount"
+    ssh: dict[str, Any] | None  # the "user" and the "key" to let in
+    kubernetes: dict[str, Any]  # KubernetesMachineOptions, where they differ from the defaults
+
+
 def resources(declared: Declared[Machine]) -> Iterator[Resource]:
     machine, own = declared.settings, declared.options
     if not machine.image:
         raise SettingError("image", "a Kubernetes machine needs one")
-    if taken := [name for name in own.labels if name.startswith("encamp.")]:
+    taken = [name for name in own.labels if name.startswith("encamp.")]
+    if taken:
         raise SettingError("kubernetes.labels", f"{taken[0]} is Encamp's own; choose another name")
     if "name" in own.container:
         raise SettingError("kubernetes.container.name", f"it is always {CONTAINER!r}; remove this")
@@ -66,14 +93,13 @@ def resources(declared: Declared[Machine]) -> Iterator[Resource]:
         key = f"volumes.{disk.volume}" if disk.volume else f"volumes.disk{number}@{declared.name}"
         volumes.append((key, disk.mount or f"/mnt/{disk.volume or f'disk{number}'}"))
         if not disk.volume:
-            yield Resource(
-                key, "volume", claim_spec(disk.size, KubernetesVolumeOptions(storage_class=own.storage_class))
-            )
+            options = KubernetesVolumeOptions(storage_class=own.storage_class)
+            yield Resource(key, "volume", claim_spec(disk.size, options))
     login = {"user": machine.user or "root", "key": declared.public_key}
-    spec = {
+    spec: PodSpec = {
         "image": machine.image,
         "hostname": declared.hostname,
-        "command": machine.command and list(machine.command),
+        "command": None if machine.command is None else list(machine.command),
         "environment": machine.environment,
         "ports": [{"containerPort": port.port, "protocol": port.protocol.upper()} for port in machine.ports],
         "cpus": machine.cpus,
@@ -88,16 +114,16 @@ def resources(declared: Declared[Machine]) -> Iterator[Resource]:
 
 
 def pod_body(request: Request) -> Object:
-    spec, own = request.spec, request.spec["kubernetes"]
+    spec, own = cast(PodSpec, request.spec), request.spec["kubernetes"]
     claims = list(dict.fromkeys(volume["claim"] for volume in spec["volumes"]))
     pod = {
-        "hostname": re.sub("[^a-z0-9-]", "-", spec["hostname"].lower().partition(".")[0])[:63].strip("-"),
-        "containers": [overlaid(_container(spec, claims), own.get("container", {}))],
+        "hostname": re.sub("[^a-z0-9-]", "-", str(spec["hostname"]).lower().partition(".")[0])[:63].strip("-"),
+        "containers": [merged(_container(spec, claims), own.get("container", {}))],
         "volumes": [
             {"name": f"claim-{number}", "persistentVolumeClaim": {"claimName": claim}}
             for number, claim in enumerate(claims)
         ],
-        # A restarted container has lost its files, and what a playbook did with them. `up` replaces it instead.
+        # A restarted container has lost its files, and what a playbook did with them.
         "restartPolicy": "Never",
         # Not 0, which would take it out of the listing before its processes have ended.
         "terminationGracePeriodSeconds": 1,
@@ -107,18 +133,17 @@ def pod_body(request: Request) -> Object:
     meta = metadata(request, networks={network["name"]: network["as"] for network in spec["networks"]})
     meta["labels"][POD_LABEL] = request.name
     if spec["networks"]:
-        meta["annotations"][_NETWORKS] = json.dumps(
-            [
-                {"name": each["name"], **({"ips": [each["address"]]} if each["address"] else {})}
-                for each in spec["networks"]
-            ]
-        )
+        meta["annotations"][_NETWORKS] = json.dumps([_network_request(each) for each in spec["networks"]])
     for part in ("labels", "annotations"):
         meta[part] = {**{name: str(value) for name, value in own.get(part, {}).items()}, **meta[part]}
-    return {"apiVersion": "v1", "kind": "Pod", "metadata": meta, "spec": overlaid(pod, own.get("pod", {}))}
+    return {"apiVersion": "v1", "kind": "Pod", "metadata": meta, "spec": merged(pod, own.get("pod", {}))}
 
 
-def _container(spec: Mapping[str, Any], claims: list[str]) -> Object:
+def _network_request(network: dict[str, Any]) -> Object:
+    return {"name": network["name"], **({"ips": [network["address"]]} if network["address"] else {})}
+
+
+def _container(spec: PodSpec, claims: list[str]) -> Object:
     amounts = {}
     if spec["cpus"]:
         amounts["cpu"] = f"{math.ceil(round(spec['cpus'] * 1000, 6))}m"
@@ -138,12 +163,12 @@ def _container(spec: Mapping[str, Any], claims: list[str]) -> Object:
         "stdin": True,  # keeps a base image's shell running, with no `command`
         "terminationMessagePolicy": "FallbackToLogsOnError",  # the end of its log comes with the listing
     }
-    if login := spec["ssh"]:
-        command = ["sh", "-c", _AUTHORIZE, "authorize", login["user"], login["key"]]
+    if spec["ssh"]:
+        command = ["sh", "-c", _AUTHORIZE, "authorize", spec["ssh"]["user"], spec["ssh"]["key"]]
         container["lifecycle"] = {"postStart": {"exec": {"command": command}}}
     return container
 
 
 def _unexpanded(text: object) -> str:
-    """The kubelet would fill in `$(NAME)`, and halve `$$`."""
+    """Escapes text from the kubelet, which would fill in `$(NAME)` and halve `$$`."""
     return str(text).replace("$", "$$")

@@ -18,41 +18,44 @@ _UNBOUND = ("unbound immediate PersistentVolumeClaims", 'persistentvolumeclaim "
 _LONGEST_LOG = 400
 
 
-class Standing(NamedTuple):
+class PodState(NamedTuple):
     phase: Phase
     message: str = ""
     error: NoCapacityError | PermanentError | None = None
 
 
-def standing(pod: Object, *, autoscaling: bool) -> Standing:
-    """Failure wins: one container that has failed outweighs any that are on their way."""
+def state_of(pod: Object, *, autoscaling: bool) -> PodState:
+    """How a pod stands. One container that has failed outweighs any that are on their way."""
     status = pod.get("status") or {}
     conditions = {each["type"]: each for each in status.get("conditions") or ()}
-    if status.get("phase") == "Failed" and (reason := status.get("reason")):
+    reason = status.get("reason")
+    if status.get("phase") == "Failed" and reason:
         # Evicted, or turned away by its node: a new pod may do better.
         message = _line(f"{reason}: {status.get('message', '')}")
-        return Standing(Phase.FAILED, message, NoCapacityError(message) if reason.startswith("OutOf") else None)
-    if failure := _failure(pod, status):
+        return PodState(Phase.FAILED, message, NoCapacityError(message) if reason.startswith("OutOf") else None)
+    failure = _failure(pod, status)
+    if failure:
         disrupted = conditions.get("DisruptionTarget", {}).get("status") == "True"
-        return Standing(Phase.FAILED, failure, None if disrupted else PermanentError(failure))
-    if (scheduled := conditions.get("PodScheduled", {})).get("reason") == "Unschedulable":
+        return PodState(Phase.FAILED, failure, None if disrupted else PermanentError(failure))
+    scheduled = conditions.get("PodScheduled", {})
+    if scheduled.get("reason") == "Unschedulable":
         message = "it cannot be scheduled: " + _line(scheduled.get("message", "")).partition(" preemption:")[0]
         if autoscaling or any(words in message for words in _UNBOUND):
-            return Standing(Phase.PENDING, message)
-        return Standing(Phase.FAILED, message, NoCapacityError(message))
+            return PodState(Phase.PENDING, message)
+        return PodState(Phase.FAILED, message, NoCapacityError(message))
     ready = {each["name"] for each in status.get("containerStatuses") or () if each.get("ready")}
     unready = [each["name"] for each in pod["spec"]["containers"] if each["name"] not in ready]
     if unready or conditions.get("Ready", {}).get("status") != "True":
-        return Standing(Phase.PENDING, _progress(pod, unready))
+        return PodState(Phase.PENDING, _progress(pod, unready))
     # Multus writes the addresses before any container starts, so they will not come later.
     if notes_on(pod).get("networks") and _attachments(pod) is None:
         message = "it started without its networks, so no Multus runs in this cluster; install it, or remove `networks`"
-        return Standing(Phase.FAILED, message, PermanentError(message))
-    return Standing(Phase.READY)
+        return PodState(Phase.FAILED, message, PermanentError(message))
+    return PodState(Phase.READY)
 
 
 def addresses(pod: Object) -> dict[str, str]:
-    """By the networks' names in the file, and for somebody else's pod by their names in the cluster."""
+    """A pod's addresses, by the networks' names in the file, or for somebody else's pod in the cluster."""
     aliases = notes_on(pod).get("networks") or {}
     found: dict[str, str] = {}
     for attachment in _attachments(pod) or ():
@@ -65,7 +68,8 @@ def addresses(pod: Object) -> dict[str, str]:
 
 def _attachments(pod: Object) -> list[Object] | None:
     for name in _NETWORK_STATUS:
-        if isinstance(listed := annotation(pod, name), list):
+        listed = annotation(pod, name)
+        if isinstance(listed, list):
             return [each for each in listed if isinstance(each, dict)]
     return None
 
@@ -99,7 +103,8 @@ def _failure(pod: Object, status: Object) -> str | None:
 def _ending(ended: Object) -> str:
     reason = ended.get("reason")
     how = f"exited with {ended['exitCode']}" + ("" if reason in (None, "Error", "Completed") else f" ({reason})")
-    if said := _line(ended.get("message", ""))[-_LONGEST_LOG:]:
+    said = _line(ended.get("message", ""))[-_LONGEST_LOG:]
+    if said:
         return f"{how}: {said}"
     return how if ended["exitCode"] else f"{how}; its command must keep running"
 

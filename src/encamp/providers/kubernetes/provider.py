@@ -9,11 +9,11 @@ from typing import Any, ClassVar
 from encamp.provider import Change, Kind, Lookups, Phase, Provider, Request
 from encamp.providers.kubernetes import quota
 from encamp.providers.kubernetes.api import Api, ExpiredError, Object, selector
-from encamp.providers.kubernetes.network import MULTUS, Attachment
-from encamp.providers.kubernetes.objects import is_going
+from encamp.providers.kubernetes.network import MULTUS, MultusNetwork
+from encamp.providers.kubernetes.objects import is_deleting
 from encamp.providers.kubernetes.options import KubernetesOptions
 from encamp.providers.kubernetes.pod import Pod
-from encamp.providers.kubernetes.pod_status import standing
+from encamp.providers.kubernetes.pod_status import state_of
 from encamp.providers.kubernetes.service import Service
 from encamp.providers.kubernetes.volume import Claim
 
@@ -22,7 +22,7 @@ class KubernetesProvider(Provider):
     Options = KubernetesOptions
     options: KubernetesOptions
     kinds: ClassVar[dict[str, type[Kind[Any]]]] = {
-        "network": Attachment,
+        "network": MultusNetwork,
         "volume": Claim,
         "machine": Pod,
         "service": Service,
@@ -30,6 +30,7 @@ class KubernetesProvider(Provider):
     connections = frozenset({"ssh", "exec"})
     # Listings do not lag, but the API server may finish a create whose caller has died.
     grace = 3.0
+    id_lag = 0.0
     pace = (0.1, 5.0)
 
     def __init__(self, options: KubernetesOptions, home: Path) -> None:
@@ -38,11 +39,12 @@ class KubernetesProvider(Provider):
 
     @property
     def patience(self) -> float:  # type: ignore[override]
-        """A server that has answered is given the time to restart. One that never has is more likely the wrong one."""
+        """Time enough to restart, for a server that has answered. One that never has is more likely the wrong one."""
         return 120.0 if self.api.has_answered else 5.0
 
     @property
     def place(self) -> str:
+        # Both are stored at `up` and win over the kubeconfig, so `cloud_identity` has nothing to add.
         return f"{self.options.server} {self.options.namespace}"
 
     async def diagnose(self) -> str:
@@ -68,10 +70,10 @@ class KubernetesProvider(Provider):
             yield Change("machine", None)
 
     def _is_news(self, event: Object) -> bool:
-        """A pod changes several times on its way up or down, and only its arrival is worth a listing."""
-        if event["type"] in ("DELETED", "BOOKMARK") or is_going(event["object"]):
+        """Whether an event is worth a listing. A pod changes several times on its way, and only its arrival is."""
+        if event["type"] in ("DELETED", "BOOKMARK") or is_deleting(event["object"]):
             return bool(event["type"] == "DELETED")
-        return standing(event["object"], autoscaling=self.options.autoscaling).phase != Phase.PENDING
+        return state_of(event["object"], autoscaling=self.options.autoscaling).phase != Phase.PENDING
 
     async def close(self) -> None:
         await self.api.close()

@@ -13,7 +13,7 @@ _ROUNDING = 1e-6
 
 
 def needs_of(pod: Object) -> dict[str, float]:
-    """In the words that quotas use."""
+    """What a pod takes, under the names that quotas use."""
     needs: dict[str, float] = defaultdict(float, pods=1)
     for container in pod["spec"]["containers"]:
         for side in ("requests", "limits"):

@@ -7,7 +7,7 @@ from typing import Any
 
 from encamp.provider import Declared, Lookups, Machine, Observed, Phase, Request, Resource, SettingError, reference
 from encamp.providers.kubernetes.api import InvalidError, Object, item
-from encamp.providers.kubernetes.objects import ObjectKind, metadata, notes_on, seen
+from encamp.providers.kubernetes.objects import ObjectKind, metadata, notes_on, report
 
 POD_LABEL = "encamp.pod"
 
@@ -75,7 +75,7 @@ class Service(ObjectKind):
         notes = {"public_ip": spec["public_ip"], "login": spec["login"]}
         return {"apiVersion": "v1", "kind": "Service", "metadata": metadata(request, **notes), "spec": service}
 
-    def read(self, found: Object) -> Observed:
+    def observed(self, found: Object) -> Observed:
         spec, notes = found["spec"], notes_on(found)
         outside = "nodePort" if spec["type"] == "NodePort" else "port"
         ports = {
@@ -87,11 +87,12 @@ class Service(ObjectKind):
         public = notes.get("public_ip")
         if spec["type"] == "LoadBalancer":
             ingress = (found.get("status", {}).get("loadBalancer", {}).get("ingress") or [{}])[0]
-            if not (address := ingress.get("ip") or ingress.get("hostname")):
+            address = ingress.get("ip") or ingress.get("hostname")
+            if not address:
                 message = "waiting for a load balancer; if the cluster has none, set `service_type: NodePort`"
-                return seen(found, Phase.PENDING, message=message)
+                return report(found, Phase.PENDING, message=message)
             service["address"] = address
             public = public and address
         if public:
             outputs.update(address=public, addresses={"public": public}, port=ports.get(str(notes.get("login"))))
-        return seen(found, Phase.READY, outputs)
+        return report(found, Phase.READY, outputs)

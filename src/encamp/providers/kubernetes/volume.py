@@ -13,6 +13,7 @@ from pydantic import Field
 
 from encamp.provider import (
     Declared,
+    Line,
     Lookups,
     Observed,
     Phase,
@@ -23,11 +24,18 @@ from encamp.provider import (
     Settings,
     Volume,
     is_pending,
+    suggest,
 )
 from encamp.providers.kubernetes.api import Object, item, selector
-from encamp.providers.kubernetes.objects import ObjectKind, going, is_going, is_ours, metadata, notes_on, seen
-from encamp.text import suggest
-from encamp.values import Line
+from encamp.providers.kubernetes.objects import (
+    ObjectKind,
+    is_deleting,
+    is_ours,
+    metadata,
+    notes_on,
+    report,
+    report_deleting,
+)
 
 _VOLUMES = "/api/v1/persistentvolumes"
 _CLASSES = "/apis/storage.k8s.io/v1/storageclasses"
@@ -50,6 +58,7 @@ def claim_spec(size: int | None, own: KubernetesVolumeOptions) -> dict[str, Any]
 
 class Claim(ObjectKind):
     plural = "persistentvolumeclaims"
+    holds_data = True
     understands = frozenset({"size"})
     Options = KubernetesVolumeOptions
     outputs = frozenset({"name"})
@@ -77,11 +86,11 @@ class Claim(ObjectKind):
 
         if spec["host_path"]:
             if await listed(_VOLUMES) is None:
-                raise SettingError(
-                    "kubernetes.host_path", "you have no right to PersistentVolumes; use `storage_class`"
-                )
+                message = "you have no right to PersistentVolumes; use `storage_class`"
+                raise SettingError("kubernetes.host_path", message)
             return False
-        if is_pending(wanted) or (classes := await listed(_CLASSES)) is None:
+        classes = None if is_pending(wanted) else await listed(_CLASSES)
+        if classes is None:
             return True
         for each in sorted(classes, key=lambda each: each["metadata"]["creationTimestamp"], reverse=True):
             is_default = (each["metadata"].get("annotations") or {}).get(_IS_DEFAULT) == "true"
@@ -95,52 +104,56 @@ class Claim(ObjectKind):
         if wanted:
             fix = suggest(wanted, names) if names else "it has none, so use `host_path`"
             raise SettingError("kubernetes.storage_class", f"the cluster has no storage class {wanted!r}; {fix}")
-        raise SettingError(
-            "", "the cluster has no default storage class; give the volume a `storage_class` or a `host_path`"
-        )
+        fix = "give the volume a `storage_class` or a `host_path`"
+        raise SettingError("", f"the cluster has no default storage class; {fix}")
 
     async def observe(self, query: Query) -> Iterable[Observed]:
         labels = selector(query.labels)
         needed = any(request.spec["host_path"] for request in query.expected)
         claims = await self.api.listing(self.path, labelSelector=labels)
         volumes = await (self.api.listing if needed else self.api.listing_if_allowed)(_VOLUMES, labelSelector=labels)
-        here = [
-            each for each in volumes or () if each["spec"].get("claimRef", {}).get("namespace") == self.api.namespace
-        ]
+        namespace = self.api.namespace
+        here = [each for each in volumes or () if each["spec"].get("claimRef", {}).get("namespace") == namespace]
         pairs: dict[str, dict[str, Object]] = {}
         for path, listed in ((self.path, claims), (_VOLUMES, here)):
             for found in filter(is_ours, listed):
                 pairs.setdefault(found["metadata"]["name"], {})[path] = found
-        return [self._together(pair) for pair in pairs.values()]
+        return [self._observe_pair(pair) for pair in pairs.values()]
 
-    def _together(self, pair: dict[str, Object]) -> Observed:
-        """`pair` has what exists of the two by its collection, the claim first. `raw` lists those collections."""
+    async def observe_by_id(self, request: Request) -> Observed | None:
+        paths = [self.path, _VOLUMES] if request.spec["host_path"] else [self.path]
+        answers = {path: await self.api.find(item(path, str(request.id))) for path in paths}
+        pair = {path: found for path, found in answers.items() if found}
+        return self._observe_pair(pair) if pair else None
+
+    def _observe_pair(self, pair: dict[str, Object]) -> Observed:
+        """Translates what exists of a claim and its volume, each under its collection. `raw` lists the collections."""
         first, claim = next(iter(pair.values())), pair.get(self.path)
-        if all(map(is_going, pair.values())):
-            observed = going(first)
-        elif claim and not is_going(claim):
-            observed = self.read(claim)
+        if all(map(is_deleting, pair.values())):
+            observed = report_deleting(first)
+        elif claim and not is_deleting(claim):
+            observed = self.observed(claim)
         elif claim or first.get("status", {}).get("phase") in ("Released", "Failed"):
-            observed = seen(first, Phase.FAILED, message="its claim has been deleted")
+            observed = report(first, Phase.FAILED, message="its claim has been deleted")
         elif first.get("status", {}).get("phase", "Pending") == "Pending":
             # A claim made before the cluster has taken its volume in is bound only at the next sweep, up to 15 s later.
-            observed = seen(first, Phase.PENDING, message="waiting for the cluster to take its PersistentVolume in")
+            observed = report(first, Phase.PENDING, message="waiting for the cluster to take its PersistentVolume in")
         else:
-            observed = seen(first, Phase.INCOMPLETE)
+            observed = report(first, Phase.INCOMPLETE)
         return dataclasses.replace(observed, raw=list(pair))
 
-    def read(self, found: Object) -> Observed:
+    def observed(self, found: Object) -> Observed:
         phase, outputs = found.get("status", {}).get("phase"), {"name": found["metadata"]["name"]}
         if phase == "Lost":
-            return seen(found, Phase.FAILED, message="its PersistentVolume is gone")
+            return report(found, Phase.FAILED, message="its PersistentVolume is gone")
         if phase == "Bound" or notes_on(found).get("binds_late"):
-            return seen(found, Phase.READY, outputs)
-        return seen(found, Phase.PENDING, outputs, message="waiting for the cluster to bind a volume to its claim")
+            return report(found, Phase.READY, outputs)
+        return report(found, Phase.PENDING, outputs, message="waiting for the cluster to bind a volume to its claim")
 
     async def create(self, request: Request) -> Observed:
         if request.spec["host_path"]:
-            return self._together({_VOLUMES: await self.api.create(_VOLUMES, self._host_volume(request))})
-        return self._together({self.path: await self.api.create(self.path, self.body(request))})
+            return self._observe_pair({_VOLUMES: await self.api.create(_VOLUMES, self._host_volume(request))})
+        return self._observe_pair({self.path: await self.api.create(self.path, self.body(request))})
 
     async def update(self, request: Request, observed: Observed) -> Observed | None:
         if "labels" in request.changed:
@@ -152,7 +165,7 @@ class Claim(ObjectKind):
 
     async def delete(self, observed: Observed) -> None:
         # The claim even if it was not listed: it may have been made since.
-        for path in dict.fromkeys([self.path, *observed.raw]):
+        for path in dict.fromkeys([self.path, *(observed.raw or ())]):
             await self.api.delete(item(path, observed.id))
 
     def body(self, request: Request) -> Object:

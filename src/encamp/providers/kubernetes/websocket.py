@@ -28,7 +28,8 @@ class WebSocket:
 
     def __init__(self, context: Context, path: str, protocol: str) -> None:
         url = urlsplit(context.server)
-        headers = [(b"Authorization", token.encode())] if (token := _authorization(context)) else []
+        token = _authorization(context)
+        headers = [(b"Authorization", token.encode())] if token else []
         self._socket = _connect(context)
         self._connection = WSConnection(ConnectionType.CLIENT)
         self._message = bytearray()
@@ -88,8 +89,9 @@ class WebSocket:
                     raise WebSocketError("the connection ended before the command did")
             # One read a turn, so that endless output cannot starve the input. Select cannot see what TLS holds.
             buffered = isinstance(self._socket, ssl.SSLSocket) and self._socket.pending()
-            if (has_read and not buffered) or not (has_read := self._read()):
+            if (has_read and not buffered) or not self._read():
                 return
+            has_read = True
 
     def _read(self) -> bool:
         try:
@@ -139,18 +141,19 @@ def _tunnel(proxy: str, address: tuple[str, int]) -> socket.socket:
 
 def _tls(context: Context) -> ssl.SSLContext:
     def pem(settings: dict[str, str], name: str) -> bytes:
-        if data := settings.get(f"{name}-data"):
-            return base64.b64decode(data)
+        if settings.get(f"{name}-data"):
+            return base64.b64decode(settings[f"{name}-data"])
         return Path(settings[name]).read_bytes() if settings.get(name) else b""
 
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    if authority := pem(context.cluster, "certificate-authority"):
+    authority, certificate = pem(context.cluster, "certificate-authority"), pem(context.user, "client-certificate")
+    if authority:
         tls.load_verify_locations(cadata=authority.decode("ascii", errors="ignore"))
     elif context.cluster.get("insecure-skip-tls-verify"):
         tls.check_hostname, tls.verify_mode = False, ssl.CERT_NONE
     else:
         tls.load_default_certs()
-    if certificate := pem(context.user, "client-certificate"):
+    if certificate:
         with tempfile.NamedTemporaryFile() as file:  # OpenSSL reads a key from a file only
             file.write(certificate + b"\n" + pem(context.user, "client-key"))
             file.flush()
@@ -160,7 +163,8 @@ def _tls(context: Context) -> ssl.SSLContext:
 
 def _authorization(context: Context) -> str | None:
     user = context.user
-    if token := Path(user["tokenFile"]).read_text().strip() if user.get("tokenFile") else user.get("token"):
+    token = Path(user["tokenFile"]).read_text().strip() if user.get("tokenFile") else user.get("token")
+    if token:
         return f"Bearer {token}"
     if not user.keys() & {"exec", "username"}:
         return None

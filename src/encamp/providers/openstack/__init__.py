@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from encamp.provider import Hypervisor, Kind, Lookups, Provider, Request
-from encamp.providers.openstack import placing, quota
+from encamp.providers.openstack import placement, quota
 from encamp.providers.openstack.api import Api
 from encamp.providers.openstack.booking import Aggregate
 from encamp.providers.openstack.floating_ip import Association, FloatingIp
@@ -51,19 +51,25 @@ class OpenStackProvider(Provider):
         self.api = Api(options, options.cloud)
         self.hosts = Hosts(Api(options, options.admin_cloud) if options.admin_cloud else self.api, options.free_pool)
         self.grace, self.call_timeout = options.listing_lag, options.call_timeout
+        self.id_lag = options.listing_lag  # a service stores what it makes before it answers with the id
 
     @property
     def place(self) -> str:
         return f"{self.options.cloud} {self.options.region}"
 
+    async def cloud_identity(self) -> str:
+        # No URL: a project's id is unique, and one cloud has several addresses.
+        login = await self.api.identity()
+        return f"OpenStack project {login.project}" + (f" in {login.region}" if login.region else "")
+
     async def diagnose(self) -> str:
         login, version = await self.api.identity(), await self.api.nova.microversion()
-        region = f" in {login['region']}" if login["region"] else ""
-        return f"OpenStack at {login['url']}{region}, project {login['project']}, compute API 2.{version}"
+        region = f" in {login.region}" if login.region else ""
+        return f"OpenStack at {login.url}{region}, project {login.project}, compute API 2.{version}"
 
     async def admit(self, requests: Sequence[Request], lookups: Lookups) -> Mapping[str, Mapping[str, Any]]:
         await quota.admit(self.api, requests, lookups)
-        return placing.choose(requests, self.options.spread)
+        return placement.choose(requests, self.options.spread)
 
     async def hypervisors(self) -> Sequence[Hypervisor]:
         return await self.hosts.described()

@@ -21,28 +21,31 @@ from encamp.provider import (
 )
 from encamp.providers.openstack import labels
 from encamp.providers.openstack.api import Api, Item
-from encamp.providers.openstack.names import Listing
-from encamp.providers.openstack.refusals import NoServiceError, RefusalError
+from encamp.providers.openstack.collection import ApiCollection
+from encamp.providers.openstack.errors import NoServiceError, RefusalError
 
 if TYPE_CHECKING:
     from encamp.providers.openstack import OpenStackProvider  # noqa: F401 (named as text below)
 
-Expected = Mapping[str, Request]  # by token
+Expected = Mapping[str, Request]  # by token, and by id for what has lost its labels
 _NOT_OFFERED = (403, 404, 501)
 
 
-class Base(Kind["OpenStackProvider"]):
+class OpenStackKind(Kind["OpenStackProvider"]):
+    holds_data: ClassVar[bool] = False
+    always_offered: ClassVar[bool] = False  # no cloud lacks it, so a refused listing is a fault
+
     @property
     def api(self) -> Api:
         return self.provider.api
 
     async def resolve(self, request: Request, lookups: Lookups) -> Mapping[str, Any]:
-        """As `check`. Under "needs", it says what the resource takes of each quota."""
+        """Resolves the spec's names. Under "needs", it says what the resource takes of each quota."""
         return {}
 
     @abstractmethod
-    async def look(self, query: Query, expected: Expected) -> Iterable[Observed]:
-        """As `observe`."""
+    async def list_all(self, query: Query, expected: Expected) -> Iterable[Observed]:
+        """Lists everything of this kind that may carry the query's labels."""
 
     async def check(self, request: Request, lookups: Lookups) -> Mapping[str, Any]:
         try:
@@ -52,46 +55,64 @@ class Base(Kind["OpenStackProvider"]):
 
     async def observe(self, query: Query) -> Iterable[Observed]:
         project = await self.api.project()
-        for made_in in {request.resolved.get("project", project) for request in query.expected} - {project}:
-            # Another project's listing would show it as gone, and `down` would forget it.
-            raise PermanentError(f"it is in OpenStack project {made_in}; log in to that, not to {project}")
+        for request in query.expected:
+            # The guard does this for a record that has the cloud's identity. An older one has only the project.
+            made_in = request.resolved.get("project", project)
+            if made_in != project:
+                raise PermanentError(f"it is in OpenStack project {made_in}; log in to that, not to {project}")
         try:
-            return await self.look(query, {request.token: request for request in query.expected})
+            return await self.list_all(query, {request.token: request for request in query.expected})
         except RefusalError as error:
             # A sweep asks for every kind, and a cloud need not offer them all to everybody.
-            if query.expected or error.status not in _NOT_OFFERED or self.is_everywhere:
+            if query.expected or error.status not in _NOT_OFFERED or self.always_offered:
                 raise
             return []
 
-    is_everywhere: ClassVar[bool] = False  # no cloud lacks it, so a refused listing is a fault
 
-
-class Named(Base):
-    """A kind that can be external."""
+class NamedKind(OpenStackKind):
+    """A kind that can be found by name, and so can be external."""
 
     outputs: ClassVar[frozenset[str]] = frozenset({"managed"})
 
     @property
     @abstractmethod
-    def listing(self) -> Listing: ...
+    def collection(self) -> ApiCollection: ...
+
+    @abstractmethod
+    async def ours(self, query: Query) -> list[Item]:
+        """Lists the items that may carry the query's labels."""
+
+    @abstractmethod
+    async def translate(self, items: list[Item], expected: Expected, outputs: bool) -> Iterable[Observed]:
+        """Translates items of ours. Only with `outputs` does it make further calls to complete them."""
 
     @abstractmethod
     async def describe(self, item: Item, request: Request) -> Observed:
-        """One that somebody else made."""
+        """Translates an item that somebody else made."""
+
+    async def list_all(self, query: Query, expected: Expected) -> Iterable[Observed]:
+        return await self.translate(await self.ours(query), expected, query.outputs)
+
+    async def observe_by_id(self, request: Request) -> Observed | None:
+        item = await self.collection.by_id(str(request.id))
+        if item is None:
+            return None
+        return next(iter(await self.translate([item], {request.token: request, item["id"]: request}, True)), None)
 
     def adopt(self, declared: Declared[Any], itself: Resource) -> Iterable[Resource]:
         return [dataclasses.replace(itself, spec={**itself.spec, "required": True})]
 
     async def find(self, request: Request) -> Observed | None:
-        search = self.listing.require if request.spec.get("required") else self.listing.find
-        if (item := await search(request.spec["name"], request.spec.get("setting", "name"))) is None:
+        search = self.collection.require if request.spec.get("required") else self.collection.find
+        item = await search(request.spec["name"], request.spec.get("setting", "name"))
+        if item is None:
             return None
         found = await self.describe(item, request)
         return dataclasses.replace(found, outputs={**(found.outputs or {}), "managed": False})
 
 
-class InNeutron(Named):
-    """Neutron takes no tags in a create call, so the labels are its description."""
+class NeutronKind(NamedKind):
+    """A kind of Neutron's, which takes no tags in a create call. The labels are therefore its description."""
 
     relabels = True
     noun: ClassVar[str]
@@ -103,47 +124,45 @@ class InNeutron(Named):
         return self.path.strip("/").replace("-", "_")
 
     @property
-    def listing(self) -> Listing:
-        return Listing(self.api.neutron, self.noun, self.path, self.key, name_field=self.name_field)
+    def collection(self) -> ApiCollection:
+        return ApiCollection(self.api.neutron, self.noun, self.path, self.key, name_field=self.name_field)
 
     @abstractmethod
-    def read(self, item: Item, request: Request | None) -> Observed: ...
+    def observed(self, item: Item, request: Request | None) -> Observed: ...
 
-    async def advance(self, request: Request, observed: Observed) -> Observed | None:
-        """As `update`, for all but labels."""
+    async def update_settings(self, request: Request, observed: Observed) -> Observed | None:
+        """Takes the next step towards `request`, in everything but labels."""
         return observed
 
     async def describe(self, item: Item, request: Request) -> Observed:
-        return self.read(item, None)
+        return self.observed(item, None)
 
     async def ours(self, query: Query) -> list[Item]:
-        items = await self.listing.all(project_id=await self.api.project())
-        return [item for item in items if (found := labels_of(item)) and query.labels.items() <= found.items()]
+        items = await self.collection.all(project_id=await self.api.project())
+        return [item for item in items if labels_of(item) and query.labels.items() <= labels_of(item).items()]
 
-    async def look(self, query: Query, expected: Expected) -> Iterable[Observed]:
-        return [self.read(item, expected.get(labels_of(item)[Label.TOKEN])) for item in await self.ours(query)]
+    async def translate(self, items: list[Item], expected: Expected, outputs: bool) -> Iterable[Observed]:
+        return [self.observed(item, expected.get(token_of(item))) for item in items]
 
     async def make(self, request: Request, **fields: Any) -> Item:
         name = {"name": request.name} if self.name_field == "name" else {}
-        body = {**name, "description": labels.packed(request.labels), **given(fields)}
+        body = {**name, "description": labels.to_text(request.labels), **without_none(fields)}
         made: Item = (await self.api.neutron.call("POST", self.path, {self.key[:-1]: body}))[self.key[:-1]]
         return made
 
-    async def put(self, item_id: str, **fields: Any) -> None:
-        await self.api.neutron.call("PUT", f"{self.path}/{item_id}", {self.key[:-1]: fields})
-
     async def update(self, request: Request, observed: Observed) -> Observed | None:
         if request.changed == {"labels"}:
-            await self.put(observed.id, description=labels.packed(request.labels))
+            body = {self.key[:-1]: {"description": labels.to_text(request.labels)}}
+            await self.api.neutron.call("PUT", f"{self.path}/{observed.id}", body)
             return None
-        return await self.advance(request, observed)
+        return await self.update_settings(request, observed)
 
     async def delete(self, observed: Observed) -> None:
         # What held it lets go a little after it is itself gone.
-        await self.api.neutron.attempt("DELETE", f"{self.path}/{observed.id}", passing=[409])
+        await self.api.neutron.try_call("DELETE", f"{self.path}/{observed.id}", transient=[409])
 
 
-class Link(Base):
+class ServerLink(OpenStackKind):
     """Joins something to a server. It takes no labels: it is found on its two ends, and ends with either.
 
     Its spec has "server", and under "managed" whether each end is ours.
@@ -155,34 +174,40 @@ class Link(Base):
     setting: ClassVar[str]
 
     @abstractmethod
-    async def links(self, requests: list[Request]) -> Iterable[Observed]: ...
+    async def links(self, requests: list[Request]) -> list[Observed]:
+        """Those of the requested links that exist."""
 
-    async def look(self, query: Query, expected: Expected) -> Iterable[Observed]:
+    async def list_all(self, query: Query, expected: Expected) -> Iterable[Observed]:
         return await self.links(list(query.expected)) if query.expected else []
 
     async def update(self, request: Request, observed: Observed) -> Observed | None:
         return None
 
     async def find(self, request: Request) -> Observed | None:
-        """Between two external ends, it is external too. None has it made."""
+        """Finds a link between two external ends. Any other is ours to make, and gives None."""
         if any(end is not False for end in request.spec["managed"]):
             return None
-        for found in await self.links([request]):
-            return found
-        raise SettingError(
-            self.setting, f"{self.missing}, and Encamp changes neither; attach it yourself".format(**request.spec)
-        )
+        found = await self.links([request])
+        if not found:
+            missing = self.missing.format(**request.spec)
+            raise SettingError(self.setting, f"{missing}, and Encamp changes neither; attach it yourself")
+        return found[0]
 
 
 def labels_of(item: Item) -> dict[str, str]:
-    return labels.unpacked(item.get("description"))
+    return labels.from_text(item.get("description"))
 
 
-def given(fields: Mapping[str, Any]) -> dict[str, Any]:
+def token_of(item: Item) -> str:
+    """A Neutron item's key in `Expected`."""
+    return labels_of(item).get(Label.TOKEN) or str(item["id"])
+
+
+def without_none(fields: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in fields.items() if value is not None}
 
 
-def unchanged_since(item: Item) -> dict[str, str]:
+def if_match(item: Item) -> dict[str, str]:
     """Makes Neutron answer 412, which is tried again, if somebody has changed it since we read it."""
     return {"If-Match": f"revision_number={item['revision_number']}"} if "revision_number" in item else {}
 

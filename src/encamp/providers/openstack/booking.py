@@ -17,17 +17,18 @@ from encamp.provider import (
     Request,
     Resource,
     SettingError,
+    counted,
 )
 from encamp.providers.openstack import labels
 from encamp.providers.openstack.api import Item
-from encamp.providers.openstack.base import Base, Expected
-from encamp.providers.openstack.hypervisors import BOOKED_ZONE, Hosts, is_healthy, services
-from encamp.text import counted
+from encamp.providers.openstack.base import Expected, OpenStackKind
+from encamp.providers.openstack.hypervisors import BOOKED_ZONE, Hosts, services
+from encamp.providers.openstack.server import delete_server
 
 _OWNER = "blazar:owner"  # the project whose servers the scheduler lets in
 
 
-class Aggregate(Base):
+class Aggregate(OpenStackKind):
     understands = frozenset({"where"})
     outputs = frozenset({"reservation", "hosts"})
     updatable = frozenset({"hosts"})
@@ -47,27 +48,22 @@ class Aggregate(Base):
             raise SettingError("", str(error)) from error
         return {"services": sorted(services(listed, request.spec["hosts"]))}
 
-    async def look(self, query: Query, expected: Expected) -> Iterable[Observed]:
+    async def list_all(self, query: Query, expected: Expected) -> Iterable[Observed]:
         aggregates, project = await self.hosts.aggregates(), await self.api.project()
-        free = {
-            host for each in aggregates if each["name"] == self.provider.options.free_pool for host in each["hosts"]
-        }
+        pools = [each for each in aggregates if each["name"] == self.provider.options.free_pool]
         found = []
         for aggregate in aggregates:
-            metadata = aggregate["metadata"]
-            # The create call takes only a name, which holds the labels until the first update moves them.
-            ours = labels.among(metadata) or labels.unpacked(aggregate["name"])
-            if ours and metadata.get(_OWNER, project) == project:
-                request, held = expected.get(ours.get(Label.TOKEN, "")), set(aggregate["hosts"])
-                whole = not request or (
-                    aggregate["name"] == request.name and held == set(request.resolved["services"]) and not held & free
-                )
-                outputs = {"reservation": aggregate["name"], "hosts": request.spec["hosts"]} if request else None
-                found.append(Observed(str(aggregate["id"]), Phase.READY if whole else Phase.INCOMPLETE, ours, outputs))
+            if aggregate["metadata"].get(_OWNER, project) == project:
+                request = expected.get(_labels_of(aggregate).get(Label.TOKEN, ""))
+                found.append(_observed(aggregate, request, pools[0]["hosts"] if pools else ()))
         return found
 
+    async def observe_by_id(self, request: Request) -> Observed | None:
+        answer = await self.hosts.api.nova.try_call("GET", f"/os-aggregates/{request.id}")
+        return _observed(answer["aggregate"], request, ()) if answer else None
+
     async def create(self, request: Request) -> Observed:
-        body = {"aggregate": {"name": labels.packed(request.labels), "availability_zone": BOOKED_ZONE + request.token}}
+        body = {"aggregate": {"name": labels.to_text(request.labels), "availability_zone": BOOKED_ZONE + request.token}}
         made = await self.hosts.api.nova.call("POST", "/os-aggregates", body)
         return Observed(str(made["aggregate"]["id"]), Phase.INCOMPLETE, request.labels)
 
@@ -82,34 +78,34 @@ class Aggregate(Base):
         pool, wanted = await self.hosts.free_pool(), request.resolved["services"]
         for host in wanted:
             await self.hosts.move(host, pool, aggregate)
-        if dropped := set(aggregate["hosts"]).difference(wanted):
-            healthy = {each["service"]["host"] for each in (await self.hosts.listed()).values() if is_healthy(each)}
-            for host in sorted(dropped):
-                # A failed host is let go with what it runs, as nothing can be deleted or moved there.
-                if host in healthy and (servers := await self._servers(aggregate, host)):
-                    raise PermanentError(
-                        f"{host} still runs {counted(len(servers), 'server')}; remove those before its host"
-                    )
-                await self.hosts.move(host, aggregate, pool)
+        for host in sorted(set(aggregate["hosts"]).difference(wanted)):
+            # A failed host is let go with what it runs, as nothing can be deleted or moved there.
+            servers = await self._servers(aggregate, host) if await self.hosts.is_healthy(host) else []
+            if servers:
+                running = counted(len(servers), "server")
+                raise PermanentError(f"{host} still runs {running}; remove those before its host")
+            await self.hosts.move(host, aggregate, pool)
 
     async def delete(self, observed: Observed) -> None:
-        """A host goes back only once it is empty, and the aggregate goes last. What is left is asked for again."""
+        """Empties each host and gives it back, and then deletes the aggregate. What is left is asked for again."""
         nova, path = self.hosts.api.nova, f"/os-aggregates/{observed.id}"
-        if (answer := await nova.attempt("GET", path)) is None:
+        answer = await nova.try_call("GET", path)
+        if answer is None:
             return
         aggregate, busy = answer["aggregate"], False
         for host in aggregate["hosts"]:
             servers = await self._servers(aggregate, host)
-            for server in (server for server in servers if server["OS-EXT-STS:task_state"] != "deleting"):
-                await nova.attempt("DELETE", f"/servers/{server['id']}")
+            for server in servers:
+                if server["OS-EXT-STS:task_state"] != "deleting":
+                    await delete_server(nova, server["id"])
             if not servers:
                 await self.hosts.move(host, aggregate, await self.hosts.free_pool())
             busy = busy or bool(servers)
         if not busy:
-            await nova.attempt("DELETE", path)
+            await nova.try_call("DELETE", path)
 
     async def _servers(self, aggregate: Item, host: str) -> list[Item]:
-        """Those of the booking: its project's, made since it began. Nova ignores a filter it does not allow."""
+        """The booking's servers on a host: its project's, made since it began. Nova may ignore the filter."""
         project = aggregate["metadata"].get(_OWNER)
         listed = await self.hosts.api.nova.pages("/servers/detail", "servers", {"all_tenants": 1, "host": host})
         return [
@@ -118,3 +114,18 @@ class Aggregate(Base):
             if (server.get("OS-EXT-SRV-ATTR:host"), server["tenant_id"]) == (host, project)
             and server["created"][:19] >= aggregate["created_at"][:19]
         ]
+
+
+def _labels_of(aggregate: Item) -> dict[str, str]:
+    # The create call takes only a name, which holds the labels until the first update moves them.
+    return labels.among(aggregate["metadata"]) or labels.from_text(aggregate["name"])
+
+
+def _observed(aggregate: Item, request: Request | None, free_hosts: Iterable[str]) -> Observed:
+    held, phase, outputs = set(aggregate["hosts"]), Phase.READY, None
+    if request:
+        outputs = {"reservation": aggregate["name"], "hosts": request.spec["hosts"]}
+        has_its_hosts = held == set(request.resolved["services"]) and held.isdisjoint(free_hosts)
+        if aggregate["name"] != request.name or not has_its_hosts:
+            phase = Phase.INCOMPLETE
+    return Observed(str(aggregate["id"]), phase, _labels_of(aggregate), outputs)

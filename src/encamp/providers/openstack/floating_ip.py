@@ -2,39 +2,38 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from encamp.provider import Lookups, Observed, PermanentError, Phase, Request
-from encamp.providers.openstack import placing
+from encamp.providers.openstack import placement
 from encamp.providers.openstack.api import Item
-from encamp.providers.openstack.base import InNeutron, Link, labels_of, ports_of, unchanged_since
-from encamp.providers.openstack.refusals import RefusalError
+from encamp.providers.openstack.base import NeutronKind, ServerLink, if_match, labels_of, ports_of
+from encamp.providers.openstack.errors import RefusalError
 
 
-class FloatingIp(InNeutron):
+class FloatingIp(NeutronKind):
     outputs = frozenset({"managed", "address"})
     noun, path, name_field = "floating IP", "/floatingips", "floating_ip_address"
 
     async def resolve(self, request: Request, lookups: Lookups) -> Mapping[str, Any]:
-        return {"network": await placing.public_network(self.provider, lookups), "needs": {"floating IPs": 1}}
+        return {"network": await placement.public_network(self.provider, lookups), "needs": {"floating IPs": 1}}
 
-    def read(self, item: Item, request: Request | None) -> Observed:
+    def observed(self, item: Item, request: Request | None) -> Observed:
         return Observed(item["id"], Phase.READY, labels_of(item), {"managed": True, "address": item[self.name_field]})
 
     async def create(self, request: Request) -> Observed:
-        return self.read(await self.make(request, floating_network_id=request.resolved["network"]), request)
+        return self.observed(await self.make(request, floating_network_id=request.resolved["network"]), request)
 
 
-class Association(Link):
+class Association(ServerLink):
     ends_with_machine = False  # a port that existed before the server outlives it, address and all
     setting, missing = "public_ip", "{address} does not lead to the machine"
 
-    async def links(self, requests: list[Request]) -> Iterable[Observed]:
+    async def links(self, requests: list[Request]) -> list[Observed]:
         ids = {request.spec["ip"] for request in requests}
-        targets = {
-            ip["id"]: ip["port_id"] for ip in await self.api.neutron.pages_for("/floatingips", "floatingips", "id", ids)
-        }
+        addresses = await self.api.neutron.pages_for("/floatingips", "floatingips", "id", ids)
+        targets = {ip["id"]: ip["port_id"] for ip in addresses}
         ports = await ports_of(self.api, {request.spec["server"] for request in requests})
         return [
             _observed(request, port["id"])
@@ -48,12 +47,11 @@ class Association(Link):
         port, fixed = _target((await ports_of(self.api, [spec["server"]]))[spec["server"]], spec["to"])
         ip = (await self.api.neutron.call("GET", path))["floatingip"]
         if ip["port_id"] not in (None, port):  # Neutron would take it from whichever machine has it
-            raise PermanentError(
-                f"{spec['address']} leads to the port {ip['port_id']}; free it, or name another address"
-            )
+            holder = f"the port {ip['port_id']}"
+            raise PermanentError(f"{spec['address']} leads to {holder}; free it, or name another address")
         try:
             body = {"floatingip": {"port_id": port, "fixed_ip_address": fixed}}
-            await self.api.neutron.call("PUT", path, body, headers=unchanged_since(ip))
+            await self.api.neutron.call("PUT", path, body, headers=if_match(ip))
         except RefusalError as error:
             if error.status != 404:
                 raise
@@ -62,16 +60,14 @@ class Association(Link):
 
     async def delete(self, observed: Observed) -> None:
         ip, _, port = observed.id.partition(":")
-        answer = await self.api.neutron.attempt("GET", f"/floatingips/{ip}")
+        answer = await self.api.neutron.try_call("GET", f"/floatingips/{ip}")
         if answer and answer["floatingip"]["port_id"] == port:
-            guard = unchanged_since(answer["floatingip"])
-            await self.api.neutron.attempt(
-                "PUT", f"/floatingips/{ip}", {"floatingip": {"port_id": None}}, headers=guard
-            )
+            body = {"floatingip": {"port_id": None}}
+            await self.api.neutron.try_call("PUT", f"/floatingips/{ip}", body, headers=if_match(answer["floatingip"]))
 
 
 def _target(ports: Sequence[Item], wanted: str) -> tuple[str, str]:
-    """`wanted` is a fixed address, or a network's id. Where the address is IPv6, its port's IPv4 one is meant."""
+    """The port and IPv4 address to lead to. `wanted` is a fixed address of either family, or a network's id."""
     for port in ports:
         addresses = [fixed["ip_address"] for fixed in port["fixed_ips"]]
         usable = [address for address in addresses if ":" not in address]

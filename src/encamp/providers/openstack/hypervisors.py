@@ -8,7 +8,7 @@ from collections.abc import Collection, Sequence
 
 from encamp.provider import Hypervisor, PermanentError
 from encamp.providers.openstack.api import Api, Item
-from encamp.providers.openstack.refusals import RefusalError
+from encamp.providers.openstack.errors import RefusalError
 
 # The scheduler's BlazarFilter keeps servers off the free pool, and off any aggregate in a zone with this prefix.
 BOOKED_ZONE = "blazar_"
@@ -18,7 +18,7 @@ _CALLS_AT_ONCE = 8
 
 
 class Hosts:
-    """A hypervisor has an id, a name and a service. Users give its name, and aggregates take its service's."""
+    """The cloud's hypervisors. Users give one's own name, and aggregates take that of its service: the "host"."""
 
     def __init__(self, api: Api, free_pool: str) -> None:
         self.api, self._free_pool = api, free_pool
@@ -46,15 +46,15 @@ class Hosts:
     async def described(self) -> list[Hypervisor]:
         listed, slots = await self.listed(), asyncio.Semaphore(_CALLS_AT_ONCE)
         zones = {
-            host: zone
+            host: aggregate["availability_zone"]
             for aggregate in await self.aggregates()
-            if (zone := aggregate["availability_zone"]) and not zone.startswith(BOOKED_ZONE)
+            if aggregate["availability_zone"] and not _is_booking(aggregate)
             for host in aggregate["hosts"]
         }
 
         async def describe(name: str, found: Item) -> Hypervisor:
             async with slots:
-                answer = await self.api.placement.attempt("GET", f"/resource_providers/{found['id']}/inventories")
+                answer = await self.api.placement.try_call("GET", f"/resource_providers/{found['id']}/inventories")
             stock, cpu = (answer or {}).get("inventories", {}), found.get("cpu_info")
             properties = {
                 **{key: stock[resource]["total"] for resource, key in _CAPACITY.items() if resource in stock},
@@ -64,47 +64,42 @@ class Hosts:
                 "cpu_info": cpu if isinstance(cpu, str) else cpu and json.dumps(cpu, sort_keys=True),
             }
             texts = {key: str(value) for key, value in properties.items() if value}
-            return Hypervisor(name, texts, is_healthy(found), len(found.get("servers") or ()))
+            return Hypervisor(name, texts, _is_up(found), len(found.get("servers") or ()))
 
         return await asyncio.gather(*(describe(name, found) for name, found in listed.items()))
+
+    async def is_healthy(self, host: str) -> bool:
+        return any(each["service"]["host"] == host and _is_up(each) for each in (await self.listed()).values())
 
     async def aggregates(self) -> list[Item]:
         return await self.api.nova.pages("/os-aggregates", "aggregates")
 
     async def free_pool(self) -> Item:
-        for aggregate in (each for each in await self.aggregates() if each["name"] == self._free_pool):
-            return aggregate
-        made = await self.api.nova.call(
-            "POST", "/os-aggregates", {"aggregate": {"name": self._free_pool}}, passing=[409]
-        )
+        """The aggregate of hosts that wait for a booking. It is made if it is missing."""
+        for aggregate in await self.aggregates():
+            if aggregate["name"] == self._free_pool:
+                return aggregate
+        body = {"aggregate": {"name": self._free_pool}}
+        made = await self.api.nova.call("POST", "/os-aggregates", body, transient=[409])
         return {"hosts": [], **made["aggregate"]}
 
     async def add(self, aggregate: Item, host: str) -> None:
         if host not in aggregate["hosts"]:
             # A 409 is also a host that is still in the zone of the booking before.
-            await self.api.nova.call(
-                "POST", f"/os-aggregates/{aggregate['id']}/action", {"add_host": {"host": host}}, passing=[409]
-            )
+            await self.api.nova.call("POST", _action(aggregate), {"add_host": {"host": host}}, transient=[409])
 
     async def remove(self, aggregate: Item, host: str) -> None:
         if host in aggregate["hosts"]:
-            await self.api.nova.attempt(
-                "POST", f"/os-aggregates/{aggregate['id']}/action", {"remove_host": {"host": host}}
-            )
+            await self.api.nova.try_call("POST", _action(aggregate), {"remove_host": {"host": host}})
 
     async def move(self, host: str, source: Item, target: Item) -> None:
-        """In before out, so that a kill in between leaves it open to nobody."""
+        """Moves a host between aggregates: in before out, so that a kill in between leaves it open to nobody."""
         await self.add(target, host)
         await self.remove(source, host)
 
     async def enrol(self, names: Sequence[str]) -> None:
         pool = await self.free_pool()
-        booked = {
-            host
-            for each in await self.aggregates()
-            if (each["availability_zone"] or "").startswith(BOOKED_ZONE)
-            for host in each["hosts"]
-        }
+        booked = {host for each in await self.aggregates() if _is_booking(each) for host in each["hosts"]}
         for host in sorted(services(await self.listed(), names) - booked):
             await self.add(pool, host)
 
@@ -118,5 +113,13 @@ def services(listed: dict[str, Item], names: Collection[str]) -> set[str]:
     return {listed[name]["service"]["host"] for name in names if name in listed}
 
 
-def is_healthy(hypervisor: Item) -> bool:
+def _action(aggregate: Item) -> str:
+    return f"/os-aggregates/{aggregate['id']}/action"
+
+
+def _is_booking(aggregate: Item) -> bool:
+    return str(aggregate["availability_zone"]).startswith(BOOKED_ZONE)
+
+
+def _is_up(hypervisor: Item) -> bool:
     return (hypervisor["state"], hypervisor["status"]) == ("up", "enabled")

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from encamp.provider import Lookups, SettingError
+from encamp.provider import Lookups, SettingError, suggest
 from encamp.providers.openstack.api import Api, Item
-from encamp.providers.openstack.names import Listing
-from encamp.text import suggest
+from encamp.providers.openstack.collection import ApiCollection
 
 # Few images say whom they let in, but their names give the distribution away.
 _USERS = {
@@ -18,7 +17,7 @@ _USERS = {
 
 
 async def image(api: Api, lookups: Lookups, name: str, setting: str = "image") -> dict[str, Any]:
-    images = Listing(api.glance, "image", "/images", "images", {"limit": 500})
+    images = ApiCollection(api.glance, "image", "/images", "images", {"limit": 500})
     found = await lookups.pin("image", name, lambda name: images.require(name, setting))
     if found["status"] != "active":
         raise SettingError(setting, f"the image {name!r} is {found['status']}, so nothing can boot from it")
@@ -32,7 +31,7 @@ async def image(api: Api, lookups: Lookups, name: str, setting: str = "image") -
 
 
 async def flavor(api: Api, lookups: Lookups, name: str | None) -> Item:
-    flavors = Listing(api.nova, "flavor", "/flavors/detail", "flavors", filters_by_name=False)
+    flavors = ApiCollection(api.nova, "flavor", "/flavors/detail", "flavors", filters_by_name=False)
     if name is None:
         known = [each["name"] for each in await lookups.once("flavors", flavors.all)]
         raise SettingError("size", f"an OpenStack machine needs a flavor; {suggest('', known)}")

@@ -5,15 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterable
 from urllib.parse import quote
 
-from encamp.provider import Observed, Phase, Query, Request, SettingError
+from encamp.provider import Observed, Phase, Query, Request, SettingError, suggest
 from encamp.providers.openstack import labels
-from encamp.providers.openstack.base import Base, Expected
-from encamp.text import suggest
+from encamp.providers.openstack.base import Expected, OpenStackKind
 
 
-class KeyPair(Base):
+class KeyPair(OpenStackKind):
     outputs = frozenset({"name"})
-    idempotent = relabels = is_everywhere = True
+    idempotent = relabels = always_offered = True
 
     async def _all(self) -> dict[str, str]:
         listed = await self.api.nova.pages("/os-keypairs", "keypairs")
@@ -25,26 +24,33 @@ class KeyPair(Base):
             raise SettingError("openstack.key_pair", f"there is no key pair {name!r}; {suggest(name, known)}")
         return Observed(name, Phase.READY, outputs={"name": name})
 
-    async def look(self, query: Query, expected: Expected) -> Iterable[Observed]:
+    async def list_all(self, query: Query, expected: Expected) -> Iterable[Observed]:
+        return [await self._observed(name, key) for name, key in (await self._all()).items()]
+
+    async def observe_by_id(self, request: Request) -> Observed | None:
+        answer = await self.api.nova.try_call("GET", _path(str(request.id)))
+        return await self._observed(str(request.id), answer["keypair"]["public_key"]) if answer else None
+
+    async def _observed(self, name: str, key: str) -> Observed:
         # A key pair is its user's in every project, and belongs to the environments of one.
-        mark = f" {await self.api.project()} "
-        return [
-            Observed(name, Phase.READY, labels.unpacked(key.partition(mark)[2]), {"name": name})
-            for name, key in (await self._all()).items()
-        ]
+        comment = key.partition(f" {await self.api.project()} ")[2]
+        return Observed(name, Phase.READY, labels.from_text(comment), {"name": name})
 
     async def create(self, request: Request) -> Observed:
-        key = f"{request.spec['public_key']} {await self.api.project()} {labels.packed(request.labels)}"
+        key = f"{request.spec['public_key']} {await self.api.project()} {labels.to_text(request.labels)}"
         # A name that is taken was taken by an earlier call.
-        await self.api.nova.attempt(
-            "POST", "/os-keypairs", {"keypair": {"name": request.name, "public_key": key}}, [409]
-        )
+        body = {"keypair": {"name": request.name, "public_key": key}}
+        await self.api.nova.try_call("POST", "/os-keypairs", body, ignore=[409])
         return Observed(request.name, Phase.READY, request.labels, {"name": request.name})
 
     async def update(self, request: Request, observed: Observed) -> Observed:
-        """A pair cannot change, and servers that have booted do not miss it."""
+        """Makes the pair anew, as it cannot change. Servers that have booted do not miss it."""
         await self.delete(observed)
         return await self.create(request)
 
     async def delete(self, observed: Observed) -> None:
-        await self.api.nova.attempt("DELETE", f"/os-keypairs/{quote(observed.id, safe='')}")
+        await self.api.nova.try_call("DELETE", _path(observed.id))
+
+
+def _path(name: str) -> str:
+    return f"/os-keypairs/{quote(name, safe='')}"

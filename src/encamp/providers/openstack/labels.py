@@ -12,11 +12,11 @@ _UNSET = "*"
 _ORDER = (Label.ENV, Label.RESOURCE, Label.OWNER, Label.ID, Label.STORE, Label.TOKEN, Label.EXPIRES, Label.RETAIN)
 
 
-def packed(labels: Mapping[str, str]) -> str:
+def to_text(labels: Mapping[str, str]) -> str:
     return " ".join([_MARK, *(labels.get(name, _UNSET) for name in _ORDER)])
 
 
-def unpacked(text: str | None) -> dict[str, str]:
+def from_text(text: str | None) -> dict[str, str]:
     mark, *values = (text or "").split() or [""]
     if mark != _MARK or len(values) != len(_ORDER):
         return {}

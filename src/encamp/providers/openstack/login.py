@@ -8,14 +8,13 @@ import os
 import ssl
 import threading
 import time
-from typing import Any
+from typing import Any, NamedTuple
 
 from keystoneauth1 import exceptions as sdk
 
-from encamp.provider import PermanentError, TransientError
-from encamp.providers.openstack import refusals
+from encamp.provider import PermanentError, TransientError, suggest
+from encamp.providers.openstack import errors
 from encamp.providers.openstack.options import OpenStackOptions
-from encamp.text import suggest
 
 _CONNECTIONS = 32
 _CONNECT_SECONDS = 10.0
@@ -29,37 +28,51 @@ if importlib.util.find_spec("openstack") is None:  # it is slow to load, so that
 logging.getLogger("keystoneauth").addHandler(logging.NullHandler())  # its warnings repeat what our errors say
 
 
+class Identity(NamedTuple):
+    project: str
+    region: str
+    url: str
+
+
 class Login:
     def __init__(self, options: OpenStackOptions, cloud: str | None) -> None:
         self._options, self._cloud = options, cloud
         self._lock = threading.Lock()
-        self._region: Any = None
+        self._config: Any = None
         self._answered = False
         self._silent_since: float | None = None
 
-    def identity(self) -> dict[str, str]:
+    def identity(self) -> Identity:
         session = self._session()
         project = self._guarded("Keystone", session.get_project_id)
         if not project:
             raise PermanentError("this OpenStack login is for no project; add `project_name` to it")
-        return {"project": project, "region": self._region.get_region_name() or "", "url": session.auth.auth_url}
+        region = self._config.get_region_name("compute")
+        if not region:  # the first that has a Nova
+            region = next((each.get("region_id") or each.get("region") for each in self._catalog("compute")), "")
+        return Identity(project, region or "", session.auth.auth_url)
 
     def endpoint(self, service_type: str) -> str | None:
-        session, region = self._session(), self._region
-        if override := region.get_endpoint(service_type):
-            return str(override).replace("%(project_id)s", self.identity()["project"])
+        """The URL of a service, or None if the cloud has none."""
+        identity = self.identity()
+        override = self._config.get_endpoint(service_type)
+        if override:
+            return str(override).replace("%(project_id)s", identity.project)
+        # With no region named, each service keeps to Nova's if it can: the catalog's order may differ between them.
+        offered = self._catalog(service_type)
+        beside_nova = [each for each in offered if identity.region in (each.get("region_id"), each.get("region"))]
+        return next((str(each["url"]) for each in beside_nova or offered), None)
 
-        def from_catalog() -> str | None:
-            catalog = session.auth.get_access(session).service_catalog
-            urls = catalog.get_urls(
-                service_type=service_type,
-                interface=region.get_interface(service_type) or "public",
-                region_name=region.get_region_name(service_type) or None,
-            )
-            return str(urls[0]) if urls else None
-
-        found: str | None = self._guarded("Keystone", from_catalog)
-        return found
+    def _catalog(self, service_type: str) -> list[dict[str, Any]]:
+        """The service's endpoints: those of the region, if one is named."""
+        session, config = self._session(), self._config
+        catalog = self._guarded("Keystone", lambda: session.auth.get_access(session)).service_catalog
+        found = catalog.get_endpoints(
+            service_type=service_type,
+            interface=config.get_interface(service_type) or "public",
+            region_name=config.get_region_name(service_type) or None,
+        )
+        return [endpoint for endpoints in found.values() for endpoint in endpoints]
 
     def send(self, service: str, method: str, url: str, **given: Any) -> Any:
         """One request. On a 401 the SDK gets a new token and sends it once more."""
@@ -68,14 +81,14 @@ class Login:
         return self._guarded(service, lambda: session.request(url, method, raise_exc=False, log=False, **given))
 
     def close(self) -> None:
-        if self._region:
-            self._region.get_session().session.close()
+        if self._config:
+            self._config.get_session().session.close()
 
     def _session(self) -> Any:
         with self._lock:
-            if self._region is None:
-                self._region = self._configured()
-            return self._region.get_session()
+            if self._config is None:
+                self._config = self._configured()
+            return self._config.get_session()
 
     def _configured(self) -> Any:
         # These take most of a second to load, which commands that make no call need not pay.
@@ -83,8 +96,8 @@ class Login:
         from yaml import YAMLError
 
         try:
-            region = self._chosen()
-            session = region.get_session()
+            config = self._chosen()
+            session = config.get_session()
         except YAMLError as error:  # its text quotes the line, which may hold the password
             line = getattr(getattr(error, "problem_mark", None), "line", -1) + 1
             raise PermanentError(f"clouds.yaml is not valid YAML near line {line}; mend it") from None
@@ -95,24 +108,24 @@ class Login:
         session.timeout = (_CONNECT_SECONDS, self._options.call_timeout)
         for scheme in ("http://", "https://"):
             session.session.mount(scheme, TCPKeepAliveAdapter(pool_maxsize=_CONNECTIONS))
-        return region
+        return config
 
     def _chosen(self) -> Any:
         from openstack.config import loader
 
         files = [self._options.clouds_file] if self._options.clouds_file else None
-        secure = [path] if (path := os.environ.get("OS_CLIENT_SECURE_FILE")) else None
+        secure = [os.environ["OS_CLIENT_SECURE_FILE"]] if os.environ.get("OS_CLIENT_SECURE_FILE") else None
         config = loader.OpenStackConfig(files, secure_files=secure, app_name="encamp", load_envvars=not self._cloud)
         clouds = {name: entry for name, entry in config.cloud_config["clouds"].items() if name != "defaults"}
         name = self._cloud or (_VARIABLES if os.environ.get("OS_AUTH_URL") else None)
-        if name is None and len(in_file := clouds.keys() - {_VARIABLES}) == 1:
+        in_file = clouds.keys() - {_VARIABLES}
+        if name is None and len(in_file) == 1:
             [name] = in_file
         if name is None:
             raise PermanentError(f"no OpenStack cloud is chosen; {_HOW}")
         if name not in clouds:
-            raise PermanentError(
-                f"there is no cloud {name!r} in {config.config_filename or 'any clouds.yaml'}; " + suggest(name, clouds)
-            )
+            file = config.config_filename or "any clouds.yaml"
+            raise PermanentError(f"there is no cloud {name!r} in {file}; {suggest(name, clouds)}")
         given: dict[str, Any] = {"region_name": self._options.region} if self._options.region else {}
         auth = clouds[name].get("auth") or {}
         if auth.keys() & {"username", "user_id"} and "password" not in auth and os.environ.get("OS_PASSWORD"):
@@ -120,7 +133,7 @@ class Login:
         return config.get_one(name, **given)
 
     def _guarded(self, service: str, call: Any) -> Any:
-        """Replies come back as they are, so an HTTP error here is one of logging in: nothing was sent yet."""
+        """Calls the SDK and classifies what it raises. Replies come back as they are, so an HTTP error is a login's."""
         try:
             result = call()
         except sdk.SSLError as error:
@@ -129,7 +142,7 @@ class Login:
             fix = "name its certificate authority in `cacert` of clouds.yaml, or in OS_CACERT"
             raise PermanentError(f"cannot trust {service} ({_root(error)}); {fix}") from error
         except sdk.HttpError as error:
-            said = refusals.words_in(error.response.text) if error.response is not None else error.message
+            said = errors.message_in(error.response.text) if error.response is not None else error.message
             if error.http_status >= 500 or error.http_status == 429:
                 wait = getattr(error, "retry_after", None)
                 raise TransientError(f"Keystone: {said}", refused=True, retry_after=wait) from error
@@ -142,25 +155,21 @@ class Login:
                 raise self._unreachable(service, error) from error
             raise TransientError(f"{service} gave no whole answer: {_root(error)}") from error
         except Exception as error:  # such as the bare Exception for a missing password
-            raise PermanentError(
-                f"cannot log in to OpenStack: {error}; mend clouds.yaml or the OS_* variables"
-            ) from error
+            fix = "mend clouds.yaml or the OS_* variables"
+            raise PermanentError(f"cannot log in to OpenStack: {error}; {fix}") from error
         self._answered = True
         return result
 
     def _forget(self) -> None:
-        """The next call reads the file anew, so a long-running process sees a changed password."""
+        """Makes the next call read the file anew, so that a long-running process sees a changed password."""
         with self._lock:
-            self._region = None
+            self._config = None
 
     def _unreachable(self, service: str, error: Exception) -> Exception:
-        """A cloud that has never answered is more likely wrong than busy, so it gets little patience."""
-        said = _root(error)
-        fix = (
-            "name its authority in `cacert` or OS_CACERT"
-            if "CERTIFICATE" in said
-            else "check the network and `auth_url`"
-        )
+        """The error for a failed connection. A cloud that has never answered is more likely wrong than busy."""
+        said, fix = _root(error), "check the network and `auth_url`"
+        if "CERTIFICATE" in said:
+            fix = "name its authority in `cacert` or OS_CACERT"
         self._silent_since = self._silent_since or time.monotonic()
         if self._answered or time.monotonic() - self._silent_since < _SECONDS_FOR_FIRST_CONTACT:
             return TransientError(f"cannot reach {service} ({said}); {fix}", refused=True)

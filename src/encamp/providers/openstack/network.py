@@ -10,30 +10,28 @@ from typing import Any
 
 from encamp.provider import (
     Declared,
-    Label,
     Lookups,
     Network,
     Observed,
     Phase,
-    Query,
     Request,
     Resource,
     SettingError,
     is_pending,
     reference,
 )
-from encamp.providers.openstack import specs
+from encamp.providers.openstack import server_spec
 from encamp.providers.openstack.api import Item
-from encamp.providers.openstack.base import Expected, InNeutron, labels_of
+from encamp.providers.openstack.base import Expected, NeutronKind, labels_of
 from encamp.providers.openstack.options import NetworkOptions
 
 
-class NeutronNetwork(InNeutron):
+class NeutronNetwork(NeutronKind):
     understands = frozenset({"cidr"})
     Options = NetworkOptions
     outputs = frozenset({"managed", "cidr", "subnet", "gateway", "ipv6_cidr", "ipv6_subnet"})
     updatable = frozenset({"dns"})
-    is_everywhere = True
+    always_offered = True
     noun, path = "network", "/networks"
 
     def expand(self, declared: Declared[Network]) -> Iterable[Resource]:
@@ -49,66 +47,59 @@ class NeutronNetwork(InNeutron):
         yield Resource(key, "network", spec)
         management = self.provider.options.management_network
         public = options.router or any(
-            specs.public_network(user, management) == declared.name for user in declared.users
+            server_spec.public_network(user, management) == declared.name for user in declared.users
         )
         if public or ipv6:  # a guest learns its IPv6 prefix from the router
             router = {"network": reference(key), "managed": reference(key, "managed"), "public": public}
             external = declared.settings.external  # a network that turns out to exist keeps its own routing
-            yield Resource(specs.router_key(declared.name), "router", router, (key,), external=external)
+            yield Resource(server_spec.router_key(declared.name), "router", router, (key,), external=external)
 
     async def resolve(self, request: Request, lookups: Lookups) -> Mapping[str, Any]:
         return {"needs": {"networks": 1, "subnets": len(_cidrs(request))}}
 
     async def _with_subnets(self, networks: list[Item]) -> list[Item]:
-        subnets = await self.api.neutron.pages_for(
-            "/subnets", "subnets", "network_id", {each["id"] for each in networks}
-        )
+        ids = {each["id"] for each in networks}
+        subnets = await self.api.neutron.pages_for("/subnets", "subnets", "network_id", ids)
         return [{**each, "found": [sub for sub in subnets if sub["network_id"] == each["id"]]} for each in networks]
 
     async def describe(self, item: Item, request: Request) -> Observed:
-        return self.read((await self._with_subnets([item]))[0], None)
+        return self.observed((await self._with_subnets([item]))[0], None)
 
-    async def look(self, query: Query, expected: Expected) -> Iterable[Observed]:
-        networks = await self.ours(query)
-        if not query.outputs:
-            return [dataclasses.replace(self.read(each, None), outputs=None) for each in networks]
-        return [
-            self.read(each, expected.get(labels_of(each)[Label.TOKEN])) for each in await self._with_subnets(networks)
-        ]
+    async def translate(self, items: list[Item], expected: Expected, outputs: bool) -> Iterable[Observed]:
+        if outputs:
+            return await super().translate(await self._with_subnets(items), expected, outputs)
+        return [dataclasses.replace(self.observed(each, None), outputs=None) for each in items]
 
-    def read(self, item: Item, request: Request | None) -> Observed:
+    def observed(self, item: Item, request: Request | None) -> Observed:
         subnets = sorted(item.get("found", ()), key=lambda subnet: (subnet["ip_version"], subnet["cidr"]))
         outputs: dict[str, Any] = {"managed": True, "name": item["name"]}
-        for first in subnets[:1]:
-            outputs |= {"cidr": first["cidr"], "subnet": first["id"], "gateway": first["gateway_ip"]}
-        for ipv6 in [subnet for subnet in subnets if subnet["ip_version"] == 6][:1]:
+        ipv6 = next((subnet for subnet in subnets if subnet["ip_version"] == 6), None)
+        if subnets:
+            outputs |= {"cidr": subnets[0]["cidr"], "subnet": subnets[0]["id"], "gateway": subnets[0]["gateway_ip"]}
+        if ipv6:
             outputs |= {"ipv6_cidr": ipv6["cidr"], "ipv6_subnet": ipv6["id"]}
         whole = request is None or set(_cidrs(request)) <= {subnet["cidr"] for subnet in subnets}
         phase, message = (Phase.READY, "") if whole else (Phase.INCOMPLETE, "it lacks a subnet")
         return Observed(item["id"], phase, labels_of(item), outputs, message, raw=item)
 
     async def create(self, request: Request) -> Observed:
-        return self.read(await self.make(request), request)
+        return self.observed(await self.make(request), request)
 
-    async def advance(self, request: Request, observed: Observed) -> Observed:
+    async def update_settings(self, request: Request, observed: Observed) -> Observed:
         [network] = await self._with_subnets([observed.raw])  # an unanswered call may have made one
         subnets = {subnet["cidr"]: subnet for subnet in network["found"]}
         for cidr in _cidrs(request):
             dns = [server for server in request.spec["dns"] if (":" in server) == (":" in cidr)]
             if cidr not in subnets:
+                fields = {"name": request.name, "network_id": observed.id, "cidr": cidr, "dns_nameservers": dns}
                 mode = request.spec["ipv6_mode"]
-                family = (
-                    {"ip_version": 6, "ipv6_ra_mode": mode, "ipv6_address_mode": mode}
-                    if ":" in cidr
-                    else {"ip_version": 4}
-                )
-                body = {"name": request.name, "network_id": observed.id, "cidr": cidr, "dns_nameservers": dns, **family}
+                ipv6 = {"ip_version": 6, "ipv6_ra_mode": mode, "ipv6_address_mode": mode}
+                body = {**fields, **(ipv6 if ":" in cidr else {"ip_version": 4})}
                 subnets[cidr] = (await self.api.neutron.call("POST", "/subnets", {"subnet": body}))["subnet"]
             elif subnets[cidr]["dns_nameservers"] != dns:
-                await self.api.neutron.call(
-                    "PUT", f"/subnets/{subnets[cidr]['id']}", {"subnet": {"dns_nameservers": dns}}
-                )
-        return self.read({**network, "found": list(subnets.values())}, request)
+                path = f"/subnets/{subnets[cidr]['id']}"
+                await self.api.neutron.call("PUT", path, {"subnet": {"dns_nameservers": dns}})
+        return self.observed({**network, "found": list(subnets.values())}, request)
 
 
 def _cidrs(request: Request) -> list[str]:

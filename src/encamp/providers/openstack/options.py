@@ -7,8 +7,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, field_validator, model_validator
 
-from encamp.provider import Settings, is_pending
-from encamp.values import Cidr, Duration, IpAddress, Line, Lines, LocalPath, Text, as_list
+from encamp.provider import Cidr, Duration, IpAddress, Line, Lines, LocalPath, Settings, Text, as_list, is_pending
 
 _FROM_THE_SHELL = {"cloud": "OS_CLOUD", "region": "OS_REGION_NAME", "clouds_file": "OS_CLIENT_CONFIG_FILE"}
 
@@ -35,7 +34,7 @@ class OpenStackOptions(Settings):
     def _from_this_shell(cls, written: Any, info: ValidationInfo) -> Any:
         if not isinstance(written, dict) or (info.context or {}).get("stored"):
             return written
-        found = {key: value for key, variable in _FROM_THE_SHELL.items() if (value := os.environ.get(variable))}
+        found = {key: os.environ[variable] for key, variable in _FROM_THE_SHELL.items() if os.environ.get(variable)}
         if "clouds_file" in found:
             found["clouds_file"] = os.path.abspath(found["clouds_file"])  # noqa: PTH100 (it is from the shell's folder)
         if written.get("cloud") not in (None, found.get("cloud")):

@@ -2,31 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
-from encamp.provider import Lookups, Observed, PermanentError, Phase, Request, SettingError
-from encamp.providers.openstack import placing
+from encamp.provider import Lookups, Observed, PermanentError, Phase, Request, SettingError, listed
+from encamp.providers.openstack import placement
 from encamp.providers.openstack.api import Item
-from encamp.providers.openstack.base import InNeutron, Link, address_of, labels_of, ports_of
+from encamp.providers.openstack.base import NeutronKind, ServerLink, address_of, labels_of, ports_of
 from encamp.providers.openstack.security_group import default_groups
-from encamp.text import listed
 
 
-class Port(InNeutron):
+class Port(NeutronKind):
     outputs = frozenset({"managed", "network", "network_name"})
     updatable = frozenset({"security_groups"})  # they matter at its start; from then on, memberships see to them
-    is_everywhere = True
+    always_offered = True
     noun, path = "port", "/ports"
 
     async def resolve(self, request: Request, lookups: Lookups) -> Mapping[str, Any]:
         return {
-            "offers": [await placing.offers(self.api, lookups, request.spec)],
+            "offers": [await placement.offers(self.api, lookups, request.spec)],
             "groups": await default_groups(self.api, lookups, self.provider.options.default_groups),
             "needs": {"ports": 1},
         }
 
-    def read(self, item: Item, request: Request | None) -> Observed:
+    def observed(self, item: Item, request: Request | None) -> Observed:
         names = {offer["id"]: offer["name"] for offer in request.resolved["offers"][0]} if request else {}
         network = item["network_id"]
         outputs = {"managed": True, "network": network, "network_name": names.get(network, item["name"] or item["id"])}
@@ -35,20 +34,20 @@ class Port(InNeutron):
     async def create(self, request: Request) -> Observed:
         network, address = request.resolved["offers"][0][0]["id"], request.spec["address"]
         groups = list(dict.fromkeys([*request.resolved["groups"], *request.spec["security_groups"]]))
-        guarded = (await placing.networks(self.api).by_id(network) or {}).get("port_security_enabled", True)
+        guarded = (await placement.networks(self.api).by_id(network) or {}).get("port_security_enabled", True)
         fixed = [{"ip_address": address}] if address else None
         made = await self.make(
             request, network_id=network, fixed_ips=fixed, security_groups=groups if guarded and groups else None
         )
-        return self.read(made, request)
+        return self.observed(made, request)
 
 
-class Interface(Link):
-    """A new server boots with its ports, in order, so this makes a call only for one that runs already."""
+class Interface(ServerLink):
+    """A port on a server. A new server boots with its ports, so this makes a call only for one that runs already."""
 
     updatable = frozenset({"ip_version"})
 
-    async def links(self, requests: list[Request]) -> Iterable[Observed]:
+    async def links(self, requests: list[Request]) -> list[Observed]:
         ports = await ports_of(self.api, {request.spec["server"] for request in requests})
         return [
             _observed(request, port)
@@ -58,7 +57,7 @@ class Interface(Link):
         ]
 
     async def find(self, request: Request) -> Observed:
-        """An external server must have all the interfaces that the file gives it. It may have more."""
+        """Checks that an external server has all the interfaces that the file gives it. It may have more."""
         spec = request.spec
         ports = {port["id"]: port for port in (await ports_of(self.api, [spec["server"]]))[spec["server"]]}
         if spec["managed"]:
@@ -68,12 +67,10 @@ class Interface(Link):
         for each in sorted(spec["interfaces"], key=lambda each: "port" not in each):
             networks = [each["network"]] if "network" in each else []
             for name in each.get("one_of", ()):
-                networks.append((await placing.networks(self.api).require(name, "networks"))["id"])
-            fitting = (
-                port for port in ports.values() if port["id"] == each.get("port") or port["network_id"] in networks
-            )
-            if port := next(fitting, None):
-                addresses[each["as"]] = address_of(ports.pop(port["id"]), spec["ip_version"])
+                networks.append((await placement.networks(self.api).require(name, "networks"))["id"])
+            fitting = [key for key, port in ports.items() if key == each.get("port") or port["network_id"] in networks]
+            if fitting:
+                addresses[each["as"]] = address_of(ports.pop(fitting[0]), spec["ip_version"])
             else:
                 missing.append(each["as"])
         if missing:
@@ -88,12 +85,12 @@ class Interface(Link):
             raise PermanentError(f"port {port_id} is in use by {port['device_id']}; free it, or name another")
         if not port["device_id"]:
             body = {"interfaceAttachment": {"port_id": port_id}}
-            await self.api.nova.call("POST", f"/servers/{server}/os-interface", body, passing=[409])
+            await self.api.nova.call("POST", f"/servers/{server}/os-interface", body, transient=[409])
         return _observed(request, port)
 
     async def delete(self, observed: Observed) -> None:
         port, _, server = observed.id.partition(":")
-        await self.api.nova.attempt("DELETE", f"/servers/{server}/os-interface/{port}", passing=[409])
+        await self.api.nova.try_call("DELETE", f"/servers/{server}/os-interface/{port}", transient=[409])
 
 
 def _observed(request: Request, port: Item) -> Observed:

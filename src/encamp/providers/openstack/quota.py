@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import asyncio
-import functools
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 
 from encamp.provider import Lookups, NoCapacityError, Request
-from encamp.providers.openstack.api import Api
+from encamp.providers.openstack.api import Api, Service
 
 Usage = dict[str, tuple[int, int]]  # the limit and what is used, by the name that messages give it
 
@@ -36,13 +35,13 @@ async def admit(api: Api, requests: Sequence[Request], lookups: Lookups) -> None
     needed, held = _total(requests), _total(lookups.held)
     replaced = {request.id for request in requests} - {None}
     freed = _total(request for request in lookups.held if request.id in replaced)
-    sources = ((_NOVA, _nova), (_CINDER, _cinder), (_NEUTRON, _neutron))
+    sources: dict[str, tuple[Iterable[str], Callable[[], Awaitable[Usage]]]] = {
+        "nova": (_NOVA, lambda: _limits(api.nova, _NOVA)),
+        "cinder": (_CINDER, lambda: _limits(api.cinder, _CINDER)),
+        "neutron": (_NEUTRON, lambda: _neutron(api)),
+    }
     answers = await asyncio.gather(
-        *(
-            lookups.once(f"quota of {ask.__name__}", functools.partial(ask, api))
-            for names, ask in sources
-            if needed.keys() & names.keys()
-        )
+        *(lookups.once(f"quota of {name}", ask) for name, (quotas, ask) in sources.items() if needed.keys() & quotas)
     )
     short: dict[str, str] = {}
     never: dict[str, str] = {}
@@ -53,7 +52,8 @@ async def admit(api: Api, requests: Sequence[Request], lookups: Lookups) -> None
                 never[name] = f"it takes {held[name] + more} {name}, and the quota is {limit}"
             elif used + more > limit:
                 short[name] = f"it takes {more} more {name}, and {used} of the quota of {limit} are in use"
-    if lacking := never or short:
+    lacking = never or short
+    if lacking:
         keys = [request.key for request in requests if lacking.keys() & _total([request]).keys()]
         raise NoCapacityError("; ".join(lacking.values()), never=bool(never), keys=keys)
 
@@ -62,22 +62,17 @@ def _total(requests: Iterable[Request]) -> Counter[str]:
     return sum((Counter(request.resolved.get("needs", {})) for request in requests), Counter())
 
 
-async def _nova(api: Api) -> Usage:
-    limits = (await api.nova.call("GET", "/limits"))["limits"]["absolute"]
-    return {name: (limits.get(most, -1), limits.get(used, 0)) for name, (most, used) in _NOVA.items()}
-
-
-async def _cinder(api: Api) -> Usage:
-    limits = (await api.cinder.call("GET", "/limits"))["limits"]["absolute"]
-    return {name: (limits.get(most, -1), limits.get(used, 0)) for name, (most, used) in _CINDER.items()}
+async def _limits(service: Service, fields: dict[str, tuple[str, str]]) -> Usage:
+    limits = (await service.call("GET", "/limits"))["limits"]["absolute"]
+    return {name: (limits.get(most, -1), limits.get(used, 0)) for name, (most, used) in fields.items()}
 
 
 async def _neutron(api: Api) -> Usage:
-    """A cloud that does not tell refuses the create instead."""
-    answer = await api.neutron.attempt("GET", f"/quotas/{await api.project()}/details", harmless=(403, 404))
+    """Neutron's quotas. A cloud that does not tell them refuses the create instead."""
+    answer = await api.neutron.try_call("GET", f"/quotas/{await api.project()}/details", ignore=(403, 404))
     quotas = answer["quota"] if answer else {}
     return {
-        name: (quota["limit"], quota["used"] + quota["reserved"])
+        name: (quotas[key]["limit"], quotas[key]["used"] + quotas[key]["reserved"])
         for name, key in _NEUTRON.items()
-        if (quota := quotas.get(key))
+        if quotas.get(key)
     }

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from encamp.provider import Label, Lookups, Observed, Phase, Query, Request
-from encamp.providers.openstack import placing
+from encamp.provider import Lookups, Observed, Phase, Request
+from encamp.providers.openstack import placement
 from encamp.providers.openstack.api import Item
-from encamp.providers.openstack.base import Expected, InNeutron, labels_of, ports_of
+from encamp.providers.openstack.base import Expected, NeutronKind, labels_of, ports_of, token_of
 
 _INTERFACES = (
     "network:router_interface",
@@ -17,22 +17,21 @@ _INTERFACES = (
 )
 
 
-class Router(InNeutron):
+class Router(NeutronKind):
     updatable = frozenset({"public"})
     noun, path = "router", "/routers"
 
     async def resolve(self, request: Request, lookups: Lookups) -> Mapping[str, Any]:
-        gateway = await placing.public_network(self.provider, lookups) if request.spec["public"] else None
+        gateway = await placement.public_network(self.provider, lookups) if request.spec["public"] else None
         return {"gateway": gateway, "needs": {"routers": 1, "ports": 1}}
 
     async def find(self, request: Request) -> Observed | None:
         return Observed(request.spec["network"], Phase.READY) if request.spec["managed"] is False else None
 
-    async def look(self, query: Query, expected: Expected) -> Iterable[Observed]:
-        routers = await self.ours(query)
-        wanted = {each["id"]: request for each in routers if (request := expected.get(labels_of(each)[Label.TOKEN]))}
-        loose = await self._unrouted(wanted) if query.outputs else {}
-        return [self.read({**each, "loose": loose.get(each["id"])}, None) for each in routers]
+    async def translate(self, items: list[Item], expected: Expected, outputs: bool) -> Iterable[Observed]:
+        wanted = {each["id"]: expected[token_of(each)] for each in items if token_of(each) in expected}
+        loose = await self._unrouted(wanted) if outputs else {}
+        return [self.observed({**each, "loose": loose.get(each["id"])}, None) for each in items]
 
     async def _unrouted(self, wanted: Mapping[str, Request]) -> dict[str, list[str]]:
         """For each router, the subnets of its network that it has no interface on."""
@@ -49,19 +48,18 @@ class Router(InNeutron):
             for router, request in wanted.items()
         }
 
-    def read(self, item: Item, request: Request | None) -> Observed:
+    def observed(self, item: Item, request: Request | None) -> Observed:
         phase, message = (Phase.INCOMPLETE, "it lacks an interface") if item.get("loose") else (Phase.READY, "")
         return Observed(item["id"], phase, labels_of(item), message=message)
 
     async def create(self, request: Request) -> Observed:
-        return self.read(
-            {**await self.make(request, external_gateway_info=_gateway(request) or None), "loose": True}, None
-        )
+        made = await self.make(request, external_gateway_info=_gateway(request) or None)
+        return self.observed({**made, "loose": True}, None)
 
-    async def advance(self, request: Request, observed: Observed) -> Observed:
+    async def update_settings(self, request: Request, observed: Observed) -> Observed:
         if "public" in request.changed:
             body = {"router": {"external_gateway_info": _gateway(request)}}
-            await self.api.neutron.call("PUT", f"{self.path}/{observed.id}", body, passing=[409])
+            await self.api.neutron.call("PUT", f"{self.path}/{observed.id}", body, transient=[409])
         for subnet in (await self._unrouted({observed.id: request}))[observed.id]:
             await self.api.neutron.call("PUT", f"{self.path}/{observed.id}/add_router_interface", {"subnet_id": subnet})
         return Observed(observed.id, Phase.READY, request.labels)
@@ -70,7 +68,7 @@ class Router(InNeutron):
         for port in (await ports_of(self.api, [observed.id]))[observed.id]:
             if port["device_owner"] in _INTERFACES:
                 path = f"{self.path}/{observed.id}/remove_router_interface"
-                await self.api.neutron.attempt("PUT", path, {"port_id": port["id"]}, passing=[409])
+                await self.api.neutron.try_call("PUT", path, {"port_id": port["id"]}, transient=[409])
         await super().delete(observed)
 
 

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import asyncio
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from encamp.declarations import Rule
 from encamp.provider import (
     Declared,
     Label,
@@ -17,34 +15,33 @@ from encamp.provider import (
     Query,
     Request,
     Resource,
+    Rule,
     SecurityGroup,
 )
 from encamp.providers.openstack.api import Api, Item
-from encamp.providers.openstack.base import InNeutron, Link, given, labels_of, ports_of, unchanged_since
-from encamp.providers.openstack.names import Listing
+from encamp.providers.openstack.base import NeutronKind, ServerLink, if_match, labels_of, ports_of, without_none
+from encamp.providers.openstack.collection import ApiCollection
 
 _Rule = tuple[str | None, int | None, int | None, str]  # protocol, first port, last port, source
 _ANYWHERE = {"IPv4": "0.0.0.0/0", "IPv6": "::/0"}
 
 
 async def default_groups(api: Api, lookups: Lookups, names: Iterable[str]) -> list[str]:
-    """An administrator sees the `default` of every project, so names are looked for in ours."""
-    own = Listing(
-        api.neutron, "security group", "/security-groups", "security_groups", {"project_id": await api.project()}
-    )
+    """The ids of these groups of our project. An administrator also sees the `default` of every other."""
+    scope = {"project_id": await api.project()}
+    own = ApiCollection(api.neutron, "security group", "/security-groups", "security_groups", scope)
     found = [await lookups.pin("group", name, lambda name: own.require(name, "security_groups")) for name in names]
     return [group["id"] for group in found]
 
 
-class Group(InNeutron):
+class Group(NeutronKind):
     understands = frozenset({"allow"})
     updatable = frozenset({"rules"})
     noun, path = "security group", "/security-groups"
 
     def expand(self, declared: Declared[SecurityGroup]) -> Iterable[Resource]:
-        return [
-            Resource(declared.key, "security_group", {"rules": [list(_rule(rule)) for rule in declared.settings.allow]})
-        ]
+        rules = [list(_rule(rule)) for rule in declared.settings.allow]
+        return [Resource(declared.key, "security_group", {"rules": rules})]
 
     async def resolve(self, request: Request, lookups: Lookups) -> Mapping[str, Any]:
         return {"needs": {"security groups": 1}}
@@ -52,23 +49,25 @@ class Group(InNeutron):
     async def ours(self, query: Query) -> list[Item]:
         return [item for item in await super().ours(query) if _is_marker(item) == isinstance(self, Marker)]
 
-    def read(self, item: Item, request: Request | None) -> Observed:
+    def observed(self, item: Item, request: Request | None) -> Observed:
         whole = request is None or _rules_in(item).keys() == _wanted(request)
         phase, message = (Phase.READY, "") if whole else (Phase.INCOMPLETE, "its rules differ from the file's")
         return Observed(item["id"], phase, labels_of(item), {"managed": True, "name": item["name"]}, message)
 
     async def create(self, request: Request) -> Observed:
-        return self.read(await self.make(request), request)
+        return self.observed(await self.make(request), request)
 
-    async def advance(self, request: Request, observed: Observed) -> Observed | None:
-        if (group := await self.listing.by_id(observed.id)) is None:
+    async def update_settings(self, request: Request, observed: Observed) -> Observed | None:
+        group = await self.collection.by_id(observed.id)
+        if group is None:
             return None
         present, wanted = _rules_in(group), _wanted(request)
-        if new := [_body(rule, observed.id) for rule in wanted - present.keys()]:
+        new = [_body(rule, observed.id) for rule in wanted - present.keys()]
+        if new:
             await self.api.neutron.call("POST", "/security-group-rules", {"security_group_rules": new})
         for rule in present.keys() - wanted:
-            await self.api.neutron.attempt("DELETE", f"/security-group-rules/{present[rule]}")
-        return self.read(group, None)
+            await self.api.neutron.try_call("DELETE", f"/security-group-rules/{present[rule]}")
+        return self.observed(group, None)
 
     async def delete(self, observed: Observed) -> None:
         # With no records, only the tag tells that it was we who put it on an external machine.
@@ -80,18 +79,18 @@ class Group(InNeutron):
 
 
 class Marker(Group):
-    """For stacks, whose tags change only with an update of the whole stack."""
+    """An empty group that carries a moved expiry for stacks, whose tags change only with the whole stack."""
 
     relabels = False
 
 
-class Membership(Link):
+class Membership(ServerLink):
     """A group on each of a server's ports, but for those that the file names as existing already."""
 
     updatable = frozenset({"spared"})
     setting, missing = "security_groups", "the machine is not in the group {as}"
 
-    async def links(self, requests: list[Request]) -> Iterable[Observed]:
+    async def links(self, requests: list[Request]) -> list[Observed]:
         ports = await ports_of(self.api, {request.spec["server"] for request in requests})
         found = []
         for request in requests:
@@ -105,12 +104,11 @@ class Membership(Link):
         ports = _guarded(request, await ports_of(self.api, [request.spec["server"]]))
         if not ports:
             raise PermanentError(f"no port of the machine can take the group {request.spec['as']}; drop it")
-        for port in (port for port in ports if group not in port["security_groups"]):
-            await _set_groups(self.api, port, [*port["security_groups"], group])
-        if not request.spec["managed"][0]:
-            await asyncio.gather(
-                *(self.api.neutron.call("PUT", f"/ports/{port['id']}/tags/{_tag(group)}") for port in ports)
-            )
+        for port in ports:
+            if group not in port["security_groups"]:
+                await _set_groups(self.api, port, [*port["security_groups"], group])
+            if not request.spec["managed"][0]:
+                await self.api.neutron.call("PUT", f"/ports/{port['id']}/tags/{_tag(group)}")
         return _observed(request, Phase.READY)
 
     async def update(self, request: Request, observed: Observed) -> Observed:
@@ -136,17 +134,16 @@ def _guarded(request: Request, ports: Mapping[str, list[Item]]) -> list[Item]:
 
 
 async def _set_groups(api: Api, port: Item, wanted: list[str]) -> None:
-    """Neutron takes only the whole list, so without the guard two changes at once would lose one."""
-    await api.neutron.attempt(
-        "PUT", f"/ports/{port['id']}", {"port": {"security_groups": wanted}}, headers=unchanged_since(port)
-    )
+    """Sets a port's groups. Neutron takes only the whole list, so two changes at once must not both pass."""
+    body = {"port": {"security_groups": wanted}}
+    await api.neutron.try_call("PUT", f"/ports/{port['id']}", body, headers=if_match(port))
 
 
 async def _leave(api: Api, port: Item, group: str) -> None:
     if group in port["security_groups"]:
         await _set_groups(api, port, [other for other in port["security_groups"] if other != group])
     if _tag(group) in port.get("tags", ()):
-        await api.neutron.attempt("DELETE", f"/ports/{port['id']}/tags/{_tag(group)}")
+        await api.neutron.try_call("DELETE", f"/ports/{port['id']}/tags/{_tag(group)}")
 
 
 def _tag(group: str) -> str:
@@ -184,7 +181,7 @@ def _source(rule: Item) -> str:
 def _body(rule: _Rule, group: str) -> dict[str, Any]:
     protocol, first, last, source = rule
     return {
-        **given({"protocol": protocol, "port_range_min": first, "port_range_max": last}),
+        **without_none({"protocol": protocol, "port_range_min": first, "port_range_max": last}),
         "security_group_id": group,
         "direction": "ingress",
         "ethertype": "IPv6" if ":" in source else "IPv4",

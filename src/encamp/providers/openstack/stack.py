@@ -9,11 +9,11 @@ from __future__ import annotations
 import dataclasses
 import math
 import re
+import secrets
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
-from encamp.model import new_id
 from encamp.provider import (
     Declared,
     Label,
@@ -27,14 +27,14 @@ from encamp.provider import (
     SettingError,
     Stack,
     TransientError,
+    digest,
     is_pending,
 )
-from encamp.providers.openstack import hot, labels, refusals
+from encamp.providers.openstack import errors, labels, template
 from encamp.providers.openstack.api import Item
-from encamp.providers.openstack.base import Expected, Named, given
-from encamp.providers.openstack.names import Listing
-from encamp.providers.openstack.refusals import RefusalError
-from encamp.text import digest
+from encamp.providers.openstack.base import Expected, NamedKind, without_none
+from encamp.providers.openstack.collection import ApiCollection
+from encamp.providers.openstack.errors import RefusalError
 
 if TYPE_CHECKING:
     from encamp.providers.openstack import OpenStackProvider
@@ -44,7 +44,7 @@ _USED = re.compile(r"(?<!\$)\$\{((?:networks|volumes|security_groups)\.[^}]+)\.\
 _DEEPEST = 5  # levels of nested stacks, which is also Heat's own limit
 
 
-class _Stacks(Listing):
+class _Stacks(ApiCollection):
     async def all(self, **query: Any) -> list[Item]:
         query = {"name" if key == "stack_name" else key: value for key, value in query.items()}
         return await super().all(**query)
@@ -53,11 +53,11 @@ class _Stacks(Listing):
         return next((stack for stack in await self.all(id=item_id) if stack["id"] == item_id), None)
 
 
-class HeatStack(Named):
+class HeatStack(NamedKind):
     understands = frozenset({"template", "parameters", "environment_files"})
     outputs = frozenset({"managed", "outputs"})
     updatable = frozenset({"template", "files", "environment_files", "parameters", "timeout"})
-    idempotent = mends = True
+    holds_data = idempotent = mends = True
     timeout = 3600.0
 
     def __init__(self, provider: OpenStackProvider) -> None:
@@ -65,15 +65,15 @@ class HeatStack(Named):
         self._deleted: set[str] = set()  # so that a DELETE_FAILED of ours is told from one that we found
 
     @property
-    def listing(self) -> Listing:
+    def collection(self) -> ApiCollection:
         return _Stacks(self.api.heat, "stack", "/stacks", "stacks", name_field="stack_name")
 
     def expand(self, declared: Declared[Stack]) -> Iterable[Resource]:
         stack = declared.settings
         if not stack.template:
             raise SettingError("template", "a stack needs one; name its HOT file")
-        package = hot.load(declared.read, stack.template, stack.environment_files, stack.parameters)
-        spec = {**dataclasses.asdict(package), "parameters": given(stack.parameters), "timeout": stack.timeout}
+        package = template.load(declared.read, stack.template, stack.environment_files, stack.parameters)
+        spec = {**dataclasses.asdict(package), "parameters": without_none(stack.parameters), "timeout": stack.timeout}
         # Its resources may be on what its parameters name, which therefore must outlive it.
         return [Resource(declared.key, "stack", spec, tuple(dict.fromkeys(_USED.findall(str(stack.parameters)))))]
 
@@ -91,65 +91,69 @@ class HeatStack(Named):
                     raise SettingError("template", str(error)) from error
 
         await lookups.once(f"template {digest(package)}", validate)
-        return {"revision": new_id()}
+        return {"revision": secrets.token_hex(5)}
 
     async def _details(self, stack: Item) -> Item | None:
-        answer = await self.api.heat.attempt("GET", _path(stack))
+        answer = await self.api.heat.try_call("GET", _path(stack))
         return answer["stack"] if answer and answer["stack"]["stack_status"] != "DELETE_COMPLETE" else None
 
     async def describe(self, item: Item, request: Request) -> Observed:
-        found = _read(await self._details(item) or item, None)
+        found = _observed(await self._details(item) or item, None)
         if found.phase != Phase.READY:
             raise SettingError("external", f"the stack cannot be used while {found.message}")
         return found
 
-    async def look(self, query: Query, expected: Expected) -> Iterable[Observed]:
-        found = []
-        for stack in await self.listing.all(**given({"tags": ",".join(labels.as_tags(query.labels)) or None})):
-            request = expected.get(_tags(stack).get(Label.TOKEN, ""))
-            observed: Observed | None = _read(stack, request)
-            if request and query.outputs and observed:
-                observed = await self._in_full(stack, observed, request)
-            if observed and stack["stack_status"] != "DELETE_COMPLETE":
-                found.append(observed)
-        return found
+    async def ours(self, query: Query) -> list[Item]:
+        return await self.collection.all(tags=",".join(labels.as_tags(query.labels)) or None)
 
-    async def _in_full(self, stack: Item, listed: Observed, request: Request) -> Observed | None:
+    async def translate(self, items: list[Item], expected: Expected, outputs: bool) -> Iterable[Observed]:
+        found = []
+        for stack in items:
+            if stack["stack_status"] != "DELETE_COMPLETE":
+                request = expected.get(_tags(stack).get(Label.TOKEN) or stack["id"])
+                found.append(await self._in_full(stack, request) if request and outputs else _observed(stack, request))
+        return filter(None, found)
+
+    async def _in_full(self, stack: Item, request: Request) -> Observed | None:
+        """Translates a stack with what a listing lacks: its outputs, or the resources that made it fail."""
+        listed = _observed(stack, request)
         if listed.phase == Phase.READY:
             details = await self._details(stack)
-            return _read(details, request) if details else None
+            return _observed(details, request) if details else None
         if listed.phase != Phase.FAILED:
             return listed
-        answer = await self.api.heat.attempt("GET", f"{_path(stack)}/resources", query={"nested_depth": _DEEPEST})
+        answer = await self.api.heat.try_call("GET", f"{_path(stack)}/resources", query={"nested_depth": _DEEPEST})
         failed = [each for each in (answer or {}).get("resources", ()) if each["resource_status"].endswith("_FAILED")]
         innermost = [each for each in failed if not any(link["rel"] == "nested" for link in each["links"])] or failed
         causes = [
             f"{each['resource_name']} ({each['resource_type']}): {_line(each['resource_status_reason'])}"
             for each in innermost[:3]
         ]
-        message = "; ".join(
-            [listed.message, *(cause for cause in causes if cause.rpartition(": ")[2] not in listed.message)]
-        )
-        return dataclasses.replace(listed, message=message, error=refusals.lack_of_room(message))
+        news = [cause for cause in causes if cause.rpartition(": ")[2] not in listed.message]
+        message = "; ".join([listed.message, *news])
+        return dataclasses.replace(listed, message=message, error=errors.as_no_capacity(message))
 
     async def create(self, request: Request) -> Observed:
-        made = await self.api.heat.attempt("POST", "/stacks", {"stack_name": request.name, **_body(request)}, [409])
+        made = await self.api.heat.try_call("POST", "/stacks", {"stack_name": request.name, **_body(request)}, [409])
         if made is None:
             raise TransientError("an earlier call has made it")
         stack = {"id": made["stack"]["id"], "stack_name": request.name, "stack_status": "CREATE_IN_PROGRESS"}
         return Observed(stack["id"], Phase.PENDING, request.labels, message="it is in CREATE_IN_PROGRESS", raw=stack)
 
     async def update(self, request: Request, observed: Observed) -> None:
-        """An operation under way is left to end, after which the stack shows as INCOMPLETE and this comes again."""
-        stack = await self.listing.by_id(observed.id)
+        """Sends the update, unless an operation is under way. After that the stack is INCOMPLETE, and is sent it."""
+        stack = await self.collection.by_id(observed.id)
         if stack and _tags(stack).get(_REVISION) != request.resolved["revision"] and not _is_busy(stack):
-            await self.api.heat.attempt("PUT", _path(stack), _body(request), [409])
+            await self.api.heat.try_call("PUT", _path(stack), _body(request), [409])
 
     async def delete(self, observed: Observed) -> None:
-        if observed.raw["stack_status"] == "DELETE_FAILED" and observed.id in self._deleted:
+        stack = observed.raw or await self.collection.by_id(observed.id)  # its path has its name
+        if stack is None:
+            return
+        if stack["stack_status"] == "DELETE_FAILED" and observed.id in self._deleted:
             self._deleted.remove(observed.id)
             raise PermanentError(observed.message)
-        await self.api.heat.attempt("DELETE", _path(observed.raw), passing=[409])
+        await self.api.heat.try_call("DELETE", _path(stack), transient=[409])
         self._deleted.add(observed.id)
 
 
@@ -183,7 +187,7 @@ def _line(text: str | None) -> str:
     return " ".join((text or "").split()).rstrip(".")
 
 
-def _read(stack: Item, request: Request | None) -> Observed:
+def _observed(stack: Item, request: Request | None) -> Observed:
     status, tags = stack["stack_status"], _tags(stack)
     message, outputs = f"it is in {status}", None
     if _is_busy(stack):
@@ -195,10 +199,7 @@ def _read(stack: Item, request: Request | None) -> Observed:
     else:
         phase, message = Phase.READY, ""
         if "outputs" in stack:
-            values = {
-                each["output_key"]: each["output_value"]
-                for each in stack["outputs"] or ()
-                if not each.get("output_error")
-            }
+            known = [each for each in stack["outputs"] or () if not each.get("output_error")]
+            values = {each["output_key"]: each["output_value"] for each in known}
             outputs = {"managed": True, "name": stack["stack_name"], "outputs": values}
     return Observed(stack["id"], phase, labels.among(tags), outputs, message, raw=stack)

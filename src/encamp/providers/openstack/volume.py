@@ -21,39 +21,39 @@ from encamp.provider import (
     TransientError,
     Volume,
     is_pending,
+    suggest,
 )
-from encamp.providers.openstack import images, labels, refusals, specs
+from encamp.providers.openstack import errors, images, labels, server_spec
 from encamp.providers.openstack.api import Api, Item
-from encamp.providers.openstack.base import Expected, Link, Named, given
-from encamp.providers.openstack.names import Listing
+from encamp.providers.openstack.base import Expected, NamedKind, ServerLink, without_none
+from encamp.providers.openstack.collection import ApiCollection
+from encamp.providers.openstack.errors import RefusalError
 from encamp.providers.openstack.options import VolumeOptions
-from encamp.providers.openstack.refusals import RefusalError
-from encamp.text import suggest
 
 _WORKING = ("creating", "downloading", "extending")
 _ATTACHING = ("reserved", "attaching")
 _ATTACHED_TO = "encamp.attached"  # the external server that we attached it to
 
 
-def _volumes(api: Api) -> Listing:
-    return Listing(api.cinder, "volume", "/volumes/detail", "volumes")
+def _volumes(api: Api) -> ApiCollection:
+    return ApiCollection(api.cinder, "volume", "/volumes/detail", "volumes")
 
 
 async def _detach(api: Api, volume: str, server: str) -> None:
     # 400 and 409: the volume or the server is in the middle of something.
-    await api.nova.attempt("DELETE", f"/servers/{server}/os-volume_attachments/{volume}", passing=[400, 409])
+    await api.nova.try_call("DELETE", f"/servers/{server}/os-volume_attachments/{volume}", transient=[400, 409])
 
 
-class CinderVolume(Named):
+class CinderVolume(NamedKind):
     understands = frozenset({"size"})
     Options = VolumeOptions
     outputs = frozenset({"managed", "zone"})
     updatable = frozenset({"size", "boot_image", "near"})  # the last two matter only to a new one
-    relabels = True
+    holds_data = relabels = True
     is_own: ClassVar[bool] = False
 
     @property
-    def listing(self) -> Listing:
+    def collection(self) -> ApiCollection:
         return _volumes(self.api)
 
     def expand(self, declared: Declared[Volume]) -> Iterable[Resource]:
@@ -62,7 +62,7 @@ class CinderVolume(Named):
         user = declared.first_user
         boots = user and any(disk.boot and disk.volume == declared.name for disk in user.settings.volumes)
         spec = {
-            "size": specs.gibibytes(declared.settings.size),
+            "size": server_spec.gibibytes(declared.settings.size),
             "boot_image": user.settings.image if user and boots else None,
             "near": getattr(user and user.options, "availability_zone", None),
             "openstack": declared.options.model_dump(exclude_defaults=True),
@@ -72,75 +72,77 @@ class CinderVolume(Named):
     async def resolve(self, request: Request, lookups: Lookups) -> Mapping[str, Any]:
         spec, options = request.spec, VolumeOptions.model_construct(**request.spec.get("openstack", {}))
         resolved: dict[str, Any] = {"needs": {"volumes": 1, "GiB of volumes": spec["size"]}}
-        if (name := options.image or spec.get("boot_image")) and not is_pending(name):
-            resolved["image"] = (await images.image(self.api, lookups, name, "openstack.image"))["id"]
+        image = options.image or spec.get("boot_image")
+        if image and not is_pending(image):
+            resolved["image"] = (await images.image(self.api, lookups, image, "openstack.image"))["id"]
         if options.type and not is_pending(options.type):
-            types = Listing(self.api.cinder, "volume type", "/types", "volume_types", filters_by_name=False)
-            resolved["type"] = (
-                await lookups.pin("volume type", options.type, lambda name: types.require(name, "openstack.type"))
-            )["id"]
+            types = ApiCollection(self.api.cinder, "volume type", "/types", "volume_types", filters_by_name=False)
+            found = await lookups.pin("volume type", options.type, lambda name: types.require(name, "openstack.type"))
+            resolved["type"] = found["id"]
         answer = await lookups.once("volume zones", lambda: self.api.cinder.call("GET", "/os-availability-zone"))
         zones, zone = [each["zoneName"] for each in answer["availabilityZoneInfo"]], options.availability_zone
         if zone and zone not in zones and not is_pending(zone):
-            raise SettingError(
-                "openstack.availability_zone", f"there is no volume zone {zone!r}; {suggest(zone, zones)}"
-            )
+            message = f"there is no volume zone {zone!r}; {suggest(zone, zones)}"
+            raise SettingError("openstack.availability_zone", message)
         return {**resolved, "zone": zone or (spec["near"] if spec["near"] in zones else None)}
 
     async def describe(self, item: Item, request: Request) -> Observed:
-        return _read(item)
+        return _observed(item)
 
-    async def look(self, query: Query, expected: Expected) -> Iterable[Observed]:
+    async def ours(self, query: Query) -> list[Item]:
+        items = await self.collection.all(metadata=json.dumps(dict(query.labels)) if query.labels else None)
+        return [item for item in items if item["metadata"].get(Label.RESOURCE, "").startswith("disks.") == self.is_own]
+
+    async def translate(self, items: list[Item], expected: Expected, outputs: bool) -> Iterable[Observed]:
         found = []
-        for item in await self.listing.all(**({"metadata": json.dumps(dict(query.labels))} if query.labels else {})):
-            failed = item["status"] == "error" and item["metadata"].get(Label.TOKEN) in expected and query.outputs
-            if item["metadata"].get(Label.RESOURCE, "").startswith("disks.") == self.is_own:
-                each = _read(item, await self._why_failed(item["id"]) if failed else "")
-                found.append(dataclasses.replace(each, outputs={}) if self.is_own else each)
+        for item in items:
+            failed = outputs and item["status"] == "error" and item["metadata"].get(Label.TOKEN) in expected
+            each = _observed(item, await self._why_failed(item["id"]) if failed else "")
+            found.append(dataclasses.replace(each, outputs={}) if self.is_own else each)
         return found
 
     async def _why_failed(self, volume: str) -> str:
         version = {"OpenStack-API-Version": "volume 3.5"}
-        answer = await self.api.cinder.attempt(
+        answer = await self.api.cinder.try_call(
             "GET", "/messages", None, (400, 403, 404, 406), query={"resource_uuid": volume}, headers=version
         )
         return "; ".join(dict.fromkeys(each["user_message"] for each in (answer or {}).get("messages", ())))
 
     async def create(self, request: Request) -> Observed:
         resolved = request.resolved
-        chosen = {
+        volume = {
+            "name": request.name,
+            "size": request.spec["size"],
+            "metadata": dict(request.labels),
             "imageRef": resolved.get("image"),
             "volume_type": resolved.get("type"),
             "availability_zone": resolved["zone"],
         }
-        body = {"name": request.name, "size": request.spec["size"], "metadata": dict(request.labels), **given(chosen)}
-        return _read((await self.api.cinder.call("POST", "/volumes", {"volume": body}))["volume"])
+        return _observed((await self.api.cinder.call("POST", "/volumes", {"volume": without_none(volume)}))["volume"])
 
     async def update(self, request: Request, observed: Observed) -> None:
         path, size = f"/volumes/{observed.id}", request.spec["size"]
         if "labels" in request.changed:
             await self.api.cinder.call("POST", f"{path}/metadata", {"metadata": dict(request.labels)})
-        if "size" in request.changed and (volume := await self.listing.by_id(observed.id)):
-            if size < volume["size"]:
-                raise PermanentError(
-                    f"it has {volume['size']}GiB and cannot shrink; undo the change, or use `--replace`"
-                )
-            if size > volume["size"] and volume["status"] != "extending":
-                version = {"OpenStack-API-Version": "volume 3.42"}  # from which one in use can grow
-                await self.api.cinder.call("POST", f"{path}/action", {"os-extend": {"new_size": size}}, headers=version)
+        volume = await self.collection.by_id(observed.id) if "size" in request.changed else None
+        if volume and size < volume["size"]:
+            raise PermanentError(f"it has {volume['size']}GiB and cannot shrink; undo the change, or use `--replace`")
+        if volume and size > volume["size"] and volume["status"] != "extending":
+            version = {"OpenStack-API-Version": "volume 3.42"}  # from which one in use can grow
+            await self.api.cinder.call("POST", f"{path}/action", {"os-extend": {"new_size": size}}, headers=version)
 
     async def delete(self, observed: Observed) -> None:
         try:
-            await self.api.cinder.attempt("DELETE", f"/volumes/{observed.id}")
+            await self.api.cinder.try_call("DELETE", f"/volumes/{observed.id}")
         except RefusalError as error:
-            volume = await self.listing.by_id(observed.id)
+            volume = await self.collection.by_id(observed.id)
             if volume is None or volume["status"] == "deleting":
                 return
             if error.status != 400 or volume["status"] == observed.raw == "available":
                 raise
             # With no records, only the metadata tells that it was we who attached it to an external machine.
-            if (server := volume["metadata"].get(_ATTACHED_TO)) and volume["status"] == "in-use":
-                await _detach(self.api, observed.id, server)
+            if _ATTACHED_TO in volume["metadata"] and volume["status"] == "in-use":
+                await _detach(self.api, observed.id, volume["metadata"][_ATTACHED_TO])
             users = "".join(f", on the server {each['server_id']}" for each in volume["attachments"])
             raise TransientError(f"it is {volume['status']}{users}", refused=True) from error
 
@@ -152,46 +154,47 @@ class Disk(CinderVolume):
     ends_with_machine = True  # or rather after it, as its attachment does
 
 
-def _read(volume: Item, why: str = "") -> Observed:
+def _observed(volume: Item, why: str = "") -> Observed:
     status, found = volume["status"], labels.among(volume["metadata"])
     if volume.get("source_volid") or volume.get("snapshot_id"):
         found = {}  # somebody's copy of ours, metadata and all
     if status in ("error", "error_deleting", "error_extending"):
         message = f"Cinder has it in {status}" + (f": {why}" if why else "")
-        return Observed(volume["id"], Phase.FAILED, found, None, message, refusals.lack_of_room(message), status)
+        return Observed(volume["id"], Phase.FAILED, found, None, message, errors.as_no_capacity(message), status)
     phase = Phase.DELETING if status == "deleting" else Phase.PENDING if status in _WORKING else Phase.READY
     outputs = {"managed": True, "name": volume["name"], "zone": volume["availability_zone"] or ""}
     return Observed(volume["id"], phase, found, outputs, "" if phase == Phase.READY else f"it is {status}", raw=status)
 
 
-class Attachment(Link):
+class Attachment(ServerLink):
     updatable = frozenset({"device"})  # a disk in use keeps the one it has
     setting, missing = "volumes", "the volume {as} is not attached to the machine"
 
-    async def links(self, requests: list[Request]) -> Iterable[Observed]:
-        volumes = {volume["id"]: volume for volume in await _volumes(self.api).all()}
-        return [found for each in requests if (found := _attachment(each, volumes.get(each.spec["volume"])))]
+    async def links(self, requests: list[Request]) -> list[Observed]:
+        volumes: dict[str, Item | None] = {volume["id"]: volume for volume in await _volumes(self.api).all()}
+        for unlisted in {request.spec["volume"] for request in requests} - volumes.keys():
+            volumes[unlisted] = await _volumes(self.api).by_id(unlisted)
+        return list(filter(None, (_attachment(each, volumes[each.spec["volume"]]) for each in requests)))
 
     async def create(self, request: Request) -> Observed:
         spec = request.spec
         volume = await _volumes(self.api).by_id(spec["volume"])
         if volume is None:
             raise PermanentError(f"the volume {spec['as']} is gone")
-        if (found := _attachment(request, volume)) and found.phase == Phase.READY:
+        found = _attachment(request, volume)
+        if found and found.phase == Phase.READY:
             return found
         if volume["status"] == "in-use" and not volume.get("multiattach"):
             users = ", ".join(each["server_id"] or "?" for each in volume["attachments"])
-            raise PermanentError(
-                f"the volume {spec['as']} is attached to the server {users}; detach it, or name another"
-            )
+            fix = "detach it, or name another"
+            raise PermanentError(f"the volume {spec['as']} is attached to the server {users}; {fix}")
         if volume["status"] not in ("available", "in-use"):
             raise TransientError(f"the volume {spec['as']} is {volume['status']}", refused=True)
         if not spec["managed"][0]:
-            await self.api.cinder.call(
-                "POST", f"/volumes/{volume['id']}/metadata", {"metadata": {_ATTACHED_TO: spec["server"]}}
-            )
-        body = {"volumeAttachment": given({"volumeId": volume["id"], "device": spec["device"]})}
-        await self.api.nova.call("POST", f"/servers/{spec['server']}/os-volume_attachments", body, passing=[409])
+            note = {"metadata": {_ATTACHED_TO: spec["server"]}}
+            await self.api.cinder.call("POST", f"/volumes/{volume['id']}/metadata", note)
+        body = {"volumeAttachment": without_none({"volumeId": volume["id"], "device": spec["device"]})}
+        await self.api.nova.call("POST", f"/servers/{spec['server']}/os-volume_attachments", body, transient=[409])
         return Observed(_id(request), Phase.PENDING, request.labels, message="it is attaching")
 
     async def delete(self, observed: Observed) -> None:
@@ -206,17 +209,12 @@ def _attachment(request: Request, volume: Item | None) -> Observed | None:
     if volume is None:
         return None
     status, links = volume["status"], volume["attachments"]
-    for link in (link for link in links if link["server_id"] == request.spec["server"]):
-        if status == "detaching" and len(links) == 1:
-            return Observed(_id(request), Phase.DELETING, request.labels, message="it is detaching")
-        if status not in _ATTACHING or len(links) > 1:
-            # The hypervisor may have given it another device than the one asked for.
-            return Observed(
-                _id(request), Phase.READY, request.labels, {"devices": {request.spec["as"]: link["device"]}}
-            )
-    # Until it is done, Cinder does not say to which server.
-    return (
-        Observed(_id(request), Phase.PENDING, request.labels, message="it is attaching")
-        if status in _ATTACHING
-        else None
-    )
+    ours = next((link for link in links if link["server_id"] == request.spec["server"]), None)
+    if ours and status == "detaching" and len(links) == 1:
+        return Observed(_id(request), Phase.DELETING, request.labels, message="it is detaching")
+    if ours and (status not in _ATTACHING or len(links) > 1):
+        # The hypervisor may have given it another device than the one asked for.
+        return Observed(_id(request), Phase.READY, request.labels, {"devices": {request.spec["as"]: ours["device"]}})
+    if status in _ATTACHING:  # until it is done, Cinder does not say to which server
+        return Observed(_id(request), Phase.PENDING, request.labels, message="it is attaching")
+    return None

@@ -26,20 +26,20 @@ LOG_IN = "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or run `aws configure
 
 
 class RefusalError(PermanentError):
-    """Keeps the code, for the callers to whom some codes are no failure."""
+    """A refusal with its code, for the callers to whom some codes are no failure."""
 
     def __init__(self, code: str, message: str) -> None:
         super().__init__(message)
         self.code = code
 
 
-def sort(action: str, status: int, code: str, said: str, passing: Collection[str]) -> Exception:
-    """`passing` are the codes that, for this call, mean that EC2 has not caught up yet."""
+def classify(action: str, status: int, code: str, said: str, transient: Collection[str]) -> Exception:
+    """The error to raise for an answer. `transient` are the codes that here mean that EC2 has not caught up yet."""
     said = " ".join(said.partition("Encoded authorization failure message")[0].split()).rstrip(".")
     words = f"{code}: {said}" if said else code
     if code in NO_CAPACITY or (code == "Unsupported" and "Availability Zone" in said):
         return NoCapacityError(words)
-    if code in _THROTTLED or status == 429 or code in passing:
+    if code in _THROTTLED or status == 429 or code in transient:
         return TransientError(words, refused=True)
     if code in EXPIRED:
         return TransientError(f"{words}; renew the AWS credentials, and check the clock", refused=True)

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from encamp.provider import Lookups, Request, SettingError, is_pending
-from encamp.providers.aws import images, placing, zones
+from encamp.providers.aws import images, placement, zones
+from encamp.providers.aws.instance_spec import InstanceSpec
 from encamp.providers.aws.options import MachineOptions
 
 if TYPE_CHECKING:
@@ -15,9 +15,12 @@ if TYPE_CHECKING:
 _MOST_USER_DATA = 16384  # bytes, before base64
 
 
-async def resolve(provider: AwsProvider, spec: Mapping[str, Any], lookups: Lookups) -> dict[str, Any]:
+async def resolve(provider: AwsProvider, request: Request, lookups: Lookups) -> dict[str, Any]:
+    """Checks the machine against EC2, and finds its image and the subnets that each interface may be on."""
+    spec = cast(InstanceSpec, request.spec)
     options = MachineOptions.model_construct(**spec["aws"])
-    if (length := len((spec["user_data"] or "").encode())) > _MOST_USER_DATA:
+    length = len((spec["user_data"] or "").encode())
+    if length > _MOST_USER_DATA:
         raise SettingError("user_data", f"is {length} bytes, and EC2 takes {_MOST_USER_DATA}; move some to a playbook")
     image = None
     if not any(map(is_pending, (spec["image"], spec["size"], *options.image_owners))):
@@ -26,18 +29,18 @@ async def resolve(provider: AwsProvider, spec: Mapping[str, Any], lookups: Looku
     if options.zone:
         await zones.choose(provider.api, lookups, options.zone)
     if not spec["networks"]:
-        await placing.default_vpc(provider, lookups)
+        await placement.default_vpc(provider, lookups)
     if options.zone and spec["near"] and not is_pending(spec["near"]) and options.zone != spec["near"]:
         raise SettingError("aws.zone", f"its volume is in {spec['near']}, and cannot leave it; use that zone")
     zone, subnets = options.zone or spec["near"], []
     for each in spec["networks"]:
         if "port" in each:
-            await placing.locate(provider, lookups, {"port": each["port"]}, "zone")
-        subnets.append(await placing.choices(provider, lookups, each["one_of"], zone) if "one_of" in each else [])
+            await placement.locate(provider, lookups, {"port": each["port"]}, "zone")
+        subnets.append(await placement.choices(provider, lookups, each["one_of"], zone) if "one_of" in each else [])
     return {"image": image, "subnets": subnets}
 
 
-def _check_image(image: Mapping[str, Any], spec: Mapping[str, Any]) -> None:
+def _check_image(image: images.Image, spec: InstanceSpec) -> None:
     if spec["root_size"] and not image["root_device"]:
         raise SettingError("volumes", "this image does not boot from EBS, so its root disk has no size to set")
     if spec["root_size"] and spec["root_size"] < image["root_size"]:
@@ -50,7 +53,8 @@ def _check_image(image: Mapping[str, Any], spec: Mapping[str, Any]) -> None:
 
 
 def arguments(request: Request) -> dict[str, Any]:
-    spec, options = request.spec, MachineOptions.model_construct(**request.spec["aws"])
+    spec = cast(InstanceSpec, request.spec)
+    options = MachineOptions.model_construct(**spec["aws"])
     profile, zone = options.instance_profile, options.zone or spec["near"]
     given = {
         "ClientToken": request.token,
@@ -60,7 +64,7 @@ def arguments(request: Request) -> dict[str, Any]:
         "InstanceType": spec["size"],
         "KeyName": spec["key_name"],
         "UserData": spec["user_data"] or None,
-        "BlockDeviceMappings": _disks(request, options) or None,
+        "BlockDeviceMappings": _disks(spec, request.resolved["image"], options) or None,
         "MetadataOptions": {"HttpTokens": "optional" if options.imdsv1 else "required"},
         "IamInstanceProfile": {"Arn" if profile.startswith("arn:") else "Name": profile} if profile else None,
     }
@@ -75,11 +79,10 @@ def arguments(request: Request) -> dict[str, Any]:
     return {**given, "SecurityGroupIds": groups, "Placement": zone and {"AvailabilityZone": zone}}
 
 
-def _disks(request: Request, options: MachineOptions) -> list[dict[str, Any]]:
-    """Each goes with the machine, even where the image says otherwise."""
-    image, spec = request.resolved["image"], request.spec
+def _disks(spec: InstanceSpec, image: images.Image, options: MachineOptions) -> list[dict[str, Any]]:
+    """The image's disks and the machine's own. Each goes with the machine, even where the image says otherwise."""
     disks: dict[str, dict[str, Any]] = {device: {} for device in image["disks"]}
-    if spec["root_size"]:
+    if spec["root_size"] and image["root_device"]:
         disks[image["root_device"]] = {"VolumeSize": spec["root_size"]}
     disks.update((disk["device"], {"VolumeSize": disk["size"], "VolumeType": "gp3"}) for disk in spec["volumes"])
     kept = image["root_device"] if options.keep_root_disk else None

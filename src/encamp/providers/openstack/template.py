@@ -11,8 +11,7 @@ from typing import Any
 
 import yaml
 
-from encamp.provider import SettingError
-from encamp.text import listed, suggest
+from encamp.provider import SettingError, listed, suggest
 
 Read = Callable[[str, str], str]
 
@@ -39,7 +38,7 @@ class Package:
 
 
 def load(read: Read, template: str, environment_files: Sequence[str], parameters: Mapping[str, Any]) -> Package:
-    """`read` takes a path from the folder of encamp.yaml, and the setting to blame."""
+    """Reads and checks a stack's files. `read` takes a path from the file's folder, and the setting to blame."""
     reader = _Reader(read)
     top = reader.template(posixpath.normpath(template), "template")
     keys = [posixpath.normpath(path) for path in environment_files]
@@ -51,16 +50,16 @@ def _check_parameters(template: Any, environments: Sequence[Any], given: Mapping
     declared = template.get("parameters") or {}
     if "heat_template_version" not in template or not isinstance(declared, dict):
         return  # Heat has its own words for those
-    for name in (name for name in given if name not in declared):
-        raise SettingError(
-            f"parameters.{name}", f"the template has no such parameter; {suggest(name, map(str, declared))}"
-        )
+    for name in given:
+        if name not in declared:
+            fix = suggest(name, map(str, declared))
+            raise SettingError(f"parameters.{name}", f"the template has no such parameter; {fix}")
     sections = [each.get(section) for each in environments for section in ("parameters", "parameter_defaults")]
-    known = {name for name, value in given.items() if value is not None}.union(
-        *(each for each in sections if isinstance(each, dict))
-    )
+    known = {name for name, value in given.items() if value is not None}
+    known.update(*(section for section in sections if isinstance(section, dict)))
     needed = [name for name, each in declared.items() if isinstance(each, dict) and each.get("default") is None]
-    if missing := [str(name) for name in needed if name not in known]:
+    missing = [str(name) for name in needed if name not in known]
+    if missing:
         raise SettingError("parameters", f"the template has no default for {listed(missing, 20)}; give a value")
 
 
@@ -89,7 +88,8 @@ class _Reader:
         document = self._document(path, "environment_files")
         try:
             self._count(document, path, "environment_files")
-            if isinstance(registry := document.get("resource_registry"), dict):
+            registry = document.get("resource_registry")
+            if isinstance(registry, dict):
                 document["resource_registry"] = self._registry(registry, posixpath.dirname(path))
         except RecursionError:
             raise SettingError("environment_files", f"{path} nests too deeply, or holds an alias of itself") from None
@@ -127,8 +127,9 @@ class _Reader:
 
     def _count(self, value: Any, path: str, setting: str) -> None:
         self._spend(path, setting)
-        for item in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
-            self._count(item, path, setting)
+        if isinstance(value, dict | list):
+            for item in value.values() if isinstance(value, dict) else value:
+                self._count(item, path, setting)
 
     def _rewritten(self, value: Any, path: str, setting: str) -> Any:
         self._spend(path, setting)
@@ -147,7 +148,8 @@ class _Reader:
         return result
 
     def _included(self, name: str, folder: str, setting: str) -> str:
-        if _URL.match(name := name.removeprefix("file://")):
+        name = name.removeprefix("file://")
+        if _URL.match(name):
             raise SettingError(setting, f"get_file: {name} is not fetched; keep a copy beside the template")
         path = posixpath.normpath(posixpath.join(folder, name))
         key = f"text:{path}"  # the same file may also be a nested template, which is rewritten

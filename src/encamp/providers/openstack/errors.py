@@ -22,7 +22,7 @@ _NO_ROOM = re.compile(
 
 
 class RefusalError(PermanentError):
-    """Keeps the status, for the callers to whom some are no failure."""
+    """A refusal with its status, for the callers to whom some are no failure."""
 
     def __init__(self, status: int, message: str) -> None:
         super().__init__(message)
@@ -34,15 +34,15 @@ class NoServiceError(RefusalError):
         super().__init__(501, message)
 
 
-def lack_of_room(said: str) -> NoCapacityError | None:
+def as_no_capacity(said: str) -> NoCapacityError | None:
     # Nova also says "No valid host" after its hosts had room, and each failed to build the server.
     return NoCapacityError(said) if _NO_ROOM.search(said) and "Exceeded max" not in said else None
 
 
-def sort(service: str, status: int, body: str, retry_after: str | None) -> Exception:
-    said = words_in(body)
+def classify(service: str, status: int, body: str, retry_after: str | None) -> Exception:
+    said = message_in(body)
     message = f"{service} answered {status}" + (f": {said}" if said else "")
-    if status < 500 and lack_of_room(said):
+    if status < 500 and as_no_capacity(said):
         return NoCapacityError(f"{service}: {said}")
     if status in (401, 408, 412, 429) or (status == 413 and retry_after):
         return TransientError(message, refused=True, retry_after=_seconds(retry_after))
@@ -51,7 +51,7 @@ def sort(service: str, status: int, body: str, retry_after: str | None) -> Excep
     return RefusalError(status, message)
 
 
-def words_in(body: str) -> str:
+def message_in(body: str) -> str:
     try:
         said = _message(json.loads(body)) or body
     except ValueError:

@@ -5,14 +5,31 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, TypedDict
 
-from encamp.declarations import Interface
-from encamp.provider import Declared, Machine, Resource, SettingError, reference
+from encamp.provider import Declared, Interface, Machine, Resource, SettingError, digest, reference
 from encamp.providers.openstack.options import OpenStackOptions
-from encamp.text import digest
 
 _SSH, _WINRM = 22, 5986
+
+
+class ServerSpec(TypedDict):
+    image: str | None  # None when a declared volume is the root disk
+    size: str | None
+    networks: list[dict[str, Any]]  # the interfaces that only a new server can change
+    management_network: str | None
+    boot_order: list[dict[str, Any]]  # all interfaces, each by "network", "port" or "one_of"
+    security_groups: list[str]
+    volumes: dict[str, Any] | None  # the root disk: a volume's "id" and "zone", or the "size" of a new one
+    user_data: str | None
+    ssh: str | bool | None  # the public key, unless the key pair exists already
+    key_name: str | None
+    password: bool  # the guest is to post one
+    connection: str
+    hostname: str | None
+    booking: str | None  # the scheduler's hint
+    ip_version: int
+    openstack: dict[str, Any]  # the rest of MachineOptions, where it differs from the defaults
 
 
 def gibibytes(size: int) -> int:
@@ -38,12 +55,14 @@ def resources(declared: Declared[Machine], site: OpenStackOptions) -> Iterator[R
     _refuse_the_impossible(declared)
     groups = {name: f"security_groups.{name}" for name in machine.security_groups}
     if machine.public_ip and not groups and not machine.external and site.default_groups == ("default",):
-        yield (login := _login_group(declared))
+        login = _login_group(declared)
+        yield login
         groups = {login.key.partition(".")[2]: login.key}
-    if key_pair := _key_pair(declared):
+    key_pair = _key_pair(declared)
+    if key_pair:
         yield key_pair
     group_ids = [reference(key) for key in groups.values()]
-    fixed: list[dict[str, Any]] = []  # the interfaces that only a new server can change
+    fixed: list[dict[str, Any]] = []
     order = []
     for index, (name, interface) in enumerate(_named_interfaces(machine)):
         is_first = interface.network == site.management_network if site.management_network else index == 0
@@ -59,19 +78,22 @@ def resources(declared: Declared[Machine], site: OpenStackOptions) -> Iterator[R
     boot = next((disk for disk in machine.volumes if disk.boot), None)
     root = f"volumes.{boot.volume}" if boot and boot.volume else None
     booking = f"bookings.{machine.booking}" if machine.booking else None
-    spec = {
+    root_disk: dict[str, Any] | None = None
+    if root:
+        root_disk = {"id": reference(root), "zone": reference(root, "zone")}
+    elif boot:
+        root_disk = {"size": gibibytes(boot.size or 0)}
+    spec: ServerSpec = {
         "image": None if root else machine.image,
         "size": machine.size,
         "networks": fixed,
         "management_network": site.management_network,
         "boot_order": order,
         "security_groups": group_ids,
-        "volumes": {"id": reference(root), "zone": reference(root, "zone")}
-        if root
-        else boot and {"size": gibibytes(boot.size or 0)},
-        "user_data": machine.user_data and machine.user_data.text,
-        "ssh": key_pair and not key_pair.external and declared.public_key,
-        "key_name": key_pair and reference(key_pair.key, "name"),
+        "volumes": root_disk,
+        "user_data": machine.user_data.text if machine.user_data else None,
+        "ssh": (False if key_pair.external else declared.public_key) if key_pair else None,
+        "key_name": reference(key_pair.key, "name") if key_pair else None,
         "password": machine.password == "generated",
         "connection": machine.connection,
         "hostname": declared.hostname,
@@ -97,7 +119,7 @@ def adopted(declared: Declared[Machine], site: OpenStackOptions, itself: Resourc
         "openstack": {"key_pair": options.key_pair},
     }
     yield Resource(itself.key, itself.kind, spec, external=True)
-    yield from filter(None, (_held_port(declared, interface) for interface in machine.networks))
+    yield from _held_ports(declared)
     yield from _links(declared, site, {name: f"security_groups.{name}" for name in machine.security_groups})
 
 
@@ -112,7 +134,7 @@ def _links(declared: Declared[Machine], site: OpenStackOptions, groups: dict[str
             "ip_version": declared.options.ip_version,
         }
         yield Resource(f"interfaces.{name}", "interface", spec, part_of=declared.key, external=True)
-    spared = [reference(port.key) for interface in machine.networks if (port := _held_port(declared, interface))]
+    spared = [reference(port.key) for port in _held_ports(declared)]
     for group, key in groups.items():
         yield _link(declared, "membership", group, key, {"group": reference(key), "spared": spared})
     own = 0
@@ -175,14 +197,20 @@ def _named_interfaces(machine: Machine) -> Iterator[tuple[str, Interface]]:
 
 
 def _interface(declared: Declared[Machine], name: str, interface: Interface) -> dict[str, Any]:
-    if port := _held_port(declared, interface):
+    port = _held_port(declared, interface)
+    if port:
         return {"as": interface.port, "port": reference(port.key), "on": reference(port.key, "network")}
     if interface.network:
         return {"as": name, "network": reference(f"networks.{interface.network}"), "address": interface.address}
     return {"as": " or ".join(interface.one_of), "one_of": list(interface.one_of), "address": interface.address}
 
 
+def _held_ports(declared: Declared[Machine]) -> Iterator[Resource]:
+    return filter(None, (_held_port(declared, interface) for interface in declared.settings.networks))
+
+
 def _held_port(declared: Declared[Machine], interface: Interface) -> Resource | None:
+    """The port that the interface names as existing already, if it does."""
     if not interface.port:
         return None
     spec = {"name": interface.port, "required": True, "setting": "networks"}
@@ -192,6 +220,7 @@ def _held_port(declared: Declared[Machine], interface: Interface) -> Resource | 
 def _plugged(
     declared: Declared[Machine], name: str, interface: Interface, groups: list[str]
 ) -> tuple[Resource, Resource]:
+    """The port and the link of an interface that can come and go on a running server."""
     port = _held_port(declared, interface) or Resource(
         f"ports.{name}@{declared.name}@{declared.provider}",
         "port",
@@ -209,7 +238,8 @@ def _plugged(
 
 
 def _key_pair(declared: Declared[Machine]) -> Resource | None:
-    if name := declared.options.key_pair:
+    name = declared.options.key_pair
+    if name:
         return Resource(f"key_pairs.{digest(name)[:8]}@{declared.provider}", "key_pair", {"name": name}, external=True)
     if declared.settings.connection == "winrm" and declared.settings.password != "generated":
         return None
@@ -218,7 +248,7 @@ def _key_pair(declared: Declared[Machine]) -> Resource | None:
 
 
 def _login_group(declared: Declared[Machine]) -> Resource:
-    """A project's `default` group lets nobody in from outside, which would make a public address useless."""
+    """A group that opens the login port. The project's `default` lets nobody in at a public address."""
     port = declared.settings.ssh.port or (_WINRM if declared.settings.connection == "winrm" else _SSH)
     rules = [["tcp", port, port, "0.0.0.0/0"]]
     return Resource(f"security_groups.login-{port}@{declared.provider}", "security_group", {"rules": rules})

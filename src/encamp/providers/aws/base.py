@@ -1,14 +1,14 @@
-"""What the kinds that take tags in their create call share: listing, finding by name, and retagging."""
+"""What AWS's kinds share: listing by tags, finding by name or id, and retagging."""
 
 from __future__ import annotations
 
+import re
 from abc import abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from encamp.provider import Kind, Label, Lookups, Observed, PermanentError, Query, Request, SettingError
+from encamp.provider import Kind, Label, Lookups, Observed, PermanentError, Query, Request, SettingError, digest, listed
 from encamp.providers.aws.api import Api, Item
-from encamp.text import digest, listed
 
 if TYPE_CHECKING:
     from encamp.providers.aws import AwsProvider  # noqa: F401 (named as text below)
@@ -25,13 +25,17 @@ def tags_of(item: Item) -> dict[str, str]:
     return {tag["Key"]: tag.get("Value", "") for tag in item.get("Tags") or ()}
 
 
-def only(found: Sequence[Observed], name: str, setting: str = "name") -> Observed | None:
-    if len(found) > 1:
-        raise SettingError(setting, f"{name!r} could mean {listed(sorted(each.id for each in found))}; give the id")
-    return found[0] if found else None
+class AwsKind(Kind["AwsProvider"]):
+    holds_data: ClassVar[bool] = False
+
+    @property
+    def api(self) -> Api:
+        return self.provider.api
 
 
-class Tagged(Kind["AwsProvider"]):
+class TaggedKind(AwsKind):
+    """A kind that takes its labels as tags in the create call."""
+
     relabels = True
     updatable: ClassVar[frozenset[str]] = frozenset({"tags"})
 
@@ -41,19 +45,15 @@ class Tagged(Kind["AwsProvider"]):
     name_filter: ClassVar[str] = "tag:Name"
     not_found: ClassVar[str]  # the error code for one that is gone, or not known yet
 
-    @property
-    def api(self) -> Api:
-        return self.provider.api
-
     @abstractmethod
-    def read(self, item: Item, request: Request | None) -> Observed | None:
-        """None for one that is gone, but still listed."""
+    def observed(self, item: Item, request: Request | None) -> Observed | None:
+        """Translates an item of a listing. None for one that is gone, but still listed."""
 
     async def resolve(self, request: Request, lookups: Lookups) -> Mapping[str, Any]:
         return {}
 
-    async def advance(self, request: Request, observed: Observed) -> Observed | None:
-        """As `update`, for all but tags."""
+    async def update_settings(self, request: Request, observed: Observed) -> Observed | None:
+        """Takes the next step towards `request`, in everything but tags."""
         return None
 
     async def items(self, wanted: Mapping[str, str | Sequence[str]]) -> list[Item]:
@@ -64,27 +64,44 @@ class Tagged(Kind["AwsProvider"]):
         return {"account": account, **await self.resolve(request, lookups)}
 
     async def find(self, request: Request) -> Observed | None:
-        return await self.named(request.spec["name"])
+        return await self.by_name(request.spec["name"])
 
-    async def named(self, name: str, setting: str = "name") -> Observed | None:
+    async def by_name(self, name: str, setting: str = "name") -> Observed | None:
+        """Finds the one resource that has this name or id."""
         prefix, id_filter = self.id_filter
-        is_id = name.startswith(prefix) and all(digit in "0123456789abcdef" for digit in name.removeprefix(prefix))
-        literal = name.replace("\\", "\\\\").replace("*", "\\*").replace("?", "\\?")
-        items = await self.items({id_filter if is_id else self.name_filter: literal})
-        return only([found for item in items if (found := self.read(item, None))], name, setting)
+        is_id = re.fullmatch(f"{prefix}[0-9a-f]*", name)
+        without_wildcards = re.sub(r"([\\*?])", r"\\\1", name)
+        items = await self.items({id_filter if is_id else self.name_filter: without_wildcards})
+        found = list(filter(None, (self.observed(item, None) for item in items)))
+        if len(found) > 1:
+            raise SettingError(setting, f"{name!r} could mean {listed(sorted(each.id for each in found))}; give the id")
+        return found[0] if found else None
 
     async def observe(self, query: Query) -> Iterable[Observed]:
         wanted = {f"tag:{name}": value for name, value in query.labels.items()} or {"tag-key": Label.ID}
+        items = await self.items(wanted)
+        tokens = {tags_of(item).get(Label.TOKEN) for item in items}
+        for request in query.expected:
+            if request.token not in tokens:
+                await self._check_account(request)
         expected = {request.token: request for request in query.expected}
-        items = [(tags_of(item).get(Label.TOKEN, ""), item) for item in await self.items(wanted)]
-        for token in expected.keys() - {token for token, _ in items}:
-            await self._check_account(expected[token])
-        return [found for token, item in items if (found := self.read(item, expected.get(token)))]
+        found = [self.observed(item, expected.get(tags_of(item).get(Label.TOKEN, ""))) for item in items]
+        return await self.complete(list(filter(None, found)), query)
+
+    async def observe_by_id(self, request: Request) -> Observed | None:
+        items = await self.items({self.id_filter[1]: str(request.id)})
+        found = self.observed(items[0], request) if items else None
+        return (await self.complete([found], Query({}, [request])))[0] if found else None
+
+    async def complete(self, found: list[Observed], query: Query) -> list[Observed]:
+        """Adds what only further calls can tell."""
+        return found
 
     async def _check_account(self, request: Request) -> None:
-        """Another account's listing would show it as gone, and `down` would forget it."""
+        """Refuses another account, for a record too old to have the cloud's identity."""
         made_in = request.resolved.get("account")
-        if made_in and made_in != (account := await self.api.account()):
+        account = await self.api.account() if made_in else None
+        if made_in != account:
             raise PermanentError(f"it is in AWS account {made_in}; use credentials for that, not for {account}")
 
     async def update(self, request: Request, observed: Observed) -> Observed | None:
@@ -94,8 +111,8 @@ class Tagged(Kind["AwsProvider"]):
             stale = [key for key in observed.labels.keys() - wanted if key == _FROM_THE_FILE or _mark(key) in ours]
             if stale:
                 await self.api.call("delete_tags", Resources=[observed.id], Tags=[{"Key": key} for key in stale])
-            await self.api.call("create_tags", passing=[self.not_found], Resources=[observed.id], Tags=tags)
-        return None if request.changed == {"labels"} else await self.advance(request, observed)
+            await self.api.call("create_tags", transient=[self.not_found], Resources=[observed.id], Tags=tags)
+        return None if request.changed == {"labels"} else await self.update_settings(request, observed)
 
     def tags(self, request: Request, labels: Mapping[str, str]) -> list[dict[str, str]]:
         own = request.spec.get("tags", {})
@@ -105,9 +122,9 @@ class Tagged(Kind["AwsProvider"]):
         # Sorted, because a repeated ClientToken must come with the very same request.
         return [{"Key": key, "Value": str(value)} for key, value in sorted(tags.items())]
 
-    def tagging(self, request: Request) -> list[dict[str, Any]]:
+    def tag_specifications(self, request: Request) -> list[dict[str, Any]]:
         return [{"ResourceType": self.resource_type, "Tags": self.tags(request, request.labels)}]
 
     async def remove(self, action: str, **given: Any) -> None:
-        """What held it lets go a little after it is itself gone."""
-        await self.api.attempt(action, [self.not_found], passing=["DependencyViolation"], **given)
+        """Sends a delete. What held the resource lets go of it a little after it is itself gone."""
+        await self.api.try_call(action, [self.not_found], transient=["DependencyViolation"], **given)

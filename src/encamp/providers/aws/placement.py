@@ -6,8 +6,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from encamp.declarations import Interface
-from encamp.provider import Lookups, NoCapacityError, Request, SettingError, is_pending, reference
+from encamp.provider import Interface, Lookups, NoCapacityError, Request, SettingError, is_pending, reference
 from encamp.providers.aws.network import Subnet
 
 if TYPE_CHECKING:
@@ -16,17 +15,18 @@ if TYPE_CHECKING:
 Place = Mapping[str, Any]
 
 
-def beside(interfaces: Sequence[Interface], output: str) -> dict[str, str]:
-    """For a spec: how to learn the "vpc" or "zone" of the first interface. Empty for the default VPC."""
-    for first in interfaces[:1]:
-        if first.network:
-            return {output: reference(f"networks.{first.network}", output)}
-        return {"port": first.port} if first.port else {"subnet": first.one_of[0]}
-    return {}
+def locator(interfaces: Sequence[Interface], output: str) -> dict[str, str]:
+    """Says, for a spec, how to learn the "vpc" or "zone" of the first interface. Empty for the default VPC."""
+    if not interfaces:
+        return {}
+    first = interfaces[0]
+    if first.network:
+        return {output: reference(f"networks.{first.network}", output)}
+    return {"port": first.port} if first.port else {"subnet": first.one_of[0]}
 
 
 async def locate(provider: AwsProvider, lookups: Lookups, where: Place, output: str) -> str | None:
-    """The "vpc" or "zone" that `beside` stood for."""
+    """The "vpc" or "zone" that `locator` stood for."""
     if any(map(is_pending, where.values())):
         return None
     if "subnet" in where:
@@ -50,7 +50,7 @@ async def default_vpc(provider: AwsProvider, lookups: Lookups) -> str:
 
 
 async def subnet(provider: AwsProvider, lookups: Lookups, name: str) -> Place:
-    found = await lookups.once(f"subnet {name}", lambda: Subnet(provider).named(name, "networks"))
+    found = await lookups.once(f"subnet {name}", lambda: Subnet(provider).by_name(name, "networks"))
     if found is None:
         raise SettingError("networks", f"there is no subnet with the id or Name tag {name!r}; check it and the region")
     return {"id": found.id, "name": name, "free": found.raw, **(found.outputs or {})}
@@ -77,7 +77,8 @@ async def choices(provider: AwsProvider, lookups: Lookups, names: Sequence[str],
     found = [await subnet(provider, lookups, name) for name in names]
     if len({each["vpc"] for each in found}) > 1:
         raise SettingError("networks", "the subnets of `one_of` are in several VPCs; put the others under `fallback`")
-    if not (fitting := [each for each in found if zone in (None, each["zone"])]):
+    fitting = [each for each in found if zone in (None, each["zone"])]
+    if not fitting:
         raise SettingError("networks", f"no subnet of `one_of` is in {zone}, where the machine or its volume must be")
     return sorted(fitting, key=lambda each: -each["free"])
 

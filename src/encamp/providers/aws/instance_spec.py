@@ -3,24 +3,40 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, TypedDict
 
-from encamp.declarations import Interface
-from encamp.provider import Declared, Machine, Resource, SettingError, reference
-from encamp.providers.aws import placing
-from encamp.providers.aws.attachment import DEVICES
+from encamp.provider import Declared, Interface, Machine, Resource, SettingError, digest, reference
+from encamp.providers.aws import placement
 from encamp.providers.aws.options import MachineOptions
 from encamp.providers.aws.security_group import AMONG_MEMBERS
-from encamp.providers.aws.volume import gibibytes
-from encamp.text import digest
+from encamp.providers.aws.volume import DEVICES, gibibytes
 
 _DEFAULT_SIZE = "t3.micro"
 _SSH, _WINRM = 22, 5986
 
 
+class InstanceSpec(TypedDict):
+    image: str
+    size: str
+    networks: list[dict[str, Any]]  # each by "id", "port" or "one_of"
+    security_groups: list[list[str]]  # for each interface
+    root_size: int | None  # GiB
+    volumes: list[dict[str, Any]]  # its own disks
+    near: str | None  # the zone of its first named volume
+    user_data: str | None
+    ssh: str | None  # the public key, unless the key pair exists already
+    key_name: str | None
+    password: bool  # EC2 is to generate one
+    public_ip: bool | str
+    tags: dict[str, str]
+    aws: dict[str, Any]  # the rest of MachineOptions, where it differs from the defaults
+
+
 def resources(declared: Declared[Machine], login_from: str) -> Iterator[Resource]:
     machine: Machine = declared.settings
     options: MachineOptions = declared.options
+    if not machine.image:
+        raise SettingError("image", "an AWS machine needs one: an id, a name, tag:KEY=VALUE or ssm:PATH")
     _refuse_the_impossible(machine, options)
     groups: list[list[str]] = []  # the keys for each interface
     for interface in machine.networks or [None]:
@@ -29,13 +45,15 @@ def resources(declared: Declared[Machine], login_from: str) -> Iterator[Resource
         elif machine.security_groups:
             groups.append([f"security_groups.{name}" for name in machine.security_groups])
         else:
-            yield from (made := list(_login_groups(declared, interface, login_from)))
-            groups.append([group.key for group in made])
-    if key_pair := _key_pair(declared):
+            login_groups = list(_login_groups(declared, interface, login_from))
+            yield from login_groups
+            groups.append([group.key for group in login_groups])
+    key_pair = _key_pair(declared)
+    if key_pair:
         yield key_pair
     own = [disk for disk in machine.volumes if disk.size and not disk.boot]
     volumes = [f"volumes.{disk.volume}" for disk in machine.volumes if disk.volume]
-    spec = {
+    spec: InstanceSpec = {
         "image": machine.image,
         "size": machine.size or _DEFAULT_SIZE,
         "networks": [_interface(interface) for interface in machine.networks],
@@ -46,9 +64,9 @@ def resources(declared: Declared[Machine], login_from: str) -> Iterator[Resource
             for disk, device in zip(own, DEVICES, strict=False)
         ],
         "near": reference(volumes[0], "zone") if volumes else None,
-        "user_data": machine.user_data and machine.user_data.text,
+        "user_data": machine.user_data.text if machine.user_data else None,
         "ssh": declared.public_key if key_pair and not key_pair.external else None,
-        "key_name": key_pair and reference(key_pair.key, "name"),
+        "key_name": reference(key_pair.key, "name") if key_pair else None,
         "password": machine.password == "generated",
         "public_ip": machine.public_ip,
         "tags": options.tags,
@@ -103,8 +121,6 @@ def check_disks(machine: Machine) -> None:
 
 def _refuse_the_impossible(machine: Machine, options: MachineOptions) -> None:
     check_disks(machine)
-    if not machine.image:
-        raise SettingError("image", "an AWS machine needs one: an id, a name, tag:KEY=VALUE or ssm:PATH")
     if options.zone and any(not interface.one_of for interface in machine.networks):
         raise SettingError("aws.zone", "a machine is in its network's zone; set `aws.zone` on the network")
     if options.auto_public_ip is not None and (len(machine.networks) != 1 or machine.networks[0].port):
@@ -122,7 +138,8 @@ def _interface(interface: Interface) -> dict[str, Any]:
 
 
 def _key_pair(declared: Declared[Machine]) -> Resource | None:
-    if name := declared.options.key_pair:
+    name = declared.options.key_pair
+    if name:
         return Resource(f"key_pairs.{digest(name)[:8]}@{declared.provider}", "key_pair", {"name": name}, external=True)
     key = " ".join((declared.public_key or "").split()[:2])
     if declared.settings.connection == "winrm" and declared.settings.password != "generated":
@@ -133,10 +150,10 @@ def _key_pair(declared: Declared[Machine]) -> Resource | None:
 
 
 def _login_groups(declared: Declared[Machine], interface: Interface | None, source: str) -> Iterator[Resource]:
-    """A VPC's own default group lets nobody in from outside, and is shared with strangers."""
+    """The groups of a machine that names none. The VPC's own lets nobody in, and is shared with strangers."""
     network = interface.network if interface else None
     scope = f"{network or digest(interface.one_of)[:8]}@{declared.provider}" if interface else declared.provider
-    where = placing.beside([interface] if interface else [], "vpc")
+    where = placement.locator([interface] if interface else [], "vpc")
     rules = {"default": [list(AMONG_MEMBERS), ["tcp", _SSH, _SSH, source]]}
     port = _WINRM if declared.settings.connection == "winrm" else declared.settings.ssh.port or _SSH
     if port != _SSH:

@@ -6,11 +6,10 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from encamp.provider import Lookups, NoCapacityError, Request, SettingError, is_pending
+from encamp.provider import Lookups, NoCapacityError, Request, SettingError, is_pending, listed
 from encamp.providers.openstack.api import Api, Item
 from encamp.providers.openstack.base import labels_of
-from encamp.providers.openstack.names import Listing
-from encamp.text import listed
+from encamp.providers.openstack.collection import ApiCollection
 
 if TYPE_CHECKING:
     from encamp.providers.openstack import OpenStackProvider
@@ -18,8 +17,8 @@ if TYPE_CHECKING:
 Offer = Mapping[str, Any]  # a network's id and name, and its free addresses where the cloud tells
 
 
-def networks(api: Api) -> Listing:
-    return Listing(api.neutron, "network", "/networks", "networks")
+def networks(api: Api) -> ApiCollection:
+    return ApiCollection(api.neutron, "network", "/networks", "networks")
 
 
 async def named(api: Api, lookups: Lookups, name: str, setting: str = "networks") -> Offer:
@@ -41,11 +40,7 @@ async def only_network(api: Api, lookups: Lookups) -> Offer:
             and not labels_of(each)
         ]
         if len(usable) != 1:
-            has = (
-                f"can use {listed(sorted(each['name'] or each['id'] for each in usable), 20)}"
-                if usable
-                else "has no network"
-            )
+            has = f"can use {_names(usable)}" if usable else "has no network"
             raise SettingError("networks", f"the project {has}; set `networks`, or the provider's `management_network`")
         return usable[0]
 
@@ -54,15 +49,19 @@ async def only_network(api: Api, lookups: Lookups) -> Offer:
 
 
 async def public_network(provider: OpenStackProvider, lookups: Lookups) -> str:
-    if name := provider.options.external_network:
+    name = provider.options.external_network
+    if name:
         return str((await named(provider.api, lookups, name, "public_ip"))["id"])
     found = await lookups.once("public networks", lambda: networks(provider.api).all(**{"router:external": True}))
     chosen = [each for each in found if each.get("is_default")] or found
     if len(chosen) != 1:
-        has = listed(sorted(each["name"] or each["id"] for each in found), 20)
-        fix = f"set the provider's `external_network` to one of {has}" if found else "drop `public_ip`"
+        fix = f"set the provider's `external_network` to one of {_names(found)}" if found else "drop `public_ip`"
         raise SettingError("public_ip", f"this cloud has {'several' if found else 'no'} external networks; {fix}")
     return str(chosen[0]["id"])
+
+
+def _names(found: Sequence[Item]) -> str:
+    return listed(sorted(each["name"] or each["id"] for each in found), 20)
 
 
 async def offers(api: Api, lookups: Lookups, interface: Mapping[str, Any]) -> list[Offer]:
@@ -80,8 +79,8 @@ async def offers(api: Api, lookups: Lookups, interface: Mapping[str, Any]) -> li
 
 
 async def _free_addresses(api: Api, network: str) -> int | None:
-    """By default only administrators are told."""
-    answer = await api.neutron.attempt("GET", f"/network-ip-availabilities/{network}", harmless=(403, 404))
+    """How many addresses a network has left. None if Neutron does not say, which by default it does to members."""
+    answer = await api.neutron.try_call("GET", f"/network-ip-availabilities/{network}", ignore=(403, 404))
     if answer is None:
         return None
     subnets = answer["network_ip_availability"]["subnet_ip_availability"]
@@ -108,11 +107,10 @@ def choose(requests: Sequence[Request], spread: str) -> dict[str, dict[str, Any]
         emptiest = max(offered, key=room)
         together = spread == "never" or (spread == "if-needed" and room(emptiest) >= needed)
         usable = [emptiest] if together else offered
-        if (free := sum(map(room, usable))) < needed:
-            where = listed(each["name"] for each in usable)
-            raise NoCapacityError(
-                f"{where}: {needed} addresses are needed, and {free} free", keys=[r.key for r, _ in wishing]
-            )
+        free = sum(map(room, usable))
+        if free < needed:
+            message = f"{listed(each['name'] for each in usable)}: {needed} addresses are needed, and {free} free"
+            raise NoCapacityError(message, keys=[request.key for request, _ in wishing])
         for request, index in wishing:
             best = max(usable, key=lambda offer: (room(offer), -taken[offer["id"]]))
             taken[best["id"]] += 1

@@ -8,12 +8,11 @@ import pytest
 
 from encamp.errors import NoCapacityError, PermanentError, TransientError
 from encamp.provider import Label, Request
-from encamp.providers.openstack import labels, placing, refusals
+from encamp.providers.openstack import errors, labels, placement
 from encamp.spec.manifest import Manifest
 from tests.spec.conftest import folder  # noqa: F401
 
 # ruff: noqa: F811 (the imported fixture)
-pytestmark = pytest.mark.real
 HEAD = "defaults: {provider: openstack, size: small}\n"
 HOT = "heat_template_version: 2018-08-31\n"
 STACK = HEAD + "stacks: {s: {template: heat/top.yaml, environment_files: env/site.yaml}}"
@@ -95,9 +94,9 @@ def test_the_longest_labels_fit_a_description():
         **dict.fromkeys((Label.ID, Label.STORE, Label.TOKEN, Label.EXPIRES), "1" * 10),
         Label.RETAIN: "true",
     }
-    assert len(labels.packed(longest)) <= 255
-    assert labels.unpacked(labels.packed(longest)) == longest
-    assert labels.unpacked("encamp: somebody's note") == labels.unpacked(None) == {}
+    assert len(labels.to_text(longest)) <= 255
+    assert labels.from_text(labels.to_text(longest)) == longest
+    assert labels.from_text("encamp: somebody's note") == labels.from_text(None) == {}
 
 
 @pytest.mark.parametrize(
@@ -113,7 +112,7 @@ def test_the_longest_labels_fit_a_description():
     ],
 )
 def test_each_services_errors_are_sorted_and_keep_their_words(status, body, kind, words):
-    error = refusals.sort("Service", status, body if isinstance(body, str) else json.dumps(body), "0")
+    error = errors.classify("Service", status, body if isinstance(body, str) else json.dumps(body), "0")
     assert isinstance(error, kind)
     assert words in str(error)
 
@@ -135,6 +134,6 @@ def test_a_group_shares_one_network_of_a_pool_when_it_fits(free, spread, placed)
     requests = [Request(f"machines.m{number}", "machine", "", "", {}, {}, {"offers": offers}) for number in range(4)]
     if placed is None:
         with pytest.raises(NoCapacityError, match="4 addresses are needed"):
-            placing.choose(requests, spread)
+            placement.choose(requests, spread)
     else:
-        assert Counter(each["offers"][0][0]["id"] for each in placing.choose(requests, spread).values()) == placed
+        assert Counter(each["offers"][0][0]["id"] for each in placement.choose(requests, spread).values()) == placed
