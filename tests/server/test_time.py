@@ -158,4 +158,4 @@ def test_an_operation_whose_wake_is_lost_is_found(server, alice):
     operation = server.run(
         Caller(server.core, Deaf(), Identity("alice", False)).submit("shop", bodies.UpCommand(file=ONE))
     )
-    alice.ended(operation.model_dump())
+    alice.ended({"id": operation.id})

@@ -23,7 +23,8 @@ def report(error: BaseException, exit_code: int | None = None) -> int:
     lines = [str(error)]
     if isinstance(error, InputError):
         lines = [str(problem) for problem in error.problems[:_MOST_PROBLEMS]]
-        lines += [f"and {more} more"] if (more := len(error.problems) - len(lines)) else []
+        if len(error.problems) > _MOST_PROBLEMS:
+            lines.append(f"and {len(error.problems) - _MOST_PROBLEMS} more")
     elif isinstance(error, OSError):
         lines = [": ".join(str(part) for part in (error.filename, error.strerror or error) if part)]
     elif not isinstance(error, EncampError):

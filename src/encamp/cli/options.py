@@ -32,7 +32,8 @@ def duration(text: str) -> float:
 
 
 def lifetime(text: str) -> float:
-    if not (seconds := duration(text)):
+    seconds = duration(text)
+    if not seconds:
         raise ValueError("must be longer than 0s")
     return seconds
 

@@ -26,7 +26,7 @@ _COLOURS = {
 
 
 def say(text: str) -> None:
-    """A line on stderr. That nobody is reading must neither stop the work nor change the exit code."""
+    """Prints a line on stderr. That nobody is reading must neither stop the work nor change the exit code."""
     try:
         click.echo(text, err=True)
     except OSError:
@@ -38,11 +38,13 @@ def print_json(value: Any) -> None:
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[object]], coloured: int = 1) -> None:
-    """Columns that are empty throughout are left out."""
+    """Prints rows under a header, leaving out the columns that are empty throughout."""
+    if not rows:
+        return
     cells = [["" if cell is None else str(cell).partition("\n")[0] for cell in row] for row in rows]
     used = [column for column in range(len(header)) if any(row[column] for row in cells)]
     widths = {column: max(len(row[column]) for row in (header, *cells)) for column in used}
-    for row in (header, *cells) if cells else ():
+    for row in (header, *cells):
         line = ""
         for column in used:
             cell = row[column]
@@ -53,7 +55,8 @@ def table(header: Sequence[str], rows: Sequence[Sequence[object]], coloured: int
 
 
 def time_left(expires: str | None, starts: str | None = None) -> str:
-    if starts and (ahead := datetime.fromisoformat(starts).timestamp() - time.time()) > 0:
+    ahead = datetime.fromisoformat(starts).timestamp() - time.time() if starts else 0
+    if ahead > 0:
         return f"starts in {span(ahead)}"
     if expires is None:
         return "no end"

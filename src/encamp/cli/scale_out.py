@@ -12,7 +12,8 @@ _LEAST_TAKEOVER = 5.0
 
 
 def _takeover(text: str) -> float:
-    if not _LEAST_TAKEOVER <= (seconds := options.duration(text)) <= 3600:
+    seconds = options.duration(text)
+    if not _LEAST_TAKEOVER <= seconds <= 3600:
         raise ValueError(f"must be from {_LEAST_TAKEOVER:.0f}s to 1h")
     return seconds
 

@@ -68,7 +68,8 @@ def _greet(server: Server, listener: Listener) -> None:
     warn_of_risks(server, listener)
     owner = default_owner() if re.fullmatch(OWNER, default_owner()) else "admin"
     lines = [f"ENCAMP_URL={listener.url}"]
-    if first := server.tokens.create_first(owner, server.clock()):
+    first = server.tokens.create_first(owner, server.clock())
+    if first:
         server.note("token.create", owner, first.split("_")[1])
         lines += [f"# The first administrator's token, for {owner}. It is not shown again.", f"ENCAMP_TOKEN={first}"]
     click.echo("\n".join(lines))

@@ -77,7 +77,8 @@ def doctor(file: str | None, as_json: bool) -> None:
             for each in findings
         ]
         table(("NAME", "STATUS", "NOTE"), rows)
-    if broken := [each.name for each in findings if each.required and not each.ok]:
+    broken = [each.name for each in findings if each.required and not each.ok]
+    if broken:
         say(f"error: {', '.join(broken)} must work. Mend the cause, then run `encamp doctor` again.")
         sys.exit(1)
 

@@ -56,12 +56,14 @@ class Follower:
                 self._listener(each.event())
             if operation.finished and not progress.more:
                 return operation
-            if operation.status == "queued" and (holder := await self._holder(operation)):
+            holder = await self._holder(operation) if operation.status == "queued" else None
+            if holder:
                 if time.monotonic() - began >= self._lock_timeout:
                     await self._follow(await self._cancel(operation))
                     raise BusyError(f"{holder}. Nothing was changed; run this again once that has ended.")
                 if holder != said:
-                    self._listener(Event(time.time(), "", "waiting", said := holder, "warning"))
+                    self._listener(Event(time.time(), "", "waiting", holder, "warning"))
+                    said = holder
 
     async def _holder(self, operation: wire.Operation) -> str | None:
         name = operation.environment

@@ -55,7 +55,7 @@ class Link:
     def call(
         self, shape: type[T], method: str, path: str, body: Any = None, *, repeatable: bool = False, **query: Any
     ) -> T:
-        """With `repeatable`, a request that may have arrived is sent again, under the same idempotency key."""
+        """Makes a request. With `repeatable`, one that may have arrived is sent again, under the same key."""
         given = {name: json.dumps(v) if isinstance(v, bool) else v for name, v in query.items() if v is not None}
         target = f"{self._parts.path}{wire.PREFIX}{path}" + (f"?{urlencode(given, errors='replace')}" if given else "")
         data = None if body is None else json.dumps(body, default=str).encode()
@@ -71,13 +71,14 @@ class Link:
                 if since is None:
                     since = time.monotonic()
                     self._on_wait(f"for the server at {self.url}: {error}")
-            time.sleep(delay := min(delay * 2, 2.0))
+            delay = min(delay * 2, 2.0)
+            time.sleep(delay)
 
     async def ask(self, shape: type[T], method: str, path: str, body: Any = None, **options: Any) -> T:
         return await aside(lambda: self.call(shape, method, path, body, **options))
 
     def items(self, shape: type[T], path: str, **query: Any) -> Iterator[T]:
-        """Of every page."""
+        """Yields the items of every page of a list."""
         while True:
             page = self.call(wire.Page[shape], "GET", path, limit=1000, **query)  # type: ignore[valid-type]
             yield from page.items

@@ -49,7 +49,7 @@ def create_app(server: Server, scheduler: Scheduler, routers: Iterable[APIRouter
     @app.get("/metrics", include_in_schema=False)
     async def exposition() -> Response:
         statuses = (status for _, _, status in server.store.epochs().values())
-        text = metrics.exposition(statuses, (status for _, _, status in server.requests.unfinished()))
+        text = metrics.exposition(statuses, (status for _, _, status in server.queue.unfinished()))
         return Response(text, media_type=CONTENT_TYPE_LATEST)
 
     @app.get(middleware.SPECIFICATION, include_in_schema=False)

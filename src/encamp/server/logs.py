@@ -18,7 +18,7 @@ class _Json(logging.Formatter):
             "level": record.levelname.lower(),
             "logger": record.name,
             "message": record.getMessage(),
-            **({"request_id": request_id} if (request_id := REQUEST_ID.get()) else {}),
+            **({"request_id": REQUEST_ID.get()} if REQUEST_ID.get() else {}),
             **getattr(record, "fields", {}),
         }
         if record.exc_info and record.exc_info[0]:

@@ -57,7 +57,8 @@ class Middleware:
             return
         headers, began, status = Headers(scope=scope), time.perf_counter(), 0
         given = headers.get("x-request-id", "")
-        logs.REQUEST_ID.set(request_id := given if _REQUEST_ID.fullmatch(given) else new_id(16))
+        request_id = given if _REQUEST_ID.fullmatch(given) else new_id(16)
+        logs.REQUEST_ID.set(request_id)
 
         async def marked(message: Message) -> None:
             nonlocal status
@@ -83,7 +84,7 @@ class Middleware:
             _record(scope, status, time.perf_counter() - began)
 
     def _admit(self, scope: Scope, headers: Headers) -> int:
-        """Before any of the body is read. Returns how large that may be."""
+        """Checks the token before any of the body is read, and returns how large the body may be."""
         path = scope["path"].removeprefix(scope.get("root_path", ""))
         if not path.startswith("/api/") or path == SPECIFICATION:
             return _LARGEST_OTHER

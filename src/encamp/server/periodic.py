@@ -1,4 +1,4 @@
-"""The rounds that no request asks for: drift, the pool's hypervisors, orphans and old operations."""
+"""The checks that no request asks for: drift, the pool's hypervisors, orphans and old operations."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ _SECONDS_BEFORE_THE_FIRST = 10.0  # unfinished work goes first
 
 
 async def run_periodic_checks(server: Server) -> None:
-    """Runs until cancelled. Of several servers on one database, one at a time does the rounds."""
+    """Runs until cancelled. Of several servers on one database, one at a time does the checks."""
     settings, lock = server.settings, server.store.lock("server", "rounds", "patrol")
     while True:
         await asyncio.sleep(min(settings.drift_every, settings.sweep_every, _SECONDS_BEFORE_THE_FIRST))
@@ -40,8 +40,8 @@ async def _every(seconds: float, server: Server, work: Callable[[Server], Awaita
             await work(server)
         except OperationError:
             raise
-        except Exception:  # such as a broken plug-in, which must not end the rounds
-            log.exception("a round has failed")
+        except Exception:  # such as a broken plug-in, which must not end the checks
+            log.exception("a periodic check has failed")
         await asyncio.sleep(seconds)
 
 
@@ -52,8 +52,8 @@ async def _look(server: Server) -> None:
 
 
 async def sweep(server: Server) -> None:
-    """As `encamp gc --yes`, a little at a time. What has expired is not left for this: `run_pending` sees to it."""
-    server.requests.prune(server.clock() - _SECONDS_TO_REMEMBER)
+    """Removes orphans as `encamp gc --yes` does, a little at a time. Expiry is left to `run_pending`."""
+    server.queue.prune(server.clock() - _SECONDS_TO_REMEMBER)
     service = server.service(SERVER, log_warning)
     collector = Collector(service, Directory(service, None))
     for site in await _sites_in_use(server):
@@ -69,7 +69,7 @@ async def sweep(server: Server) -> None:
 
 
 async def _sites_in_use(server: Server) -> list[Site]:
-    """One for each cloud that is offered, or that an environment is still on. Forgets those that ended long ago."""
+    """Returns a site for each cloud that is offered or still in use, and forgets environments that ended long ago."""
     catalog, store = server.clouds.catalog, server.store
     offered = [
         *server.offer.sites.values(),
@@ -77,7 +77,8 @@ async def _sites_in_use(server: Server) -> list[Site]:
     ]
     sites = {place_of(catalog.site_id(site)): site for site in offered}
     for key in server.store.names(None, ("", ""), None, ended=True):
-        if environment := store.environment(*key):
+        environment = store.environment(*key)
+        if environment:
             for site_id, site in environment.sites.items():
                 if not site.get("made_by"):
                     sites.setdefault(place_of(site_id), Site(**site))

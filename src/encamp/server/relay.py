@@ -14,7 +14,7 @@ from encamp.engine.pacing import cancel
 from encamp.errors import OperationError
 from encamp.model import Event
 from encamp.service.commands import all_commands
-from encamp.store.queue import Request, Requests
+from encamp.store.queue import Queue, QueuedOperation
 
 _SECONDS = 0.1
 _SECONDS_BETWEEN_READS = 0.25  # of a waiter, since the operation may be running in another process
@@ -27,7 +27,9 @@ log = logging.getLogger("encamp.server")
 
 @dataclass
 class Attempt:
-    request: Request
+    """One try at an operation, in this process."""
+
+    operation: QueuedOperation
     events: list[Event] = field(default_factory=list)  # not stored yet
     cancelled: bool | None = None  # once interrupted: by its caller, or else by its environment's end
     _said: int = 0
@@ -52,28 +54,28 @@ class Attempt:
 class Relay:
     """One write and one read at each beat serve all the operations that this process is running."""
 
-    def __init__(self, requests: Requests, clock: Clock) -> None:
-        self._requests, self._clock = requests, clock
+    def __init__(self, queue: Queue, clock: Clock) -> None:
+        self._queue, self._clock = queue, clock
         self._attempts: dict[tuple[int, int], Attempt] = {}
         self._beating: asyncio.Task[None] | None = None
         self._waiters: dict[int, dict[asyncio.Event, bool]] = {}
 
     @contextmanager
-    def carrying(self, request: Request) -> Iterator[Attempt]:
-        attempt = self._attempts[request.number, request.attempt] = Attempt(request)
+    def carrying(self, operation: QueuedOperation) -> Iterator[Attempt]:
+        attempt = self._attempts[operation.number, operation.attempt] = Attempt(operation)
         if self._beating is None or self._beating.done():
             self._beating = asyncio.create_task(self._beat(), context=Context())  # under no environment's lock
         try:
             yield attempt
         finally:
-            del self._attempts[request.number, request.attempt]
-            self._tell(request, ended=True)
+            del self._attempts[operation.number, operation.attempt]
+            self._tell(operation, ended=True)
 
-    async def news_of(self, request: Request, *, progress: bool) -> None:
+    async def news_of(self, operation: QueuedOperation, *, progress: bool) -> None:
         """Returns when the store is worth another look: for its end, or for its `progress` too."""
-        waiters, news = self._waiters.setdefault(request.number, {}), asyncio.Event()
+        waiters, news = self._waiters.setdefault(operation.number, {}), asyncio.Event()
         waiters[news] = progress
-        is_here = (request.number, request.attempt) in self._attempts
+        is_here = (operation.number, operation.attempt) in self._attempts
         try:
             with suppress(TimeoutError):
                 async with asyncio.timeout(_SECONDS_IF_HERE if is_here else _SECONDS_BETWEEN_READS):
@@ -81,13 +83,13 @@ class Relay:
         finally:
             del waiters[news]
             if not waiters:
-                del self._waiters[request.number]
+                del self._waiters[operation.number]
 
     async def aclose(self) -> None:
         await cancel(filter(None, [self._beating]))
 
-    def _tell(self, request: Request, *, ended: bool) -> None:
-        for news, progress in self._waiters.get(request.number, {}).items():
+    def _tell(self, operation: QueuedOperation, *, ended: bool) -> None:
+        for news, progress in self._waiters.get(operation.number, {}).items():
             if ended or progress:
                 news.set()
 
@@ -100,12 +102,13 @@ class Relay:
                 log.warning("cannot store progress: %s", error)
 
     def _exchange(self) -> None:
-        if talking := [each for each in self._attempts.values() if each.events]:
-            self._requests.report([(each.request, each.events) for each in talking])
+        talking = [each for each in self._attempts.values() if each.events]
+        if talking:
+            self._queue.report([(each.operation, each.events) for each in talking])
         for attempt in talking:
             attempt.events = []
-            self._tell(attempt.request, ended=False)
-        doomed = dict(self._requests.to_interrupt(self._clock(), _OUTLAST_EXPIRY)) if self._attempts else {}
+            self._tell(attempt.operation, ended=False)
+        doomed = self._queue.to_interrupt(self._clock(), _OUTLAST_EXPIRY) if self._attempts else {}
         for (number, _), attempt in self._attempts.items():
             if number in doomed and attempt.cancelled is None:
                 attempt.interrupt(cancelled=doomed[number])

@@ -23,7 +23,7 @@ from encamp.service.due import BeginLease, Timed, due, next_due
 from encamp.service.executor import Before
 from encamp.service.report import Status
 from encamp.store.database import UnavailableError
-from encamp.store.queue import CANCELLED, FAILED, SUCCEEDED, Request
+from encamp.store.queue import CANCELLED, FAILED, SUCCEEDED, QueuedOperation
 
 _SECONDS_WHILE_HELD = 1.0
 _SECONDS_AFTER_A_FAILURE = 30.0
@@ -37,9 +37,9 @@ async def run_pending(server: Server, owner: str, name: str) -> float | None:
     """
     while True:
         environment = server.store.environment(owner, name)
-        request = server.requests.next_for(owner, name)
-        if request:
-            if not await _attempt(server, request, environment):
+        operation = server.queue.next_for(owner, name)
+        if operation:
+            if not await _attempt(server, operation, environment):
                 return server.clock() + _SECONDS_WHILE_HELD
             continue
         tether = server.tethers.until(owner, name)
@@ -68,11 +68,11 @@ def _queue_start(server: Server, lease: EnvironmentRecord) -> float | None:
     If one has just been tried, it returns when to try again.
     """
     owner, name, now = lease.owner, lease.name, server.clock()
-    for last in server.requests.page(1, owner=owner, name=name):
+    for last in server.queue.page(owner, name, 1):
         if last.actor == SERVER and (last.finished or 0) + _SECONDS_AFTER_A_FAILURE > now:
             return min(now + _SECONDS_AFTER_A_FAILURE, lease.expires or 0)
-    request = Request(id=new_id(16), owner=owner, name=name, action=BeginLease.action, actor=SERVER, created=now)
-    server.requests.add(request, b"", lambda connection, waiting: None)
+    operation = QueuedOperation(new_id(16), owner, name, BeginLease.action, SERVER, now)
+    server.queue.add(operation, b"", lambda connection, waiting: None)
     server.note(BeginLease.audited_as, owner, name, "accepted")
     return None
 
@@ -95,29 +95,29 @@ async def _run_due(server: Server, environment: EnvironmentRecord, command: Time
     return None
 
 
-async def _attempt(server: Server, request: Request, environment: EnvironmentRecord | None) -> bool:
+async def _attempt(server: Server, operation: QueuedOperation, environment: EnvironmentRecord | None) -> bool:
     """Runs an operation, and stores its outcome. Returns False if another process has the environment for now."""
     before = Before.of(environment, server.clock())
-    begun = server.requests.begin(request, dataclasses.asdict(before), server.clock())
+    begun = server.queue.begin(operation, dataclasses.asdict(before), server.clock())
     if begun is None:
         return False
-    request, body = begun
-    with server.relay.carrying(request) as attempt:
+    operation, body = begun
+    with server.relay.carrying(operation) as attempt:
         try:
             status, outcome = await _outcome_of(server, attempt, body)
         except BusyError:
             return False
-        if server.requests.finish(request, status, outcome, attempt.events, server.clock()):
-            seconds = server.clock() - request.created
-            metrics.OPERATIONS.labels(request.action, status).observe(seconds)
-            fields = {"operation": request.id, "owner": request.owner, "environment": request.name}
-            log.info("%s %s", request.action, status, extra={"fields": {**fields, "seconds": round(seconds, 3)}})
+        if server.queue.finish(operation, status, outcome, attempt.events, server.clock()):
+            seconds = server.clock() - operation.created
+            metrics.OPERATIONS.labels(operation.action, status).observe(seconds)
+            fields = {"operation": operation.id, "owner": operation.owner, "environment": operation.name}
+            log.info("%s %s", operation.action, status, extra={"fields": {**fields, "seconds": round(seconds, 3)}})
         return True
 
 
 async def _outcome_of(server: Server, attempt: Attempt, body: bytes) -> tuple[str, dict[str, Any]]:
     """Returns the operation's last status, and the fields that go with it."""
-    request = attempt.request
+    operation = attempt.operation
     try:
         result = await _execute(server, attempt, body)
     except (BusyError, UnavailableError):
@@ -125,8 +125,8 @@ async def _outcome_of(server: Server, attempt: Attempt, body: bytes) -> tuple[st
     except EncampError as error:
         return FAILED, {"error": wire.Error.of(error).model_dump(mode="json")}
     except Exception as error:
-        log.exception("%s failed unexpectedly", request.action, extra={"fields": {"operation": request.id}})
-        bug = OperationError(f"unexpected {type(error).__name__}; the server's log has more on {request.id}")
+        log.exception("%s failed unexpectedly", operation.action, extra={"fields": {"operation": operation.id}})
+        bug = OperationError(f"unexpected {type(error).__name__}; the server's log has more on {operation.id}")
         return FAILED, {"error": wire.Error.of(bug).model_dump(mode="json")}
     if result is None:
         return CANCELLED, {}
@@ -140,13 +140,13 @@ async def _execute(server: Server, attempt: Attempt, body: bytes) -> Any:
 
     When this process itself is stopping, the operation stays as it is for the next.
     """
-    request = attempt.request
-    owner, name, before = request.owner, request.name, Before(**request.before or {})
+    operation = attempt.operation
+    owner, name, before = operation.owner, operation.name, Before(**operation.before or {})
     service = server.service(owner, attempt.listen, server.quota(owner, name, reserves=True).admit)
-    command = await _command_of(server, request, body)
+    command = await _command_of(server, operation, body)
     if isinstance(command, Up) and before.new and not command.tethered:
         server.tethers.set(owner, name, None)  # or it would inherit the tether of an earlier one of its name
-    if not request.cancelled:
+    if not operation.cancelled:
         task = asyncio.create_task(executor.execute(service, name, command, queued=before))
         attempt.interrupt_with(task.cancel)
         try:
@@ -159,16 +159,16 @@ async def _execute(server: Server, attempt: Attempt, body: bytes) -> Any:
     undo = command.undo(before)
     if undo and service.known(name):
         await service.execute(name, undo)
-    if not (request.cancelled or attempt.cancelled):
+    if not (operation.cancelled or attempt.cancelled):
         raise OperationError(f"{name} reached its end first, and is being taken down. Give it longer.")
     return None
 
 
-async def _command_of(server: Server, request: Request, stored: bytes) -> Command[Any]:
-    if request.action == BeginLease.action:
+async def _command_of(server: Server, operation: QueuedOperation, stored: bytes) -> Command[Any]:
+    if operation.action == BeginLease.action:
         return BeginLease()
-    body = bodies.BODIES[request.action].model_validate_json(stored)
+    body = bodies.BODIES[operation.action].model_validate_json(stored)
     if not isinstance(body, bodies.Upload):
         return bodies.command_of(body)
-    project = await asyncio.to_thread(uploads.project_of, server, request.owner, request.name, body)
+    project = await asyncio.to_thread(uploads.project_of, server, operation.owner, operation.name, body)
     return bodies.command_of(body, project=project)

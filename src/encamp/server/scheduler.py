@@ -33,7 +33,7 @@ class InProcessScheduler:
 
     def __init__(self, server: Server) -> None:
         self._server = server
-        self._driving: dict[Key, asyncio.Task[None]] = {}
+        self._running: dict[Key, asyncio.Task[None]] = {}
         self._again: set[Key] = set()
         self._timers: dict[Key, tuple[float, asyncio.TimerHandle]] = {}
 
@@ -44,7 +44,7 @@ class InProcessScheduler:
     async def __aexit__(self, *exception: object) -> None:
         for _, timer in self._timers.values():
             timer.cancel()
-        await cancel([self._scanning, *self._driving.values()])
+        await cancel([self._scanning, *self._running.values()])
 
     async def wake(self, owner: str, name: str) -> None:
         self._wake((owner, name))
@@ -53,25 +53,23 @@ class InProcessScheduler:
         self._again.add(key)
         if key in self._timers:
             self._timers.pop(key)[1].cancel()
-        if key not in self._driving:
-            self._driving[key] = asyncio.create_task(self._drive(key), context=Context())  # not the request's
+        if key not in self._running:
+            self._running[key] = asyncio.create_task(self._run(key), context=Context())  # not the request's
 
-    async def _drive(self, key: Key) -> None:
+    async def _run(self, key: Key) -> None:
         when = None
         try:
             while key in self._again:
                 self._again.remove(key)
                 when = await run_pending(self._server, *key)
         except Exception:
-            log.exception("cannot drive %s of %s", key[1], key[0])
+            log.exception("cannot work on %s of %s", key[1], key[0])
             when = self._server.clock() + _SECONDS_AFTER_A_FAILURE
         finally:
-            del self._driving[key]
+            del self._running[key]
         if when is not None:
-            self._timers[key] = (
-                when,
-                asyncio.get_running_loop().call_later(when - self._server.clock(), self._wake, key),
-            )
+            timer = asyncio.get_running_loop().call_later(when - self._server.clock(), self._wake, key)
+            self._timers[key] = (when, timer)
 
     async def _scan(self) -> None:
         """Finds what was there at the start, what other processes have changed, and timers that slept too long."""
@@ -80,10 +78,10 @@ class InProcessScheduler:
             with suppress(OperationError):  # the database is away, which every request reports
                 now: dict[Key, Hashable] = dict(self._server.store.epochs())
                 changed = {key for key in now.keys() | seen.keys() if now.get(key) != seen.get(key)}
-                asked = {(owner, name) for owner, name, _ in self._server.requests.unfinished()}
+                asked = {(owner, name) for owner, name, _ in self._server.queue.unfinished()}
                 late = {key for key, (when, _) in self._timers.items() if when <= self._server.clock()}
                 seen = now
-                for key in changed | late | (asked - self._driving.keys()):
+                for key in changed | late | (asked - self._running.keys()):
                     self._wake(key)
                     await asyncio.sleep(0)
             await asyncio.sleep(_SECONDS_BETWEEN_SCANS)

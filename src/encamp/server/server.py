@@ -23,7 +23,7 @@ from encamp.service.wire import UnauthorizedError
 from encamp.spec.catalog import Catalog
 from encamp.spec.manifest import Header
 from encamp.store.audit import Audit
-from encamp.store.queue import Requests
+from encamp.store.queue import Queue
 from encamp.store.store import Store
 from encamp.store.tokens import Token, Tokens
 from encamp.store.tracking import Drift, Tethers, Usage
@@ -59,13 +59,13 @@ class Server:
         self.clouds = Clouds(Catalog(store.home, providers), clock)
         loaded = settings.load(config, self.clouds.catalog)
         self.settings, self.offer = loaded.file, loaded.offer
-        self.requests = Requests(store)
+        self.queue = Queue(store)
         self.tokens = Tokens(store.database)
         self.audit = Audit(store.database)
         self.usage = Usage(store.database)
         self.tethers = Tethers(store.database)
         self.drift = Drift(store.database)
-        self.relay = Relay(self.requests, clock)
+        self.relay = Relay(self.queue, clock)
         self.stopping = False
 
     async def aclose(self) -> None:
@@ -74,21 +74,22 @@ class Server:
         self.store.close()
 
     def check_running(self) -> None:
-        """For requests that wait: once the server is stopping, their callers are told to come back."""
+        """Tells the caller of a request that waits to come back, once the server is stopping."""
         if self.stopping:
             raise StoppingError("the server is stopping; try again shortly")
 
     def authenticate(self, token: str) -> Identity:
-        """Raises UnauthorizedError unless it is valid now."""
-        return self._caller(self.tokens.find(token))
+        """Returns whose token this is, or raises UnauthorizedError."""
+        return self._identity(self.tokens.find(token))
 
-    def caller_of(self, token_id: str) -> Identity:
-        """For what outlasts the request that showed the token, such as a stream: is it still valid?"""
-        return self._caller(self.tokens.get(token_id))
+    def check_token(self, token_id: str) -> None:
+        """Raises UnauthorizedError if a token has stopped being valid. A stream outlasts the request that showed it."""
+        self._identity(self.tokens.get(token_id))
 
-    def _caller(self, token: Token | None) -> Identity:
-        if token is None or (status := token.status(self.clock())) != "valid":
-            what = f"has {'expired' if status == 'expired' else 'been revoked'}" if token else "is not this server's"
+    def _identity(self, token: Token | None) -> Identity:
+        status = token.status(self.clock()) if token else "unknown"
+        if token is None or status != "valid":
+            what = {"unknown": "is not this server's", "expired": "has expired", "revoked": "has been revoked"}[status]
             raise UnauthorizedError(f"the token {what}; an administrator makes one with `encamp token create`")
         return Identity(token.owner, token.admin, token.id)
 
@@ -98,8 +99,8 @@ class Server:
         listener: Listener | None = None,
         admit: Callable[[Header, int], None] = lambda header, machines: None,
     ) -> Service:
-        """Cheap, and needs no closing. Whatever it compiles is held to rule 13, and shown to `admit`."""
-        # Shallow copies: the same providers and watchers, behind a guard of its own.
+        """Returns an owner's service, which needs no closing. All it compiles is held to rule 13 and to `admit`."""
+        # Shallow copies: the same providers and watchers, under restrictions of its own.
         clouds = copy.copy(self.clouds)
         clouds.catalog = copy.copy(clouds.catalog)
         clouds.catalog.restrictions = Policy(self.offer, self.settings.allow, admit)
@@ -109,10 +110,6 @@ class Server:
 
     def quota(self, owner: str, name: str, *, reserves: bool) -> Quota:
         return Quota(self.usage, self.settings.limits_of(owner), owner, name, reserves=reserves)
-
-    def unsettled(self) -> set[tuple[str, str]]:
-        """The owner and name of every environment that may have work to do, or a time to keep."""
-        return {*self.store.epochs(), *((owner, name) for owner, name, _ in self.requests.unfinished())}
 
     def note(self, action: str, owner: str, subject: str, outcome: str = "done") -> None:
         """Puts something that the server did by itself on the audit trail."""

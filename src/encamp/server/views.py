@@ -17,7 +17,7 @@ from encamp.service.access import Access
 from encamp.service.report import Status
 from encamp.service.status import recorded_status
 from encamp.service.workspace import Workspace
-from encamp.store.queue import Request
+from encamp.store.queue import QueuedOperation
 from encamp.store.tokens import Token
 from encamp.text import timestamp
 
@@ -25,20 +25,20 @@ FOLDER = "/<private>"
 
 
 def public(status: Status) -> Status:
-    """Without the server's own paths. A client puts its own in their place."""
+    """Returns a status without the server's own paths. A client puts its own in their place."""
     return dataclasses.replace(
         status, files={}, machines=[dataclasses.replace(m, ssh_key=None) for m in status.machines]
     )
 
 
-def operation(request: Request) -> wire.Operation:
-    times = {name: getattr(request, name) for name in ("created", "started", "finished")}
+def operation(queued: QueuedOperation) -> wire.Operation:
+    times = {name: getattr(queued, name) for name in ("created", "started", "finished")}
     return wire.Operation.model_validate(
         {
-            **{name: getattr(request, name) for name in ("id", "owner", "action", "actor", "status")},
+            **{name: getattr(queued, name) for name in ("id", "owner", "action", "actor", "status")},
             **{name: timestamp(when) for name, when in times.items() if when is not None},
-            **(request.outcome or {}),
-            "environment": request.name,
+            **(queued.outcome or {}),
+            "environment": queued.name,
         }
     )
 
@@ -53,22 +53,22 @@ def audit_entry(row: Mapping[str, Any]) -> wire.AuditEntry:
 
 
 def logins(context: Context) -> wire.Logins:
-    environment, lent = context.environment, _Lent(context)
+    environment, portable = context.environment, _PortableRoutes(context)
     hosts = Access(context.records, Workspace(context.journal.store.home, environment)).hosts()
     # Never all of its secrets: the operator's are among them. Those that the reply holds anyway, it may name.
     held = json.dumps([environment.outputs, *(dict(host.variables) for host in hosts)])
     named = [secret for secret in environment.secrets if json.dumps(secret)[1:-1] in held]
     return wire.Logins(
         status=public(recorded_status(context)),
-        hosts=[lent.host(host) for host in hosts],
+        hosts=[portable.host(host) for host in hosts],
         folder=FOLDER,
-        keys=lent.files,
+        keys=portable.files,
         outputs=environment.outputs,
         secrets=sorted({*environment.manifest.get("uploaded_secrets", ()), *named}),
     )
 
 
-class _Lent:
+class _PortableRoutes:
     """Moves routes out of the server's folder for an environment, and gathers the keys that they name."""
 
     def __init__(self, context: Context) -> None:
@@ -82,9 +82,10 @@ class _Lent:
         return dataclasses.replace(host, route=self._route(host.route))
 
     def _bridge(self, machine: str, route: Route) -> tuple[str, ...]:
-        """Only to a pod on the environment's own cluster. Any other takes the server's credentials."""
+        """Returns the way into a pod on the environment's own cluster. Any other takes the server's credentials."""
         maker = self._context.maker_of(self._context.records[f"machines.{machine}"].site)
-        if not (maker and (login := ClusterRecords(self._context, maker.partition(".")[2]).login())):
+        login = ClusterRecords(self._context, maker.partition(".")[2]).login() if maker else None
+        if login is None:
             return ()
         name = f"kubeconfig-{login.cluster}"
         self.files[name] = kubeconfig([login])

@@ -16,7 +16,8 @@ LOCK_SECONDS = 1800.0
 
 
 def default_home() -> Path:
-    if home := os.environ.get("ENCAMP_HOME"):
+    home = os.environ.get("ENCAMP_HOME")
+    if home:
         return Path(home).expanduser().absolute()
     return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state", "encamp")
 

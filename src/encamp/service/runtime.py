@@ -136,10 +136,12 @@ class Runtime:
         said = None
         while not lock.acquire(f"encamp {purpose}"):
             holder = lock.holder() or "another process"
-            if (left := deadline.left) <= 0:
+            left = deadline.left
+            if left <= 0:
                 raise BusyError(f"{name} is held by {holder}. Nothing was changed; run this again once that has ended.")
             if holder != said:
-                self.warn(f"{name} is held by {(said := holder)}", "waiting")
+                self.warn(f"{name} is held by {holder}", "waiting")
+                said = holder
             await asyncio.sleep(min(max(deadline.waited / 4, least), most, left))
         try:
             yield

@@ -15,8 +15,7 @@ class Audit:
         self._database = database
 
     def note(self, **entry: Any) -> None:
-        with self._database.writing() as connection:
-            note(connection, **entry)
+        self._database.change(audit.insert().values(entry))
 
     def trail(self, owner: str | None, before: int | None, limit: int) -> list[dict[str, Any]]:
         """Returns a page of entries, the newest first."""
@@ -25,8 +24,7 @@ class Audit:
             query = query.filter_by(owner=owner)
         if before:
             query = query.where(audit.c.number < before)
-        with self._database.reading() as connection:
-            return [dict(row) for row in connection.execute(query).mappings()]
+        return [row._asdict() for row in self._database.rows(query)]
 
 
 def note(connection: sa.Connection, **entry: Any) -> None:

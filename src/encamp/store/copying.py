@@ -92,7 +92,7 @@ def _require_empty(connection: sa.Connection, name: str) -> None:
 def _batches(connection: sa.Connection, table: sa.Table) -> Iterator[list[dict[str, Any]]]:
     large = any(isinstance(column.type, sa.LargeBinary) for column in table.columns)
     rows = connection.execute(table.select().order_by(*table.primary_key)).mappings()
-    while batch := rows.fetchmany(8 if large else _ROWS_AT_ONCE):
+    for batch in rows.partitions(8 if large else _ROWS_AT_ONCE):
         yield [dict(row) for row in batch]
 
 
@@ -109,6 +109,7 @@ def _copy(old: sa.Connection, new: sa.Connection) -> None:
     for table in schema.every_table().sorted_tables:
         for batch in _batches(old, table):
             new.execute(table.insert(), batch)
-        if (counter := table.autoincrement_column) is not None:  # or the next row would get a number that is taken
+        counter = table.autoincrement_column
+        if counter is not None:  # or the next row would get a number that is taken
             sequence = sa.func.pg_get_serial_sequence(table.name, counter.name)
             new.execute(sa.select(sa.func.setval(sequence, sa.func.max(counter))))

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import sqlalchemy as sa
 
@@ -48,6 +48,21 @@ class Database(ABC):
     def patiently(self, work: Callable[[], T]) -> T:
         """Does `work` again if the database goes away in the middle of it, so it must be safe to repeat."""
         return work()
+
+    def rows(self, query: sa.Executable, /, **values: object) -> Sequence[Any]:
+        """Runs one query in a transaction of its own."""
+        with self.reading() as connection:
+            return connection.execute(query, values).all()
+
+    def value(self, query: sa.Executable, /, **values: object) -> Any:
+        """Returns the first column of a query's first row, or None."""
+        with self.reading() as connection:
+            return connection.scalar(query, values)
+
+    def change(self, *statements: sa.Executable) -> int:
+        """Runs statements in one transaction, and returns how many rows they changed."""
+        with self.writing() as connection:
+            return sum(connection.execute(each).rowcount for each in statements)
 
     def erase_old_copies(self) -> None:  # noqa: B027
         """Removes from the disk what has been overwritten, where the database allows that."""

@@ -36,7 +36,8 @@ class Location:
 
     @classmethod
     def of(cls, home: Path, url: str | None, key_file: Path | None) -> Location:
-        if url is None and not key_file and (known := _in_use.get(home)):
+        known = _in_use.get(home)
+        if known and url is None and not key_file:
             return known
         named = key_file or os.environ.get("ENCAMP_KEY_FILE")
         found = (os.environ.get("ENCAMP_DATABASE") or _remembered(home)) if url is None else url
@@ -61,13 +62,15 @@ class Location:
 
     def key(self, connection: sa.Connection) -> Key | None:
         """The key that the database is sealed with, if it is."""
-        if not (stored := setting(connection, _KEY_SETTING)):
+        stored = setting(connection, _KEY_SETTING)
+        if not stored:
             return None
         note = json.loads(stored)
         usual = [self.home / KEY_FILE, Path(note["path"])]
         paths = [self.key_file] if self.key_file else [path for path in usual if os.access(path, os.R_OK)] or usual[:1]
         for path in paths:
-            if (key := Key(path)).open(bytes.fromhex(note["proof"]), _KEY_SETTING) is not None:
+            key = Key(path)
+            if key.open(bytes.fromhex(note["proof"]), _KEY_SETTING) is not None:
                 return key
         raise OperationError(
             f"{paths[0]} is not the key that this state is encrypted with. Nothing was changed. "

@@ -18,38 +18,37 @@ QUEUED, RUNNING = UNFINISHED = ("queued", "running")
 SUCCEEDED, FAILED, CANCELLED = "succeeded", "failed", "cancelled"
 
 
-@dataclass(frozen=True, kw_only=True)
-class Request:
-    number: int = 0
+@dataclass(frozen=True)
+class QueuedOperation:
+    """A command that a server has accepted, and what became of it. The command itself is stored beside it, sealed."""
+
     id: str
     owner: str
-    name: str
+    name: str  # the environment's
     action: str
     actor: str
-    key: str | None = None
+    created: float
+    key: str | None = None  # the digest of its Idempotency-Key
     fingerprint: str = ""
+    number: int = 0
     status: str = QUEUED
     attempt: int = 0
     cancelled: bool = False
-    created: float
     started: float | None = None
     finished: float | None = None
     before: dict[str, Any] | None = None  # how things stood at the first attempt, so that a second does no more
     outcome: dict[str, Any] | None = None
 
 
-_ALL = sa.select(*(requests.c[each.name] for each in dataclasses.fields(Request)))
+# Built once, because they run for every operation and building one costs more than running it.
+_ALL = sa.select(*(requests.c[each.name] for each in dataclasses.fields(QueuedOperation)))
 _UNFINISHED = sa.or_(requests.c.status == QUEUED, requests.c.status == RUNNING)
-_NEXT = (
-    _ALL.where(requests.c.owner == sa.bindparam("owner"), requests.c.name == sa.bindparam("name"), _UNFINISHED)
-    .order_by(requests.c.number)
-    .limit(1)
-)
-_BY_ID = _ALL.where(requests.c.id == sa.bindparam("id"))
-_ATTEMPT = sa.select(requests.c.attempt).where(requests.c.number == sa.bindparam("which")).with_for_update()
-_FENCED = requests.update().where(
-    requests.c.number == sa.bindparam("which"), requests.c.attempt == sa.bindparam("when"), _UNFINISHED
-)
+_BY_NAME = _ALL.filter_by(owner=sa.bindparam("owner"), name=sa.bindparam("name"))
+_NEXT = _BY_NAME.where(_UNFINISHED).order_by(requests.c.number).limit(1)
+_BY_ID = _ALL.filter_by(id=sa.bindparam("id"))
+_BY_KEY = _ALL.filter_by(owner=sa.bindparam("owner"), key=sa.bindparam("key"))
+_ATTEMPT = sa.select(requests.c.attempt).filter_by(number=sa.bindparam("which")).with_for_update()
+_FENCED = requests.update().filter_by(number=sa.bindparam("which"), attempt=sa.bindparam("when")).where(_UNFINISHED)
 _EVENT_FIELDS = [each.name for each in dataclasses.fields(Event)]
 _PROGRESS = (
     sa.select(progress.c.number, *(progress.c[name] for name in _EVENT_FIELDS))
@@ -58,120 +57,115 @@ _PROGRESS = (
 )
 
 
-class Requests:
+class Queue:
     def __init__(self, store: Store) -> None:
-        self._store, self._database = store, store.database
+        self._sealer, self._database = store.sealer, store.database
 
-    def add(self, request: Request, body: bytes, admit: Callable[[sa.Connection, int], None]) -> Request:
-        """Returns the earlier one with its key, if any. `admit` is told how many of its owner's are unfinished."""
-        sealed = self._store.sealer.seal(body, _context(request))
+    def add(
+        self, operation: QueuedOperation, body: bytes, admit: Callable[[sa.Connection, int], None]
+    ) -> QueuedOperation:
+        """Stores an operation, or returns the earlier one with its key.
+
+        `admit` may refuse it, and is told how many of its owner's are unfinished.
+        """
+        row = {**vars(operation), "body": self._sealer.seal(body, f"request/{operation.id}")}
+        del row["number"]
+        unfinished = sa.select(sa.func.count()).where(_UNFINISHED, requests.c.owner == operation.owner)
         with self._database.writing() as connection:
-            if earlier := _with_key(connection, request.owner, request.key):
-                return earlier
-            waiting = sa.select(sa.func.count()).where(_UNFINISHED, requests.c.owner == request.owner)
-            admit(connection, connection.scalar(waiting) or 0)
-            values = {name: value for name, value in vars(request).items() if name != "number"}
-            number = connection.scalar(requests.insert().returning(requests.c.number), {**values, "body": sealed})
-        return dataclasses.replace(request, number=number or 0)
+            earlier = connection.execute(_BY_KEY, {"owner": operation.owner, "key": operation.key}).first()
+            if earlier:
+                return QueuedOperation(*earlier)
+            admit(connection, connection.scalar(unfinished) or 0)
+            number = connection.scalar(requests.insert().returning(requests.c.number), row)
+        return dataclasses.replace(operation, number=number or 0)
 
-    def with_key(self, owner: str, key: str | None) -> Request | None:
-        with self._database.reading() as connection:
-            return _with_key(connection, owner, key)
+    def _one(self, query: sa.Executable, **values: str) -> QueuedOperation | None:
+        rows = self._database.rows(query, **values)
+        return QueuedOperation(*rows[0]) if rows else None
 
-    def get(self, request_id: str) -> Request | None:
-        with self._database.reading() as connection:
-            return _first(connection.execute(_BY_ID, {"id": request_id}))
+    def with_key(self, owner: str, key: str) -> QueuedOperation | None:
+        return self._one(_BY_KEY, owner=owner, key=key)
 
-    def next_for(self, owner: str, name: str) -> Request | None:
-        with self._database.reading() as connection:
-            return _first(connection.execute(_NEXT, {"owner": owner, "name": name}))
+    def get(self, operation_id: str) -> QueuedOperation | None:
+        return self._one(_BY_ID, id=operation_id)
 
-    def page(self, limit: int, before: int | None = None, **equal: str | None) -> list[Request]:
-        """The newest first."""
-        query = _ALL.filter_by(**{name: value for name, value in equal.items() if value is not None})
-        query = query.where(requests.c.number < before) if before else query
-        with self._database.reading() as connection:
-            rows = connection.execute(query.order_by(requests.c.number.desc()).limit(limit))
-            return [Request(**row) for row in rows.mappings()]
+    def next_for(self, owner: str, name: str) -> QueuedOperation | None:
+        """Returns an environment's oldest unfinished operation."""
+        return self._one(_NEXT, owner=owner, name=name)
 
-    def begin(self, request: Request, before: dict[str, Any], now: float) -> tuple[Request, bytes] | None:
-        """Starts the next attempt, which fences the last one out. None if another process was quicker."""
-        changes: dict[str, Any] = {"status": RUNNING, "attempt": request.attempt + 1}
-        changes.update({} if request.attempt else {"started": now, "before": before})
+    def page(self, owner: str, name: str | None, limit: int, before: int | None = None) -> list[QueuedOperation]:
+        """Returns an owner's operations, the newest first."""
+        query = _ALL.filter_by(owner=owner).order_by(requests.c.number.desc()).limit(limit)
+        if name:
+            query = query.filter_by(name=name)
+        if before:
+            query = query.where(requests.c.number < before)
+        return [QueuedOperation(*row) for row in self._database.rows(query)]
+
+    def begin(
+        self, operation: QueuedOperation, before: dict[str, Any], now: float
+    ) -> tuple[QueuedOperation, bytes] | None:
+        """Starts the next attempt, which fences the last one out. Returns None if another process was quicker."""
+        changes: dict[str, Any] = {"status": RUNNING, "attempt": operation.attempt + 1}
+        if not operation.attempt:
+            changes.update(started=now, before=before)
         with self._database.writing(alone=False) as connection:
-            if not connection.execute(_FENCED, {**changes, **_fence(request)}).rowcount:
+            if not _write_fenced(connection, operation, changes):
                 return None
-            body = connection.scalar(sa.select(requests.c.body).where(requests.c.number == request.number))
-        return dataclasses.replace(request, **changes), self._store.sealer.open(body or b"", _context(request))
+            body = connection.scalar(sa.select(requests.c.body).filter_by(number=operation.number))
+        return dataclasses.replace(operation, **changes), self._sealer.open(body or b"", f"request/{operation.id}")
 
-    def report(self, news: Collection[tuple[Request, Sequence[Event]]]) -> None:
+    def report(self, news: Collection[tuple[QueuedOperation, Sequence[Event]]]) -> None:
+        """Stores the progress of several running operations."""
         with self._database.writing(alone=False) as connection:
-            for request, events in sorted(news, key=lambda each: each[0].number):
-                if connection.scalar(_ATTEMPT, {"which": request.number}) == request.attempt:
-                    _add_events(connection, request, events)
+            for operation, events in sorted(news, key=lambda each: each[0].number):
+                if connection.scalar(_ATTEMPT, {"which": operation.number}) == operation.attempt:
+                    _add_events(connection, operation, events)
 
     def finish(
-        self, request: Request, status: str, outcome: dict[str, Any], events: Sequence[Event], now: float
+        self, operation: QueuedOperation, status: str, outcome: dict[str, Any], events: Sequence[Event], now: float
     ) -> bool:
-        """Its body goes, with the secrets in it. False if a later attempt has taken over."""
+        """Stores the outcome, and drops the body with its secrets. Returns False if a later attempt has taken over."""
         changes = {"status": status, "outcome": outcome, "finished": now, "body": None}
         with self._database.writing(alone=False) as connection:
-            if ours := bool(connection.execute(_FENCED, {**changes, **_fence(request)}).rowcount):
-                _add_events(connection, request, events)
-        return ours
+            if not _write_fenced(connection, operation, changes):
+                return False
+            _add_events(connection, operation, events)
+        return True
 
-    def cancel(self, request: Request, now: float) -> None:
-        """One that is queued ends here. One that is running is stopped by whoever runs it."""
-        mine = requests.update().where(requests.c.number == request.number)
+    def cancel(self, operation: QueuedOperation, now: float) -> None:
+        """Ends an operation that is queued. One that is running is marked, and stopped by whoever runs it."""
+        update = requests.update().filter_by(number=operation.number)
         with self._database.writing() as connection:
-            connection.execute(mine.where(_UNFINISHED).values(cancelled=True))
-            connection.execute(mine.filter_by(status=QUEUED).values(status=CANCELLED, finished=now, body=None))
+            connection.execute(update.where(_UNFINISHED).values(cancelled=True))
+            connection.execute(update.filter_by(status=QUEUED).values(status=CANCELLED, finished=now, body=None))
 
-    def to_interrupt(self, now: float, outlast_expiry: Collection[str]) -> list[tuple[int, bool]]:
-        """The numbers of running ones that were cancelled (true), or whose environment has ended meanwhile."""
+    def to_interrupt(self, now: float, outlast_expiry: Collection[str]) -> dict[int, bool]:
+        """Returns, by number, the running ones that were cancelled (True) or whose environment has expired since."""
         environments = tables.environments
         same = sa.and_(environments.c.owner == requests.c.owner, environments.c.name == requests.c.name)
-        overtaken = sa.and_(
-            environments.c.expires.between(requests.c.started, now), requests.c.action.not_in(outlast_expiry)
-        )
+        expired = environments.c.expires.between(requests.c.started, now) & requests.c.action.not_in(outlast_expiry)
         query = sa.select(requests.c.number, requests.c.cancelled).outerjoin(environments, same)
-        query = query.where(requests.c.status == RUNNING, sa.or_(requests.c.cancelled, overtaken))
-        with self._database.reading() as connection:
-            return [(number, cancelled) for number, cancelled in connection.execute(query)]
+        query = query.where(requests.c.status == RUNNING, requests.c.cancelled | expired)
+        return {row.number: row.cancelled for row in self._database.rows(query)}
 
-    def progress(self, request: Request, after: int, limit: int) -> list[tuple[int, Event]]:
-        with self._database.reading() as connection:
-            rows = connection.execute(_PROGRESS.limit(limit), {"which": request.number, "after": after})
-            return [(row[0], Event(*row[1:])) for row in rows]
+    def progress(self, operation: QueuedOperation, after: int, limit: int) -> list[tuple[int, Event]]:
+        rows = self._database.rows(_PROGRESS.limit(limit), which=operation.number, after=after)
+        return [(row[0], Event(*row[1:])) for row in rows]
 
-    def unfinished(self) -> list[tuple[str, str, str]]:
-        """The owner, name and status of each."""
-        query = sa.select(requests.c.owner, requests.c.name, requests.c.status).where(_UNFINISHED)
-        with self._database.reading() as connection:
-            return [(owner, name, status) for owner, name, status in connection.execute(query)]
+    def unfinished(self) -> Sequence[Any]:
+        """Returns the `owner`, `name` and `status` of each operation that has not ended."""
+        return self._database.rows(sa.select(*requests.c["owner", "name", "status"]).where(_UNFINISHED))
 
     def prune(self, before: float) -> None:
-        with self._database.writing() as connection:
-            connection.execute(requests.delete().where(requests.c.finished < before))
+        self._database.change(requests.delete().where(requests.c.finished < before))
 
 
-def _context(request: Request) -> str:
-    return f"request/{request.id}"
+def _write_fenced(connection: sa.Connection, operation: QueuedOperation, changes: dict[str, Any]) -> bool:
+    return bool(connection.execute(_FENCED, {**changes, "which": operation.number, "when": operation.attempt}).rowcount)
 
 
-def _fence(request: Request) -> dict[str, int]:
-    return {"which": request.number, "when": request.attempt}
-
-
-def _first(rows: sa.Result[Any]) -> Request | None:
-    return Request(**row) if (row := rows.mappings().first()) else None
-
-
-def _with_key(connection: sa.Connection, owner: str, key: str | None) -> Request | None:
-    return _first(connection.execute(_ALL.filter_by(owner=owner, key=key))) if key else None
-
-
-def _add_events(connection: sa.Connection, request: Request, events: Sequence[Event]) -> None:
-    if events:
-        rows = [{"request": request.number, **{name: getattr(each, name) for name in _EVENT_FIELDS}} for each in events]
+def _add_events(connection: sa.Connection, operation: QueuedOperation, events: Sequence[Event]) -> None:
+    rows = [{"request": operation.number, **{name: getattr(each, name) for name in _EVENT_FIELDS}} for each in events]
+    if rows:
         connection.execute(progress.insert(), [{**row, "message": row["message"].replace("\0", "")} for row in rows])

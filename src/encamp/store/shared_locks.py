@@ -109,7 +109,8 @@ class SharedLocks:
         return [path.name for path in others if FileLock(path).holder() is None and path.exists()]
 
     def _bury(self) -> None:
-        if dead := self._dead():
+        dead = self._dead()
+        if dead:
             with self.database.unfenced() as connection:
                 connection.execute(locks.delete().where(locks.c.process.in_(dead)))
             for process in dead:

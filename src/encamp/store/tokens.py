@@ -42,43 +42,38 @@ class Tokens:
         self._database = database
 
     def create(self, owner: str, admin: bool, now: float, ttl: float | None, note: str = "") -> tuple[Token, str]:
-        """The token, and its text, which cannot be had again."""
+        """Makes a token, and returns it with its text, which cannot be had again."""
         with self._database.writing() as connection:
             return _insert(connection, Token(new_id(), owner, admin, note, now, now + ttl if ttl else None))
 
     def create_first(self, owner: str, now: float) -> str | None:
-        """An administrator's, unless there has ever been one."""
+        """Makes an administrator's token, unless there has ever been one."""
         with self._database.writing() as connection:
             if connection.execute(_ALL.where(tokens.c.admin).limit(1)).first():
                 return None
             return _insert(connection, Token(new_id(), owner, True, "the first", now, None))[1]
 
     def find(self, text: str) -> Token | None:
-        """A token has 256 random bits, so a plain digest is as good as a slow one."""
-        if not (shape := _SHAPE.fullmatch(text)):
-            return None
-        with self._database.reading() as connection:
-            row = connection.execute(_ONE, {"id": shape[1]}).first()
-        return Token(*row[:-1]) if row and hmac.compare_digest(row[-1], digest(text.encode())) else None
+        """Returns the token with this text. That has 256 random bits, so a plain digest is as good as a slow one."""
+        shape = _SHAPE.fullmatch(text)
+        rows = self._database.rows(_ONE, id=shape[1]) if shape else []
+        return Token(*rows[0][:-1]) if rows and hmac.compare_digest(rows[0].digest, digest(text.encode())) else None
 
     def get(self, token_id: str) -> Token | None:
-        with self._database.reading() as connection:
-            row = connection.execute(_ONE, {"id": token_id}).first()
-        return Token(*row[:-1]) if row else None
+        rows = self._database.rows(_ONE, id=token_id)
+        return Token(*rows[0][:-1]) if rows else None
 
     def page(self, owner: str | None, after: str = "", limit: int | None = None) -> list[Token]:
         query = _ALL.where(tokens.c.id > after).order_by(tokens.c.id).limit(limit)
-        with self._database.reading() as connection:
-            return [Token(*row) for row in connection.execute(query.filter_by(owner=owner) if owner else query)]
+        return [Token(*row) for row in self._database.rows(query.filter_by(owner=owner) if owner else query)]
 
     def revoke(self, token_id: str, owner: str | None, now: float) -> Token:
-        """With `owner`, another's token is as good as none."""
+        """Ends a token. With `owner`, another's token is as good as none."""
         token = self.get(token_id)
         if token is None or owner not in (None, token.owner):
             raise NotFoundError(f"there is no token with the id {token_id[:12]!r}; see `encamp token list`")
         token = dataclasses.replace(token, revoked=token.revoked or now)
-        with self._database.writing() as connection:
-            connection.execute(tokens.update().filter_by(id=token_id).values(revoked=token.revoked))
+        self._database.change(tokens.update().filter_by(id=token_id).values(revoked=token.revoked))
         return token
 
 

@@ -42,14 +42,14 @@ class Usage:
 
     def settle(self, owner: str, name: str, machines: int | None) -> None:
         """Stores what the environment turned out to have. None is for one that is gone."""
-        whose = {"owner": owner, "name": name}
-        with self._database.reading() as connection:
-            if connection.scalar(_HELD, whose) == machines:
-                return
-        with self._database.writing() as connection:
-            connection.execute(holdings.delete().filter_by(**whose))
-            if machines is not None:
-                connection.execute(holdings.insert(), {**whose, "machines": machines})
+        if self._database.value(_HELD, owner=owner, name=name) != machines:
+            self._database.change(*_replacing(holdings, {"owner": owner, "name": name}, machines=machines))
+
+
+def _replacing(table: sa.Table, key: dict[str, str], **values: Any) -> list[sa.Executable]:
+    """Returns the statements that replace one row. If a value is None, they only remove it."""
+    delete = table.delete().filter_by(**key)
+    return [delete] if None in values.values() else [delete, table.insert().values(**key, **values)]
 
 
 def _usage(connection: sa.Connection, owner: str, name: str) -> tuple[int | None, int, int]:
@@ -65,8 +65,7 @@ class Tethers:
         self._database = database
 
     def until(self, owner: str, name: str) -> float | None:
-        with self._database.reading() as connection:
-            until: float | None = connection.scalar(_TETHER, {"owner": owner, "name": name})
+        until: float | None = self._database.value(_TETHER, owner=owner, name=name)
         return until
 
     def set(self, owner: str, name: str, until: float | None) -> None:
@@ -75,15 +74,12 @@ class Tethers:
 
     def renew(self, owner: str, name: str, until: float) -> bool:
         """Moves a tether's end. Returns False if there is no such tether."""
-        query = tethers.update().filter_by(owner=owner, name=name).values(until=until)
-        with self._database.writing() as connection:
-            return bool(connection.execute(query).rowcount)
+        return bool(self._database.change(tethers.update().filter_by(owner=owner, name=name).values(until=until)))
 
 
 def set_tether(connection: sa.Connection, owner: str, name: str, until: float | None) -> None:
-    connection.execute(tethers.delete().filter_by(owner=owner, name=name))
-    if until is not None:
-        connection.execute(tethers.insert(), {"owner": owner, "name": name, "until": until})
+    for statement in _replacing(tethers, {"owner": owner, "name": name}, until=until):
+        connection.execute(statement)
 
 
 class Drift:
@@ -93,13 +89,8 @@ class Drift:
         self._database = database
 
     def last_seen(self, environment: EnvironmentRecord) -> dict[str, Any] | None:
-        with self._database.reading() as connection:
-            found: dict[str, Any] | None = connection.scalar(_DRIFT, {"id": environment.id, "epoch": environment.epoch})
+        found: dict[str, Any] | None = self._database.value(_DRIFT, id=environment.id, epoch=environment.epoch)
         return found
 
     def note(self, environment: EnvironmentRecord, data: dict[str, Any] | None) -> None:
-        row = {"environment": environment.id, "epoch": environment.epoch, "data": data}
-        with self._database.writing() as connection:
-            connection.execute(drift.delete().filter_by(environment=environment.id))
-            if data:
-                connection.execute(drift.insert(), row)
+        self._database.change(*_replacing(drift, {"environment": environment.id}, epoch=environment.epoch, data=data))

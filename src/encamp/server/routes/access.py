@@ -2,17 +2,11 @@
 
 from __future__ import annotations
 
-from typing import Annotated
-
-from fastapi import Query
-
 from encamp.server import bodies, views
-from encamp.server.routes.common import CurrentCaller, Cursor, Id, Limit, Number, api_router
+from encamp.server.routes.common import CurrentCaller, Cursor, Everybody, Id, Limit, Number, api_router, first_page
 from encamp.service import wire
 
 router = api_router("access")
-
-Everybody = Annotated[bool, Query(description="For administrators: every owner's.")]
 
 
 @router.get("/me")
@@ -32,11 +26,8 @@ async def get_caller(caller: CurrentCaller) -> wire.Me:
 async def list_tokens(
     caller: CurrentCaller, everybody: Everybody = False, cursor: Cursor = None, limit: Limit = 100
 ) -> wire.Page[wire.TokenReport]:
-    if everybody:
-        caller.require_admin("list everybody's tokens")
-    found = caller.server.tokens.page(None if everybody else caller.owner, cursor or "", limit + 1)
-    items = [views.token(each, caller.server.clock()) for each in found[:limit]]
-    return wire.Page(items=items, next=items[-1].id if len(found) > limit else None)
+    found = caller.server.tokens.page(caller.whose(everybody, "list everybody's tokens"), cursor or "", limit + 1)
+    return first_page([views.token(each, caller.server.clock()) for each in found], limit, [each.id for each in found])
 
 
 @router.post("/tokens", status_code=201)
@@ -61,8 +52,5 @@ async def list_audit(
     caller: CurrentCaller, everybody: Everybody = False, cursor: Number = None, limit: Limit = 100
 ) -> wire.Page[wire.AuditEntry]:
     """Who did what, the newest first."""
-    if everybody:
-        caller.require_admin("read everybody's audit trail")
-    found = caller.server.audit.trail(None if everybody else caller.owner, cursor, limit + 1)
-    items = [views.audit_entry(each) for each in found[:limit]]
-    return wire.Page(items=items, next=str(items[-1].number) if len(found) > limit else None)
+    found = caller.server.audit.trail(caller.whose(everybody, "read everybody's audit trail"), cursor, limit + 1)
+    return first_page([views.audit_entry(each) for each in found], limit, [each["number"] for each in found])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, Path, Query, Request
@@ -23,10 +24,11 @@ PLAIN_FAILURES: dict[int | str, dict[str, Any]] = {
     for status, failure in _FAILURES.items()
 }
 LAST_NUMBER = 2**31 - 1
+EVENTS_AT_ONCE = 1000
 
 
 def api_router(tag: str, prefix: str = "") -> APIRouter:
-    # The gate has checked the token by now. This only says in the specification that there must be one.
+    # The middleware has checked the token by now. This only says in the specification that there must be one.
     described = Depends(HTTPBearer(auto_error=False, scheme_name="token"))
     return APIRouter(prefix=wire.PREFIX + prefix, tags=[tag], responses=_FAILURES, dependencies=[described])
 
@@ -43,12 +45,18 @@ async def _caller(
 CurrentCaller = Annotated[Caller, Depends(_caller)]
 Name = Annotated[str, Path(pattern=wire.NAME, description="The environment's.")]
 Id = Annotated[str, Path(pattern=r"^[A-Za-z0-9-]{1,64}$")]
+Everybody = Annotated[bool, Query(description="For administrators: every owner's.")]
 Limit = Annotated[int, Query(ge=1, le=1000, description="The most items on a page.")]
 Cursor = Annotated[str | None, Query(pattern=r"^[ -~]{0,512}$", description="The last page's `next`.")]
 Number = Annotated[int | None, Query(ge=0, le=LAST_NUMBER, description="The last page's `next`.")]
 
 
 def page_of(items: list[wire.T], cursor: int | None, limit: int) -> wire.Page[wire.T]:
-    """For a list that is in memory anyway."""
+    """Returns one page of a list that is in memory anyway."""
     end = (cursor or 0) + limit
     return wire.Page(items=items[cursor or 0 : end], next=str(end) if end < len(items) else None)
+
+
+def first_page(items: list[wire.T], limit: int, cursors: Sequence[object]) -> wire.Page[wire.T]:
+    """Returns the page for a query that asked for one item more than `limit`, to learn whether there are more."""
+    return wire.Page(items=items[:limit], next=str(cursors[limit - 1]) if len(cursors) > limit else None)

@@ -7,7 +7,7 @@ import dataclasses
 from encamp.engine.pacing import together
 from encamp.errors import InputError
 from encamp.pool.model import WHOLE_HOSTS
-from encamp.server import bodies
+from encamp.server import bodies, views
 from encamp.server.caller import Caller
 from encamp.server.routes.common import CurrentCaller, api_router
 from encamp.service import doctor, wire
@@ -21,16 +21,13 @@ router = api_router("housekeeping")
 
 def _offered(caller: Caller) -> list[str]:
     types = caller.server.clouds.catalog.types
-    return list(
-        dict.fromkeys(
-            [*caller.server.offer.sites, *(each for each in caller.server.settings.allow if each in types), WHOLE_HOSTS]
-        )
-    )
+    allowed = [each for each in caller.server.settings.allow if each in types]
+    return list(dict.fromkeys([*caller.server.offer.sites, *allowed, WHOLE_HOSTS]))
 
 
 def check_offered(caller: Caller, provider: str | None) -> None:
-    if provider is not None and provider not in (offered := _offered(caller)):
-        raise InputError(f"this server has no provider {provider!r}; {suggest(provider, offered)}")
+    if provider is not None and provider not in _offered(caller):
+        raise InputError(f"this server has no provider {provider!r}; {suggest(provider, _offered(caller))}")
 
 
 @router.get("/providers")
@@ -65,9 +62,8 @@ async def collect(caller: CurrentCaller, body: bodies.Collecting) -> Collection:
 
 
 async def _taken_down(caller: Caller, garbage: Garbage) -> Garbage:
-    operation = await caller.submit_down(garbage.name)
-    while not operation.finished:
-        operation = await caller.operation(operation.id, 60)
+    queued = await caller.submit_down(garbage.name)
+    operation = views.operation(await caller.wait_for(queued.id, None))
     error = operation.error.message if operation.error else None
     return dataclasses.replace(garbage, removed=operation.status == "succeeded", error=error)
 

@@ -2,13 +2,26 @@
 
 from __future__ import annotations
 
+import time
 from typing import Annotated
 
 from fastapi import Body, Header, Query, Response
 
-from encamp.server import bodies
-from encamp.server.routes.common import LAST_NUMBER, CurrentCaller, Id, Limit, Name, Number, api_router
+from encamp.errors import NotFoundError
+from encamp.server import bodies, views
+from encamp.server.routes.common import (
+    EVENTS_AT_ONCE,
+    LAST_NUMBER,
+    CurrentCaller,
+    Id,
+    Limit,
+    Name,
+    Number,
+    api_router,
+    first_page,
+)
 from encamp.service import wire
+from encamp.store.queue import QueuedOperation
 
 router = api_router("operations")
 
@@ -23,9 +36,9 @@ Key = Annotated[
 Wait = Annotated[float, Query(ge=0, le=60, description="The most seconds to wait.")]
 
 
-def _accepted(operation: wire.Operation, response: Response) -> wire.Operation:
+def _accepted(operation: QueuedOperation, response: Response) -> wire.Operation:
     response.headers["Location"] = f"{wire.PREFIX}/operations/{operation.id}"
-    return operation
+    return views.operation(operation)
 
 
 @router.put("/environments/{name}", status_code=202)
@@ -60,13 +73,14 @@ async def list_operations(
     limit: Limit = 100,
 ) -> wire.Page[wire.Operation]:
     """The last week's, the newest first."""
-    return caller.operations(environment, cursor, limit)
+    found = caller.server.queue.page(caller.owner, environment, limit + 1, cursor)
+    return first_page([views.operation(each) for each in found], limit, [each.number for each in found])
 
 
 @router.get("/operations/{operation}")
 async def get_operation(caller: CurrentCaller, operation: Id, wait: Wait = 0) -> wire.Operation:
     """With `wait`, answers as soon as it has ended."""
-    return await caller.operation(operation, wait)
+    return views.operation(await caller.wait_for(operation, wait))
 
 
 @router.get("/operations/{operation}/progress")
@@ -74,22 +88,39 @@ async def get_progress(
     caller: CurrentCaller, operation: Id, after: Annotated[int, Query(ge=0, le=LAST_NUMBER)] = 0, wait: Wait = 0
 ) -> wire.Progress:
     """All that it has said, playbook output included. With `wait`, answers as soon as there is news."""
-    return await caller.progress(operation, after, wait)
+    deadline = time.monotonic() + wait
+    while True:
+        queued = caller.operation(operation)  # first, so that a finished one has all its events
+        found = caller.server.queue.progress(queued, after, EVENTS_AT_ONCE)
+        if found or queued.finished or time.monotonic() >= deadline:
+            events = [wire.NumberedEvent.of(*each) for each in found]
+            return wire.Progress(operation=views.operation(queued), events=events, more=len(found) == EVENTS_AT_ONCE)
+        await caller.server.relay.news_of(queued, progress=True)
 
 
 @router.post("/operations/{operation}/cancel", status_code=202)
 async def cancel_operation(caller: CurrentCaller, operation: Id) -> wire.Operation:
     """As Ctrl-C: it stops where it is, and the state is whole."""
-    return await caller.cancel(operation)
+    queued = caller.operation(operation)
+    if not queued.finished:
+        caller.server.queue.cancel(queued, caller.server.clock())
+        caller.note("operation.cancel", f"{queued.name} {queued.id}", owner=queued.owner)
+        await caller.wake(queued)
+    return views.operation(caller.operation(operation))
 
 
 @router.put("/environments/{name}/tether")
 async def renew_tether(caller: CurrentCaller, name: Name) -> wire.Tether:
     """Says that the process to which a tethered environment belongs is alive."""
-    return caller.renew_tether(name)
+    seconds = caller.server.settings.tether_timeout
+    if not caller.server.tethers.renew(caller.owner, name, caller.server.clock() + seconds):
+        raise NotFoundError(f"no environment called {name!r} is tethered")
+    return wire.Tether(timeout=seconds)
 
 
 @router.delete("/environments/{name}/tether", status_code=204)
 async def untether(caller: CurrentCaller, name: Name) -> None:
     """Lets it live until it expires."""
-    caller.untether(name)
+    caller.service.stored(name)
+    caller.server.tethers.set(caller.owner, name, None)
+    caller.note("environment.untether", name)

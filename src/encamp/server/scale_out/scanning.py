@@ -44,7 +44,8 @@ class Scanner:
         try:
             while True:
                 try:
-                    if leading := leading or lock.acquire("encamp worker"):
+                    leading = leading or lock.acquire("encamp worker")
+                    if leading:
                         await self._scan()
                 except OperationError as error:
                     log.warning("cannot look for forgotten work: %s", error)
@@ -54,7 +55,7 @@ class Scanner:
 
     async def _scan(self) -> None:
         now = time.monotonic()
-        unfinished = self._server.requests.unfinished()
+        unfinished = self._server.queue.unfinished()
         live: dict[Key, Hashable] = dict(self._server.store.epochs())
         busy = {(owner, name) for owner, name, _ in unfinished}
 

@@ -38,10 +38,11 @@ def _runtime() -> Runtime:
 
 
 class TemporalScheduler:
-    """A wake that gets lost only costs time: the workers also scan the store."""
+    """Leaves the work to Temporal's workers. A wake that gets lost only costs time: the workers also scan the store."""
 
     def __init__(self, address: str, store: Store) -> None:
-        if not (match := re.fullmatch(r"(\[[0-9a-fA-F:.]+\]|[\w.-]+):([0-9]{1,5})", address)) or int(match[2]) >> 16:
+        match = re.fullmatch(r"(\[[0-9a-fA-F:.]+\]|[\w.-]+):([0-9]{1,5})", address)
+        if not match or int(match[2]) > 65535:
             raise InputError(f"--temporal takes HOST:PORT, such as localhost:7233, and not {address!r}")
         self.address = address
         self.queue = f"encamp-{store.id}"  # so that several states can share a namespace
@@ -58,7 +59,7 @@ class TemporalScheduler:
         await cancel(self._sending)
 
     async def client(self) -> Client:
-        """The namespace, TLS and API key come from Temporal's own TEMPORAL_* variables."""
+        """Connects on first use. The namespace, TLS and API key come from Temporal's own TEMPORAL_* variables."""
         async with self._connecting:
             if self._client is None:
                 try:
@@ -75,7 +76,8 @@ class TemporalScheduler:
         return TemporalError(f"cannot use Temporal at {self.address}: {words}. Check that it is running there")
 
     async def wake(self, owner: str, name: str) -> None:
-        if (environment := Name(owner, name)) not in self._waiting:
+        environment = Name(owner, name)
+        if environment not in self._waiting:
             self._waiting.add(environment)
             task = asyncio.create_task(self._try(environment))
             self._sending.add(task)
@@ -88,7 +90,7 @@ class TemporalScheduler:
             log.warning("%s of %s must wait: %s", environment.name, environment.owner, error)
 
     async def send(self, environment: Name, *, only_if_missing: bool = False) -> bool:
-        """False if there was nothing to do."""
+        """Signals the workflow, and starts it if there is none. Returns False if there was nothing to do."""
         async with self._slots:
             self._waiting.discard(environment)
             try:

@@ -1,4 +1,4 @@
-"""`encamp worker`: drives whichever environments Temporal hands it."""
+"""`encamp worker`: works on whichever environments Temporal hands it."""
 
 from __future__ import annotations
 
@@ -35,12 +35,12 @@ _SECONDS_BETWEEN_TRIES = 1.0
 _LONGEST_SLEEP = 3600.0
 
 
-class Driver:
-    """The activity. Its work belongs to the process, so trouble with Temporal interrupts no playbook."""
+class Activity:
+    """Runs an environment's pending work. The process owns that, so trouble with Temporal interrupts nothing."""
 
     def __init__(self, server: Server) -> None:
         self._server = server
-        self._driving: set[asyncio.Task[float | None]] = set()
+        self._running: set[asyncio.Task[float | None]] = set()
         self._stopping = False
 
     @activity.defn(name=DRIVE)
@@ -49,7 +49,7 @@ class Driver:
             raise ApplicationError("the worker is stopping")
         abandoned = asyncio.Event()
         task = asyncio.create_task(self._alone(environment, abandoned))
-        self._driving.add(task)
+        self._running.add(task)
         task.add_done_callback(lambda _: self._ended(task, environment))
         try:
             while not task.done():
@@ -60,13 +60,14 @@ class Driver:
             abandoned.set()
         if task.cancelled():
             raise ApplicationError("the worker is stopping")
-        if error := task.exception():
+        error = task.exception()
+        if error:
             # Only its type: its words could hold a secret, and are in the log.
             raise ApplicationError("see the worker's log", type=type(error).__name__)
         return task.result()
 
     async def _alone(self, environment: Name, abandoned: asyncio.Event) -> float | None:
-        """Temporal may start an attempt while the last is still alive, so the store decides who drives."""
+        """Temporal may start an attempt while the last is still alive, so the store decides who runs it."""
         store, owner, name = self._server.store, environment.owner, environment.name
         lock = store.lock(owner, name, "driver")
         while not lock.acquire("encamp worker"):
@@ -83,19 +84,20 @@ class Driver:
         return min(when or latest, latest) if when or (stored and stored.status != "down") else None
 
     def _ended(self, task: asyncio.Task[float | None], environment: Name) -> None:
-        self._driving.discard(task)
-        if not task.cancelled() and (error := task.exception()):
+        self._running.discard(task)
+        error = None if task.cancelled() else task.exception()
+        if error:
             unexpected = None if isinstance(error, EncampError) else error
-            log.warning("cannot drive %s of %s: %s", environment.name, environment.owner, error, exc_info=unexpected)
+            log.warning("cannot work on %s of %s: %s", environment.name, environment.owner, error, exc_info=unexpected)
 
     async def aclose(self) -> None:
         """Unfinished operations stay in the store, and their locks are free at once."""
         self._stopping = True
-        await cancel(list(self._driving))
+        await cancel(list(self._running))
 
 
 async def work(open_server: Callable[[], Server], address: str, *, concurrency: int, takeover: float) -> None:
-    """Until SIGTERM or SIGINT."""
+    """Works until SIGTERM or SIGINT."""
     working = asyncio.create_task(_work(open_server, address, concurrency, takeover))
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, lambda: working.cancelling() or working.cancel())
@@ -115,28 +117,28 @@ async def _work(open_server: Callable[[], Server], address: str, concurrency: in
         if isinstance(store.database, Postgres):  # on SQLite the kernel keeps the locks, and they never lapse
             store.database.locks.seconds = takeover
             guards.append(asyncio.create_task(watchdog.watch(store.database.locks)))
-        driver = Driver(server)
+        runner = Activity(server)
         scanning = asyncio.create_task(Scanner(server, scheduler).run())
-        polling = asyncio.create_task(_poll(scheduler, driver, concurrency))
+        polling = asyncio.create_task(_poll(scheduler, runner, concurrency))
         log.info("worker started", extra={"fields": {"temporal": address, "queue": scheduler.queue}})
         try:
             done, _ = await asyncio.wait([scanning, polling, *guards], return_when=asyncio.FIRST_COMPLETED)
             done.pop().result()  # none of them ends but by a fault
         finally:
             await cancel([scanning])
-            await driver.aclose()
+            await runner.aclose()
             await cancel(guards)
             polling.cancel()
             await asyncio.wait([polling], timeout=5.0)  # it tells Temporal, which may be away
 
 
-async def _poll(scheduler: TemporalScheduler, driver: Driver, concurrency: int) -> None:
+async def _poll(scheduler: TemporalScheduler, runner: Activity, concurrency: int) -> None:
     while True:
         worker = Worker(
             await scheduler.client(),
             task_queue=scheduler.queue,
             workflows=[EnvironmentWorkflow],
-            activities=[driver.drive],
+            activities=[runner.drive],
             max_concurrent_activities=concurrency,
             debug_mode=True,  # or a busy machine is taken for a deadlocked workflow
             sticky_queue_schedule_to_start_timeout=timedelta(seconds=2),  # what a dead worker costs a timer
@@ -168,5 +170,6 @@ async def _once_reachable(attempt: Callable[[], Awaitable[T]], deadline: float) 
             if time.monotonic() > deadline:
                 raise
             if said != str(error):
-                log.warning("waiting: %s", said := str(error))
+                log.warning("waiting: %s", error)
+                said = str(error)
         await asyncio.sleep(_SECONDS_BETWEEN_TRIES)
