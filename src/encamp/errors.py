@@ -96,6 +96,10 @@ class PermanentError(ProviderError):
     """The cloud refused, and would refuse again."""
 
 
+class UnknownOutputError(PermanentError):
+    """A reference names an output that its resource does not have."""
+
+
 class SettingError(ProviderError):
     """A declared setting cannot work. `setting` is its dotted path, which leads to its line in the file."""
 

@@ -139,6 +139,7 @@ class Observed:
     message: str = ""  # the cloud's words on what it is doing, or why it failed
     error: NoCapacityError | PermanentError | None = None  # with FAILED: a new one would fail too
     raw: Any = None  # the provider's own; comes back in `update` and `delete`, and is never stored
+    lost: bool = False  # with FAILED: the cloud has destroyed it and its data, so replacing it loses nothing
 
 
 @dataclass(frozen=True, slots=True)
@@ -215,6 +216,7 @@ class Kind(ABC, Generic[P]):
     idempotent: ClassVar[bool] = False  # the cloud itself refuses a twin with the same token or name
     timeout: ClassVar[float] = 600.0  # seconds to become ready, or to go
     delete_batch: ClassVar[int] = 1  # the most that `delete_many` takes
+    id_batch: ClassVar[int] = 1  # the most that `observe_many_by_id` takes
 
     def __init__(self, provider: P) -> None:
         self.provider = provider
@@ -249,6 +251,10 @@ class Kind(ABC, Generic[P]):
         None is proof that it is gone, so give it only on the cloud's word, such as a 404. If the cloud cannot tell,
         raise TransientError. Without this method, Encamp tries `find` and further listings.
         """
+        raise NotImplementedError
+
+    async def observe_many_by_id(self, requests: Sequence[Request]) -> Iterable[Observed]:
+        """Those of these that exist, in one call. Takes the place of `observe_by_id` when `id_batch` is over 1."""
         raise NotImplementedError
 
     @abstractmethod

@@ -9,6 +9,8 @@ from typing import Any, Literal
 
 from encamp.errors import Problem
 
+MARKER = "marker"  # the kind that the provider protocol sets aside for carrying a moved expiry
+
 
 class RecordState(StrEnum):
     CREATING = "creating"  # the intent is stored; the create may or may not have happened
@@ -71,6 +73,7 @@ class Node:
     retain: bool = False
     running: bool = True
     timeout: float | None = None
+    why_again: str = "its files, variables or hosts changed"  # for an action, in a plan
 
 
 @dataclass(slots=True)
@@ -96,10 +99,19 @@ class Record:
     external: bool = False
     retain: bool = False
     proven: bool = False  # it has been ready, so it may hold somebody's work
-    adopted: bool = False  # retained from an earlier life, so no abort may take it
+    adopted: bool = False  # it was retained, or found by its labels, and so is older than this record
+    spared: bool = False  # an abort left it standing, although the stored file no longer has it
+    ahead: list[str] = field(default_factory=list)  # the spec's keys whose change an abort could not undo
+    identity: str = ""  # the cloud, account and region that it was made in, if its provider tells
+    unseen_until: float = 0.0  # until then its id may be unknown to the cloud; 0 once it has been seen
     creates: int = 0  # create calls that may have happened
     settles: float = 0.0  # from this time on, listings show the result of all those calls
     message: str = ""
+
+    @property
+    def is_ours(self) -> bool:
+        """True for what we make in a cloud, and so neither an action nor an external resource."""
+        return self.site is not None and not self.external
 
     @property
     def holds(self) -> list[str]:
@@ -127,6 +139,9 @@ class EnvironmentRecord:
     source: str = ""
     named: bool = False  # the name was given, not read from the file
     tethered: bool = False  # it belongs to a running process, and is an orphan without it
+    lock_scope: str = ""  # where that process holds its lock, which no copy of the state can see
+    was_tethered: bool = False  # it ended as a process's, so the file's next `run` may take what it has retained
+    discarded: list[str] = field(default_factory=list)  # the tokens last deleted, which a late listing may yet show
     ttl: float | None = None  # the file's, when `expires` was last set
     manifest: dict[str, Any] = field(default_factory=dict)
     overrides: dict[str, dict[str, Any]] = field(default_factory=dict)

@@ -33,7 +33,7 @@ def test_a_machine_lost_behind_our_back_shows_in_status_and_comes_back_with_its_
     lab.cloud.force(lab.things()["machines.db"], phase)
     status = lab.status()
     assert (status.status, status.machines[0].status) == ("degraded", phase or "missing")
-    assert lab.up().status == "ready"
+    assert lab.up(replace=["db"] if phase else []).status == "ready"
     assert renewed(lab, before) == {"machines.db", "attachments.db-data"}
 
 

@@ -52,11 +52,11 @@ def test_gc_lists_and_then_removes_its_own_once_expired(lab):
     assert ([each.removed for each in lab.gc().garbage], lab.things()) == ([True], {})
 
 
-def test_only_its_own_store_calls_a_resource_an_orphan(lab):
+def test_only_its_own_store_calls_a_twin_an_orphan(lab):
     lab.cloud.weather.ignores_filters = True
     lab.up("machines: {a: {}}")
     ours, stranger = lab.things()["machines.a"], lab.cloud.plant("machine", "a", {Label.ENV: "lab"})
-    orphan = lab.cloud.plant("machine", "lost", ours.labels | {Label.TOKEN: "lost"})
+    orphan = lab.cloud.plant("machine", "twin", ours.labels)
     lab.wait(999 * HOUR)
     assert lab.gc("another").garbage == []
     lab.gc()

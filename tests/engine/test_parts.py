@@ -31,7 +31,7 @@ def own_disks(lab):
                 delete(link.id, at)
         delete(thing_id, at)
 
-    disk = type("Disk", (provider.kinds["attachment"],), {"name": "disk"})
+    disk = type("Disk", (provider.kinds["attachment"],), {"name": "disk", "holds_data": True})
     provider.kinds = {**provider.kinds, "machine": WithDisk, "disk": disk}
     lab.cloud.delete = delete_with_links
     lab._services["state"] = Service(lab.folder / "state", lab.events.append, {"memory": provider}, lab.time)
@@ -47,12 +47,18 @@ def test_a_failed_disk_is_replaced_only_when_asked(lab):
     assert (lab.up(replace=["db"]).status, disk.doomed) == ("ready", True)
 
 
-def test_the_plan_says_that_a_missing_machine_takes_its_disk_along(lab):
+def test_a_disk_that_has_outlived_its_machine_is_replaced_only_when_asked(lab):
     lab.up(SITE)
     lab.cloud.force(lab.things()["machines.db"], None)
     plan = lab.plan()
-    assert ({each.key: each.action for each in plan.changes}["disks.db"], plan.needs_replace) == ("replace", [])
-    assert lab.up().status == "ready"
+    assert ({each.key: each.action for each in plan.changes}["disks.db"], plan.needs_replace) == (
+        "replace",
+        ["disks.db"],
+    )
+    with pytest.raises(InputError, match="encamp up --replace db`"):
+        lab.up()
+    assert "disks.db" in lab.things()
+    assert lab.up(replace=["db"]).status == "ready"
 
 
 @pytest.mark.parametrize("command", ["down", "replace", "rename"])

@@ -105,12 +105,13 @@ def test_the_rounds_sweep_orphans_and_nothing_else(serve):
     alice = server.caller("alice")
     alice.up("live")
     (live,) = server.cloud.alive("machine")
-    labels = {**live.labels, Label.TOKEN: "lost"}
+    labels = live.labels
+    unrecorded = server.cloud.plant("machine", "unrecorded", {**labels, Label.TOKEN: "lost"}, foreign=False)
     orphan = server.cloud.plant("machine", "orphan", labels, foreign=False)
     others = server.cloud.plant("machine", "others", {**labels, Label.STORE: "x", Label.ID: "y"}, foreign=False)
     eventually(lambda: orphan.doomed)
     server.run(periodic.sweep(server.core))
-    assert server.cloud.alive("machine") == [live, others]
+    assert server.cloud.alive("machine") == [live, unrecorded, others]
     server.cloud.force(live, None)
     eventually(lambda: alice.state("live") == "degraded")
 

@@ -13,7 +13,6 @@ from pathlib import Path
 from unittest import mock
 
 from encamp.engine import making
-from encamp.engine.context import Context, Sighting
 from encamp.errors import EncampError
 from encamp.model import Label
 from encamp.service import runtime
@@ -234,10 +233,12 @@ def without_rule_2():
 
 def without_rule_3():
     """Still looks for the token, but believes the first listing that does not show it."""
-    sight = Context.sight
+    hear = making._hear
 
-    async def hasty(self, record, *arguments, **options):
-        sighting = await sight(self, record, *arguments, **options)
-        return Sighting(sighting.found, sighting.copies, sighting.settled or record.id is None)
+    async def hasty(context, record, settled):
+        try:
+            return await hear(context, record, settled)
+        finally:
+            record.settles = 0.0
 
-    return mock.patch.object(Context, "sight", hasty)
+    return mock.patch.object(making, "_hear", hasty)

@@ -146,7 +146,12 @@ def down(environment_id: str | None, provider: str | None, purge: bool, **common
     if environment_id is None:
         if provider:
             raise click.UsageError("--provider goes with --id")
-        _change(lambda backend, name: backend.down(name, purge=purge), **common)
+
+        async def take_down(backend: Backend, name: str) -> Status:
+            await backend.confirm_down(name, common["file"])
+            return await backend.down(name, purge=purge)
+
+        _change(take_down, **common)
         return
     if common["name"] or not environment_id:
         raise click.UsageError("give either -e NAME, or --id with the id that `encamp up` printed")

@@ -174,6 +174,9 @@ class ClusterActor(_ClusterAction):
     async def retire(self) -> None:
         (self.workspace.folder / f"kubeconfig-{self.cluster.name}").unlink(missing_ok=True)
 
+    def stands_on(self) -> list[str]:
+        return [self.record.spec["maker"], *(f"machines.{name}" for name in self.record.spec["masters"])]
+
     def provider_options(self) -> Mapping[str, Any]:
         login, name = self.cluster.login(), f"kubeconfig-{self.cluster.name}"
         assert login

@@ -4,26 +4,30 @@ from __future__ import annotations
 
 import asyncio
 import dataclasses
-from collections.abc import Collection, Mapping
+import functools
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
-from encamp.engine.context import Context, Sighting, fill_known
+from encamp.engine import adopting
+from encamp.engine.adopting import Graph
+from encamp.engine.context import Context, fill_known
 from encamp.engine.lookups import SiteLookups
 from encamp.engine.pacing import Deadline, together
-from encamp.engine.plan import Decision, Plan, Verb, is_precious, make_plan, survey_all
+from encamp.engine.plan import Decision, Plan, Verb, make_plan
+from encamp.engine.sighting import Sighting, survey_all
+from encamp.engine.sweeping import Found, permitted
 from encamp.errors import InputError, NoCapacityError, Problem, SettingError
-from encamp.model import Label, Phase
 from encamp.provider import Observed, Request
-from encamp.records import Node, RecordState, name_of, place_of
+from encamp.records import Node, name_of, place_of
 from encamp.spec.blueprint import Blueprint
-from encamp.text import span
+from encamp.text import label_value, span
 
 _CHECK_SECONDS = 3600.0  # a check may download an image; its single calls have their own deadlines
 _CAPACITY_PACE = (2.0, 30.0)
 
 
 class Admission:
-    """Holds what it learns, for the reconciler to act on."""
+    """Decides whether a blueprint can be brought about, and holds what it learns for the reconciler."""
 
     def __init__(
         self,
@@ -32,8 +36,13 @@ class Admission:
         choices: Mapping[str, int],
         replace: Collection[str] = (),
         *,
+        last_ready: Callable[[], Graph] = dict,
         dry_run: bool = False,
     ) -> None:
+        """`last_ready` compiles the file as it was when the environment was last ready. It is seldom needed."""
+        context.consent = dataclasses.replace(context.consent, named=frozenset(replace))
+        self.last_ready = functools.cache(last_ready)
+        self.unrecorded: list[tuple[str, Found]] = []  # alive, and neither recorded nor adopted; each with its site
         self.blueprint = blueprint
         self.choices = dict(choices)  # which fallback each entry is on
         self.replace = set(replace)
@@ -48,17 +57,39 @@ class Admission:
 
     async def admit(self) -> None:
         """Raises InputError for what cannot work, and NoCapacityError for what does not fit."""
-        await self._find_retained()
-        self.seen = await survey_all(self._context, patient=not self._dry_run)
+        await self._look()
         first_choices = dict(self.choices)
         deadline = Deadline(self.blueprint.header.capacity_wait, _CAPACITY_PACE)
-        while shortage := await self._fit():
+        while True:
+            shortage = await self._fit()
+            if shortage is None:
+                return
             if shortage.never or self._dry_run or deadline.left <= 0:
                 raise shortage
             self._context.journal.say("", "waiting", f"for room, up to {span(deadline.left)}: {shortage}", "info")
             await asyncio.sleep(deadline.pause("") if deadline.left > 0 else 0)
             await self.aclose()
             self.choices, self._checked = dict(first_choices), {}
+
+    async def _look(self) -> None:
+        """Surveys the records, and squares them with the cloud."""
+        context, blueprint = self._context, self.blueprint
+        await adopting.follow_new_sites(context, blueprint)
+        await adopting.find_other_users(context, [r for r in context.records.values() if r.key in blueprint.options])
+        await adopting.adopt_retained(context, blueprint)
+        listings: dict[str, list[Found]] = {}
+
+        async def survey() -> None:
+            self.seen = await survey_all(context, patient=not self._dry_run)
+
+        async def list_own() -> None:
+            listings.update(await adopting.list_own(context, blueprint))
+
+        await together([survey(), list_own()])  # side by side, so that they share their listings
+        adopting.adopt_unrecorded(context, blueprint, self.choices, adopting.unrecorded(context, listings), self.seen)
+        self.unrecorded = adopting.unrecorded(context, listings)
+        if context.records:
+            adopting.follow_new_keys(context, blueprint.graph(self.choices), self.last_ready)
 
     async def _fit(self) -> NoCapacityError | None:
         """Takes fallbacks until everything fits, or else returns why it does not."""
@@ -132,24 +163,6 @@ class Admission:
             checked = self._checked[node.site, node.key] = dataclasses.replace(request, resolved=resolved)
         return checked
 
-    async def _find_retained(self) -> None:
-        """A retained volume that this store has never heard of is found by its labels."""
-        context = self._context
-
-        async def adopt(node: Node) -> None:
-            record = context.new_record(node, fill_known(node.spec, context.records)[0])
-            labels = {name: record.labels[name] for name in (Label.OWNER, Label.ENV, Label.RESOURCE, Label.RETAIN)}
-            listing = await context.cloud(node.site).watchers[node.kind].look(labels)
-            for found in [each for each in listing.matching(labels) if each.phase != Phase.DELETING][:1]:
-                record.id, record.labels, record.token = (found.id, dict(found.labels), found.labels[Label.TOKEN])
-                record.state, record.proven, record.adopted = RecordState.RETAINED, True, True
-                context.journal.save(record)
-
-        nodes = (
-            node for options in self.blueprint.options.values() for node in options[0] if context.can_reach(node.site)
-        )
-        await together(adopt(n) for n in nodes if n.retain and not n.external and n.key not in context.records)
-
     async def _check_all(self) -> dict[str, NoCapacityError]:
         """Plans for the present choices. Returns the entries that have no room, with why."""
         self._short, self._placed = {}, {}
@@ -158,16 +171,13 @@ class Admission:
         if not problems:
             nodes = (node for node in plan.graph.values() if node.site and self._context.can_reach(node.site))
             wanted = [node for node in nodes if node.external or self._is_new(node)]
-            problems = [problem for problem in await together(map(self._check_node, wanted)) if problem]
+            problems = await self._check_nodes(wanted)
         if problems:
-            # A group shares its lines, so its first member speaks for all.
-            distinct = {(p.file, p.line, p.message.partition(": ")[2]): p for p in reversed(problems)}
-            raise InputError(
-                dataclasses.replace(p, message=self._context.journal.hide(p.message)) for p in distinct.values()
-            )
+            raise InputError(dataclasses.replace(p, message=self._context.journal.hide(p.message)) for p in problems)
         by_site: dict[str | None, list[Request]] = {}
         for node in filter(self._is_new, plan.graph.values()):
-            if (request := self._checked.get((node.site, node.key))) and not self._short:
+            request = self._checked.get((node.site, node.key))
+            if request and not self._short:
                 # The id of what it replaces, which goes first and so leaves its room.
                 record = self._context.records.get(node.key)
                 replaced = record.id if record and place_of(record.site) == place_of(node.site) else None
@@ -178,14 +188,24 @@ class Admission:
     def _is_new(self, node: Node) -> bool:
         return self.plan.renews(node.key)
 
-    async def _check_node(self, node: Node) -> Problem | None:
+    async def _check_nodes(self, nodes: list[Node]) -> list[Problem]:
+        """One problem for each faulty line, which a whole group or several entries may share."""
+        problems: dict[object, Problem] = {}
+        for node, error in zip(nodes, await together(map(self._check_node, nodes)), strict=True):
+            if error:
+                problem = node.origin.problem(str(error), error.setting)
+                problems.setdefault((problem.file, problem.line, str(error)), problem)
+        return list(problems.values())
+
+    async def _check_node(self, node: Node) -> SettingError | None:
         spec, pending = fill_known(node.spec, self._context.records, self.plan.unknown)
         record = self._context.records.get(node.key)
         try:
             if node.external is True or (node.external and (record is None or record.external)):
                 if pending and node.external is True:
                     return None
-                if found := await self.find_external(node, spec):
+                found = await self.find_external(node, spec)
+                if found:
                     self.externals[node.key] = found
                     if record is None:
                         self.plan.decisions[node.key] = Decision(Verb.USE)
@@ -194,7 +214,7 @@ class Admission:
             if self._is_new(node):
                 await self._check(node, spec)
         except SettingError as error:
-            return node.origin.problem(str(error), error.setting)
+            return error
         except NoCapacityError as error:
             self._note_shortage(node.site, [node.key], error)
         return None
@@ -216,18 +236,51 @@ class Admission:
             self._short[owner.key if self._is_new(owner) else key] = shortage
 
     def needs_consent(self, key: str, decision: Decision) -> bool:
+        """Whether the guard would refuse this step of the plan."""
         record = self._context.records.get(key)
-        risky = decision.verb == Verb.REPLACE and not decision.broken and key not in self.replace
-        # A machine's own disk goes with it, so the machine's consent is the disk's.
-        return risky and record is not None and is_precious(record) and not self.plan.renews(record.part_of)
+        if record is None or decision.verb != Verb.REPLACE or self._context.objection(record) is None:
+            return False
+        # Whoever agrees to lose a machine agrees for its parts, so one refusal is enough.
+        machine = self.plan.decisions.get(record.part_of or "")
+        return not (machine and self.needs_consent(record.part_of or "", machine))
 
     def refusals(self) -> list[Problem]:
-        return [
-            self.plan.graph[key].origin.problem(
-                f"{key.partition('.')[2]} must be replaced ({decision.reason}), which loses what it holds; "
-                f"undo the change, or run `encamp up --replace {self.plan.graph[key].origin.entry.partition('.')[2]}`",
-                decision.reason.partition(" ")[0].rstrip(",") if decision.reason.endswith("changed") else "",
-            )
-            for key, decision in self.plan.decisions.items()
-            if self.needs_consent(key, decision)
-        ]
+        """Why the plan may not be carried out (rule 14), each with the command that gives consent."""
+        decisions = self.plan.decisions.items()
+        problems = [self._refuse_replacement(key, each) for key, each in decisions if self.needs_consent(key, each)]
+        for key, node in self.plan.graph.items():
+            record = self._context.records.get(key)
+            user = self._context.used_by.get(record.token) if record else None
+            if user:
+                command = f"encamp down --id {user} --provider {name_of(node.site)}"
+                message = f"{user}, an environment of this name from another state, is using it; `{command}` ends that"
+                problems.append(node.origin.problem(message))
+        if self._context.consent.from_file:
+            for site, found in self.unrecorded:
+                if self._context.cloud(site).holds_data(found.kind) and not permitted([found], self._context.consent):
+                    problems.append(Problem(self.describe_unrecorded(found)))
+        return problems
+
+    def describe_unrecorded(self, found: Found) -> str:
+        down = f"`encamp down -e {self._context.environment.name}` removes it with the rest"
+        if found.key in map(label_value, self.plan.graph):
+            advice = f"`encamp up --replace {found.key}` removes it and the recorded one, and {down}"
+        else:
+            advice = f"Once the file or `encamp scale` asks for it, it is adopted; {down}"
+        cause = "belongs to this environment, but this state has no record of it, as if it were a copy or a backup"
+        return f"{found.key} ({found.observed.id}) {cause}. {advice}"
+
+    def _refuse_replacement(self, key: str, decision: Decision) -> Problem:
+        node = self.plan.graph[key]
+        name = key.partition(".")[2]
+        if decision.broken or node.part_of:
+            # No more than this one: the rest of its group may be sound.
+            subject = node.part_of or key
+            to_name = subject.partition(".")[2] if subject.startswith(node.origin.entry) else subject
+        else:
+            to_name = node.origin.entry.partition(".")[2] if key.startswith(node.origin.entry) else key
+        first = "mend it in the cloud" if decision.broken else "undo the change"
+        message = f"{name} must be replaced ({decision.reason}), which loses what it holds; "
+        return node.origin.problem(
+            f"{message}{first}, or run `encamp up --replace {to_name}`", min(decision.changed, default="")
+        )

@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import asyncio
+import dataclasses
 import functools
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager, nullcontext, suppress
 from typing import Any, TypeVar
 
+from encamp.engine.batching import Batches
 from encamp.engine.pacing import Backoff, cancel
 from encamp.engine.watcher import Listing, Watcher
-from encamp.errors import PermanentError, ProviderError, TransientError
-from encamp.provider import Change, Kind, Observed, Provider, Query
-from encamp.records import Site
+from encamp.errors import PermanentError, ProviderError, SettingError, TransientError
+from encamp.model import Label
+from encamp.provider import Change, Kind, Observed, Provider, Query, Request
+from encamp.records import MARKER, Site
 from encamp.spec.catalog import Catalog
 from encamp.text import span
 
@@ -22,15 +25,18 @@ Clock = Callable[[], float]
 
 
 class Cloud:
+    """One provider's kinds, and the limits and watchers that all its callers in this process share."""
+
     def __init__(self, provider: Provider, clock: Clock) -> None:
         self.provider = provider
         self.kinds: dict[str, Kind[Any]] = {name: kind(provider) for name, kind in provider.kinds.items()}
         self.slots = asyncio.Semaphore(provider.concurrency)
         self._delete_slots = asyncio.Semaphore(provider.delete_concurrency)
+        self._question_slots = asyncio.Semaphore(provider.concurrency)
         self.watchers = {name: Watcher(functools.partial(self._list, name), provider.pace[0]) for name in self.kinds}
         self._clock = clock
-        self._doomed: dict[str, tuple[list[Observed], asyncio.Task[None]]] = {}
-        self._batches: set[asyncio.Task[None]] = set()
+        self._deletes = Batches(self._delete_many)
+        self._questions = Batches(self._observe_many)
         self._stream: asyncio.Task[None] | None = None
         self._listeners = 0
 
@@ -61,32 +67,58 @@ class Cloud:
             except TransientError as error:
                 await backoff.wait(error)
 
+    def offers(self, kind: str, method: str) -> bool:
+        """Whether a kind has one of the protocol's optional methods."""
+        return getattr(type(self.kinds[kind]), method) is not getattr(Kind, method)
+
+    def holds_data(self, kind: str) -> bool:
+        return self.kinds[kind].holds_data and kind != MARKER
+
+    def answers_by_id(self, kind: str) -> bool:
+        return self.kinds[kind].id_batch > 1 or self.offers(kind, "observe_by_id")
+
+    async def observe_by_id(self, request: Request) -> Observed | None:
+        """Asks for one resource. None is proof only from a kind that `answers_by_id`."""
+        kind = self.kinds[request.kind]
+        if kind.id_batch > 1:
+            batch = self._questions.join(request.kind, request, kind.id_batch)
+            return (await asyncio.shield(batch.task)).get(request.id or "")
+        async with self._question_slots:
+            if self.offers(request.kind, "observe_by_id"):
+                return await self.call(lambda: kind.observe_by_id(request))
+            if not self.offers(request.kind, "find"):
+                return None
+            by_id = dataclasses.replace(request, spec={**request.spec, "name": request.id})
+            try:
+                found = await self.call(lambda: kind.find(by_id))
+            except SettingError:
+                return None
+        # `find` is meant for what others made, and may answer for anything. Only the token shows that it is ours.
+        return found if found and found.id == request.id and Label.TOKEN in found.labels else None
+
     async def delete(self, kind_name: str, observed: Observed) -> None:
+        """Sends a delete, in a batch if the kind takes them. Only `engine.deleting` may call it (rule 14)."""
         kind = self.kinds[kind_name]
         if kind.delete_batch == 1:
             await self.call(lambda: kind.delete(observed), deletes=True)
             return
-        if kind_name not in self._doomed or len(self._doomed[kind_name][0]) >= kind.delete_batch:
-            fresh: list[Observed] = []
-            task = asyncio.create_task(self._delete_batch(kind_name, fresh))
-            self._doomed[kind_name] = (fresh, task)
-            self._batches.add(task)
-            task.add_done_callback(self._batches.discard)
-        batch, task = self._doomed[kind_name]
-        batch.append(observed)
+        batch = self._deletes.join(kind_name, observed, kind.delete_batch)
         try:
-            await asyncio.shield(task)
+            await asyncio.shield(batch.task)
         except PermanentError:
-            if len(batch) == 1:
+            if len(batch.members) == 1:
                 raise
             # One that the cloud will not delete must not keep the rest of its batch alive.
             await self.call(lambda: kind.delete(observed), deletes=True)
 
-    async def _delete_batch(self, kind_name: str, batch: list[Observed]) -> None:
-        await asyncio.sleep(0.01)  # everyone whom the same listing woke joins in
-        if kind_name in self._doomed and self._doomed[kind_name][0] is batch:
-            del self._doomed[kind_name]
-        await self.call(lambda: self.kinds[kind_name].delete_many(batch), deletes=True)
+    async def _delete_many(self, kind: str, batch: list[Observed]) -> None:
+        await self.call(lambda: self.kinds[kind].delete_many(batch), deletes=True)
+
+    async def _observe_many(self, kind: str, batch: list[Request]) -> dict[str, Observed]:
+        async def ask() -> dict[str, Observed]:
+            return {observed.id: observed for observed in await self.kinds[kind].observe_many_by_id(batch)}
+
+        return await self.call(ask)
 
     async def _list(self, kind: str, query: Query) -> Listing:
         async def listed() -> Listing:
@@ -124,7 +156,8 @@ class Cloud:
             delay = min(delay * 2 + 0.05, 30.0)
 
     async def close(self) -> None:
-        await cancel(self._batches)
+        await self._deletes.close()
+        await self._questions.close()
         for watcher in self.watchers.values():
             await watcher.close()
 

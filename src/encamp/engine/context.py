@@ -2,29 +2,21 @@
 
 from __future__ import annotations
 
+import asyncio
 import dataclasses
 import re
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass
 from typing import Any
 
 from encamp.engine.cloud import Cloud, Clouds
+from encamp.engine.guard import Consent, Standing, Target, objection
 from encamp.engine.journal import Journal
-from encamp.errors import EncampError, PermanentError
+from encamp.errors import EncampError, UnknownOutputError
 from encamp.model import Label, new_id
-from encamp.provider import Kind, Observed, Request
+from encamp.provider import Kind, Request
 from encamp.records import Node, Record, RecordState, Site
 from encamp.spec import references
 from encamp.text import digest, label_value, suggest
-
-
-@dataclass(frozen=True, slots=True)
-class Sighting:
-    """What one listing showed of a record."""
-
-    found: Observed | None
-    copies: list[Observed]  # everything with its token: more than one means twins
-    settled: bool  # late enough for "absent" to be believed
 
 
 class _NotYetError(Exception):
@@ -37,6 +29,8 @@ def describe(error: Exception) -> str:
 
 
 def fill(value: Any, records: Mapping[str, Record], unknown: Collection[str] = ()) -> Any:
+    """`value` with each reference replaced by the output that it names."""
+
     def lookup(reference: str, _: object) -> Any:
         target = references.split(reference, records)
         if target is None or target[0] in unknown:
@@ -44,7 +38,8 @@ def fill(value: Any, records: Mapping[str, Record], unknown: Collection[str] = (
         try:
             return references.dig(records[target[0]].values, target[1])
         except KeyError as error:
-            raise PermanentError(f"${{{reference}}}: there is no {error.args[0]!r}; {suggest(*error.args)}") from None
+            message = f"${{{reference}}}: there is no {error.args[0]!r}; {suggest(*error.args)}"
+            raise UnknownOutputError(message) from None
 
     return references.fill(value, lookup, last=True)
 
@@ -57,7 +52,7 @@ def fill_known(
     for key, value in spec.items():
         try:
             filled[key] = fill(value, records, unknown)
-        except (_NotYetError, PermanentError):
+        except (_NotYetError, UnknownOutputError):
             filled[key] = value
             pending.add(key)
     return filled, pending
@@ -97,11 +92,17 @@ class Actor:
         """For one that provides a site: how to reach that."""
         raise NotImplementedError
 
+    def stands_on(self) -> list[str]:
+        """For one that provides a site: the keys of the resources without which that cannot answer."""
+        return []
+
     def progress(self, message: str) -> None:
         self.context.journal.say(self.record.key, "running", message)
 
 
 class Context:
+    """One command on one environment: its records, its clouds, and what its user has agreed to lose."""
+
     def __init__(
         self, journal: Journal, clouds: Clouds, actor: Callable[[Context, Record], Actor], *, sandboxed: bool = False
     ) -> None:
@@ -112,11 +113,21 @@ class Context:
         self.graph: Mapping[str, Node] = {}  # what is wanted, while that is being brought about
         self.environment, self.records = journal.environment, journal.records
         self.selector = {Label.STORE: journal.store.id, Label.ID: self.environment.id}
+        self.consent = Consent()
+        # The tokens of what may hold somebody's work. What this command makes cannot, as it has not been handed over.
+        self.ready_before = {record.token for record in self.records.values() if record.proven or record.adopted}
+        self.lost: set[str] = set()  # the tokens of those that the cloud says it has destroyed
+        self.used_by: dict[str, str] = {}  # by token: the other environment that has taken a retained resource
+        self.missed_since: dict[str, float] = {}  # by token: when the listings began to leave it out
         self._clouds: dict[str | None, Cloud] = {}
+        self._identities: dict[str | None, str | EncampError] = {}
+        self._asking_identity: dict[str | None, asyncio.Lock] = {}
 
     def take_over(self) -> None:
         """Becomes the writer. The one before is dead, so its last call was sent no later than now."""
         now = self.clock()
+        if self.environment.tethered and not self.environment.lock_scope:
+            self.environment.lock_scope = self.journal.store.lock_scope
         self.journal.claim()
         for record in self.records.values():
             if record.settles > now:
@@ -147,6 +158,45 @@ class Context:
     def kind(self, of: Node | Record) -> Kind[Any]:
         return self.cloud(of.site).kinds[of.kind]
 
+    async def identity(self, site: str | None) -> str:
+        """The cloud, account and region that a site reaches now. Asked once per command, as credentials can change."""
+        if self.maker_of(site):
+            return ""  # it is whatever its maker has made, at whichever address
+        async with self._asking_identity.setdefault(site, asyncio.Lock()):
+            if site not in self._identities:
+                cloud = self.cloud(site)
+                try:
+                    self._identities[site] = await cloud.call(cloud.provider.cloud_identity)
+                except EncampError as error:
+                    self._identities[site] = error
+        answer = self._identities[site]
+        if isinstance(answer, EncampError):
+            raise answer
+        return answer
+
+    def holds_work(self, record: Record) -> bool:
+        """Whether deleting it could lose what somebody has put there."""
+        if not record.is_ours or record.token in self.lost or not self.cloud(record.site).holds_data(record.kind):
+            return False
+        # A part is handed over with its machine. What is being deleted has had its consent.
+        machine = self.records.get(record.part_of or "", record)
+        return all(each.token in self.ready_before and each.state != RecordState.DELETING for each in (record, machine))
+
+    def target(self, record: Record) -> Target:
+        """A recorded resource as the guard sees it."""
+        return Target(
+            key=record.key,
+            standing=Standing.EXTERNAL if record.external else Standing.RECORDED,
+            holds_work=self.holds_work(record),
+            retained=record.retain,
+            goes_with=tuple(record.holds) if record.part_of else (),
+            used_by=self.used_by.get(record.token),
+        )
+
+    def objection(self, record: Record) -> str | None:
+        """Why this command may not remove a record. Letting go of an action or an external resource loses nothing."""
+        return objection(self.target(record), self.consent) if record.is_ours else None
+
     def labels(self, key: str, token: str, *, retain: bool = False) -> dict[str, str]:
         environment = self.environment
         labels = {
@@ -162,8 +212,8 @@ class Context:
             labels[Label.RETAIN] = "true"
         return labels
 
-    def new_record(self, node: Node, spec: Mapping[str, Any]) -> Record:
-        token = new_id()
+    def new_record(self, node: Node, spec: Mapping[str, Any], token: str | None = None) -> Record:
+        token = token or new_id()
         words = re.findall("[a-z0-9]+", f"{self.environment.name} {node.key.partition('.')[2]}".lower())
         stem = re.sub("^(?=[0-9])", "e", "-".join(words))[: 62 - len(token)].rstrip("-")
         labels = self.labels(node.key, token, retain=node.retain)
@@ -176,21 +226,10 @@ class Context:
         fields = {"spec": record.spec, "resolved": record.resolved, "labels": record.labels, **changes}
         return Request(record.key, record.kind, record.name, record.token, running=running, id=record.id, **fields)
 
-    async def sight(self, record: Record, within: float = 0.0, *, outputs: bool = True) -> Sighting:
-        # Its own labels, not the environment's: a retained volume has those of its first life.
-        labels: dict[str, str] = {
-            name: record.labels[name] for name in (Label.STORE, Label.ID) if name in record.labels
-        }
-        watcher = self.cloud(record.site).watchers[record.kind]
-        listing = await watcher.look(labels, self.request(record), within, outputs)
-        copies = listing.matching(labels, record.token)
-        found = next((copy for copy in copies if record.id in (None, copy.id)), None)
-        return Sighting(found, copies, listing.started >= record.settles)
-
 
 def place(record: Record, node: Node) -> bool:
     """Gives a record the node's place in the graph. True if that changed it."""
-    wanted = (node.site, list(node.after), list(node.uses), node.part_of, node.retain)
-    changed = wanted != (record.site, record.after, record.uses, record.part_of, record.retain)
-    record.site, record.after, record.uses, record.part_of, record.retain = wanted
+    wanted = (node.site, list(node.after), list(node.uses), node.part_of, node.retain, False)
+    changed = wanted != (record.site, record.after, record.uses, record.part_of, record.retain, record.spared)
+    record.site, record.after, record.uses, record.part_of, record.retain, record.spared = wanted
     return changed

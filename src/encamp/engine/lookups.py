@@ -9,7 +9,6 @@ from typing import Any, TypeVar
 
 from encamp.engine.context import Context
 from encamp.engine.pacing import cancel
-from encamp.engine.plan import is_ours
 from encamp.errors import SettingError
 from encamp.provider import Request
 from encamp.records import name_of, place_of
@@ -27,7 +26,7 @@ class SiteLookups:
 
     @property
     def held(self) -> Sequence[Request]:
-        ours = (record for record in self._context.records.values() if is_ours(record))
+        ours = (record for record in self._context.records.values() if record.is_ours)
         return [self._context.request(record) for record in ours if place_of(record.site) == place_of(self._site)]
 
     async def once(self, what: str, ask: Callable[[], Awaitable[T]], timeout: float | None = None) -> T:

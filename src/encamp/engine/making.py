@@ -7,19 +7,14 @@ from collections.abc import Mapping
 from typing import Any
 
 from encamp.engine.context import Context
-from encamp.engine.pacing import Backoff, Deadline, UnhealthyError, cancel
+from encamp.engine.pacing import Backoff, Deadline, UnhealthyError, ask_again_after, cancel
+from encamp.engine.sighting import sight
 from encamp.errors import NoCapacityError, PermanentError, SettingError, TransientError
 from encamp.model import Label, Phase
 from encamp.provider import Observed
 from encamp.records import Node, Record, RecordState
 
 _SECONDS_TO_HEAR_OUT = 5.0
-_LEAST_SECONDS_TO_ASK_AGAIN = 5.0
-
-
-def ask_again_after(grace: float) -> float:
-    """Until then, a listing that shows no effect may just be late."""
-    return max(grace, _LEAST_SECONDS_TO_ASK_AGAIN)
 
 
 async def create(context: Context, record: Record) -> Observed:
@@ -27,9 +22,13 @@ async def create(context: Context, record: Record) -> Observed:
     cloud = context.cloud(record.site)
     backoff = Backoff(cloud.provider.patience)
     in_doubt = record.creates > 0
+    if not in_doubt:
+        record.identity = await context.identity(record.site)
     while True:
-        if in_doubt and (found := await find_unanswered(context, record, patient=not context.kind(record).idempotent)):
-            return found
+        if in_doubt:
+            found = await find_unanswered(context, record, patient=not context.kind(record).idempotent)
+            if found:
+                return found
         before = record.creates
         try:
             async with cloud.slots:
@@ -40,7 +39,8 @@ async def create(context: Context, record: Record) -> Observed:
             await backoff.wait(error)
         except (PermanentError, NoCapacityError):
             # What took the name, or the last of the room, may be our own earlier call.
-            if record.creates and (found := await find_unanswered(context, record, patient=True)):
+            found = await find_unanswered(context, record, patient=True) if record.creates else None
+            if found:
                 return found
             raise
 
@@ -49,21 +49,26 @@ async def find_unanswered(context: Context, record: Record, *, patient: bool) ->
     """Looks for the token, and gives the record what it finds. If `patient`, until the listing can be believed."""
     cloud = context.cloud(record.site)
     deadline = Deadline(float("inf"), cloud.provider.pace)
-    sighting = await context.sight(record)
+    sighting = await sight(context, record)
     while patient and not (sighting.found or sighting.settled):
         context.journal.say(record.key, RecordState.CREATING, "looking for the result of an unanswered create")
-        sighting = await context.sight(record, min(deadline.pause(""), record.settles - context.clock()))
+        sighting = await sight(context, record, min(deadline.pause(""), record.settles - context.clock()))
     if sighting.found:
         record.id = sighting.found.id
         context.journal.save(record)
     return sighting.found
 
 
-async def store_intent(context: Context, record: Record) -> None:
+def note_kind(context: Context, record: Record) -> None:
+    """Remembers that the environment has this kind at this site, so that sweeps list it."""
     made = context.environment.kinds.setdefault(record.site or "", [])
     if record.kind not in made:
         made.append(record.kind)
         context.journal.save_environment()
+
+
+async def store_intent(context: Context, record: Record) -> None:
+    note_kind(context, record)
     context.journal.save(record, None if record.creates > 1 else RecordState.CREATING)
     await context.journal.commit()
 
@@ -96,12 +101,15 @@ async def _hear(context: Context, record: Record, settled: float) -> Observed:
     try:
         observed = await cloud.once(lambda: context.kind(record).create(context.request(record)))
         record.id = observed.id
+        if cloud.provider.grace:
+            record.unseen_until = context.clock() + cloud.provider.id_lag
         return observed
     except (TransientError, PermanentError, NoCapacityError, SettingError) as error:
         refused = not isinstance(error, TransientError) or error.refused
         raise
     finally:
-        record.creates -= refused
+        if refused:
+            record.creates -= 1
         record.settles = settled if refused else context.clock() + cloud.provider.grace
         context.journal.save(record)
 
@@ -136,13 +144,21 @@ async def settle(
         deadline = deadline or Deadline(timeout or kind.timeout, cloud.provider.pace)
         problem = (observed.message or f"it is {observed.phase}") if observed else "it is not listed yet"
         if observed and problem != said:
-            context.journal.say(record.key, RecordState.PENDING, said := problem)
-        sighting = await context.sight(record, deadline.pause(problem))
-        if not sighting.found and sighting.settled:
+            said = problem
+            context.journal.say(record.key, RecordState.PENDING, problem)
+        sighting = await sight(context, record, deadline.pause(problem))
+        if sighting.is_gone:
             raise UnhealthyError("it vanished before it was ready")
         observed = sighting.found
     note(record, observed)
     return observed
+
+
+async def relabel(context: Context, record: Record, observed: Observed, running: bool, new: Mapping[str, str]) -> None:
+    labels = {**record.labels, **new}
+    await change(context, record, observed, running, labels=labels, changed=frozenset({"labels"}))
+    record.labels = labels
+    context.journal.save(record)
 
 
 async def label_retained(context: Context, node: Node, record: Record, observed: Observed) -> None:
@@ -150,10 +166,7 @@ async def label_retained(context: Context, node: Node, record: Record, observed:
     if not node.retain or Label.RETAIN in record.labels:
         return
     if context.kind(record).relabels:
-        labels = {**record.labels, Label.RETAIN: "true"}
-        await change(context, record, observed, node.running, labels=labels, changed=frozenset({"labels"}))
-        record.labels = labels
-        context.journal.save(record)
+        await relabel(context, record, observed, node.running, {Label.RETAIN: "true"})
     elif not record.retain:
         message = "its labels cannot change, so `retain` keeps it from `down`, but not from another state's `gc`"
         context.journal.say(record.key, "warning", f"{message} or `down --id --provider`", "warning")

@@ -12,6 +12,8 @@ from encamp.text import span
 
 T = TypeVar("T")
 
+_LEAST_SECONDS_TO_ASK_AGAIN = 5.0
+
 
 class UnhealthyError(EncampError):
     """A resource failed or ran out of time. A new one might do better."""
@@ -58,6 +60,11 @@ class Deadline:
             raise UnhealthyError(f"timed out after {span(self._seconds)}: {problem}")
         least, most = self._pace
         return min(max(self.waited * self._share, least), most, self.left)
+
+
+def ask_again_after(grace: float) -> float:
+    """Seconds after which a call that shows no effect is sent again. Until then, the listing may just be late."""
+    return max(grace, _LEAST_SECONDS_TO_ASK_AGAIN)
 
 
 async def give_way() -> None:

@@ -2,21 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any
 
-from encamp.engine.context import Context, Sighting, fill_known
-from encamp.engine.pacing import Deadline, together
+from encamp.engine.context import Context, fill_known
+from encamp.engine.sighting import Sighting
 from encamp.model import Phase
 from encamp.provider import Observed
-from encamp.records import Node, Record, RecordState, place_of
+from encamp.records import MARKER, Node, Record, RecordState, place_of
 from encamp.text import listed
-
-MARKER = "marker"
-_HOLDS_WORK = ("machine", "volume", "disk", "stack")
-_WHY_AGAIN = dict.fromkeys(("authority", "drain", "cluster"), "the cluster changes")
 
 
 class Verb(StrEnum):
@@ -37,8 +33,8 @@ class Verb(StrEnum):
 class Decision:
     verb: Verb
     reason: str = ""
-    changed: frozenset[str] = frozenset()
-    broken: bool = False  # what it replaces is past saving
+    changed: frozenset[str] = frozenset()  # the spec's keys that call for it
+    broken: bool = False  # the cause is in the cloud, not in the file
 
 
 @dataclass
@@ -52,16 +48,16 @@ class Plan:
         return decision is not None and decision.verb in (Verb.CREATE, Verb.REPLACE)
 
 
-def is_precious(record: Record) -> bool:
-    return record.kind in _HOLDS_WORK and record.proven and not record.external and record.state != RecordState.DELETING
-
-
-def is_ours(record: Record) -> bool:
-    return record.site is not None and not record.external
-
-
 def unwanted(context: Context, graph: Collection[str]) -> list[Record]:
-    return [record for record in context.records.values() if record.key not in graph and record.kind != MARKER]
+    """The records that have left the file or their group.
+
+    An abort takes the stored file back, so only a command that has read the user's can say so of what that spared.
+    """
+    return [
+        record
+        for record in context.records.values()
+        if record.key not in graph and record.kind != MARKER and (context.consent.from_file or not record.spared)
+    ]
 
 
 def in_the_way(context: Context, graph: Mapping[str, Node]) -> list[Record]:
@@ -78,48 +74,23 @@ def in_the_way(context: Context, graph: Mapping[str, Node]) -> list[Record]:
         record = context.records.get(node.key)
         return set(node.uses).difference(record.uses if record else (), [context.maker_of(node.site)])
 
-    links = [record for record in unwanted(context, graph) if record.part_of and not is_precious(record)]
-    claimed = {thing(key, graph) for node in graph.values() for key in new_uses(node)} if links else set()
-    return [
-        link
-        for link in links
-        if link.part_of in graph or any(thing(key, context.records) in claimed for key in link.uses)
-    ]
+    def is_in_the_way(part: Record) -> bool:
+        if any(thing(key, context.records) in claimed for key in part.uses):
+            return True
+        return part.part_of in graph and not context.holds_work(part)
+
+    parts = [record for record in unwanted(context, graph) if record.part_of]
+    claimed = {thing(key, graph) for node in graph.values() for key in new_uses(node)} if parts else set()
+    return [part for part in parts if is_in_the_way(part)]
 
 
-async def survey(context: Context, records: Iterable[Record], *, patient: bool = True) -> dict[str, Sighting]:
-    """Looks at every record, by token. If `patient`, a new one that is not listed gets its grace period."""
-
-    async def look(record: Record) -> Sighting:
-        sighting = await context.sight(record)
-        deadline = Deadline(float("inf"), context.cloud(record.site).provider.pace)
-        while (
-            patient and record.id and record.state != RecordState.DELETING and not (sighting.found or sighting.settled)
-        ):
-            sighting = await context.sight(record, min(deadline.pause(""), record.settles - context.clock()))
-        return sighting
-
-    ours = [record for record in records if is_ours(record) and context.can_reach(record.site)]
-    return dict(zip((record.token for record in ours), await together(map(look, ours)), strict=True))
-
-
-async def survey_all(context: Context, *, patient: bool) -> dict[str, Sighting]:
-    """As `survey`, but a cluster that has lost a master or its stack is not asked, so that `up` can mend it."""
-    guests = [record for record in context.records.values() if context.maker_of(record.site)]
-    seen = await survey(
-        context, (each for each in context.records.values() if not context.maker_of(each.site)), patient=patient
-    )
-
-    def is_lost(key: str) -> bool:
-        sighting = seen.get(context.records[key].token) if key in context.records else None
-        return sighting is not None and not (sighting.found and sighting.found.phase == Phase.READY)
-
-    for key in {context.maker_of(record.site) or "" for record in guests if context.can_reach(record.site)}:
-        cluster = context.records[key]
-        ground = [cluster.spec["maker"], *(f"machines.{name}" for name in cluster.spec["masters"])]
-        if lost := list(filter(is_lost, ground)):
-            cluster.state, cluster.message = RecordState.PENDING, f"it needs {listed(lost)}"
-    return seen | await survey(context, guests, patient=patient)
+def keep_ahead(context: Context, key: str, spec: dict[str, Any]) -> dict[str, Any]:
+    """`spec`, with the changes that an aborted `up` made and could not undo. Only the user's file overrules them."""
+    record = context.records.get(key)
+    if record is None or not record.ahead or context.consent.from_file:
+        return spec
+    kept = {name: value for name, value in record.spec.items() if name in record.ahead}
+    return {name: value for name, value in spec.items() if name not in record.ahead} | kept
 
 
 def decide(
@@ -133,7 +104,8 @@ def decide(
         return Decision(Verb.CREATE)
     has_failed = observed is not None and observed.phase == Phase.FAILED
     mendable = has_failed and record.proven and record.state != RecordState.DELETING and context.kind(record).mends
-    if not mendable and (trouble := _trouble(record, observed)):
+    trouble = None if mendable else _trouble(record, observed)
+    if trouble:
         return trouble
     if node.external is True:
         return Decision(Verb.REPLACE, "it is now external")
@@ -142,18 +114,17 @@ def decide(
     keys = (spec.keys() | record.spec.keys()).difference(pending)
     changed = frozenset(key for key in keys if spec.get(key) != record.spec.get(key))
     kind = context.kind(node)
-    if fixed := changed - kind.updatable:
-        return Decision(Verb.REPLACE, f"{listed(sorted(fixed))} changed")
+    fixed = changed - kind.updatable
+    if fixed:
+        return Decision(Verb.REPLACE, f"{listed(sorted(fixed))} changed", fixed)
     if changed or mendable:
         reason = f"{listed(sorted(changed))} changed" if changed else "its last change failed"
         return Decision(Verb.UPDATE, reason, changed or kind.updatable)
-    if (
-        observed
-        and record.proven
-        and kind.stoppable
-        and observed.phase == (Phase.STOPPED if node.running else Phase.READY)
-    ):
-        return Decision(Verb.START if node.running else Verb.STOP)
+    if observed and record.proven and kind.stoppable:
+        if observed.phase == (Phase.STOPPED if node.running else Phase.READY):
+            return Decision(Verb.START if node.running else Verb.STOP)
+        if node.running and record.state == RecordState.STOPPED:  # the listing may be from before it was stopped
+            return Decision(Verb.START)
     at_rest = observed and observed.phase in (Phase.READY, Phase.STOPPED)
     if not at_rest or record.state != (RecordState.READY if node.running else RecordState.STOPPED):
         return Decision(Verb.FINISH, "it was retained" if record.state == RecordState.RETAINED else "")
@@ -168,8 +139,7 @@ def _trouble(record: Record, observed: Observed | None) -> Decision | None:
     if record.id and (observed is None or observed.phase == Phase.DELETING):
         return Decision(Verb.CREATE, "it is missing", broken=True)
     if observed and observed.phase == Phase.FAILED:
-        # A failed volume may still hold data that somebody can rescue.
-        return Decision(Verb.REPLACE, observed.message or "it failed", broken=record.kind not in ("volume", "disk"))
+        return Decision(Verb.REPLACE, observed.message or "it failed", broken=True)
     return None
 
 
@@ -178,20 +148,22 @@ def make_plan(context: Context, graph: dict[str, Node], seen: Mapping[str, Sight
     replaced: set[str] = set()
     for key, node in graph.items():
         spec, pending = fill_known(node.spec, context.records, plan.unknown)
+        spec = keep_ahead(context, key, spec)
         record = context.records.get(key)
         if node.site is None:
             decision = _decide_action(context, node, spec, bool(pending) or key in replace, plan.unknown)
         elif record and not context.can_reach(record.site):
-            decision = Decision(Verb.FINISH, "its cluster is not up")
+            decision = Decision(Verb.FINISH, f"{context.maker_of(record.site)} is not up")
         else:
             sighting = seen.get(record.token) if record else None
             decision = decide(context, node, spec, pending, sighting.found if sighting else None)
-        if record and is_ours(record) and decision.verb not in (Verb.CREATE, Verb.REPLACE):
+        if record and record.is_ours and decision.verb not in (Verb.CREATE, Verb.REPLACE):
+            lost = [other for other in record.holds if other in replaced]
             if key in replace:
                 decision = Decision(Verb.REPLACE, "asked for")
-            elif lost := [other for other in record.holds if other in replaced]:
+            elif lost:
                 decision = Decision(Verb.REPLACE, f"{lost[0]} is replaced")
-            elif is_precious(record) and plan.renews(record.part_of):
+            elif context.holds_work(record) and plan.renews(record.part_of):
                 decision = Decision(Verb.REPLACE, f"{record.part_of} is made anew")
         if decision.verb == Verb.REPLACE:
             replaced.add(key)
@@ -214,5 +186,5 @@ def _decide_action(
         return Decision(Verb.RUN, "it did not finish")
     new_hosts = any(f"machines.{name}" in unknown for name in spec["hosts"])
     if forced or new_hosts or record.kind != node.kind or not context.actor(context, record).is_done(spec):
-        return Decision(Verb.RUN, _WHY_AGAIN.get(node.kind, "its files, variables or hosts changed"))
+        return Decision(Verb.RUN, node.why_again)
     return Decision(Verb.KEEP)

@@ -9,6 +9,7 @@ from typing import Any
 from encamp.engine.context import Context
 from encamp.engine.making import raise_if_failed
 from encamp.engine.pacing import Deadline, UnhealthyError, cancel
+from encamp.engine.sighting import sight
 from encamp.errors import TransientError
 from encamp.model import Phase
 from encamp.records import Record, RecordState
@@ -72,8 +73,8 @@ async def _keep_vigil(context: Context, record: Record) -> None:
     # Just after a start, a late listing still shows it stopped.
     trusted_from = context.clock() + grace if record.proven else 0.0
     while True:
-        sighting = await context.sight(record, _SECONDS_BETWEEN_VIGILS, outputs=False)
-        if sighting.found is None and sighting.settled:
+        sighting = await sight(context, record, _SECONDS_BETWEEN_VIGILS, outputs=False)
+        if sighting.is_gone:
             raise UnhealthyError("it vanished before it took a login")
         if sighting.found and context.clock() >= trusted_from:
             raise_if_failed(sighting.found)

@@ -11,11 +11,12 @@ from encamp.engine import acting, making
 from encamp.engine.admission import Admission
 from encamp.engine.context import Context, describe, fill, place
 from encamp.engine.pacing import UnhealthyError, cancel, together
-from encamp.engine.plan import Decision, Verb, decide, is_precious, survey
+from encamp.engine.plan import Decision, Verb, decide, keep_ahead
 from encamp.engine.readiness import Probe, facts_of, wait_for_login
 from encamp.engine.removing import Remover, bound_to
+from encamp.engine.sighting import survey
 from encamp.errors import NoCapacityError, OperationError, PermanentError
-from encamp.model import Label
+from encamp.model import Label, Phase
 from encamp.provider import Observed
 from encamp.records import Node, Record, RecordState
 
@@ -25,7 +26,7 @@ class _BlockedError(Exception):
 
 
 class _DeferredError(_BlockedError):
-    """It is on a cluster that is stopped, or needs something that is."""
+    """It is on a site whose maker is stopped, or needs something that is."""
 
 
 class Reconciler:
@@ -34,7 +35,7 @@ class Reconciler:
     def __init__(self, context: Context, admission: Admission, probe: Probe) -> None:
         self.graph = context.graph = dict(admission.plan.graph)
         self.failures: dict[str, Exception] = {}
-        self.deferred: set[str] = set()  # left as they are until their cluster is started
+        self.deferred: set[str] = set()  # left as they are until their site's maker is started
         self._context, self._journal, self._admission = context, context.journal, admission
         self._probe = probe
         header = admission.blueprint.header
@@ -46,7 +47,6 @@ class Reconciler:
         self._over = asyncio.Event()
         self._parts: dict[str, list[Node]] = {}
         self._forced = set(admission.replace)
-        self._consent = {key for key, decided in admission.plan.decisions.items() if decided.verb == Verb.REPLACE}
         self._add(self.graph.values())
 
     async def converge(self) -> None:
@@ -94,7 +94,7 @@ class Reconciler:
             return True
         except _DeferredError:
             self.deferred.update([key, *(part.key for part in self._parts.get(key, ()))])
-            self._journal.say(key, "skipped", "it waits until the cluster that it needs is started", "warning")
+            self._journal.say(key, "skipped", "it waits until what it runs on is started", "warning")
         except _BlockedError:
             self._journal.say(key, "skipped", "something that it needs has failed")
         except Exception as error:
@@ -150,9 +150,14 @@ class Reconciler:
 
     async def _advance(self, node: Node) -> None:
         context = self._context
-        spec = fill(node.spec, context.records)
+        spec = keep_ahead(context, node.key, fill(node.spec, context.records))
         record, touched = await self._materialise(node, spec)
         changed = place(record, node)
+        if record.ahead and context.consent.from_file:
+            record.ahead, changed = [], True
+        if record.is_ours and not record.identity:  # it was adopted, or made before identities were kept
+            record.identity = await context.identity(record.site)
+            changed = changed or bool(record.identity)
         if node.profile is not None:
             changed |= await self._complete_machine(node, record, touched)
         state = RecordState.READY if node.running else RecordState.STOPPED
@@ -167,7 +172,7 @@ class Reconciler:
         context = self._context
         record = context.records.get(node.key)
         sighting = self._admission.seen.pop(record.token, None) if record else None
-        if record and sighting is None and context.maker_of(record.site):  # its cluster was not up at admission
+        if record and sighting is None and context.maker_of(record.site):  # its site was not up at admission
             sighting = (await survey(context, [record])).get(record.token)
         observed = sighting.found if sighting else None
         decision = self._decide(node, spec, observed)
@@ -175,17 +180,21 @@ class Reconciler:
             # Its dependents go first, unless it is gone already and they have outlived it.
             bound = bound_to(context, node.key)
             lost = bound if decision.verb == Verb.REPLACE else [r for r in bound if r.part_of == node.key]
-            if left := await self._remover.remove([record, *lost], decision.reason):
+            left = await self._remover.remove([record, *lost], decision.reason)
+            if left:
                 raise PermanentError("; ".join(f"cannot delete {key}: {why}" for key, why in left.items()))
             record = observed = None
         if node.external and (record is None or record.external):
-            if used := await self._use_external(node, spec, record):
+            used = await self._use_external(node, spec, record)
+            if used:
                 return used
             record = None
         if record is None:
             record = context.new_record(node, spec)
             record.profile = fill(node.profile, context.records)
             record.resolved = await self._admission.resolved(node, spec)
+            if node.part_of and context.records[node.part_of].adopted and not context.records[node.part_of].facts:
+                record.creates = 1  # a link without labels is not adopted with its machine, so look before making it
         elif decision.verb == Verb.KEEP and observed:
             before = record.outputs
             making.note(record, observed)
@@ -198,11 +207,13 @@ class Reconciler:
             await self._journal.commit()
         if record.id is None:
             observed = await making.create(context, record)
-        if decision.changed and observed:
+        if decision.verb == Verb.UPDATE and observed:
             resolved = await self._admission.resolved(node, spec)
             changes = {"spec": spec, "resolved": resolved, "changed": decision.changed}
             observed = await making.change(context, record, observed, node.running, **changes)
             record.spec, record.resolved = spec, resolved
+        if decision.verb == Verb.START and observed and observed.phase == Phase.READY:
+            observed = await making.change(context, record, observed, True)
         observed = await making.settle(context, record, observed, node.running, node.timeout)
         await making.label_retained(context, node, record, observed)
         return record, True
@@ -214,8 +225,9 @@ class Reconciler:
             return Decision(Verb.REPLACE, "replacing it, as asked")
         decision = decide(self._context, node, spec, (), observed)
         if record and decision.verb == Verb.REPLACE and not decision.broken:
-            at_risk = [r for r in (record, *bound_to(self._context, node.key)) if is_precious(r)]
-            if unasked := [each.key.partition(".")[2] for each in at_risk if each.key not in self._consent]:
+            at_risk = [record, *bound_to(self._context, node.key)]
+            unasked = [each.key.partition(".")[2] for each in at_risk if self._context.objection(each)]
+            if unasked:
                 # A value that it refers to has changed since the plan was made.
                 message = f"it is out of date ({decision.reason}); run `encamp up --replace {unasked[0]}`"
                 self._journal.say(node.key, "stale", message, "warning")
@@ -252,8 +264,6 @@ class Reconciler:
         return before != (record.profile, record.facts)
 
     async def _attach(self, parts: list[Node]) -> None:
-        tasks: dict[str, asyncio.Task[None]]
-
         async def attach(part: Node) -> None:
             await self._wait_for(key for key in part.after if key != part.part_of and key not in tasks)
             await asyncio.gather(*(asyncio.shield(tasks[key]) for key in part.after if key in tasks))
@@ -262,7 +272,8 @@ class Reconciler:
             except UnhealthyError as error:  # it has had its retries, and the machine is not to blame
                 raise PermanentError(f"{part.key}: {error}") from error
 
-        if tasks := {part.key: asyncio.create_task(attach(part)) for part in parts}:
+        tasks = {part.key: asyncio.create_task(attach(part)) for part in parts}
+        if tasks:
             await together(tasks.values())
 
     async def _act(self, node: Node) -> None:

@@ -1,69 +1,114 @@
-"""Deletes what we have records of, dependents first. Gone means observed gone (rules 3 to 5)."""
+"""Removes what we have records of, dependents first. A record goes only once its resource is proved gone (rule 4)."""
 
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Awaitable, Callable, Collection, Iterable
+from collections.abc import Collection
 
 from encamp.engine import acting
-from encamp.engine.cloud import Cloud
 from encamp.engine.context import Context, describe
-from encamp.engine.making import ask_again_after
-from encamp.engine.pacing import Deadline, together
-from encamp.engine.plan import is_ours
-from encamp.errors import OperationError
+from encamp.engine.deleting import Deletion, RefusedError, Remains
+from encamp.engine.guard import Standing, Target
+from encamp.engine.pacing import together
+from encamp.engine.sighting import sight
+from encamp.errors import OperationError, ProviderError
 from encamp.model import Phase
 from encamp.provider import Observed
-from encamp.records import Record, RecordState
+from encamp.records import Record, RecordState, name_of
 
-Look = Callable[[float], Awaitable[tuple[list[Observed], bool]]]
-"""Given how soon, returns what is still there and whether finding nothing can be believed."""
-
-
-async def delete_until_gone(cloud: Cloud, kind: str, look: Look, found: Iterable[Observed] = ()) -> None:
-    loop = asyncio.get_running_loop()
-    deadline: Deadline | None = None
-    asked: dict[str, float] = {}
-    left, sure = (list(found), False) if found else await look(0.0)
-    while left or not sure:
-        due = [each for each in left if each.phase != Phase.DELETING and asked.get(each.id, 0.0) <= loop.time()]
-        for each in due:  # more than one only for twins
-            await cloud.delete(kind, each)
-        asked.update((each.id, loop.time() + ask_again_after(cloud.provider.grace)) for each in due)
-        if deadline is None:
-            deadline = Deadline(cloud.kinds[kind].timeout + cloud.provider.grace, cloud.provider.pace)
-        problem = (left[0].message or "it is still there") if left else "a create is still unanswered"
-        left, sure = await look(deadline.pause(problem))
+_MOST_TOKENS_REMEMBERED = 500
 
 
 async def destroy(context: Context, record: Record, reason: str = "") -> None:
-    """Removes one resource and then its record. If this fails, the record stays."""
-    journal = context.journal
+    """Removes one resource and then its record. If this fails, the record stays.
+
+    Without consent it sends no delete, and so succeeds only for what has gone by itself.
+    """
     if record.site is None:
         await acting.retire(context, record)
-    if record.site is None or record.external or not (record.creates or record.id):
-        journal.forget(record)
-        journal.say(record.key, "released" if record.external else "deleted", level="info")
-        return
-    journal.save(record, RecordState.DELETING, reason)
-    seen = False
+    if record.is_ours and (record.creates or record.id):
+        await _RecordDeletion(context, record).remove(reason)
+    context.journal.forget(record)
+    context.journal.say(record.key, "released" if record.external else "deleted", level="info")
 
-    async def look(within: float) -> tuple[list[Observed], bool]:
-        nonlocal seen
-        sighting = await context.sight(record, within, outputs=False)
-        if not seen:
+
+class _RecordDeletion(Deletion):
+    def __init__(self, context: Context, record: Record) -> None:
+        super().__init__(context.cloud(record.site), record.kind, context.consent)
+        self._context, self._record = context, record
+        self._target = context.target(record)
+        self._has_consent = context.objection(record) is None
+        self._seen = self._sent_unseen = False
+        is_link = record.part_of is not None and not self.cloud.holds_data(record.kind)
+        self._goes_by_id = self._has_consent and not is_link
+        self._ended_with_machine = context.kind(record).ends_with_machine and record.part_of not in context.records
+
+    async def remove(self, reason: str) -> None:
+        context, record = self._context, self._record
+        if self._has_consent:
+            # Its parts may outlast its record, and whoever comes next must know that they had consent too.
+            parts = [part for part in context.journal.holders(record.key) if part.part_of == record.key]
+            for part in parts:
+                if context.holds_work(part) and context.objection(part) is None:
+                    context.journal.save(part, RecordState.DELETING, reason)
+            context.journal.save(record, RecordState.DELETING, reason)
+        await self.complete()
+        if self._has_consent:
+            discarded = context.environment.discarded
+            discarded[:] = [*discarded, record.token][-_MOST_TOKENS_REMEMBERED:]
+            context.journal.save_environment()
+        if record.id and not (self._seen or record.identity or record.part_of):
+            await self._say_where_it_was_sought()
+
+    async def look(self, within: float) -> Remains:
+        context, record = self._context, self._record
+        deleted = record.id in self.asked_at or self._ended_with_machine
+        sighting = await sight(context, record, within, outputs=False, insist=True, deleted=deleted)
+        if not self._seen:
             # On disk before the delete, as a late listing could show it to the next `up`, which must not take it for
             # alive. Not before the look, which would then miss the listing that the sweep starts.
-            await journal.commit()
-        seen = seen or bool(sighting.copies)
-        if not (seen or sighting.settled):
-            journal.say(record.key, RecordState.DELETING, "waiting in case a create is still under way")
+            context.journal.save(record)
+            await context.journal.commit()
+        self._seen = self._seen or bool(sighting.copies)
+        if not (sighting.found or sighting.reused or deleted):
+            await self._send_unseen()
+        if not (self._seen or sighting.settled):
+            context.journal.say(record.key, RecordState.DELETING, "waiting in case a create is still under way")
         # One create makes one resource. Once that has come and gone, there is nothing left to wait for.
-        return sighting.copies, sighting.settled or (seen and record.creates <= 1)
+        came_and_went = self._seen and record.creates <= 1 and (deleted or record.id is None)
+        return Remains(sighting.copies, sighting.settled or came_and_went)
 
-    await delete_until_gone(context.cloud(record.site), record.kind, look)
-    journal.forget(record)
-    journal.say(record.key, "deleted", level="info")
+    async def _send_unseen(self) -> None:
+        """A cloud may well delete by id what it does not show."""
+        record = self._record
+        if record.id is None or self._sent_unseen or not self._goes_by_id:
+            return
+        self._sent_unseen = True
+        try:
+            await self.send(Observed(record.id, Phase.PENDING, record.labels))
+        except ProviderError:
+            raise
+        except Exception as error:  # a kind may count on the `raw` that only its `observe` can give
+            self._context.journal.say(record.key, RecordState.DELETING, f"cannot delete it by id: {describe(error)}")
+
+    async def _say_where_it_was_sought(self) -> None:
+        """A record from before identities were kept cannot tell whether this is the cloud that it was made in."""
+        context, record = self._context, self._record
+        reached = await context.identity(record.site)
+        if reached:
+            command = f"encamp down --id {context.environment.id} --provider {name_of(record.site)}"
+            message = f"it is not in {reached}. If it was made elsewhere, `{command}` removes it from there"
+            context.journal.say(record.key, "warning", message, "warning")
+
+    def target(self, observed: Observed) -> Target:
+        if self._record.id in (None, observed.id):
+            return self._target
+        return Target(key=self._record.key, standing=Standing.TWIN)
+
+    def damaged_by_force(self) -> list[Target]:
+        records = self._context.records
+        used = [records[key] for key in self._record.uses if key in records]
+        return [self._context.target(record) for record in used if record.site]
 
 
 def bound_to(context: Context, key: str) -> list[Record]:
@@ -79,7 +124,7 @@ def bound_to(context: Context, key: str) -> list[Record]:
 
 
 class Remover:
-    """Shares removals within one operation: two replacements may both need the same dependent gone."""
+    """Shares removals within one command: two replacements may both need the same dependent gone."""
 
     def __init__(self, context: Context) -> None:
         self._context = context
@@ -87,9 +132,10 @@ class Remover:
 
     async def remove(self, records: Collection[Record], reason: str = "") -> dict[str, str]:
         """Removes all it can, each as soon as those that hold it are gone. Returns why the rest are left."""
-        holders, keys = self._holders(records), {record.key for record in records}
+        holders = self._holders(records)
+        keys = {record.key for record in records}
         for record in records:
-            # What is on a cluster goes with it, so a cluster that no longer answers holds nothing up.
+            # What is on a site of the environment's own goes with that, so one that is silent holds nothing up.
             maker = self._context.maker_of(record.site)
             if maker and (maker in keys or maker not in self._context.records):
                 record.creates, record.id = 0, None
@@ -102,42 +148,49 @@ class Remover:
         return {record.key: why for record, why in zip(records, outcomes, strict=True) if why}
 
     def _holders(self, records: Collection[Record]) -> dict[str, list[Record]]:
-        """By key, what must go before it."""
+        """What must go before each record, by its key."""
         holders: dict[str, list[Record]] = {}
-        ours = {record.key: record for record in records if is_ours(record)}
+        ours = {record.key: record for record in records if record.is_ours}
 
         def ends_with_machine(link: Record) -> bool:
             """Not if it needs a part that has to go before the machine: all three would wait for ever."""
             parts = (ours[key] for key in link.uses if key in ours and ours[key].part_of == link.part_of)
-            return self._context.kind(link).ends_with_machine and all(map(ends_with_machine, parts))
+            return self._context.kind(link).ends_with_machine and all(ends_with_machine(part) for part in parts)
 
         for record in records:
-            machine = ours.get(record.part_of or "") if record.key in ours else None
-            # The machine first is a clean shutdown. The link first would pull a disk out while it is in use.
-            first = machine if machine and ends_with_machine(record) else None
-            if first:
-                holders.setdefault(record.key, []).append(first)
-            for key in (key for key in record.holds if not (first and key == first.key)):
+            held = record.holds
+            if record.key in ours and record.part_of in ours and ends_with_machine(record):
+                # The machine first is a clean shutdown. The link first would pull a disk out while it is in use.
+                holders.setdefault(record.key, []).append(ours[record.part_of])
+                held = [key for key in held if key != record.part_of]
+            for key in held:
                 holders.setdefault(key, []).append(record)
         retiring: set[str] = set()
         for action in acting.last_first(records):
             retiring.add(action.key)
-            for key in (key for key in action.after if key not in retiring):
-                holders.setdefault(key, []).append(action)
+            for key in action.after:
+                if key not in retiring:
+                    holders.setdefault(key, []).append(action)
         return holders
 
     async def _remove(self, record: Record, holders: list[Record], reason: str) -> str | None:
+        context = self._context
         for holder in holders:
-            if task := self._tasks.get(holder.token):
-                await task
-            if self._context.records.get(holder.key) is holder:
+            if holder.token in self._tasks:
+                await self._tasks[holder.token]
+            if context.records.get(holder.key) is holder:
                 return f"{holder.key} still uses it"
         try:
-            if self._context.records.get(record.key) is record:
-                await destroy(self._context, record, reason)
+            if context.records.get(record.key) is record:
+                await destroy(context, record, reason)
         except OperationError:
             raise
+        except RefusedError as error:
+            context.journal.say(record.key, "kept", str(error), "warning")
+            return str(error)
         except Exception as error:
-            self._context.journal.save(record, RecordState.DELETING, f"could not delete it: {describe(error)}", "error")
+            # DELETING stands for consent, so only what has had that may take it.
+            state = record.state if context.objection(record) else RecordState.DELETING
+            context.journal.save(record, state, f"could not delete it: {describe(error)}", "error")
             return describe(error)
         return None

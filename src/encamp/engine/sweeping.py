@@ -1,34 +1,55 @@
-"""Finds and deletes by labels alone: twins, orphans, and environments whose state is gone."""
+"""Finds and deletes by labels alone: twins, what was listed late, and environments whose state is gone."""
 
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Callable, Iterable, Mapping
+import dataclasses
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 
+from encamp.engine import guard
 from encamp.engine.cloud import Cloud
 from encamp.engine.context import Context
+from encamp.engine.deleting import Deletion, Remains
+from encamp.engine.guard import Consent, Standing, Target
 from encamp.engine.pacing import Deadline, UnhealthyError, together
-from encamp.engine.removing import delete_until_gone
 from encamp.errors import ProviderError
 from encamp.model import Label
 from encamp.provider import Observed
-from encamp.records import place_of
+from encamp.records import Record, place_of
 
 
 @dataclass(frozen=True)
 class Found:
+    """A resource that a listing showed."""
+
     kind: str
     observed: Observed
+    standing: Standing = Standing.UNRECORDED
 
     @property
     def key(self) -> str:
         return self.observed.labels.get(Label.RESOURCE, self.observed.id)
 
+    @property
+    def token(self) -> str:
+        return self.observed.labels[Label.TOKEN]
 
-async def find(cloud: Cloud, labels: Mapping[str, str], kinds: Iterable[str] | None = None) -> list[Found]:
+    @property
+    def is_retained(self) -> bool:
+        return Label.RETAIN in self.observed.labels
+
+    @property
+    def target(self) -> Target:
+        return Target(key=self.key, standing=self.standing, retained=self.is_retained)
+
+
+async def find(
+    cloud: Cloud, labels: Mapping[str, str], kinds: Iterable[str] | None = None, *, outputs: bool = False
+) -> list[Found]:
+    """Lists what carries `labels`: of these kinds, or else of all."""
     kinds = list(cloud.kinds if kinds is None else kinds)
-    listings = await together(cloud.watchers[kind].look(labels, outputs=False) for kind in kinds)
+    listings = await together(cloud.watchers[kind].look(labels, outputs=outputs) for kind in kinds)
     return [
         Found(kind, observed)
         for kind, listing in zip(kinds, listings, strict=True)
@@ -36,7 +57,62 @@ async def find(cloud: Cloud, labels: Mapping[str, str], kinds: Iterable[str] | N
     ]
 
 
-async def delete(cloud: Cloud, doomed: Iterable[Found], on_gone: Callable[[Found], None]) -> None:
+async def find_all_kinds(cloud: Cloud, labels: Mapping[str, str], needed: Collection[str] | None = None) -> list[Found]:
+    """Lists every kind, as an old backup does not know which were made since.
+
+    The `needed` kinds must answer, which by default are those that hold data.
+    """
+
+    async def find_kind(kind: str) -> list[Found]:
+        try:
+            return await find(cloud, labels, [kind])
+        except ProviderError:  # credentials need no rights on a kind that their user never makes
+            if cloud.holds_data(kind) if needed is None else kind in needed:
+                raise
+            return []
+
+    return [found for listing in await together(find_kind(kind) for kind in cloud.kinds) for found in listing]
+
+
+def strays(listed: Iterable[Found], records: Iterable[Record], discarded: Iterable[str]) -> list[Found]:
+    """Those of `listed` that no record stands for, each with its standing.
+
+    Read the records after the listing. They are written before a create, so a new resource is then never a stray.
+    """
+    by_token = {record.token: record for record in records}
+    discarded = set(discarded)
+    found = []
+    for each in listed:
+        record = by_token.get(each.token)
+        if record is None:
+            standing = Standing.DISCARDED if each.token in discarded else Standing.UNRECORDED
+            found.append(dataclasses.replace(each, standing=standing))
+        elif record.id not in (None, each.observed.id):
+            found.append(dataclasses.replace(each, standing=Standing.TWIN))
+    return found
+
+
+def permitted(found: Iterable[Found], consent: Consent) -> list[Found]:
+    """Those that the guard lets go."""
+    return [each for each in found if guard.objection(each.target, consent) is None]
+
+
+class _StrayDeletion(Deletion):
+    def __init__(self, cloud: Cloud, found: Found, consent: Consent) -> None:
+        super().__init__(cloud, found.kind, consent)
+        self._found = found
+
+    async def look(self, within: float) -> Remains:
+        observed = self._found.observed
+        labels = {Label.ID: observed.labels[Label.ID]}
+        listing = await self.cloud.watchers[self.kind].look(labels, within=within, outputs=False)
+        return Remains([each for each in listing.matching(labels, self._found.token) if each.id == observed.id], True)
+
+    def target(self, observed: Observed) -> Target:
+        return self._found.target
+
+
+async def delete(cloud: Cloud, doomed: Iterable[Found], consent: Consent, on_gone: Callable[[Found], None]) -> None:
     """Deletes all it can, and then raises the first failure.
 
     With no records there is no graph, so kinds go in the reverse of their order of creation.
@@ -45,7 +121,7 @@ async def delete(cloud: Cloud, doomed: Iterable[Found], on_gone: Callable[[Found
 
     async def attempt(found: Found) -> None:
         try:
-            await _delete(cloud, found)
+            await _StrayDeletion(cloud, found, consent).complete([found.observed])
         except (ProviderError, UnhealthyError) as error:
             failures.append(error)
         else:
@@ -58,27 +134,14 @@ async def delete(cloud: Cloud, doomed: Iterable[Found], on_gone: Callable[[Found
         raise failures[0]
 
 
-async def _delete(cloud: Cloud, found: Found) -> None:
-    observed = found.observed
-    labels = {Label.ID: observed.labels[Label.ID]}
-
-    async def look(within: float) -> tuple[list[Observed], bool]:
-        listing = await cloud.watchers[found.kind].look(labels, within=within, outputs=False)
-        return [each for each in listing.matching(labels, observed.labels[Label.TOKEN]) if each.id == observed.id], True
-
-    await delete_until_gone(cloud, found.kind, look, [observed])
-
-
-async def erase(
-    cloud: Cloud, labels: Mapping[str, str], on_gone: Callable[[Found], None], *, retained: bool = False
-) -> None:
+async def erase(cloud: Cloud, labels: Mapping[str, str], consent: Consent, on_gone: Callable[[Found], None]) -> None:
     """Deletes all that carries `labels`. Any create may be unanswered, so it looks on for a grace period."""
     deadline = Deadline(cloud.provider.grace, (cloud.provider.pace[0], cloud.provider.grace), share=1.0)
     while True:
         settled = deadline.left <= 0
-        doomed = [each for each in await find(cloud, labels) if retained or Label.RETAIN not in each.observed.labels]
+        doomed = permitted(await find(cloud, labels), consent)
         try:
-            await delete(cloud, doomed, on_gone)
+            await delete(cloud, doomed, consent, on_gone)
         except (ProviderError, UnhealthyError):
             if settled:  # before that, something not listed yet may be what holds it
                 raise
@@ -87,31 +150,38 @@ async def erase(
         await asyncio.sleep(max(deadline.left, 0))
 
 
+def kinds_made(context: Context) -> dict[str, set[str]]:
+    """The kinds that the environment has ever made, by one site for each place that can be reached."""
+    sites = {place_of(site): site for site in context.environment.kinds if context.can_reach(site)}
+    made: dict[str, set[str]] = {}
+    for site, kinds in context.environment.kinds.items():
+        if place_of(site) in sites:
+            made.setdefault(sites[place_of(site)], set()).update(kinds)
+    return made
+
+
 async def sweep_strays(context: Context) -> None:
-    """Deletes what carries this environment's id and matches no record, such as a twin that was listed late."""
-    is_ending = context.environment.status in ("deleting", "aborting")
-    sites = [
-        site
-        for site in context.environment.kinds
-        if context.can_reach(site) and not (is_ending and context.maker_of(site))
-    ]
-    places = {place_of(site): site for site in sites}
-    await together(_sweep_site(context, site) for site in places.values())
+    """Deletes what carries this environment's id and matches no record, as far as the guard allows."""
+    made = kinds_made(context)
+    if context.environment.status in ("deleting", "aborting"):  # a site of its own goes with all that is on it
+        made = {site: kinds for site, kinds in made.items() if not context.maker_of(site)}
+    await together(_sweep_site(context, site, kinds) for site, kinds in made.items())
 
 
-async def _sweep_site(context: Context, site: str) -> None:
-    made = context.environment.kinds
-    kinds = dict.fromkeys(kind for other in made if place_of(other) == place_of(site) for kind in made[other])
+async def _sweep_site(context: Context, site: str, kinds: Collection[str]) -> None:
+    cloud = context.cloud(site)
     # Those being removed count too: a listing may show them after their record has gone.
-    known = {record.token: record for record in context.records.values()}
-    found = await find(context.cloud(site), context.selector, kinds)
-    known.update((record.token, record) for record in context.records.values())
-
-    def is_stray(observed: Observed) -> bool:
-        record = known.get(observed.labels[Label.TOKEN])
-        return record.id not in (None, observed.id) if record else Label.RETAIN not in observed.labels
+    records = list(context.records.values())
+    if context.consent.everything:
+        listed = await find_all_kinds(cloud, context.selector, kinds)
+    else:
+        listed = await find(cloud, context.selector, [kind for kind in cloud.kinds if kind in kinds])
+    records += context.records.values()
 
     def report(stray: Found) -> None:
         context.journal.say(stray.key, "swept", f"deleted the stray {stray.kind} {stray.observed.id}", "info")
 
-    await delete(context.cloud(site), (each for each in found if is_stray(each.observed)), report)
+    # Whether another environment has taken a retained one is known only for those with a record.
+    consent = dataclasses.replace(context.consent, purge=False)
+    doomed = permitted(strays(listed, records, context.environment.discarded), consent)
+    await delete(cloud, doomed, consent, report)

@@ -7,7 +7,7 @@ import math
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass
 
-from encamp.engine.pacing import cancel, give_way
+from encamp.engine.pacing import cancel, give_way, together
 from encamp.model import Label
 from encamp.provider import Observed, Query, Request
 
@@ -20,13 +20,18 @@ class Listing:
     def __init__(self, started: float) -> None:
         self.started = started
         self._by_token: dict[str, dict[str, Observed]] = {}
+        self._by_id: dict[str, Observed] = {}
 
     async def fill(self, found: Iterable[Observed]) -> None:
         for number, observed in enumerate(found, 1):
             if Label.TOKEN in observed.labels and Label.ID in observed.labels:
                 self._by_token.setdefault(observed.labels[Label.TOKEN], {})[observed.id] = observed
+                self._by_id[observed.id] = observed
             if number % _INDEXED_AT_ONCE == 0:
                 await give_way()
+
+    def with_id(self, wanted: str) -> Observed | None:
+        return self._by_id.get(wanted)
 
     def matching(self, labels: Mapping[str, str], token: str | None = None) -> list[Observed]:
         """Clouds ignore filters that they do not know, so the labels are always checked here."""
@@ -89,7 +94,7 @@ class Watcher:
             self._timer = asyncio.get_running_loop().call_at(max(self._due, self._not_before), self._start)
 
     def _start(self) -> None:
-        waiters = [waiter for waiter in self._waiters if not waiter.answer.done()]
+        waiters = _still_waiting(self._waiters)
         self._waiters, self._due = [], math.inf
         if waiters:
             self._hinted = False
@@ -98,17 +103,32 @@ class Watcher:
     async def _answer(self, waiters: list[_Waiter]) -> None:
         loop = asyncio.get_running_loop()
         self._not_before = loop.time() + self._least_gap
-        shared = dict(set.intersection(*(set(waiter.labels.items()) for waiter in waiters)))
-        expected = [waiter.expected for waiter in waiters if waiter.expected]
-        result: Listing | Exception
-        try:
-            result = await self._observe(Query(shared, expected, any(waiter.outputs for waiter in waiters)))
-        except Exception as error:
-            result = error
-        for answer in (waiter.answer for waiter in waiters if not waiter.answer.done()):
-            if isinstance(result, Exception):
-                answer.set_exception(result)
-            else:
-                answer.set_result(result)
+        await self._list_for(waiters)
         self._listing = None
         self._schedule()
+
+    async def _list_for(self, waiters: list[_Waiter]) -> None:
+        shared = dict(set.intersection(*(set(waiter.labels.items()) for waiter in waiters)))
+        expected = [waiter.expected for waiter in waiters if waiter.expected]
+        try:
+            listing = await self._observe(Query(shared, expected, any(waiter.outputs for waiter in waiters)))
+        except Exception as error:
+            await self._share_out(error, waiters)
+            return
+        for waiter in _still_waiting(waiters):
+            waiter.answer.set_result(listing)
+
+    async def _share_out(self, error: Exception, waiters: list[_Waiter]) -> None:
+        """One environment may be the cause of a failed listing, so each gets one of its own before it fails."""
+        by_environment: dict[frozenset[tuple[str, str]], list[_Waiter]] = {}
+        for waiter in waiters:
+            by_environment.setdefault(frozenset(waiter.labels.items()), []).append(waiter)
+        if len(by_environment) > 1:
+            await together(self._list_for(group) for group in by_environment.values() if _still_waiting(group))
+            return
+        for waiter in _still_waiting(waiters):
+            waiter.answer.set_exception(error)
+
+
+def _still_waiting(waiters: list[_Waiter]) -> list[_Waiter]:
+    return [waiter for waiter in waiters if not waiter.answer.done()]

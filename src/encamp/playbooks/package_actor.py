@@ -10,7 +10,7 @@ from typing import Any
 
 from encamp.engine.acting import Resumable
 from encamp.engine.context import Context
-from encamp.engine.plan import survey
+from encamp.engine.sighting import survey
 from encamp.errors import PermanentError, ProviderError
 from encamp.model import Phase, new_id
 from encamp.playbooks.package import Targets, run_step

@@ -12,7 +12,6 @@ from typing import Any
 from encamp.engine.cloud import Cloud
 from encamp.engine.context import Context
 from encamp.engine.pacing import give_way
-from encamp.engine.plan import is_ours
 from encamp.engine.watcher import Listing
 from encamp.errors import BusyError, ProviderError
 from encamp.model import Label
@@ -55,7 +54,7 @@ async def notice(server: Server) -> None:
 
 
 async def _seems_off(context: Context, listings: dict[tuple[Cloud, str], Listing | None]) -> bool:
-    for record in filter(is_ours, context.records.values()):
+    for record in [each for each in context.records.values() if each.is_ours]:
         if record.state not in _AT_REST or context.environment.sites[record.site or ""].get("made_by"):
             continue
         if (key := (context.cloud(record.site), record.kind)) not in listings:

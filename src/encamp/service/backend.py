@@ -54,6 +54,10 @@ class Backend(naming.Names, Protocol):
             self.warn(f"no environment called {name!r} is up" + (f"; {suggest(name, others)}" if others else ""))
             return Status(name=name, id=None, status="down", owner=self.owner)
 
+    async def confirm_down(self, name: str, file: File) -> None:
+        """Raises OperationError if the environment is not up in this state, and yet runs on a provider of the file."""
+        return  # a server has the only state of its providers, and sweeps them by itself
+
     async def down_by_id(self, environment_id: str, provider: str | None, file: File, *, purge: bool = False) -> Status:
         """Takes down the environment with this id. With a provider, that works even if the state has lost it."""
         known = [each for each in self.all_known() if each.id == environment_id]

@@ -17,7 +17,7 @@ from encamp.errors import EncampError, InputError, NoCapacityError, OperationErr
 from encamp.leases.lease import Lease
 from encamp.pool.hypervisors import heal
 from encamp.pool.model import SCHEDULED, Booking
-from encamp.records import name_of
+from encamp.records import Node, name_of
 from encamp.service.access import Access
 from encamp.service.logins import LoginChecker
 from encamp.service.overrides import Overrides
@@ -49,6 +49,7 @@ class Desired:
     @classmethod
     def from_file(cls, context: Context, source: Source, variables: Mapping[str, Any], *, reset: bool) -> Desired:
         environment = context.environment
+        context.consent = dataclasses.replace(context.consent, from_file=True)
         overrides = Overrides({} if reset else environment.overrides)
         if reset:
             environment.pins = {}
@@ -110,7 +111,21 @@ class Desired:
         doomed = [key for name in replace for key in self._keys_named(name)]
         if doomed:
             environment.pins = {}  # whoever asks for a new machine expects today's image
-        return Admission(self._context, self.blueprint, self.overrides.choices(self.blueprint), doomed, dry_run=dry_run)
+        choices = self.overrides.choices(self.blueprint)
+        return Admission(self._context, self.blueprint, choices, doomed, last_ready=self._last_ready, dry_run=dry_run)
+
+    def _last_ready(self) -> dict[str, Node]:
+        """The nodes of the file as it was when the environment was last ready, compiled by today's providers."""
+        environment = self._context.environment
+        if environment.last_ready is None:
+            return {}
+        try:
+            files = self._context.journal.store.files(environment.id)
+            manifest = Manifest.restored(environment.last_ready["manifest"], files)
+            earlier = Desired(self._context, manifest, Overrides(environment.last_ready["overrides"]))
+        except InputError:
+            return {}
+        return earlier.blueprint.graph(earlier.overrides.choices(earlier.blueprint))
 
     def _keys_named(self, name: str) -> list[str]:
         """A resource's name or key, a group, or `all` for every machine."""

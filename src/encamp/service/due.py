@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import ClassVar
 
+from encamp.engine.expiry import confirm_end
 from encamp.errors import EncampError, OperationError
 from encamp.leases.lease import take_down
 from encamp.pool.model import SCHEDULED
@@ -33,9 +34,13 @@ class Expire(Timed):
 
     async def perform(self, change: Change) -> Status:
         change.context.take_over()
-        change.say("expired", self.reason.format(name=change.environment.name), "warning")
-        await take_down(change.context)
+        if await self.is_certain(change):
+            change.say("expired", self.reason.format(name=change.environment.name), "warning")
+            await take_down(change.context)
         return change.status()
+
+    async def is_certain(self, change: Change) -> bool:
+        return await confirm_end(change.context)
 
 
 class Abandon(Expire):
@@ -44,6 +49,9 @@ class Abandon(Expire):
     action = "abandon"
     audited_as = "environment.abandon"
     reason = "the process that it belonged to has gone silent"
+
+    async def is_certain(self, change: Change) -> bool:
+        return True
 
 
 class EndLease(Expire):

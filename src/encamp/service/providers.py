@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
 from dataclasses import asdict
 from functools import cached_property
 from pathlib import Path
@@ -22,8 +21,9 @@ class Directory:
 
     def __init__(self, runtime: Runtime, file: File) -> None:
         self._runtime = runtime
-        self._manifest = runtime.offer.manifest() if runtime.offer else _providers_here(file)
+        self._manifest, named = (runtime.offer.manifest(), set()) if runtime.offer else _providers_here(file)
         self.declared = list(self._manifest.document["providers"])
+        self.used = sorted(named.intersection([*self.declared, *runtime.clouds.catalog.types]))  # by the file's entries
         self.secrets = self._manifest.secrets
 
     @cached_property
@@ -44,10 +44,13 @@ class Directory:
         return [sites.by_id[site_id], *stored]
 
 
-def _providers_here(file: File) -> Manifest:
-    if file is not None:
-        return Source(file).providers()
-    if locate(None).exists():
-        with suppress(InputError):  # a broken file that nobody named must not stop a clean-up
-            return Source(None).providers()
-    return providers_only({}, {}, Path.cwd())
+def _providers_here(file: File) -> tuple[Manifest, set[str]]:
+    """The providers that are declared, and the names of those that the file uses."""
+    if file is not None or locate(None).exists():
+        try:
+            source = Source(file)
+            return source.providers(), source.provider_names()
+        except InputError:
+            if file is not None:  # a broken file that nobody named must not stop a clean-up
+                raise
+    return providers_only({}, {}, Path.cwd()), set()

@@ -33,7 +33,7 @@ from encamp.service.runtime import Runtime
 from encamp.service.status import hosts_of, observed_status, recorded_status
 from encamp.spec.manifest import Source
 from encamp.store.locks import Lock
-from encamp.text import Redactor
+from encamp.text import Redactor, listed
 
 __all__ = ["Service", "UpOptions"]
 
@@ -71,6 +71,19 @@ class Service(Runtime, Backend):
         timekeeping.see_to_lease(self, self.stored(name, ended=True), keep=options.wait)
         return status
 
+    async def confirm_down(self, name: str, file: File) -> None:
+        known = self.known(name)
+        if known and known.status != "down":
+            return
+        try:
+            directory = Directory(self, file)
+        except InputError as error:  # `down` works with a file that is broken or gone
+            self.warn(f"cannot tell where else {name} might run: {error}")
+            return
+        asked = await Collector(self, directory).confirm_down(name)
+        if known is None:
+            self.warn(f"nothing of {name} is on {listed(asked)}; no other provider was asked")
+
     async def erase(self, environment_id: str, provider: str, file: File, *, purge: bool) -> list[str]:
         return await Collector(self, Directory(self, file)).erase(environment_id, provider, purge=purge)
 
@@ -85,12 +98,19 @@ class Service(Runtime, Backend):
         return collection
 
     def tether(self, file: File, options: UpOptions) -> UpOptions:
-        name = naming.name_to_tether(self, file, options.name, options.variables)
-        tether = self.store.lock(self.owner, name, "tether")
-        if not tether.acquire("encamp run"):
-            raise InputError(f"{name} belongs to {tether.holder()}; choose another name")
-        self._tethers[name] = tether
-        return dataclasses.replace(options, name=name)
+        fresh = naming.name_to_tether(self, file, options.name, options.variables)
+        # Under the name of an earlier run, this one finds what that has retained.
+        earlier = [] if options.name else naming.earlier_runs(self, file, fresh)
+        for name in [*(each.name for each in earlier if self.store.records(each.id)), fresh]:
+            tether = self.store.lock(self.owner, name, "tether")
+            if not tether.acquire("encamp run"):
+                continue
+            known = self.known(name)
+            if name == fresh or (known and known.status == "down"):  # still, now that no other run can take it
+                self._tethers[name] = tether
+                return dataclasses.replace(options, name=name)
+            tether.release()
+        raise InputError(f"{fresh} belongs to {tether.holder()}; choose another name")
 
     async def untether(self, name: str) -> None:
         await self.execute(name, _Untether())

@@ -6,15 +6,15 @@ import dataclasses
 from collections.abc import Mapping
 
 from encamp.clusters import records as clusters
-from encamp.engine.context import Context, Sighting
+from encamp.engine.context import Context
 from encamp.engine.making import note
-from encamp.engine.plan import MARKER, survey_all
 from encamp.engine.readiness import facts_of
+from encamp.engine.sighting import Sighting, survey_all
 from encamp.errors import ProviderError
 from encamp.model import Host, Phase
 from encamp.pool.ledger import Ledger
 from encamp.pool.model import SCHEDULED, Booking
-from encamp.records import EnvironmentRecord, Record, RecordState, name_of
+from encamp.records import MARKER, EnvironmentRecord, Record, RecordState, name_of
 from encamp.service.access import Access, natural
 from encamp.service.hosts import write_files
 from encamp.service.report import BookingStatus, MachineStatus, ResourceStatus, Status
@@ -47,6 +47,9 @@ async def observed_status(context: Context, *, has_writer: bool) -> Status:
     elif environment.status in _AT_REST and drifted:
         environment.status = "degraded"
         environment.message = f"{listed(sorted(drifted))} changed behind Encamp's back; `encamp up{which}` mends it"
+        failed = [context.records[key] for key in drifted if context.records[key].state == RecordState.FAILED]
+        if any(context.holds_work(record) for record in failed):
+            environment.message += ", and asks for --replace before it gives up what has failed"
     elif environment.status in _AT_REST and (environment.expires or float("inf")) <= context.clock():
         environment.status = "expired"
         environment.message = f"`encamp gc --yes` removes it, and `encamp extend{which} 1h` keeps it"

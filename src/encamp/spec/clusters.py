@@ -24,6 +24,7 @@ from encamp.values import Count, Data, Duration, Line, Name, Settings
 OUTPUTS = ("api_address", "ca_certificate", "master_addresses", "node_addresses")
 _FREE_TO_CHANGE = ("nodes", "timeout", "ready", "drain")  # the last three are about Encamp, not the cluster
 _LONGEST_NAME = 48  # leaves room for `-master-1`
+_WHY_AGAIN = "the cluster changes"
 _TIME_TO_REPORT = 60.0  # an action's own deadline comes first, as it knows what it was waiting for
 
 Scaled = Callable[[str, int], Sequence[int] | None]
@@ -163,9 +164,18 @@ class Layout:
         about = {"hosts": [], "template": settings.template, "fixed": self.fixed(), "outputs": dict(definition.outputs)}
         drain = {**shape, "hosts": [], "drain": settings.drain}
         return [
-            Node(f"{key}.authority", "authority", None, about, origin),
-            Node(f"{key}.drain", "drain", None, drain, origin, (f"{key}.authority",), timeout=timeout),
-            Node(key, "cluster", None, itself, origin, (self.maker,), timeout=timeout),
+            Node(f"{key}.authority", "authority", None, about, origin, why_again=_WHY_AGAIN),
+            Node(
+                f"{key}.drain",
+                "drain",
+                None,
+                drain,
+                origin,
+                (f"{key}.authority",),
+                timeout=timeout,
+                why_again=_WHY_AGAIN,
+            ),
+            Node(key, "cluster", None, itself, origin, (self.maker,), timeout=timeout, why_again=_WHY_AGAIN),
         ]
 
     def fixed(self) -> dict[str, str]:

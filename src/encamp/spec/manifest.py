@@ -210,6 +210,11 @@ class Source:
         """A manifest of nothing but the file's providers, for commands that make nothing."""
         return providers_only(self._only("providers").get("providers", {}), self.variables, self.path.parent)
 
+    def provider_names(self) -> set[str]:
+        """The providers that its entries and defaults name, as far as that can be told without compiling it."""
+        entries = tree.without(self.tree, "vars", "providers", "configure", "outputs")
+        return set(_provider_names(Variables(self.variables, {}, self._environ, []).fill(entries)))
+
     def _only(self, key: str) -> tree.Map:
         return tree.without(self.tree, *(self.tree.keys() - {key}))
 

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import dataclasses
+import hashlib
 import itertools
+import socket
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -96,6 +98,14 @@ class Store:
     def lock(self, owner: str, name: str, role: str = "writer") -> Lock:
         fences = role in ("writer", "driver")
         return self.database.lock(f"{label_value(owner)}+{label_value(name)}+{role}", fences=fences)
+
+    @property
+    def lock_scope(self) -> str:
+        """Tells this state's locks from those of a copy, which knows nothing of who holds the original's."""
+        if self.location.url:
+            return hashlib.sha256(self.location.url.encode()).hexdigest()
+        folder = self.home / "locks"
+        return f"{socket.gethostname()} {folder.stat().st_ino if folder.exists() else ''}"
 
     def _seal(self) -> None:
         with self.database.writing() as connection:

@@ -17,6 +17,8 @@ from encamp.provider import Label, NoCapacityError, PermanentError, Phase, Reque
 
 T = TypeVar("T")
 
+_REGIONS = itertools.count(1)
+
 
 @dataclass
 class Weather:
@@ -25,6 +27,8 @@ class Weather:
     latency: float = 0.0
     build: float = 0.0  # the most that a machine takes to come or to go
     lag: float = 0.0  # each listing shows the world of up to this long ago
+    omissions: float = 0.0  # that a listing leaves out any one thing, though never twice running
+    id_lag: float = 0.0  # the most that a new id stays unknown, to a delete too
     stall: float = 0.0  # the most that a stalled call takes to land
     stalls: float = 0.0
     throttles: float = 0.0
@@ -47,6 +51,10 @@ class Thing:
     foreign: bool = False
     error: NoCapacityError | None = None
     doomed: bool = False
+    busy: bool = False  # only force deletes it
+    hidden: float = 0  # this many more listings leave it out
+    known_from: float = -math.inf  # when calls by id begin to find it
+    just_omitted: bool = False
 
     @property
     def key(self) -> str:
@@ -82,8 +90,10 @@ class MemoryCloud:
     quota: float = math.inf  # machines; known at admission
     room: float = math.inf  # machines; known only when a create is refused
     images: dict[str, str] = field(default_factory=lambda: {"linux": "image-1", "other": "image-2"})
+    identity: str = field(default_factory=lambda: f"region {next(_REGIONS)}")
     on_step: Callable[[], None] = lambda: None  # before and after each call
     on_create: Callable[[Thing], None] = lambda thing: None
+    on_delete: Callable[[Thing], None] = lambda thing: None
 
     def __post_init__(self) -> None:
         self.calls: list[Call] = []
@@ -162,7 +172,23 @@ class MemoryCloud:
         at -= self._random.random() * self.weather.lag
         wanted = {} if self.weather.ignores_filters else labels
         things = (each for each in self._things.values() if each.kind == kind and wanted.items() <= each.labels.items())
-        return [(thing, phase) for thing in things if (phase := thing.phase(at))]
+        phases = ((thing, thing.phase(at)) for thing in things)
+        return [
+            (thing, phase) for thing, phase in phases if phase and thing.known_from <= at and not self._omits(thing)
+        ]
+
+    def get(self, thing_id: str, at: float) -> tuple[Thing, Phase] | None:
+        thing = self._things.get(thing_id)
+        phase = thing.phase(at) if thing and thing.known_from <= at else None
+        return (thing, phase) if thing and phase else None
+
+    def _omits(self, thing: Thing) -> bool:
+        if thing.hidden:
+            thing.hidden -= 1
+            return True
+        if self.weather.omissions:
+            thing.just_omitted = not thing.just_omitted and self._random.random() < self.weather.omissions
+        return thing.just_omitted
 
     def create(self, request: Request, at: float) -> Thing:
         kind, labels = request.kind, dict(request.labels)
@@ -179,6 +205,8 @@ class MemoryCloud:
         if kind == "machine" and most < math.inf and len(self.alive("machine", at=at)) >= most:
             raise NoCapacityError("no valid host was found")
         thing = Thing(self._new_id(kind), kind, request.name, labels, {**request.spec, **request.resolved}, [])
+        if self.weather.id_lag:
+            thing.known_from = at + self._random.random() * self.weather.id_lag
         self._build(thing, at)
         if any(not each.doomed for each in namesakes):
             self.twins.append(thing)
@@ -199,13 +227,14 @@ class MemoryCloud:
         if thing.phase(at) in (Phase.READY, Phase.STOPPED):
             _enter(thing, at, Phase.READY if request.running else Phase.STOPPED)
 
-    def delete(self, thing_id: str, at: float) -> None:
+    def delete(self, thing_id: str, at: float, *, force: bool = False) -> None:
         thing = self._things.get(thing_id)
-        if thing is None or thing.doomed:
+        if thing is None or thing.doomed or at < thing.known_from or (thing.busy and not force):
             return
         for user in self._users.get(thing_id, ()):
             if user.phase(at):
                 raise TransientError(f"409 {thing_id} is in use by {user.id}", refused=True)
+        self.on_delete(thing)
         thing.doomed = True
         _enter(thing, at, Phase.DELETING)
         thing.history.append((at + self._seconds_to_build(thing), None))

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from pathlib import Path
 from typing import Any, ClassVar, TypeVar
 
 from encamp.provider import (
     Declared,
     Kind,
+    Label,
     Lookups,
     Machine,
     Network,
@@ -33,7 +33,7 @@ def _observed(thing: Thing, phase: Phase) -> Observed:
     # The documentation range, which leads nowhere.
     outputs = {"address": f"2001:db8::{thing.id.rpartition('-')[2][-4:]}"} if thing.kind == "machine" else {}
     failed = phase == Phase.FAILED
-    message = "the build failed" if failed else ""
+    message = "the build failed" if failed else "it is mounted; unmount it first" if thing.busy else ""
     return Observed(thing.id, phase, dict(thing.labels), outputs, message, thing.error if failed else None, thing.key)
 
 
@@ -52,6 +52,10 @@ class _MemoryKind(Kind["MemoryProvider"]):
         listed = await self._call("observe", "", lambda cloud, at: cloud.listing(self.name, query.labels, at))
         return (_observed(*each) for each in listed)
 
+    async def observe_by_id(self, request: Request) -> Observed | None:
+        found = await self._call("get", request.key, lambda cloud, at: cloud.get(request.id or "", at))
+        return _observed(*found) if found else None
+
     async def create(self, request: Request) -> Observed:
         def create(cloud: MemoryCloud, at: float) -> Observed:
             thing = cloud.create(request, at)
@@ -64,7 +68,9 @@ class _MemoryKind(Kind["MemoryProvider"]):
         return None
 
     async def delete(self, observed: Observed) -> None:
-        await self._call("delete", observed.raw, lambda cloud, at: cloud.delete(observed.id, at))
+        await self._call(
+            "delete", observed.labels.get(Label.RESOURCE, ""), lambda cloud, at: cloud.delete(observed.id, at)
+        )
 
     async def delete_many(self, batch: Sequence[Observed]) -> None:
         await self._call("delete", "", lambda cloud, at: [cloud.delete(each.id, at) for each in batch])  # type: ignore[func-returns-value]
@@ -72,10 +78,12 @@ class _MemoryKind(Kind["MemoryProvider"]):
 
 class _Marker(_MemoryKind):
     name = "marker"
+    holds_data = False
 
 
 class _Network(_MemoryKind):
     name = "network"
+    holds_data = False
     understands = frozenset({"cidr"})
 
     def expand(self, declared: Declared[Network]) -> Iterable[Resource]:
@@ -92,6 +100,10 @@ class _Volume(_MemoryKind):
 
 class _Attachment(_MemoryKind):
     name = "attachment"
+    holds_data = False
+
+    async def force_detach(self, observed: Observed) -> None:
+        await self._call("force", observed.raw, lambda cloud, at: cloud.delete(observed.id, at, force=True))
 
 
 class _Machine(_MemoryKind):
@@ -130,13 +142,16 @@ class MemoryProvider(Provider):
     grace = 10.0
     call_timeout = 20.0
 
-    def __init__(self, options: _Options, home: Path) -> None:
-        super().__init__(options, home)
-        self.cloud = self.clouds[options.cloud]
+    @property
+    def cloud(self) -> MemoryCloud:
+        return self.clouds[self.options.cloud]
 
     @property
     def place(self) -> str:
         return str(self.options.cloud)
+
+    async def cloud_identity(self) -> str:
+        return self.cloud.identity
 
     async def diagnose(self) -> str:
         return f"the cloud {self.place}, in memory"

@@ -14,6 +14,7 @@ import pytest
 
 from encamp.declarations import SECTIONS
 from encamp.engine import sweeping
+from encamp.engine.guard import Consent
 from encamp.errors import InputError, ProviderError
 from encamp.model import new_id
 from encamp.provider import Kind, Label, Observed, Phase, Provider, Request, TransientError
@@ -170,7 +171,9 @@ async def _neighbours(trial: Trial) -> None:
         assert not trial.changes, f"using external resources changed something: {trial.changes}"
 
     # As `gc` and `down --id` do: by labels alone, and kinds in the reverse of their order.
-    await sweeping.erase(trial.cloud, {Label.ID: doomed.id or ""}, lambda found: None, retained=True)
+    await sweeping.erase(
+        trial.cloud, {Label.ID: doomed.id or ""}, Consent(everything=True, purge=True), lambda found: None
+    )
     await _assert_gone(trial, doomed)
     await trial.service.down(doomed.name, purge=True)
     assert _states(await trial.listing(kept)) == before, "removing one environment changed another"

@@ -14,6 +14,7 @@ from encamp.compat.driver.place import Place
 from encamp.compat.driver.wire import Code, Request, StepError
 from encamp.engine.pacing import UnhealthyError
 from encamp.engine.removing import destroy
+from encamp.engine.sighting import sight
 from encamp.errors import InputError, ProviderError, TransientError
 from encamp.records import Record
 from encamp.store.operations import Operations
@@ -113,7 +114,7 @@ class _Composition:
 
     async def _remove(self, name: str) -> None:
         record = self._record(name)
-        if found := (await self._place.context.sight(record)).found:  # else it is gone, or somebody else's
+        if found := (await sight(self._place.context, record)).found:  # else it is gone, or somebody else's
             record.id = found.id
             await destroy(self._place.context, record)
         self._job.outcome.topology[name] = None

@@ -16,6 +16,7 @@ from encamp.compat.driver.place import SITE, Place, failing_as
 from encamp.compat.driver.wire import Code, Request, StepError
 from encamp.engine import making, sweeping
 from encamp.engine.context import fill
+from encamp.engine.guard import Consent
 from encamp.engine.lookups import SiteLookups
 from encamp.engine.pacing import together
 from encamp.errors import InputError, SettingError
@@ -188,7 +189,9 @@ async def _make(job: Job, place: Place[Cluster], wanted: Mapping[str, Any], look
 
 async def _delete(job: Job, place: Place[Cluster]) -> dict[str, Any]:
     found = await sweeping.find(place.cloud, place.labels, _OBJECTS)
-    await sweeping.delete(place.cloud, found, lambda gone: job.progress(f"{gone.key} deleted"))
+    await sweeping.delete(
+        place.cloud, found, Consent(everything=True), lambda gone: job.progress(f"{gone.key} deleted")
+    )
     known = [name for name, each in job.request.properties.topology.items() if each["type"] in _OBJECTS.values()]
     return dict.fromkeys([*known, *(_entry(place, each.kind, each.observed.id) for each in found)])
 

@@ -7,7 +7,8 @@ from contextlib import suppress
 
 from encamp.compat.mrack.state import Entry, raw
 from encamp.engine.cloud import Cloud
-from encamp.engine.removing import delete_until_gone
+from encamp.engine.deleting import Deletion, Remains
+from encamp.engine.guard import Consent, Standing, Target
 from encamp.errors import ProviderError
 from encamp.provider import Observed, Request
 
@@ -22,12 +23,22 @@ async def _find(cloud: Cloud, kind: str, name: str) -> Observed | None:
     return await cloud.call(lambda: cloud.kinds[kind].find(Request(name, kind, "", "", {}, {"name": name})))
 
 
-async def delete(cloud: Cloud, entry: Entry) -> None:
-    async def look(within: float) -> tuple[list[Observed], bool]:
-        await asyncio.sleep(within)
-        return list(filter(None, [await find(cloud, entry)])), True
+class _HostDeletion(Deletion):
+    def __init__(self, cloud: Cloud, entry: Entry) -> None:
+        super().__init__(cloud, "machine", Consent(everything=True))  # `destroy` is mrack's `down`
+        self._entry = entry
 
-    await delete_until_gone(cloud, "machine", look)
+    async def look(self, within: float) -> Remains:
+        await asyncio.sleep(within)
+        found = await find(self.cloud, self._entry)
+        return Remains([found] if found else [], sure=True)
+
+    def target(self, observed: Observed) -> Target:
+        return Target(key=observed.id, standing=Standing.RECORDED)
+
+
+async def delete(cloud: Cloud, entry: Entry) -> None:
+    await _HostDeletion(cloud, entry).complete()
 
 
 async def release_networks(cloud: Cloud, containers: list[Entry]) -> None:

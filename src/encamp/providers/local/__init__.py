@@ -13,6 +13,7 @@ class LocalProvider(Provider):
     kinds: ClassVar[dict[str, type[Kind[Any]]]] = {"machine": LocalMachine}
     notice = "local machines are not isolated: what runs on them runs as you, on this computer"
     grace = 0.5
+    id_lag = 0.0
     pace = (0.02, 1.0)
     patience = 15.0
 

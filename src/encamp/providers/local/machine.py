@@ -121,7 +121,7 @@ class LocalMachine(Kind[Provider]):
 
     def _afresh(self, observed: Observed) -> Folder:
         """Processes come and go, so the listing's are out of date."""
-        path: Path = observed.raw
+        path: Path = observed.raw or self.provider.home / observed.id
         return scan(self.provider.home).get(path) or Folder(path)
 
 
@@ -147,7 +147,8 @@ def _observed(folder: Folder, labels: Mapping[str, str], running: bool | None = 
     message = f"its endpoint is not running; see {folder.path / 'endpoint.log'}" if phase == Phase.STOPPED else ""
     if (started and not folder.home.is_dir()) or (not described and (folder.endpoints or folder.others)):
         phase, message = Phase.FAILED, "its folder has been removed"
-    return Observed(folder.path.name, phase, described.get("labels", labels), outputs, message, raw=folder.path)
+    labels = described.get("labels", labels)
+    return Observed(folder.path.name, phase, labels, outputs, message, raw=folder.path, lost=phase == Phase.FAILED)
 
 
 def _remote_tmp(folder: Folder) -> str:

@@ -24,6 +24,7 @@ class PodmanProvider(Provider):
     }
     # Listings do not lag, but Podman goes on with a create whose caller has died.
     grace = 5.0
+    id_lag = 0.0
     pace = (0.02, 2.0)
     call_timeout = 180.0
     patience = 10.0

@@ -27,6 +27,7 @@ class PodmanNetwork(Kind["PodmanProvider"]):
     Options = PodmanNetworkOptions
     outputs = frozenset({"cidr", "gateway"})
     idempotent = True
+    holds_data = False
 
     def expand(self, declared: Declared[Network]) -> Iterable[Resource]:
         spec = {"cidr": declared.settings.cidr, "internal": declared.options.internal}
@@ -54,7 +55,7 @@ class PodmanNetwork(Kind["PodmanProvider"]):
 
     async def delete(self, observed: Observed) -> None:
         # Never forced: that would delete anybody's containers on it.
-        await self.provider.api.delete(f"/libpod/networks/{observed.raw}")
+        await self.provider.api.delete(f"/libpod/networks/{observed.raw or observed.id}")
 
 
 def _observed(network: Mapping[str, Any]) -> Observed:

@@ -45,6 +45,7 @@ class PodmanVolume(Kind["PodmanProvider"]):
 
 class Marker(PodmanVolume):
     is_marker = True
+    holds_data = False
 
 
 def _observed(volume: Mapping[str, Any]) -> Observed:

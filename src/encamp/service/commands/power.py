@@ -27,11 +27,10 @@ class Stop(Power):
 
     async def perform(self, change: Change) -> Status:
         from encamp.engine import lifecycle
-        from encamp.engine.plan import is_ours
 
         context = change.context
         records = [context.records[f"machines.{host.name}"] for host in change.hosts(self.patterns)]
-        stoppable = [record for record in records if is_ours(record) and context.kind(record).stoppable]
+        stoppable = [record for record in records if record.is_ours and context.kind(record).stoppable]
         if not stoppable:
             raise InputError("none of those machines can be stopped: Encamp never changes external ones")
         overrides = Overrides(change.environment.overrides)
