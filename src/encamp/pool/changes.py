@@ -19,7 +19,7 @@ from encamp.text import is_one_line, suggest
 from encamp.times import local
 
 if TYPE_CHECKING:
-    from encamp.pool.api import Pool
+    from encamp.pool.local import LocalPool
 
 Pairs = dict[Words, Words]
 
@@ -33,7 +33,7 @@ class AddHost(PoolChange[HostReport]):
     name: Words
     properties: Pairs = field(default_factory=dict)
 
-    async def perform(self, pool: Pool) -> HostReport:
+    async def perform(self, pool: LocalPool) -> HostReport:
         name = self.name
         with pool.writing() as ledger:
             if name in ledger.hosts:
@@ -54,7 +54,7 @@ class ChangeHost(PoolChange[HostReport]):
     quarantine: Words | None = None
     release: bool = False
 
-    async def perform(self, pool: Pool) -> HostReport:
+    async def perform(self, pool: LocalPool) -> HostReport:
         with pool.writing() as ledger:
             name = ledger.host(self.host).name
             host_changes.put(ledger, host_changes.changed(ledger, name, self.properties))
@@ -72,7 +72,7 @@ class RemoveHosts(PoolChange[list[str]]):
     action, subject = "remove", "names"
     names: Several
 
-    async def perform(self, pool: Pool) -> list[str]:
+    async def perform(self, pool: LocalPool) -> list[str]:
         runtime, names = pool.runtime, list(dict.fromkeys(self.names))
         with pool.reading() as ledger:
             for name in names:
@@ -96,7 +96,7 @@ class ImportHosts(PoolChange[ImportReport]):
     hosts: dict[Words, Pairs]
     dry_run: bool = False
 
-    async def perform(self, pool: Pool) -> ImportReport:
+    async def perform(self, pool: LocalPool) -> ImportReport:
         report, problems = ImportReport(added=[], updated=[], unchanged=[]), list[Problem]()
         with pool.writing(dry_run=self.dry_run) as ledger:
             for name, properties in self.hosts.items():
@@ -125,7 +125,7 @@ class ImportHypervisors(PoolChange[ImportReport]):
     dry_run: bool = False
     file: str | None = None  # where to look for the provider, beside the user's configuration
 
-    async def perform(self, pool: Pool) -> ImportReport:
+    async def perform(self, pool: LocalPool) -> ImportReport:
         store, clouds = pool.runtime.store, pool.runtime.clouds
         site = Directory(pool.runtime, self.file).sites(self.provider)[0]
         if "booking" not in clouds.at(site).kinds:
@@ -140,7 +140,7 @@ class Heal(PoolChange[list[str]]):
     route = "POST", "/pool/healing"
     action = "heal"
 
-    async def perform(self, pool: Pool) -> list[str]:
+    async def perform(self, pool: LocalPool) -> list[str]:
         return await pool.heal()
 
 
@@ -155,7 +155,7 @@ class PlanMaintenance(PoolChange[CalendarEntry]):
     length: Seconds
     reason: Words = ""
 
-    async def perform(self, pool: Pool) -> CalendarEntry:
+    async def perform(self, pool: LocalPool) -> CalendarEntry:
         start, end = pool.window(self.start, self.length)
         if not self.names:
             raise InputError("name at least one host")
@@ -174,7 +174,7 @@ class CancelMaintenance(PoolChange[CalendarEntry]):
     action, subject = "maintenance.cancel", "window"
     window: Annotated[str, Field(pattern=r"^[A-Za-z0-9-]{1,64}$")]
 
-    async def perform(self, pool: Pool) -> CalendarEntry:
+    async def perform(self, pool: LocalPool) -> CalendarEntry:
         with pool.writing() as ledger:
             windows = {each.id: each for each in ledger.bookings(state=MAINTENANCE)}
             if self.window not in windows:
@@ -196,7 +196,7 @@ class ChangeRules(PoolChange[RulesReport]):
     changes: Pairs
     owner: Words | None = None
 
-    async def perform(self, pool: Pool) -> RulesReport:
+    async def perform(self, pool: LocalPool) -> RulesReport:
         with pool.writing() as ledger:
             rule_changes.change(ledger, self.changes, self.owner)
         return await GetRules().perform(pool)

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Protocol, TypeVar
 
 if TYPE_CHECKING:
-    from encamp.pool.api import Pool
+    from encamp.pool.local import LocalPool
 
 R = TypeVar("R")
 
@@ -33,7 +33,7 @@ class PoolCommand(ABC, Generic[R]):
     status: ClassVar[int] = 200
 
     @abstractmethod
-    async def perform(self, pool: Pool) -> R:
+    async def perform(self, pool: LocalPool) -> R:
         """Does all of the work, or none of it."""
 
     @classmethod

@@ -18,7 +18,7 @@ from encamp.service.command import Seconds, Words
 from encamp.text import suggest, timestamp
 
 if TYPE_CHECKING:
-    from encamp.pool.api import Pool
+    from encamp.pool.local import LocalPool
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class ListHosts(PoolQuery[list[HostReport]]):
     route = "GET", "/pool/hosts"
     where: Words = ""
 
-    async def perform(self, pool: Pool) -> list[HostReport]:
+    async def perform(self, pool: LocalPool) -> list[HostReport]:
         with pool.reading() as ledger:
             return report_hosts(ledger, ledger.select(self.where))
 
@@ -47,7 +47,7 @@ class FindWindow(PoolQuery[Window]):
     after: Words = "now"
     provider: Words | None = None
 
-    async def perform(self, pool: Pool) -> Window:
+    async def perform(self, pool: LocalPool) -> Window:
         with pool.reading() as ledger:
             providers = {host.provider for host in ledger.hosts.values()}
             if self.provider and providers and self.provider not in providers:
@@ -72,7 +72,7 @@ class GetCalendar(PoolQuery[Calendar]):
     length: Seconds | None = None
     where: Words = ""
 
-    async def perform(self, pool: Pool) -> Calendar:
+    async def perform(self, pool: LocalPool) -> Calendar:
         start, end = pool.window(self.start, self.length or 86400)
         with pool.reading() as ledger:
             hosts = report_hosts(ledger, ledger.select(self.where))
@@ -101,7 +101,7 @@ class GetRules(PoolQuery[RulesReport]):
 
     route = "GET", "/pool/rules"
 
-    async def perform(self, pool: Pool) -> RulesReport:
+    async def perform(self, pool: LocalPool) -> RulesReport:
         with pool.reading() as ledger:
             owners = {
                 owner: LimitsReport(max_length=limits.max_length, max_host_hours=limits.max_host_hours)

@@ -11,7 +11,7 @@ from encamp.clusters import records as clusters
 from encamp.engine.pacing import together
 from encamp.errors import InputError
 from encamp.model import Event, Host
-from encamp.pool.api import Pool
+from encamp.pool.local import LocalPool
 from encamp.pool.model import SCHEDULED
 from encamp.records import EnvironmentRecord
 from encamp.service import doctor, executor, naming, timekeeping
@@ -51,8 +51,8 @@ class Service(Runtime, Backend):
         super().close()
 
     @cached_property
-    def pool(self) -> Pool:
-        return Pool(self)
+    def pool(self) -> LocalPool:
+        return LocalPool(self)
 
     async def execute(self, name: str, command: Command[R]) -> R:
         return await executor.execute(self, name, command)

@@ -16,7 +16,7 @@ from encamp.times import parse_time
 _LONGEST = 100 * 365 * 86400.0
 
 
-class Pool:
+class LocalPool:
     """Runs the pool's commands, and is what they work with."""
 
     def __init__(self, runtime: Runtime) -> None:
