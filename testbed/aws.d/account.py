@@ -31,6 +31,8 @@ class RefusalError(Exception):
 class Behaviour:
     latency: float = 0.0  # seconds that each call takes
     lag: float = 0.0  # seconds for which something new is missing from listings, and its id is not found
+    unlisted: list = field(default_factory=list)  # the starts of ids that listings by tag leave out
+    mounted: bool = False  # a running machine holds up a detach, unless that is forced
     transition: float = 0.0  # seconds spent pending, stopping, shutting-down, creating, attaching ...
     page: int = 1000  # the most items in one answer
     rate: float = 0.0  # calls a second, past a burst of as many; then RequestLimitExceeded

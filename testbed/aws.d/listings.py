@@ -69,6 +69,8 @@ def _listed(account, params, moto):
         return holder.tag, list(holder)
     where, state = _ITEMS[action]
     items = [item for item in holder if item.findtext(where) not in account.hidden]
+    if any(value.startswith("tag") for key, value in params.items() if key.endswith(".Name")):
+        items = [item for item in items if not item.findtext(where).startswith(tuple(account.behaviour.unlisted))]
     for item in items:
         if state and (passing := account.states.get(item.findtext(where))):
             item.find(state).text = passing

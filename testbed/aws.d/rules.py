@@ -173,6 +173,14 @@ def delete_security_group(account, params, moto):
 
 
 @rule
+def delete_key_pair(account, params, moto):
+    """moto takes only a name."""
+    names = [pair.name for pair in account.ec2.key_pairs.values() if pair.id == params.get("KeyPairId")]
+    _refuse_if(not (names or "KeyName" in params), "InvalidKeyPair.NotFound", "The key pair does not exist")
+    return moto({**params, "KeyName": names[0]} if names else params)
+
+
+@rule
 def delete_subnet(account, params, moto):
     name = params["SubnetId"]
     used = any(interface.subnet.id == name for interface in account.ec2.enis.values())
@@ -256,6 +264,9 @@ def detach_volume(account, params, moto):
     _refuse_if(not link, "IncorrectState", f"Volume '{volume.id}' is in the 'available' state.")
     elsewhere = params.get("InstanceId", link.instance.id) != link.instance.id
     _refuse_if(elsewhere, "InvalidAttachment.NotFound", f"The volume {volume.id} is not attached to that instance")
+    if account.behaviour.mounted and link.instance.state == "running" and params.get("Force") != "true":
+        link.status = "busy"
+        return Element("DetachVolumeResponse")
     link.status = "detaching"
     account.later(
         account.behaviour.transition,

@@ -12,6 +12,7 @@ from botocore.loaders import Loader
 from encamp.provider import NoCapacityError, Observed, PermanentError, Phase, Query, SettingError, TransientError
 from encamp.providers.aws import AwsProvider, placement
 from encamp.providers.aws.options import AwsOptions
+from encamp.spec.blueprint import compile_manifest
 from tests.providers.support import LABELS, TOKEN, Lookups, closed_port, request_for
 
 HEAD = "providers: {ec2: {type: aws, region: eu-west-1}}\ndefaults: {provider: ec2, image: ami-1}\n"
@@ -41,6 +42,11 @@ def connect(canned, monkeypatch, tmp_path, run):
     yield connect
     for provider in made:
         run(provider.close())
+
+
+@pytest.fixture(autouse=True)
+def _a_key_that_ec2_takes(folder):
+    folder.compiled = lambda manifest: compile_manifest(manifest, folder.catalog, lambda path, rsa: "ssh-ed25519 AAAA")
 
 
 @pytest.fixture

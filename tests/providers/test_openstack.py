@@ -28,6 +28,9 @@ MACHINE = request_for(
 )
 
 
+pytestmark = pytest.mark.filterwarnings("ignore:Support for InfluxDB")  # the SDK says it whatever the settings
+
+
 def catalog(canned, **regions):
     """By service type, the regions that have it, in order."""
     services = [
@@ -160,7 +163,7 @@ def test_a_server_reads_the_same_in_a_listing_and_by_id(kinds, canned, run, item
     canned.answer("GET .*/servers/detail", {"servers": [item]})
     canned.answer("GET .*/servers/s1", {"server": item})
     [found] = run(kinds["machine"].observe(Query(LABELS, [MACHINE])))
-    assert found == run(kinds["machine"].observe_by_id(MACHINE))
+    assert repr(found) == repr(run(kinds["machine"].observe_by_id(MACHINE)))
     assert (found.phase, found.error and type(found.error), found.lost) == (phase, error, False)
     assert phase != Phase.READY or found.outputs["addresses"] == {"lan": "10.0.0.5"}
 
@@ -228,6 +231,6 @@ def test_a_quota_is_short_for_now_or_for_ever(connect, canned, run, limit, used,
     if never is None:
         assert run(admit) == {}
     else:
-        with pytest.raises(NoCapacityError, match="4 (more )?cores") as caught:
+        with pytest.raises(NoCapacityError, match=r"4 (more )?cores") as caught:
             run(admit)
         assert (caught.value.never, caught.value.keys) == (never, (MACHINE.key,))

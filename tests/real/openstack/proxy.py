@@ -38,10 +38,17 @@ class Call:
         return answer
 
 
+def behind_a_proxy(lab, certificate=None):
+    proxy = Proxy(lab.cloud.session, certificate)
+    lab.undo.callback(proxy.close)
+    lab.log_in(**proxy.overrides)
+    return proxy
+
+
 class Proxy:
     def __init__(self, session, certificate=None):
         """`certificate` is where to write one that no system trusts; the proxy then speaks TLS."""
-        self.calls, self.page_size, self.overrides = [], None, {}
+        self.calls, self.page_size, self.overrides, self._standing = [], None, {}, {}
         self.faults, self._expired, self._lock, self._servers = [], set(), threading.Lock(), []
         context = certificate and _tls(certificate)
         for service in SERVICES:
@@ -65,6 +72,10 @@ class Proxy:
         """`answer(call)` takes the place of the next request that matches."""
         self.faults.append((re.compile(request), holding, answer))
 
+    def always(self, request, answer):
+        """`answer(call)` takes the place of every request that matches, unless `once` has one for it."""
+        self._standing = {**self._standing, request: answer}
+
     def seen(self, request):
         return [call for call in self.calls if re.search(request, f"{call.method} {call.path}")]
 
@@ -83,7 +94,8 @@ class Proxy:
         if self.page_size and call.method == "GET" and _PAGED.search(urlsplit(call.path).path):
             call.path = re.sub(r"(?<=[?&])limit=\d+&?", "", call.path)
             call.path += f"{'&' if '?' in call.path else '?'}limit={self.page_size}"
-        return fault[2](call) if fault else call.forward()
+        standing = (answer for request, answer in self._standing.items() if re.search(request, line))
+        return (fault[2] if fault else next(standing, Call.forward))(call)
 
     def _handler(self, port):
         proxy = self

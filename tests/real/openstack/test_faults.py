@@ -6,18 +6,11 @@ import time
 
 import pytest
 
-from tests.real.openstack.proxy import Proxy
+from tests.real.openstack.proxy import behind_a_proxy
 
 pytestmark = pytest.mark.real
 HTML = {"Content-Type": "text/html"}
 PAGE = b"<html><head><title>Oops</title></head><body><h1>Service Unavailable</h1></body></html>"
-
-
-def behind_a_proxy(lab, certificate=None):
-    proxy = Proxy(lab.cloud.session, certificate)
-    lab.undo.callback(proxy.close)
-    lab.log_in(**proxy.overrides)
-    return proxy
 
 
 def done_but_503(call):
