@@ -175,7 +175,7 @@ def delete_security_group(account, params, moto):
 @rule
 def delete_key_pair(account, params, moto):
     """moto takes only a name."""
-    names = [pair.name for pair in account.ec2.key_pairs.values() if pair.id == params.get("KeyPairId")]
+    names = [name for name, pair in account.ec2.key_pairs.items() if pair.id == params.get("KeyPairId")]
     _refuse_if(not (names or "KeyName" in params), "InvalidKeyPair.NotFound", "The key pair does not exist")
     return moto({**params, "KeyName": names[0]} if names else params)
 

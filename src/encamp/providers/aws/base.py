@@ -37,6 +37,7 @@ class TaggedKind(AwsKind):
     """A kind that takes its labels as tags in the create call."""
 
     relabels = True
+    id_batch = 200  # the most values that a filter takes
     updatable: ClassVar[frozenset[str]] = frozenset({"tags"})
 
     resource_type: ClassVar[str]  # as TagSpecifications names it
@@ -88,10 +89,11 @@ class TaggedKind(AwsKind):
         found = [self.observed(item, expected.get(tags_of(item).get(Label.TOKEN, ""))) for item in items]
         return await self.complete(list(filter(None, found)), query)
 
-    async def observe_by_id(self, request: Request) -> Observed | None:
-        items = await self.items({self.id_filter[1]: str(request.id)})
-        found = self.observed(items[0], request) if items else None
-        return (await self.complete([found], Query({}, [request])))[0] if found else None
+    async def observe_many_by_id(self, requests: Sequence[Request]) -> Iterable[Observed]:
+        by_id, id_filter = {str(request.id): request for request in requests}, self.id_filter[1]
+        id_field = id_filter.title().replace("-", "")  # "volume-id" filters by "VolumeId"
+        found = [self.observed(item, by_id[item[id_field]]) for item in await self.items({id_filter: list(by_id)})]
+        return await self.complete(list(filter(None, found)), Query({}, requests))
 
     async def complete(self, found: list[Observed], query: Query) -> list[Observed]:
         """Adds what only further calls can tell."""

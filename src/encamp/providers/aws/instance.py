@@ -85,7 +85,7 @@ class Instance(TaggedKind):
             said = reason.get("Message") or code
             no_room = code.partition(".")[2] in (*NO_CAPACITY, "SpotInstanceTermination")
             error = NoCapacityError(said) if no_room else None
-            return Observed(item["InstanceId"], Phase.FAILED, labels, message=said, error=error)
+            return Observed(item["InstanceId"], Phase.FAILED, labels, message=said, error=error, lost=True)
         phase = _PHASES.get(state, Phase.PENDING)
         interfaces = sorted(item.get("NetworkInterfaces", ()), key=lambda each: each["Attachment"]["DeviceIndex"])
         outputs = _outputs(item, interfaces, request) if phase == Phase.READY or request is None else None
