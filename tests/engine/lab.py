@@ -2,6 +2,7 @@
 
 import asyncio
 import inspect
+import shutil
 
 import yaml
 
@@ -21,14 +22,28 @@ class Lab:
         self.cloud, self.spare = MemoryCloud(self.time), MemoryCloud(self.time)
         self.traits, self.events = {}, []
         self.loop = VirtualLoop(self.time)
-        self._services = {}
+        self.services = {}
 
     def service(self, home="state"):
         """Made on first use, so set the weather and the traits first. Another `home` is another store."""
-        if home not in self._services:
-            provider = provider_for(self.traits, main=self.cloud, spare=self.spare)
-            self._services[home] = Service(self.folder / home, self.events.append, {"memory": provider}, self.time)
-        return self._services[home]
+        if home not in self.services:
+            self.services[home] = self.new_service(home)
+        return self.services[home]
+
+    def new_service(self, home):
+        provider = provider_for(self.traits, main=self.cloud, spare=self.spare)
+        return Service(self.folder / home, self.events.append, {"memory": provider}, self.time)
+
+    def copy(self, home, to):
+        """As `cp -a` of a state folder that no command is writing to."""
+        self.service(home)
+        shutil.copytree(self.folder / home, self.folder / to)
+
+    def execute(self, command, home="state"):
+        return self.run(self.service(home).execute("lab", command))
+
+    def warnings(self):
+        return "\n".join(event.message for event in self.events if event.level == "warning")
 
     def run(self, *work):
         async def all_of_it():
@@ -83,7 +98,7 @@ class Lab:
         return self.cloud.count("create", "update", "delete").total()
 
     def close(self):
-        for service in self._services.values():
+        for service in self.services.values():
             self.run(service.aclose())
         left = asyncio.all_tasks(self.loop)
         self.loop.close()

@@ -34,7 +34,7 @@ def own_disks(lab):
     disk = type("Disk", (provider.kinds["attachment"],), {"name": "disk", "holds_data": True})
     provider.kinds = {**provider.kinds, "machine": WithDisk, "disk": disk}
     lab.cloud.delete = delete_with_links
-    lab._services["state"] = Service(lab.folder / "state", lab.events.append, {"memory": provider}, lab.time)
+    lab.services["state"] = Service(lab.folder / "state", lab.events.append, {"memory": provider}, lab.time)
 
 
 def test_a_failed_disk_is_replaced_only_when_asked(lab):
