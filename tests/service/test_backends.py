@@ -97,7 +97,7 @@ def test_each_command_changes_the_cloud_and_returns_what_it_left(place):
     assert place.execute(Start()).status == "ready"
     last = place.execute(Extend(600))
     assert epoch(last.expires) == epoch(first.expires) + 600
-    assert last == place.backend.recorded("shop") == place.run(place.backend.status("shop"))
+    assert last == place.backend.view("shop").status == place.run(place.backend.status("shop"))
     assert [host.name for host in place.backend.hosts("shop", ["all,!web-2"])] == ["web-3"]
     assert place.execute(Down()).status == "down"
     assert place.cloud.alive() == []
@@ -170,7 +170,7 @@ def test_queries_change_nothing(place):
     assert [each.status for each in place.run(backend.statuses())] == ["degraded"]
     assert len(place.run(backend.plan(place.file, UpOptions())).changes) == 1
     assert backend.name_of(place.file, None) == "shop"
-    assert backend.outputs("shop") == {"word": "hello"}
+    assert backend.view("shop").outputs == {"word": "hello"}
     assert "web-2" in backend.render("shop", "hosts")
     assert everything() == before
 

@@ -122,10 +122,10 @@ def output(
         if key is None and not as_json and output_format != "json":
             click.echo(service.render(name, output_format, secrets=show_secrets), nl=False)
             return
-        found = service.recorded(name)
-        values = service.outputs(name) if show_secrets else found.outputs
+        view = service.view(name)
+    values = view.outputs if show_secrets else view.status.outputs
     if key is None:
-        print_json(dataclasses.replace(found, outputs=values))
+        print_json(dataclasses.replace(view.status, outputs=values))
     elif key not in values:
         raise NotFoundError(f"{name} has no output {key!r}; {suggest(key, values)}")
     elif isinstance(values[key], str) and not as_json:

@@ -88,7 +88,7 @@ def doctor(file: str | None, as_json: bool) -> None:
 def schema() -> None:
     """Print the file's JSON Schema, for editors."""
     from encamp.cli.printing import print_json
-    from encamp.service.runtime import default_home
+    from encamp.service.options import default_home
     from encamp.spec.catalog import Catalog
     from encamp.spec.schema import json_schema
 

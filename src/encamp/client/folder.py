@@ -8,14 +8,13 @@ import re
 import shutil
 import sys
 from collections.abc import Collection
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from encamp.errors import OperationError
 from encamp.model import Host, Route
 from encamp.records import EnvironmentRecord
 from encamp.service import wire
+from encamp.service.backend import View
 from encamp.service.hosts import write_files
 from encamp.service.report import Status
 from encamp.service.workspace import Workspace
@@ -31,22 +30,11 @@ class FolderError(OperationError):
     """The client's folder cannot be written."""
 
 
-@dataclass(frozen=True)
-class LocalCopy:
-    """An environment with this computer's paths in it."""
-
-    status: Status
-    hosts: list[Host]
-    outputs: dict[str, Any]
-    hide: Redactor
-    problem: str | None  # why its output files could not be written
-
-
 class Folder:
     def __init__(self, path: Path) -> None:
         self._path = path
 
-    def take(self, logins: wire.Logins) -> LocalCopy:
+    def take(self, logins: wire.Logins) -> View:
         """Writes an environment's keys and output files here."""
         workspace = self._workspace(logins.status)
         try:
@@ -65,7 +53,7 @@ class Folder:
             write_files(workspace, status, hosts)
         except OSError as error:
             problem = f"the output files in {workspace.folder} are out of date: {error.strerror}. {_FIX}"
-        return LocalCopy(status, hosts, logins.outputs, Redactor(logins.secrets), problem)
+        return View(status, hosts, logins.outputs, Redactor(logins.secrets), problem)
 
     def drop(self, status: Status) -> None:
         self._workspace(status).remove()

@@ -8,30 +8,29 @@ import re
 import shutil
 import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from encamp.client import sending
-from encamp.client.folder import Folder, FolderError, LocalCopy
+from encamp.client.folder import Folder, FolderError
 from encamp.client.following import Follower
 from encamp.client.link import Link
 from encamp.client.pool import RemotePool
 from encamp.errors import EncampError, NotFoundError, OperationError
-from encamp.model import Event, Host
+from encamp.model import Event
 from encamp.pool.model import SCHEDULED
 from encamp.records import EnvironmentRecord
 from encamp.service import naming, wire
-from encamp.service.backend import Backend
+from encamp.service.backend import Backend, View
 from encamp.service.command import Command, ProjectCommand, R
 from encamp.service.commands.up import Up
-from encamp.service.hosts import KUBECONFIG, render_hosts, select_hosts
 from encamp.service.naming import File
 from encamp.service.options import LOCK_SECONDS, UpOptions, default_home
 from encamp.service.report import Collection, Finding, PlanReport, Status
 from encamp.spec.manifest import Source
-from encamp.text import Redactor, digest
+from encamp.text import digest
 from encamp.threads import aside, detach
 
 _SECONDS_BETWEEN_READS = 0.5
@@ -45,7 +44,7 @@ class Remote(Backend):
         self.lock_timeout = LOCK_SECONDS
         self._link = Link(lambda message: self.warn(message, "waiting"))
         self._folder = Folder(self.home / "remote" / digest([self._link.url, self._link.token])[:12])
-        self._copies: dict[str, LocalCopy] = {}
+        self._views: dict[str, View] = {}
         self._tethers: dict[str, threading.Event] = {}  # set to let go
 
     async def disconnect(self) -> None:
@@ -69,16 +68,16 @@ class Remote(Backend):
         body = command.in_zone(sending.local_zone()).to_json()
         if isinstance(command, ProjectCommand):
             body |= await aside(lambda: sending.upload_of(self._link, name, command.project))
-        self._copies.pop(name, None)
+        self._views.pop(name, None)
         return await Follower(self._link, self.listener, self.lock_timeout).run(path, body)
 
     async def _result_of(self, operation: wire.Operation) -> Any:
         if operation.result is None:
             return operation.report
         status = await self._with_local_paths(operation.result)
-        copy = self._copies.get(status.name)
-        if copy and copy.problem:  # whoever asked for a change goes on to use those files
-            raise FolderError(copy.problem)
+        view = self._views.get(status.name)
+        if view and view.problem:  # whoever asked for a change goes on to use those files
+            raise FolderError(view.problem)
         return status
 
     async def up(self, file: File | Source, options: UpOptions, *, undo_if_cancelled: bool = False) -> Status:
@@ -172,9 +171,9 @@ class Remote(Backend):
             status = await self._with_local_paths(status)
         except FolderError as error:
             self.warn(str(error))
-        copy = self._copies.get(name)
-        if copy and copy.problem:
-            self.warn(copy.problem)
+        view = self._views.get(name)
+        if view and view.problem:
+            self.warn(view.problem)
         return status
 
     async def statuses(self) -> list[Status]:
@@ -185,42 +184,28 @@ class Remote(Backend):
 
     async def _with_local_paths(self, status: Status) -> Status:
         """Brings this computer's keys and output files up to date, and puts their paths into a status."""
-        self._copies.pop(status.name, None)
+        self._views.pop(status.name, None)
         if status.status == "down":
             self._folder.drop(status)
         elif status.id:
             with suppress(NotFoundError):  # it has ended since
-                here = await aside(lambda: self.recorded(status.name))
+                here = await aside(lambda: self.view(status.name).status)
                 keys = {each.name: each.ssh_key for each in here.machines}
                 machines = [dataclasses.replace(each, ssh_key=keys.get(each.name)) for each in status.machines]
                 return dataclasses.replace(status, machines=machines, files=here.files)
         return status
 
-    def _copy(self, name: str) -> LocalCopy:
-        if name not in self._copies:
-            self._copies[name] = self._folder.take(self._link.call(wire.Logins, "GET", f"{self._path(name)}/logins"))
-        return self._copies[name]
-
-    def recorded(self, name: str) -> Status:
-        return self._copy(name).status
+    def view(self, name: str) -> View:
+        if name not in self._views:
+            self._views[name] = self._folder.take(self._link.call(wire.Logins, "GET", f"{self._path(name)}/logins"))
+        return self._views[name]
 
     def events(self, name: str, after: int = 0) -> list[tuple[int, Event]]:
         found = self._link.items(wire.NumberedEvent, f"{self._path(name)}/events", cursor=after)
         return [(each.number, each.event()) for each in found]
 
-    def hosts(self, name: str, patterns: Iterable[str] = ("all",)) -> list[Host]:
-        return select_hosts(self._copy(name).hosts, patterns)
-
-    def outputs(self, name: str) -> dict[str, Any]:
-        return self._copy(name).outputs
-
-    def hider(self, name: str) -> Redactor:
-        return self._copy(name).hide
-
-    def render(self, name: str, output_format: str, *, secrets: bool = False) -> str:
-        if output_format == KUBECONFIG:
-            return self._link.call(str, "GET", f"{self._path(name)}/kubeconfig")
-        return render_hosts(self.hosts(name), output_format, None if secrets else self.hider(name))
+    def kubeconfig(self, name: str) -> str:
+        return self._link.call(str, "GET", f"{self._path(name)}/kubeconfig")
 
     def sign(self, name: str, request: str, cluster: str | None = None, seconds: float | None = None) -> str:
         body = {"request": request, "cluster": cluster, "ttl": seconds}

@@ -148,11 +148,11 @@ async def _sweep_after_grace(context: Context) -> dict[str, str]:
     return {}
 
 
-async def take_down(context: Context, *, purge: bool = False) -> None:
-    """Removes the whole environment. Its caller vouches for the cause: `down`, a confirmed end, or a dead `run`."""
-    context.consent = Consent(everything=True, purge=purge)
+async def take_down(context: Context) -> None:
+    """Removes the whole environment, for a command that has declared that it destroys everything."""
+    assert context.consent.everything, "this command has no consent to take an environment down"
     records = list(context.records.values())
-    if purge:
+    if context.consent.purge:
         try:
             await adopting.find_other_users(context, records)
         except ProviderError as error:

@@ -69,14 +69,12 @@ class BaseEnvironment(Generic[M]):
             self._refresh(backend)
 
     def _refresh(self, backend: Backend) -> None:
-        status = backend.recorded(self.name)
-        self._hide = backend.hider(self.name)
+        view = backend.view(self.name)
+        status, self._hide = view.status, view.hide
         self.id: str = status.id or ""
         self.expires: datetime | None = datetime.fromisoformat(status.expires) if status.expires else None
-        self.outputs: Mapping[str, Any] = backend.outputs(self.name)
-        self.machines: Mapping[str, M] = _Machines(
-            (host.name, self._machine(host, self._hide)) for host in backend.hosts(self.name)
-        )
+        self.outputs: Mapping[str, Any] = view.outputs
+        self.machines: Mapping[str, M] = _Machines((host.name, self._machine(host, view.hide)) for host in view.hosts)
         self.inventory: Path = Path(status.files["ansible"])
 
     async def _execute(self, command: Command[R]) -> R:

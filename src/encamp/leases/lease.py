@@ -157,10 +157,10 @@ class Lease:
         )
 
 
-async def take_down(context: Context, *, purge: bool = False) -> None:
+async def take_down(context: Context) -> None:
     """Takes the environment down, and warns of each of its hosts that is quarantined."""
     mine = [host for booking in Lease(context).bookings() if booking.state == ACTIVE for host in booking.hosts.values()]
-    await lifecycle.take_down(context, purge=purge)
+    await lifecycle.take_down(context)
     if mine:
         with reading(context.journal.store.database, context.clock()) as ledger:
             failed = [host for host in ledger.hosts.values() if host.name in mine and host.quarantine]

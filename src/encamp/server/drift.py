@@ -41,11 +41,12 @@ def recall(context: Context, drift: Mapping[str, Any] | None, *, at_work: bool) 
 
 
 async def notice(server: Server) -> None:
-    """A glance at each, and then a proper look at the few that seem to differ. It mends nothing."""
+    """Compares every environment with shared listings, and looks closely at those that differ. It mends nothing."""
     listings: dict[tuple[Cloud, str], Listing | None] = {}
     suspects = []
     for key, (_, _, status) in server.store.epochs().items():
-        if status in _AT_REST and (environment := server.store.environment(*key)):
+        environment = server.store.environment(*key) if status in _AT_REST else None
+        if environment:
             context = server.service(environment.owner).reading(environment)
             if await _seems_off(context, listings) or server.drift.last_seen(environment):
                 suspects.append(environment)
@@ -57,7 +58,8 @@ async def _seems_off(context: Context, listings: dict[tuple[Cloud, str], Listing
     for record in [each for each in context.records.values() if each.is_ours]:
         if record.state not in _AT_REST or context.environment.sites[record.site or ""].get("made_by"):
             continue
-        if (key := (context.cloud(record.site), record.kind)) not in listings:
+        key = (context.cloud(record.site), record.kind)
+        if key not in listings:
             listings[key] = None
             try:
                 listings[key] = await key[0].watchers[record.kind].look({Label.STORE: context.journal.store.id})

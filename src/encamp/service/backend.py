@@ -5,21 +5,33 @@ from __future__ import annotations
 import time
 from abc import abstractmethod
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
 from encamp.errors import InputError, NotFoundError
 from encamp.model import Event, Host
 from encamp.pool.command import PoolBackend
-from encamp.records import EnvironmentRecord
 from encamp.service import naming
 from encamp.service.command import Command, R
 from encamp.service.commands.down import Down
+from encamp.service.hosts import KUBECONFIG, render_hosts, select_hosts
 from encamp.service.naming import File
 from encamp.service.options import UpOptions
 from encamp.service.report import Collection, Finding, PlanReport, Status
 from encamp.spec.manifest import Source
 from encamp.text import Redactor, suggest
+
+
+@dataclass(frozen=True)
+class View:
+    """All it takes to use an environment from this computer. Only `status` has its secrets hidden."""
+
+    status: Status
+    hosts: list[Host]
+    outputs: dict[str, Any]
+    hide: Redactor
+    problem: str | None = None  # why a client could not write the output files
 
 
 class Backend(naming.Names, Protocol):
@@ -98,10 +110,6 @@ class Backend(naming.Names, Protocol):
 
     # Queries, which change nothing
 
-    def stored(self, name: str, *, ended: bool = False) -> EnvironmentRecord:
-        """Returns the environment called `name`, which must be up unless `ended` ones will do."""
-        return naming.existing(self, name, ended=ended)
-
     def name_of(self, file: File, name: str | None) -> str:
         """Returns the name of the environment that `-f` and `-e` mean."""
         return naming.name_of_existing(self, file, name)
@@ -118,27 +126,25 @@ class Backend(naming.Names, Protocol):
         """Asks the clouds about every environment that is up, or that has retained something."""
 
     @abstractmethod
-    def recorded(self, name: str) -> Status:
-        """Returns the status as it was last recorded, without asking the cloud."""
+    def view(self, name: str) -> View:
+        """Returns an environment as it was last recorded, without asking the cloud."""
 
     @abstractmethod
     def events(self, name: str, after: int = 0) -> list[tuple[int, Event]]:
         """Returns the stored events, each with a number that a later call can continue `after`."""
 
-    @abstractmethod
-    def hosts(self, name: str, patterns: Iterable[str] = ("all",)) -> list[Host]: ...
+    def hosts(self, name: str, patterns: Iterable[str] = ("all",)) -> list[Host]:
+        return select_hosts(self.view(name).hosts, patterns)
 
-    @abstractmethod
-    def outputs(self, name: str) -> dict[str, Any]:
-        """Returns the file's `outputs`, with their secrets in the clear."""
-
-    @abstractmethod
-    def hider(self, name: str) -> Redactor:
-        """Returns the function that hides this environment's secrets."""
-
-    @abstractmethod
     def render(self, name: str, output_format: str, *, secrets: bool = False) -> str:
         """Writes the machines in one of the formats of `encamp output`."""
+        if output_format == KUBECONFIG:
+            return self.kubeconfig(name)
+        view = self.view(name)
+        return render_hosts(view.hosts, output_format, None if secrets else view.hide)
+
+    @abstractmethod
+    def kubeconfig(self, name: str) -> str: ...
 
     @abstractmethod
     def sign(self, name: str, request: str, cluster: str | None = None, seconds: float | None = None) -> str:

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Generic, Self, TypeV
 
 from pydantic import AfterValidator, Field
 
+from encamp.engine.guard import Consent
 from encamp.service.options import Project
 from encamp.service.report import Status
 
@@ -64,6 +65,11 @@ class Command(ABC, Generic[R]):
 
     stops_at_expiry: ClassVar[bool] = True
     """A server interrupts it when the environment's end comes first."""
+
+    @property
+    def destroys(self) -> Consent:
+        """What its user agrees to lose by giving it. The engine's guard refuses anything more (rule 14)."""
+        return Consent()
 
     @abstractmethod
     async def perform(self, change: Change) -> R:

@@ -12,6 +12,7 @@ from encamp.clusters import resizing
 from encamp.engine import lifecycle
 from encamp.engine.admission import Admission
 from encamp.engine.context import Context
+from encamp.engine.guard import Consent
 from encamp.engine.plan import Verb
 from encamp.errors import EncampError, InputError, NoCapacityError, OperationError, ProviderError
 from encamp.leases.lease import Lease
@@ -49,7 +50,6 @@ class Desired:
     @classmethod
     def from_file(cls, context: Context, source: Source, variables: Mapping[str, Any], *, reset: bool) -> Desired:
         environment = context.environment
-        context.consent = dataclasses.replace(context.consent, from_file=True)
         overrides = Overrides({} if reset else environment.overrides)
         if reset:
             environment.pins = {}
@@ -231,6 +231,7 @@ class Desired:
                 self._take(self.lease.bookings())
         except EncampError:
             if is_new and environment.status == SCHEDULED:  # refused at the last moment, so it holds nothing
+                self._context.consent = Consent(everything=True)
                 await lifecycle.take_down(self._context)
             raise
         if self.lease.with_held(asks) != list(asks.values()):

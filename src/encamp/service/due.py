@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from encamp.engine.expiry import confirm_end
+from encamp.engine.guard import Consent
 from encamp.errors import EncampError, OperationError
 from encamp.leases.lease import take_down
 from encamp.pool.model import SCHEDULED
@@ -31,6 +32,10 @@ class Expire(Timed):
     audited_as = "environment.expire"
     touches = Stage.LIVE | Stage.OVERDUE
     reason: ClassVar[str] = "its time is up"
+
+    @property
+    def destroys(self) -> Consent:
+        return Consent(everything=True)
 
     async def perform(self, change: Change) -> Status:
         change.context.take_over()

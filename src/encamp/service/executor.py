@@ -135,10 +135,12 @@ async def _perform(
     change = Change(runtime, runtime.reading(environment), before)
     try:
         try:
+            change.context.consent = command.destroys
             result = await command.perform(change)
         except asyncio.CancelledError:
             undo = command.undo(before) if undo_if_cancelled else None
             if undo and change.context.journal.claimed:
+                change.context.consent = undo.destroys
                 await undo.perform(change)
             raise
     except BaseException:

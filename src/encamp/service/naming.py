@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from abc import abstractmethod
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Protocol
@@ -23,34 +24,40 @@ File = str | os.PathLike[str] | None
 class Names(Protocol):
     """One owner's environments, here or on a server."""
 
+    @abstractmethod
     def known(self, name: str) -> EnvironmentRecord | None: ...
 
-    def all_known(self) -> list[EnvironmentRecord]: ...
+    @abstractmethod
+    def all_known(self) -> list[EnvironmentRecord]:
+        """Returns every environment, ended ones too."""
 
-
-def existing(backend: Names, name: str, *, ended: bool = False) -> EnvironmentRecord:
-    environment = backend.known(name)
-    if environment and (ended or environment.status != "down"):
-        return environment
-    names = [each.name for each in backend.all_known() if each.status != "down"]
-    others = f", or name another with -e: {suggest(name, names)}" if names else ""
-    raise NotFoundError(f"no environment called {name!r} is up; run `encamp up`{others}")
+    def stored(self, name: str, *, ended: bool = False) -> EnvironmentRecord:
+        """Returns the environment called `name`, which must be up unless `ended` ones will do."""
+        environment = self.known(name)
+        if environment and (ended or environment.status != "down"):
+            return environment
+        names = [each.name for each in self.all_known() if each.status != "down"]
+        others = f", or name another with -e: {suggest(name, names)}" if names else ""
+        raise NotFoundError(f"no environment called {name!r} is up; run `encamp up`{others}")
 
 
 def name_to_tether(backend: Names, file: File, name: str | None, variables: Mapping[str, Any]) -> str:
     name = _checked(name, Problem("-e")) if name else fresh_name(Source(file), variables)
-    if (other := backend.known(name)) and other.status not in ("new", "down"):
+    other = backend.known(name)
+    if other and other.status not in ("new", "down"):
         raise InputError(f"{name} is up already, and this would take it down; choose another name")
     return name
 
 
 def name_for_file(backend: Names, source: Source, name: str | None, variables: Mapping[str, Any]) -> str:
-    if name := name or _enclosing(source.path):
+    name = name or _enclosing(source.path)
+    if name:
         return _checked(name, Problem("-e"))
     written = source.tree.get("name")
     by_variable = isinstance(written, str) and "${vars." in written and not variables
     # The --var that named it is remembered like any other.
-    if by_variable and (only := _only_one_from(backend, source.path)):
+    only = _only_one_from(backend, source.path) if by_variable else None
+    if only:
         return only.name
     name = _checked(source.name(variables), Problem("name", *(mark_of(source.tree, "name") or (source.shown,))))
     other = backend.known(name)
@@ -68,16 +75,19 @@ def project_of(backend: Names, file: File | Source, options: UpOptions) -> tuple
 
 
 def name_of_existing(backend: Names, file: File, name: str | None) -> str:
-    """Works with a file that is broken or gone, because `down` must."""
+    """Finds the environment that a command means, even if its file is broken or gone, because `down` must."""
     path = locate(file).resolve()
-    if name := name or _enclosing(path if file or path.exists() else None):
+    name = name or _enclosing(path if file or path.exists() else None)
+    if name:
         return name
     try:
         name = name_for_file(backend, Source(file), None, {})
     except InputError:
-        if only := _only_one_from(backend, path) or _last_from(backend, path):
+        only = _only_one_from(backend, path) or _last_from(backend, path)
+        if only:
             return only.name
-        if others := [each.name for each in made_from(backend, path) if not path.exists()]:
+        others = [each.name for each in made_from(backend, path) if not path.exists()]
+        if others:
             raise InputError(f"{path} is gone, and {listed(others)} came from it; name one with -e") from None
         if file is None and not path.exists():
             message = "there is no encamp.yaml here; name an environment with -e (see `encamp list`), or a file with -f"
@@ -93,16 +103,16 @@ def fresh_name(source: Source, variables: Mapping[str, Any]) -> str:
     return f"{stem[:56]}-{new_id(6)}"
 
 
-def earlier_runs(state: Names, file: File, fresh: str) -> list[EnvironmentRecord]:
+def earlier_runs(backend: Names, file: File, fresh: str) -> list[EnvironmentRecord]:
     """The ended runs of a file that were named as `fresh` is, the latest first."""
     stem = fresh.rpartition("-")[0]
-    ended = made_from(state, Source(file).path, ended=True)
+    ended = made_from(backend, Source(file).path, ended=True)
     runs = [each for each in ended if each.was_tethered and each.name.rpartition("-")[0] == stem]
     return sorted(runs, key=lambda each: each.updated, reverse=True)
 
 
 def made_from(backend: Names, path: Path, *, ended: bool = False) -> list[EnvironmentRecord]:
-    """Those that are up from a file, or else those that have ended."""
+    """Returns the environments that are up from a file, or with `ended` those that were."""
     sources = {str(path)}
     if not path.exists():  # so nothing tells any more which file a folder meant
         folder = path.parent if path.name == FILE_NAMES[0] else path

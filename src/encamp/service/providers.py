@@ -32,14 +32,15 @@ class Directory:
         return list({digest(asdict(site)): site for site in sites if not site.made_by}.values())
 
     def sites(self, name: str) -> list[Site]:
-        """Usually one. Stored environments may know several by one name."""
+        """Returns the sites of this name, usually one. Stored environments may know several by one name."""
         catalog = self._runtime.clouds.catalog
         stored = [site for site in self.stored if site.name == name]
         if stored and name not in self.declared and name not in catalog.types:
             return stored
         checker = Checker(self._manifest.bundle.directory, self._manifest.problems)
         sites = Sites(self._manifest, catalog, checker)
-        if (site_id := sites.id(name, Origin(""))) is None:
+        site_id = sites.id(name, Origin(""))
+        if site_id is None:
             raise InputError(checker.problems)
         return [sites.by_id[site_id], *stored]
 

@@ -1,4 +1,4 @@
-"""The store and the clouds that all operations in a process share, and the right to write."""
+"""The store and the clouds that all commands in a process share, and the right to write."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import getpass
 import os
 import time
 from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
@@ -15,14 +15,13 @@ from encamp.engine.cloud import Clock, Clouds
 from encamp.engine.context import Context
 from encamp.engine.journal import Journal, Listener
 from encamp.engine.pacing import Deadline
-from encamp.errors import BusyError, OperationError, OverLimitError
+from encamp.errors import BusyError, OverLimitError
 from encamp.model import Event, new_id
 from encamp.provider import Provider
 from encamp.records import EnvironmentRecord
 from encamp.service.actors import actor_for
-from encamp.service.naming import existing
+from encamp.service.naming import Names
 from encamp.service.options import LOCK_SECONDS, default_home
-from encamp.service.status import write_outputs
 from encamp.spec.catalog import Catalog
 from encamp.spec.shelves import UPLOADED
 from encamp.store.store import Store
@@ -30,8 +29,6 @@ from encamp.text import span
 
 if TYPE_CHECKING:
     from encamp.spec.upload import Offer
-
-__all__ = ["Runtime", "default_home", "default_owner"]
 
 
 def default_owner() -> str:
@@ -41,7 +38,9 @@ def default_owner() -> str:
         return str(os.getuid())
 
 
-class Runtime:
+class Runtime(Names):
+    """The store and the clouds, as one owner uses them."""
+
     def __init__(
         self,
         home: Path | None = None,
@@ -64,7 +63,7 @@ class Runtime:
 
     @classmethod
     def serving(cls, store: Store, clouds: Clouds, owner: str, offer: Offer, listener: Listener | None) -> Self:
-        """For one owner on a server. The store and the clouds are the server's to close."""
+        """Makes one for an owner on a server. The store and the clouds are the server's to close."""
         runtime = cls(listener=listener, store=store, clouds=clouds)
         runtime.owner, runtime.offer, runtime.sandboxed = owner, offer, True
         return runtime
@@ -83,11 +82,9 @@ class Runtime:
             )
 
     async def disconnect(self) -> None:
-        """Lets go of what belongs to this event loop. It can still be used on another."""
         await self.clouds.close()
 
     def close(self) -> None:
-        """Enough for one that has reached no cloud."""
         self.store.close()
 
     async def aclose(self) -> None:
@@ -98,25 +95,21 @@ class Runtime:
         return self.store.environment(self.owner, name)
 
     def all_known(self) -> list[EnvironmentRecord]:
-        """The owner's environments, ended ones too."""
         return self.store.environments(owner=self.owner)
 
     def warn(self, message: str, status: str = "warning") -> None:
-        """Shown, and not stored."""
+        """Shows a message without storing it."""
         self.listener(Event(self.clouds.clock(), "", status, message, "warning"))
 
-    def stored(self, name: str, *, ended: bool = False) -> EnvironmentRecord:
-        """The environment called `name`, which must be up unless `ended` ones will do."""
-        return existing(self, name, ended=ended)
-
     def stored_or_new(self, name: str) -> EnvironmentRecord:
-        """An ended one lives on only for the sake of what it has retained."""
+        """Returns the record for an `up`. An ended environment lives on only if it has retained something."""
         environment = self.store.environment(self.owner, name)
         if environment and (environment.status != "down" or self.store.records(environment.id)):
             return environment
         return EnvironmentRecord(new_id(), name, self.owner, created=self.clouds.clock())
 
     def reading(self, environment: EnvironmentRecord) -> Context:
+        """Loads an environment for the engine. Nothing is stored unless the context takes over."""
         journal = Journal(self.store, environment, self.clouds.clock, self.listener)
         # What a caller sent to a server stays confined, even when the operator's own command comes upon it.
         sandboxed = self.sandboxed or environment.manifest.get("directory") == UPLOADED
@@ -147,21 +140,3 @@ class Runtime:
             yield
         finally:
             lock.release()
-
-    @asynccontextmanager
-    async def writing(self, environment: EnvironmentRecord) -> AsyncIterator[Context]:
-        """For the holder of the turn. However the work ends, the store and the output files are whole after it."""
-        context = self.reading(environment)
-        try:
-            yield context
-        except BaseException:
-            with suppress(OperationError, OSError):  # the first error is the one to report
-                _finish(context)
-            raise
-        _finish(context)
-
-
-def _finish(context: Context) -> None:
-    if context.journal.claimed:
-        context.journal.flush()
-        write_outputs(context)

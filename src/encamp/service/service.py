@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
 from encamp.clusters import records as clusters
 from encamp.engine.pacing import together
 from encamp.errors import InputError
-from encamp.model import Event, Host
+from encamp.model import Event
 from encamp.pool.local import LocalPool
 from encamp.pool.model import SCHEDULED
 from encamp.records import EnvironmentRecord
 from encamp.service import doctor, executor, naming, timekeeping
-from encamp.service.backend import Backend
+from encamp.service.backend import Backend, View
 from encamp.service.collecting import GRACE_SECONDS, Collector
 from encamp.service.command import Command, R, Stage
 from encamp.service.commands.power import Start, Stop
@@ -24,7 +24,6 @@ from encamp.service.commands.schedule import Extend
 from encamp.service.commands.up import Up
 from encamp.service.desired import Desired
 from encamp.service.due import BeginLease
-from encamp.service.hosts import KUBECONFIG, render_hosts, select_hosts
 from encamp.service.naming import File
 from encamp.service.options import UpOptions
 from encamp.service.providers import Directory
@@ -33,7 +32,7 @@ from encamp.service.runtime import Runtime
 from encamp.service.status import hosts_of, observed_status, recorded_status
 from encamp.spec.manifest import Source
 from encamp.store.locks import Lock
-from encamp.text import Redactor, listed
+from encamp.text import listed
 
 __all__ = ["Service", "UpOptions"]
 
@@ -125,6 +124,7 @@ class Service(Runtime, Backend):
     async def plan(self, file: File | Source, options: UpOptions) -> PlanReport:
         name, project = naming.project_of(self, file, options)
         context = self.reading(self.stored_or_new(name))
+        context.consent = Up(project).destroys
         desired = Desired.from_file(context, project.source, options.variables, reset=options.reset)
         desired.set_expiry(options.ttl, options.default_ttl)
         return await desired.plan(options.replace)
@@ -139,26 +139,15 @@ class Service(Runtime, Backend):
     async def _observe(self, environment: EnvironmentRecord) -> Status:
         return await observed_status(self.reading(environment), has_writer=self.has_writer(environment))
 
-    def recorded(self, name: str) -> Status:
-        return recorded_status(self.reading(self.stored(name)))
+    def view(self, name: str) -> View:
+        context = self.reading(self.stored(name))
+        return View(recorded_status(context), hosts_of(context), context.environment.outputs, context.journal.hide)
 
     def events(self, name: str, after: int = 0) -> list[tuple[int, Event]]:
         return self.store.events(self.stored(name, ended=True).id, after)
 
-    def hosts(self, name: str, patterns: Iterable[str] = ("all",)) -> list[Host]:
-        return select_hosts(hosts_of(self.reading(self.stored(name))), patterns)
-
-    def outputs(self, name: str) -> dict[str, Any]:
-        return self.stored(name).outputs
-
-    def hider(self, name: str) -> Redactor:
-        return Redactor(self.stored(name).secrets)
-
-    def render(self, name: str, output_format: str, *, secrets: bool = False) -> str:
-        context = self.reading(self.stored(name))
-        if output_format == KUBECONFIG:
-            return clusters.kubeconfig(context)
-        return render_hosts(hosts_of(context), output_format, None if secrets else context.journal.hide)
+    def kubeconfig(self, name: str) -> str:
+        return clusters.kubeconfig(self.reading(self.stored(name)))
 
     def sign(self, name: str, request: str, cluster: str | None = None, seconds: float | None = None) -> str:
         return clusters.sign(self.reading(self.stored(name)), request, cluster, seconds)

@@ -92,7 +92,7 @@ class Store:
         self.database.close()
 
     def read(self, work: Callable[[sa.Connection], T]) -> T:
-        """Unlike `database.reading`, this starts again if the database restarts in the middle."""
+        """Runs `work` in a transaction, and starts again if the database restarts in the middle."""
         return _read(self.database, work)
 
     def lock(self, owner: str, name: str, role: str = "writer") -> Lock:
@@ -109,7 +109,8 @@ class Store:
 
     def _seal(self) -> None:
         with self.database.writing() as connection:
-            if not (key := self.location.key(connection)):
+            key = self.location.key(connection)
+            if not key:
                 self.sealer.key = key = self.location.first_key(connection)
                 for table in (tables.environments, tables.resources, tables.files):
                     for place in connection.execute(sa.select(*table.primary_key)).mappings().all():
@@ -133,7 +134,7 @@ class Store:
         return self.read(lambda connection: connection.execute(query, values).all())
 
     def environments(self, **equal: str) -> list[EnvironmentRecord]:
-        """Those whose columns have the given values, by name."""
+        """Returns the environments whose columns have the given values, by name."""
         return self._environments(*(tables.environments.c[name] == value for name, value in equal.items()))
 
     def _environments(self, *conditions: sa.ColumnElement[bool]) -> list[EnvironmentRecord]:
@@ -186,7 +187,7 @@ class Store:
         return {digest: self.sealer.open(data, f"files/{environment}/{digest}") for digest, data in self._rows(query)}
 
     def leases(self, begun_by: float | None = None) -> list[EnvironmentRecord]:
-        """The environments whose start and end Encamp keeps by itself."""
+        """Returns the environments whose start and end Encamp keeps by itself."""
         starts = tables.environments.c.data["starts"].as_float()
         return self._environments(starts.is_not(None) if begun_by is None else starts <= begun_by)
 
@@ -264,9 +265,7 @@ class Store:
 
     def forget(self, environment: EnvironmentRecord) -> None:
         """Drops an ended environment's last trace, unless it has been brought up again since."""
-        query = tables.environments.delete().filter_by(id=environment.id, epoch=environment.epoch)
-        with self.database.writing() as connection:
-            connection.execute(query)
+        self.database.change(tables.environments.delete().filter_by(id=environment.id, epoch=environment.epoch))
 
 
 def _fields(value: object, names: Collection[str]) -> dict[str, Any]:

@@ -19,7 +19,6 @@ from encamp.server.caller import Caller
 from encamp.server.routes import common
 from encamp.server.routes.common import CurrentCaller, Cursor, Everybody, Limit, Name, Number, first_page, page_of
 from encamp.service import wire
-from encamp.service.hosts import KUBECONFIG
 from encamp.service.report import PlanReport, Status
 from encamp.service.status import observed_status, recorded_status
 from encamp.text import Redactor
@@ -113,7 +112,7 @@ async def get_logins(caller: CurrentCaller, name: Name) -> wire.Logins:
 
 @router.get("/environments/{name}/kubeconfig", response_class=PlainTextResponse, responses=common.PLAIN_FAILURES)
 async def get_kubeconfig(caller: CurrentCaller, name: Name) -> str:
-    text = caller.service.render(name, KUBECONFIG)
+    text = caller.service.kubeconfig(name)
     caller.note("secrets.read", name)
     return text
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from encamp.engine.guard import Consent
 from encamp.service.command import Command, Stage
 from encamp.service.report import Status
 from encamp.service.workspace import Workspace
@@ -24,13 +25,17 @@ class Down(Command[Status]):
     touches = Stage.LIVE | Stage.OVERDUE | Stage.DOWN
     stops_at_expiry = False
 
+    @property
+    def destroys(self) -> Consent:
+        return Consent(everything=True, purge=self.purge)
+
     async def perform(self, change: Change) -> Status:
         from encamp.leases.lease import take_down
 
         context = change.context
         if change.environment.status != "down" or (self.purge and context.records):
             context.take_over()
-            await take_down(context, purge=self.purge)
+            await take_down(context)
         Workspace(change.runtime.home, change.environment).remove()
         warn_of_others(change)
         return change.status()

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from pydantic import Field
 
+from encamp.engine.guard import Consent
 from encamp.service.command import ProjectCommand, Stage
 from encamp.service.commands.down import Down, warn_of_others
 from encamp.service.options import TETHERED_TTL
@@ -26,6 +27,10 @@ class Up(ProjectCommand[Status]):
 
     action = "up"
     touches = Stage.ANY
+
+    @property
+    def destroys(self) -> Consent:
+        return Consent(from_file=True)  # admission adds what --replace names
 
     async def perform(self, change: Change) -> Status:
         from encamp.service.desired import Desired

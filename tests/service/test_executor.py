@@ -4,9 +4,11 @@ import copy
 
 import pytest
 
+from encamp.engine.guard import Consent
 from encamp.errors import BusyError, InputError
 from encamp.records import EnvironmentRecord
 from encamp.service import executor
+from encamp.service.commands.down import Down
 from encamp.service.commands.power import Stop
 from encamp.service.commands.schedule import Extend
 from encamp.service.due import Abandon, BeginLease, EndLease, Expire, WarnOfEnd, due, next_due
@@ -63,4 +65,14 @@ def test_what_was_due_is_not_done_once_the_environment_has_changed(lab):
     lab.run(service.execute("lab", Extend(HOUR)))
     with pytest.raises(BusyError):
         lab.run(executor.execute_if_unchanged(service, seen, due(seen, lab.time())))
+    assert lab.status().status == "ready"
+
+
+def test_a_command_destroys_no_more_than_it_declares(lab):
+    class Sly(Down):
+        destroys = Consent()
+
+    lab.up("machines: {box: {}}")
+    with pytest.raises(AssertionError, match="no consent"):
+        lab.run(lab.service().execute("lab", Sly()))
     assert lab.status().status == "ready"
