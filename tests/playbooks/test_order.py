@@ -6,9 +6,9 @@ import shutil
 import pytest
 
 import encamp
+from encamp.playbooks import package_actor as packages
 from encamp.playbooks.package import StepResult
 from encamp.playbooks.transcript import TaskError, UnreachableError
-from encamp.service import packages
 from encamp.service.commands.do import Do
 from encamp.service.service import Service, UpOptions
 from encamp.spec.packages import DOWN, UP

@@ -127,8 +127,8 @@ def test_an_unreachable_host_is_tried_again_and_then_the_play_goes_on(tmp_path, 
     ]
 
 
-FAILED = {"event": "runner_on_failed", "host": "a", "task": "t"}
-LOST = {**FAILED, "event": "runner_on_unreachable"}
+FAILED = {"event": "failed", "host": "a", "task": "t"}
+LOST = {**FAILED, "event": "unreachable"}
 
 
 @pytest.mark.parametrize(
@@ -145,7 +145,7 @@ LOST = {**FAILED, "event": "runner_on_unreachable"}
 )
 def test_only_the_three_forms_of_unreachability_count_as_such(failures, kind):
     transcript = Transcript(print)
-    for event in (*failures, {"event": "playbook_on_stats", "failures": {each["host"]: 1 for each in failures}}):
+    for event in (*failures, {"event": "totals", "lost": [each["host"] for each in failures]}):
         transcript.take(event)
     with pytest.raises(kind):
         transcript.judge(2)

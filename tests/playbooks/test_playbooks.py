@@ -113,7 +113,7 @@ def test_playbooks_on_other_hosts_run_side_by_side_under_the_users_configuration
         eventually(lambda: not ansible_processes(lab))
 
 
-def test_the_users_own_callbacks_are_loaded_and_a_local_machine_keeps_no_bytecode(lab):
+def test_the_users_own_callbacks_are_loaded(lab):
     lab.write("[defaults]\ncallback_plugins = hooks\n", "ansible.cfg")
     lab.write(
         f"""
@@ -128,14 +128,10 @@ def test_the_users_own_callbacks_are_loaded_and_a_local_machine_keeps_no_bytecod
         "hooks/mine.py",
     )
     lab.write("- {hosts: all, gather_facts: false, tasks: [ping: {}]}", "site.yml")
-    before = bytecode_kept_here()
-    with lab.up("machines: {a: {provider: local}}\nconfigure: [playbook: site.yml]"):
+    with lab.up(
+        "machines: {a: {provider: local, vars: {encamp_keep_bytecode: true}}}\nconfigure: [playbook: site.yml]"
+    ):
         assert (lab.folder / "called").exists()
-        assert bytecode_kept_here() == before
-
-
-def bytecode_kept_here():
-    return set(Path("/dev/shm").glob(f".encamp-bytecode-{os.geteuid()}/*"))
 
 
 def ansible_processes(lab):

@@ -1,3 +1,5 @@
+import subprocess
+
 import pytest
 
 MACHINES = """\
@@ -62,27 +64,22 @@ def test_a_broken_playbook_is_reported_with_its_own_line(folder):
     assert str(folder.problem(ONE_STEP)).startswith("site.yml:2: not valid YAML")
 
 
-def test_the_fingerprint_holds_what_the_playbook_uses_and_not_the_rest_of_the_checkout(folder):
-    folder.write(
-        "site.yml",
-        """
-        - import_playbook: plays/more.yml
-        - hosts: all
-          vars_files: [settings.yml]
-          tasks:
-            - ansible.builtin.template: {src: "{{ a }}{{ b }}.j2"}
-            - script: bin/go.sh --now
-            - copy: src=motd dest=/etc/motd
-            - debug: {msg: "{{ lookup('file', 'note.txt') }}"}
-        """,
-    )
-    folder.write("plays/more.yml", "- hosts: all\n  tasks: [{include_tasks: part.yml}]\n")
-    used = {"plays/part.yml", "settings.yml", "x.j2", "bin/go.sh", "motd", "note.txt", "ansible.cfg", "extra/a.bin"}
-    used |= {"roles/r/tasks/main.yml", "group_vars/all.yml", "filter_plugins/f.py"}
-    for name in (*used, "run.log", "other.yml", "roles/r/.git/HEAD", "roles/r/tasks/.main.yml.swp", "files/a~"):
-        folder.write(name, "")
+def test_the_project_is_the_whole_folder_but_for_what_is_plainly_no_part_of_it(folder):
+    folder.write("site.yml", "- hosts: all\n  tasks: [copy: {src: dist/app.whl}, script: .ci/go, copy: {src: big.bin}]")
+    folder.write(".gitignore", "dist\nout\nroles/installed\nextra\n")
+    subprocess.run(["git", "init", "-q", folder.path], check=True)
+    taken = {"plays/more.yml", "run.log", "dotfiles/.bashrc", "roles/installed/tasks/main.yml", "extra/a.bin"}
+    taken |= {"dist/app.whl", ".ci/go", "big.bin"}  # doubtful, but named
+    left = {"out/report.html", ".env", "large.bin", "node_modules/x/y.js", "venv/pyvenv.cfg", "state/state.db"}
+    left |= {"roles/r/.git/HEAD", "roles/r/tasks/.main.yml.swp", "files/a~"}
+    for name in taken | left:
+        folder.write(name, "x" * 9 * 2**20 if name in ("big.bin", "large.bin") else "")
     files = folder.spec(ONE_STEP.replace("yml", "yml, files: 'extra/*'"), "configure.site")["files"]
-    assert set(files) == {*used, "site.yml", "plays/more.yml"}
+    assert set(files) == {*taken, "site.yml", "encamp.yaml"}
+
+
+def test_a_step_names_an_inventory_that_is_there(folder):
+    assert "there is no hosts.ini" in folder.problem(ONE_STEP.replace("yml", "yml, inventory: hosts.ini")).message
 
 
 def test_the_fingerprint_follows_content_and_the_executable_bit(folder):
@@ -99,4 +96,6 @@ def test_linked_folders_are_kept_under_each_name_and_a_loop_ends(folder):
     (folder.path / "roles").mkdir()
     for link, target in (("roles/a", "../common"), ("roles/b", "../common"), ("common/loop", ".")):
         (folder.path / link).symlink_to(target)
-    assert set(folder.spec(ONE_STEP, "configure.site")["files"]) == {"site.yml", "roles/a/main.yml", "roles/b/main.yml"}
+    files = folder.spec(ONE_STEP, "configure.site")["files"]
+    assert {"roles/a/main.yml", "roles/b/main.yml", "roles/a/loop/main.yml"} <= files.keys()
+    assert max(name.count("loop") for name in files) == 1

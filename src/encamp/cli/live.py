@@ -53,9 +53,14 @@ class LiveTable:
         self._start = 0.0
         self._aborting = False
         self._note = ""
+        self._asking: str | None = None  # the step whose question has the screen
 
     def __call__(self, event: Event) -> None:
         with suppress(OSError):  # a closed terminal must not stop the work
+            if event.status == "asking":
+                self._make_way()
+            if event.status == "asking" or event.resource == self._asking:
+                self._asking = event.resource if event.status == "asking" else None
             if event.level == "warning" or (not event.resource and event.status == "waiting"):
                 label = event.resource or ("waiting" if event.status == "waiting" else "warning")
                 self._console.print(Text.assemble((f"{label}: ", "yellow"), _first_line(event.message)), soft_wrap=True)
@@ -75,13 +80,19 @@ class LiveTable:
                 self._live.stop()
         self._live, self._rows, self._aborting, self._note = None, {}, False, ""
 
+    def _make_way(self) -> None:
+        if self._live:
+            self._live.stop()
+        self._live = None
+
     def _show(self) -> None:
-        if self._live is None:
-            self._start = time.monotonic()
+        if self._live is None and self._asking is None:
             self._live = Live(self, console=self._console, refresh_per_second=10, redirect_stdout=False)
             self._live.start()
 
     def _update(self, event: Event) -> None:
+        if not self._rows:
+            self._start = time.monotonic()
         if event.status == "preparing":
             self._preparing.add(event.resource)
         while self._preparing and event.status != "preparing":  # the work begins, so the providers have finished

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import base64
+import json
 import os
 import time
 from contextlib import suppress
@@ -11,11 +12,13 @@ from typing import Any
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from encamp.client.link import Link
-from encamp.errors import InputError, Problem, SettingError
+from encamp.errors import InputError, PermanentError, Problem, SettingError
 from encamp.service import wire
 from encamp.service.options import Project
+from encamp.spec import ansible_setup
 from encamp.spec.bundle import Bundle
 from encamp.spec.manifest import Source
+from encamp.spec.shelves import PROJECT, SURROUNDINGS, Disk, Files
 from encamp.spec.upload import pack
 from encamp.text import listed
 
@@ -37,14 +40,38 @@ def upload_of(link: Link, name: str, project: Project) -> dict[str, Any]:
     }
     bundle, sent = Bundle(str(source.path.parent)), 0
     while True:
-        for need in link.call(list[wire.Need], "POST", f"/environments/{name}/needs", body, repeatable=True):
+        needs = link.call(list[wire.Need], "POST", f"/environments/{name}/needs", body, repeatable=True)
+        for need in needs:
             _gather(bundle, need, source)
         if len(bundle.digests) == sent:
             return body
         if outside := sorted(filter(_is_outside, bundle.digests)):
             fix = "a server takes only files inside the file's folder, so move or link them there"
             raise InputError(Problem(f"its playbooks use {listed(outside)}; {fix}", source.shown))
-        sent, body["bundle"] = len(bundle.digests), base64.b64encode(pack(bundle.files())).decode()
+        files = dict(bundle.files())
+        if any(need.kind == "playbook" for need in needs):
+            files.update(_surroundings(source.path.parent, files))
+        sent, body["bundle"] = len(bundle.digests), base64.b64encode(pack(files)).decode()
+
+
+def _surroundings(folder: Path, files: Files) -> Files:
+    """What Ansible would find here beside the project: its variables, and the passwords of the project's vaults."""
+    surroundings = Disk().surroundings(folder)
+    more: dict[str, tuple[bytes, bool]] = {}
+    if any(b"$ANSIBLE_VAULT;" in content for content, _ in files.values()):
+        try:
+            identities = ansible_setup.find(str(folder), os.environ).vault_identities()
+        except PermanentError as error:
+            raise InputError(str(error)) from None
+        sent = []
+        for label, source in identities:
+            file = folder / Path(source).expanduser()
+            if file.is_file() and not os.access(file, os.X_OK):
+                more[f".encamp/vault-{len(more)}"] = (file.read_bytes(), False)
+                source = f"{PROJECT}/.encamp/vault-{len(more) - 1}"
+            sent.append((label, source.replace(str(folder), PROJECT)))
+        surroundings["variables"].update(ansible_setup.vault_variables(sent))
+    return {**more, SURROUNDINGS: (json.dumps(surroundings).encode(), False)}
 
 
 def _gather(bundle: Bundle, need: wire.Need, source: Source) -> None:

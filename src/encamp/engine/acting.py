@@ -31,8 +31,9 @@ async def perform(context: Context, node: Node, *, forced: bool) -> None:
         journal.save(record)
     has_run = record.state == RecordState.READY and record.kind == node.kind
     if has_run and not forced and context.actor(context, record).is_done(spec):
-        if record.id != wanted:  # a change that does not bear on it
-            record.id, record.spec = wanted, spec
+        if record.id != wanted:
+            context.actor(context, record).skip(spec)
+            record.id = wanted
             journal.save(record)
         return
     if stopped := [name for name in spec["hosts"] if not context.graph[f"machines.{name}"].running]:

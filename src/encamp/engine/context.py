@@ -77,6 +77,10 @@ class Actor:
         """Whether what it last did still stands, now that `spec` is wanted."""
         return self.record.id == fingerprint(spec, self.context.records)
 
+    def skip(self, spec: dict[str, Any]) -> None:
+        """Takes `spec` as done. It differs from the record's, in nothing that bears on the action."""
+        self.record.spec = spec
+
     async def perform(self) -> Mapping[str, Any]:
         """Brings about `record.spec`, and returns what references can name."""
         raise NotImplementedError

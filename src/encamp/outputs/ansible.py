@@ -16,18 +16,17 @@ def inventory(hosts: Sequence[Host]) -> str:
     for host in hosts:
         for group in host.groups:
             groups.setdefault(group, []).append(host.name)
-    # Ansible warns of a group with a host's name, and the host alone matches the same patterns.
+    # The hosts' variables come first: once there is a group of a host's name, Ansible would give them to that.
     children: dict[str, Any] = {
-        group: {"hosts": {name: {} for name in names}}
-        for group, names in groups.items()
-        if names != [group] and group != "all"
+        group: {"hosts": {name: {} for name in names}} for group, names in groups.items() if group != "all"
     }
     return dump(
-        {"all": {"hosts": {host.name: _variables(host) for host in hosts}, "children": children}}, for_ansible=True
+        {"all": {"hosts": {host.name: variables(host) for host in hosts}, "children": children}}, for_ansible=True
     )
 
 
-def _variables(host: Host) -> dict[str, Any]:
+def variables(host: Host) -> dict[str, Any]:
+    """The way to a host, what Encamp knows of it, and its own `vars`."""
     described = {
         **(_connection(host.route) if host.route else {}),
         "encamp_hostname": host.hostname,
@@ -56,8 +55,13 @@ def _connection(route: Route) -> dict[str, Any]:
         "ansible_host": route.address,
         "ansible_port": route.port if "Port" in openssh.identity(route) else None,
         "ansible_user": route.user,
-        "ansible_ssh_private_key_file": route.key and route.key.replace("%", "%%"),  # ssh expands it
+        "ansible_ssh_private_key_file": route.key and _for_identity_file(route.key),
         # With checking off, Ansible puts its own option first, where it beats the route's.
         "ansible_ssh_host_key_checking": None if checking == "no" else True,
         "ansible_ssh_common_args": shlex.join(openssh.arguments(route, options)),
     }
+
+
+def _for_identity_file(path: str) -> str:
+    """Ansible puts it in quotes, and ssh then expands `%`."""
+    return path.replace("\\", "\\\\").replace('"', '\\"').replace("%", "%%")

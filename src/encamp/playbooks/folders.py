@@ -17,18 +17,19 @@ from encamp.errors import PermanentError
 def private_folder(scratch: Path) -> Iterator[Path]:
     """It is locked while in use, so one that a power cut left is known, and the next run removes it."""
     with ExitStack() as stack:
-        with _locked(scratch):
+        with locked(scratch):
             for stale in scratch.glob("run-*"):
-                with suppress(OSError), _locked(stale, fcntl.LOCK_NB):
+                with suppress(OSError), locked(stale, fcntl.LOCK_NB):
                     remove(stale)
             folder = Path(tempfile.mkdtemp(prefix="run-", dir=scratch))
-            stack.enter_context(_locked(folder))
+            stack.enter_context(locked(folder))
         stack.callback(remove, folder)
         yield folder
 
 
 @contextmanager
-def _locked(folder: Path, flags: int = 0) -> Iterator[None]:
+def locked(folder: Path, flags: int = 0) -> Iterator[None]:
+    """Holds a lock on the folder that ends with this process."""
     descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX | flags)
@@ -59,10 +60,10 @@ def unpack(
     contents: Mapping[str, bytes], executable: Collection[str], folder: Path, origin: Path | None = None
 ) -> Path:
     """Writes the files under `folder`, and returns where their paths start. `origin` is where they once did."""
-    # Deep enough that a path such as ../common/role stays inside the copy.
+    # With the same names around it, as a role finds itself by its folder's, and deep enough for ../common/role.
     depth = max((Path(name).parts.count("..") for name in contents), default=0)
-    above = [*["up"] * depth, *(part for part in (origin.parts[1:] if origin else ()) if part != "..")]
-    top = folder.joinpath("copy", *above[len(above) - depth :])
+    above = [part for part in (origin.parts[1:] if origin else ()) if part != ".."]
+    top = folder.joinpath("copy", *["up"] * (depth - len(above)), *above)
     top.mkdir(parents=True)
     for name, content in contents.items():
         file = Path(os.path.normpath(top / name))

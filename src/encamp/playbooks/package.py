@@ -13,11 +13,9 @@ from pathlib import Path
 from typing import Any
 
 from encamp.model import Host
-from encamp.outputs import ansible
-from encamp.playbooks import tuning
 from encamp.playbooks.folders import write_private
 from encamp.playbooks.properties import Properties, Topology, checked_topology
-from encamp.playbooks.runner import Files, Play, Runner
+from encamp.playbooks.runner import Defaults, Files, Play, Runner, nearest_settings
 from encamp.playbooks.transcript import TaskError
 from encamp.spec.packages import Package
 from encamp.ssh import openssh
@@ -26,6 +24,11 @@ _ON_THIS_MACHINE = """\
 [run_hosts]
 localhost ansible_connection=local ansible_python_interpreter="{{ ansible_playbook_python }}"
 """
+# A package's own inventory names machines that are as new as ours, and as impossible to vouch for.
+_FOR_NEW_MACHINES = {
+    "host_key_checking": ("ANSIBLE_HOST_KEY_CHECKING", "false"),
+    "ssh_common_args": ("ANSIBLE_SSH_COMMON_ARGS", "-o UserKnownHostsFile=/dev/null"),
+}
 
 
 @dataclass(frozen=True)
@@ -37,7 +40,7 @@ class Targets:
     partial: bool = False  # some of the package's machines are left out, so a play may match none
     empty: Collection[str] = ()  # groups that have been scaled to nothing
     variables: Mapping[str, Any] = field(default_factory=dict)
-    settings: Mapping[str, str] = field(default_factory=dict)
+    defaults: Defaults = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -63,24 +66,26 @@ async def run_step(
         variables = {**_with_kubeconfig(properties, private_file).context(private_file), **targets.variables}
         variables["encamp_machines"] = {host.name: _described(host) for host in reached if host.name in targets.chosen}
         config = top / package.config if package.config else None
-        if own := package.inventory(location_type):
-            inventory = top / own
-        else:
+        play = Play(
+            top, nearest_settings(top, package.steps[step]), variables, config=config, defaults=targets.defaults
+        )
+        own = package.inventory(location_type)
+        for name in ("host_vars", "group_vars"):
+            if config and not own and (config / name).is_dir():
+                (folder / name).symlink_to(config / name)  # Ansible looks for them beside the inventory
+        if not own_hosts:
             # Ansible refuses a limit that leaves no host, and plays on localhost must run all the same.
-            text = _ON_THIS_MACHINE if own_hosts else ansible.inventory(reached if targets.chosen else ())
-            inventory = Path(write_private(folder / ("hosts" if own_hosts else "hosts.yaml"), text))
-            for name in ("host_vars", "group_vars"):  # which Ansible looks for beside the inventory
-                if config and (config / name).is_dir():
-                    (folder / name).symlink_to(config / name)
-        limit = None if own_hosts or not targets.chosen else targets.chosen
-        settings = {**(tuning.FOR_OWN_INVENTORY if own_hosts else {}), **targets.settings}
-        if own_hosts and (connection := properties.location.get("properties", {}).get("connection_type")):
-            settings["transport"] = str(connection)
-        return Play(top, inventory, variables, limit, config, settings)
+            return dataclasses.replace(play, machines=reached if targets.chosen else ())
+        inventory = top / own if own else Path(write_private(folder / "hosts", _ON_THIS_MACHINE))
+        defaults = {"DEFAULT_FORKS": ("ANSIBLE_FORKS", "20"), **targets.defaults}
+        connection = properties.location.get("properties", {}).get("connection_type")
+        if connection:
+            defaults["DEFAULT_TRANSPORT"] = ("ANSIBLE_TRANSPORT", str(connection))
+        return dataclasses.replace(play, inventories=[inventory], defaults=defaults, ssh_defaults=_FOR_NEW_MACHINES)
 
     transcript = await runner.play(files, package.steps[step], targets.hosts, targets.chosen, lay_out)
-    for pattern in transcript.unmatched if own_hosts or not targets.partial else ():
-        if not set(re.findall(r"[\w.-]+", pattern)) & set(targets.empty):
+    for pattern in transcript.unmatched:
+        if (own_hosts or not targets.partial) and not set(re.findall(r"[\w.-]+", pattern)) & set(targets.empty):
             fix = "check it against the package's inventory" if own_hosts else "check it against the step's `hosts`"
             raise TaskError(f"the play for `hosts: {pattern}` matches no host; {fix}", transcript.outputs)
     try:

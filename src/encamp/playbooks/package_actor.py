@@ -17,7 +17,7 @@ from encamp.playbooks.package import Targets, run_step
 from encamp.playbooks.progress import Progress
 from encamp.playbooks.properties import Properties, merged
 from encamp.playbooks.runner import Files
-from encamp.playbooks.step_actor import inventory_hosts, runner_for, stored_files
+from encamp.playbooks.step_actor import inventory_hosts, keep_secret, runner_for
 from encamp.playbooks.transcript import UnreachableError
 from encamp.records import Record, RecordState
 from encamp.spec.packages import DOWN, UP, Package
@@ -39,7 +39,7 @@ class PackageActor(Resumable):
 
     @functools.cached_property
     def _files(self) -> Files:
-        return stored_files(self.context, self.record.spec)
+        return Files.stored(self.record.spec["files"], self.context.journal.store.files(self.context.environment.id))
 
     @functools.cached_property
     def package(self) -> Package:
@@ -169,14 +169,14 @@ class PackageActor(Resumable):
             **spec["retry"],
             **({"deadline": min(spec["retry"]["deadline"], _PARTING_PATIENCE)} if parting else {}),
         }
-        runner = runner_for(context, lambda message: self.progress(f"{step}: {message}"), retry)
+        runner = runner_for(context, self.record.key, lambda message: self.progress(f"{step}: {message}"), retry)
         targets = Targets(
             inventory_hosts(context, leaving=names),
             list(self._same(spec["hosts"])) if self._has_own_hosts else names,
             partial=set(names) != set(spec["hosts"]),
             empty=spec["empty"],
             variables=request or {},
-            settings={"timeout": str(int(_PARTING_PATIENCE))} if parting else {},
+            defaults={"DEFAULT_TIMEOUT": ("ANSIBLE_TIMEOUT", str(int(_PARTING_PATIENCE)))} if parting else {},
         )
         started = context.clock()
         try:
@@ -216,10 +216,7 @@ class PackageActor(Resumable):
         }
         resource = {**self.package.defaults(), **variables, **resolved.get("outputs", {}), **overruled}
         properties = Properties(resource, system, request or {}, self._location, resolved.get("topology", {}))
-        if keys := set(properties.private_keys()).difference(environment.secrets):
-            environment.secrets = sorted({*environment.secrets, *keys})
-            self.context.journal.hide.add(keys)
-            self.context.journal.save_environment()
+        keep_secret(self.context, properties.private_keys())
         return properties
 
     @property

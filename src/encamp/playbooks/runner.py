@@ -3,25 +3,32 @@
 from __future__ import annotations
 
 import asyncio
+import dataclasses
 import json
+import os
 import sys
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+import sysconfig
+from collections import Counter
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 from typing import Any, TypeVar
 
 from encamp.model import Host
+from encamp.outputs import ansible
 from encamp.outputs.dumping import dump
-from encamp.playbooks import folders, sandbox, tuning
+from encamp.playbooks import facts, folders, sandbox, terminal
 from encamp.playbooks.lending import lent
-from encamp.playbooks.transcript import PlayError, Transcript, UnreachableError
+from encamp.playbooks.routes import routes
+from encamp.playbooks.transcript import PlayError, Transcript, UnreachableError, ignore
 from encamp.text import counted, digest, span
 
 T = TypeVar("T")
 
 _LONGEST_EVENT = 64 * 2**20
 _RENDERING_SECONDS = 60
+_MOST_FORKS = 50
 
 
 @dataclass(frozen=True)
@@ -44,16 +51,25 @@ class Files:
         return folders.unpack(self.contents, self.executable, folder, self.origin)
 
 
+Defaults = Mapping[str, tuple[str, str]]
+"""Ansible's settings by name, each with its environment variable and the value to give unless the user has."""
+
+
 @dataclass(frozen=True)
 class Play:
     """One run of a playbook, laid out."""
 
     top: Path  # where the paths of its files start
-    inventory: Path
+    directory: Path  # where Ansible starts, and so which ansible.cfg it reads
     variables: Mapping[str, Any]
-    limit: Sequence[str] | None = None
+    machines: Sequence[Host] = ()  # the environment's, for the inventory
+    inventories: Sequence[Path] = ()  # beside machines, these give groups and variables. Without, they give hosts too
     config: Path | None = None  # a folder to render first, with the variables
-    settings: Mapping[str, str] = field(default_factory=dict)  # Ansible's, unless the user has set them
+    environment: Mapping[str, str] = field(default_factory=dict)  # under this process's own
+    defaults: Defaults = field(default_factory=dict)
+    ssh_defaults: Defaults = field(default_factory=dict)  # those of the `ssh` connection
+    flags: Sequence[str] = ()
+    notes_reads: bool = False
 
 
 LayOut = Callable[[Path, Sequence[Host]], Play]
@@ -62,7 +78,7 @@ LayOut = Callable[[Path, Sequence[Host]], Play]
 
 @dataclass(frozen=True)
 class Runner:
-    """`scratch` is a private folder, which keeps nothing but installed requirements."""
+    """`scratch` is a private folder, which keeps nothing but installed requirements and cached facts."""
 
     scratch: Path
     progress: Callable[[str], None]
@@ -70,12 +86,15 @@ class Runner:
     hidden: Sequence[Path] = ()  # from the sandbox, wherever they are
     every: float = 5.0
     deadline: float = 0.0  # for attempts while a host is unreachable
+    warn: Callable[[str], None] = ignore
+    hide: Callable[[Iterable[str]], None] = ignore  # gets the secrets that Ansible's settings hold
+    on_question: Callable[[bool], None] | None = None  # with it, Ansible may ask the user at the terminal
 
     async def play(
         self, files: Files, playbook: str, hosts: Sequence[Host], chosen: Sequence[str], lay_out: LayOut
     ) -> Transcript:
         """Raises PlayError. `chosen` are the names of the hosts that it is meant for."""
-        installed = await self._install(files, playbook)
+        requirements, installed = self._requirements(files, playbook)
 
         async def attempt() -> Transcript:
             async with AsyncExitStack() as stack:
@@ -83,21 +102,30 @@ class Runner:
                 reached = hosts
                 if self.sandboxed:
                     reached = await stack.enter_async_context(lent(hosts, chosen, self.scratch, folder))
-                play = lay_out(folder, [tuning.marked_if_disposable(host) for host in reached])
-                directory = _directory(play.top, playbook)
-                # In files, since a command line is there for all to see.
-                variables = folders.write_private(folder / "vars.yaml", dump(dict(play.variables), for_ansible=True))
-                targets = [host for host in hosts if host.name in chosen]
+                play = lay_out(folder, reached)
+                cache = facts.cache_for(self.scratch, play.machines) if play.machines else None
                 job = {
-                    "directory": str(directory),
+                    **_inventory(play, folder, chosen),
+                    "directory": str(play.directory),
                     "playbook": str(play.top / playbook),
-                    "inventory": str(play.inventory),
-                    "variables": variables,
-                    "limit": play.limit,
-                    "environment": self._environment(directory, targets, installed, play.settings),
-                    "sandbox": self._sandbox(folder, readable=[installed] if installed else []),
-                    **({"config": str(play.config), "context": play.variables} if play.config else {}),
+                    # In a file, since a command line is there for all to see.
+                    "variables": folders.write_private(
+                        folder / "vars.yaml", dump(dict(play.variables), for_ansible=True)
+                    ),
+                    "flags": list(play.flags),
+                    "environment": self._environment(play, chosen),
+                    "defaults": _defaults(play, len(chosen)),
+                    "requirements": [str(play.top / name) for name in requirements],
+                    "installed": installed and str(installed),
+                    "facts": cache and str(cache),
+                    "notes_reads": play.notes_reads,
+                    "terminal": None,
+                    "sandbox": self._sandbox(folder, writable=[each for each in (installed, cache) if each]),
                 }
+                if play.config:
+                    job.update(config=str(play.config), context=play.variables)
+                if self.on_question and not self.sandboxed and terminal.is_present():
+                    job["terminal"] = await stack.enter_async_context(terminal.attended(self.on_question))
                 return await do(job, "ansible-playbook")
 
         return await self._while_unreachable(attempt)
@@ -130,17 +158,18 @@ class Runner:
                 self.progress(f"trying again, as {error}")
                 await asyncio.sleep(due - clock())
 
-    async def _install(self, files: Files, playbook: str) -> Path | None:
-        """The folder of the roles and collections that the playbook declares. It is kept, so `down` needs no Galaxy."""
-        places = dict.fromkeys((PurePosixPath(playbook).parent, PurePosixPath(playbook).parent.parent))
+    def _requirements(self, files: Files, playbook: str) -> tuple[list[str], Path | None]:
+        """The requirements.yml files, and the folder to install them in. That is kept, so `down` needs no Galaxy."""
+        beside = PurePosixPath(playbook).parent
         named = (
             str(place / kind / f"requirements.{ending}")
-            for place in places
+            for place in (beside, beside.parent, PurePosixPath())
             for kind in ("", "roles", "collections")
             for ending in ("yml", "yaml")
         )
-        if not (declared := [name for name in named if files.contents.get(name, b"").strip(b"-\n ")]):
-            return None
+        declared = [name for name in dict.fromkeys(named) if files.contents.get(name, b"").strip(b"-\n ")]
+        if not declared:
+            return [], None
         text = b"\n".join(files.contents[name] for name in declared).decode(errors="replace")
         # A source may be one of the files, and then a change to it counts.
         sources = {
@@ -149,25 +178,19 @@ class Runner:
             if any(part in text for part in PurePosixPath(name).parts if part not in ("roles", "collections"))
         }
         installed = self.scratch / f"requirements-{digest([text, sources])[:16]}"
-        if not installed.exists():
-            self.progress("installing roles and collections")
-            with folders.private_folder(self.scratch) as draft:
-                async with self._supervised() as (folder, do):
-                    top = files.unpack(folder)
-                    environment = self._environment(_directory(top, playbook), (), draft, {})
-                    if (settings := _directory(top, playbook) / "ansible.cfg").is_file():
-                        environment.setdefault("ANSIBLE_CONFIG", str(settings))
-                    job = {"requirements": [str(top / name) for name in declared], "environment": environment}
-                    await do({**job, "sandbox": self._sandbox(folder, writable=[draft])}, "ansible-galaxy")
-                with suppress(OSError):  # another step has installed the same meanwhile
-                    draft.rename(installed)
-        return installed
+        installed.mkdir(0o700, exist_ok=True)
+        return declared, installed
 
-    def _environment(
-        self, directory: Path, hosts: Sequence[Host], installed: Path | None, settings: Mapping[str, str]
-    ) -> dict[str, str]:
-        home = sandbox.HOME if self.sandboxed else None
-        return tuning.environment_for(directory, hosts, home=home, installed=installed, settings=settings)
+    def _environment(self, play: Play, chosen: Sequence[str]) -> dict[str, str]:
+        """In the sandbox, nothing is inherited from this process."""
+        path = f"{sysconfig.get_path('scripts')}:/usr/local/bin:/usr/bin:/bin"
+        inherited = {"HOME": str(sandbox.HOME), "PATH": path, "LC_ALL": "C.UTF-8"} if self.sandboxed else os.environ
+        environment = {**play.environment, **inherited}
+        for host in play.machines:
+            if host.name in chosen and host.unprivileged and host.route and host.route.user == "root":
+                # Ansible skips `become` for root, which would slip past the machine's refusal.
+                environment["ANSIBLE_BECOME_ALLOW_SAME_USER"] = "true"
+        return environment
 
     def _sandbox(self, folder: Path, **paths: Sequence[Path]) -> list[str] | None:
         return sandbox.command(folder, hidden=self.hidden, **paths) if self.sandboxed else None
@@ -189,7 +212,7 @@ class Runner:
             assert stdout
 
             async def do(job: Any, program: str) -> Transcript:
-                transcript = Transcript(self.progress)
+                transcript = Transcript(self.progress, self.warn, self.hide)
                 stdin.write(json.dumps(job).encode() + b"\n")
                 try:
                     async for line in stdout:
@@ -208,14 +231,50 @@ class Runner:
                 await process.wait()
 
 
-def _directory(top: Path, playbook: str) -> Path:
-    """Ansible reads the ansible.cfg of the folder that it starts in."""
+def nearest_settings(top: Path, playbook: str) -> Path:
+    """The playbook's folder, unless only `top` has an ansible.cfg."""
     beside = (top / playbook).parent
     return next((at for at in (beside, top) if (at / "ansible.cfg").is_file()), beside)
+
+
+def _defaults(play: Play, hosts: int) -> Defaults:
+    return {
+        "DEFAULT_FORKS": ("ANSIBLE_FORKS", str(min(max(hosts, 5), _MOST_FORKS))),
+        "DEFAULT_TIMEOUT": ("ANSIBLE_TIMEOUT", "30"),
+        "INTERPRETER_PYTHON": ("ANSIBLE_PYTHON_INTERPRETER", "auto_silent"),
+        "TRANSFORM_INVALID_GROUP_CHARS": ("ANSIBLE_TRANSFORM_INVALID_GROUP_CHARS", "ignore"),
+        **play.defaults,
+    }
+
+
+def _inventory(play: Play, folder: Path, chosen: Sequence[str]) -> dict[str, Any]:
+    """Writes the machines' inventory. Returns the job's `inventories`, and its `orders` for Encamp's plug-ins."""
+    sizes = Counter(group for host in play.machines for group in host.groups)
+    own_groups = [host.name for host in play.machines if host.name in host.groups and sizes[host.name] == 1]
+    machines = [
+        dataclasses.replace(host, groups=tuple(group for group in host.groups if group != host.name))
+        if host.name in own_groups
+        else host
+        for host in play.machines
+    ]
+    sources = list(map(str, play.inventories))
+    if machines or not sources:
+        sources.insert(0, folders.write_private(folder / "hosts.yaml", ansible.inventory(machines)))
+    first = play.inventories[0] if play.inventories and machines else None
+    orders = {
+        "machines": {host.name: number for number, host in enumerate(machines)},
+        "own_groups": own_groups,
+        "left_out": [host.name for host in machines if host.name not in chosen],
+        "routes": folders.write_private(folder / "routes.yaml", dump(routes(machines), for_ansible=True)),
+        "connectors": [host.route.bridge_script for host in machines if host.route and host.route.bridge_script],
+        "inventory_dir": first and str(first if first.is_dir() else first.parent),
+        "ssh_defaults": {"pipelining": ("ANSIBLE_PIPELINING", "true"), **play.ssh_defaults},
+    }
+    return {"inventories": sources, "orders": orders}
 
 
 def _event(line: bytes) -> Mapping[str, Any]:
     if line.startswith(b'{"event"'):
         with suppress(ValueError):
             return dict(json.loads(line))
-    return {"event": "error", "text": line.decode(errors="replace")}
+    return {"event": "stderr", "text": line.decode(errors="replace")}

@@ -2,33 +2,140 @@
 
 from __future__ import annotations
 
+import asyncio
+import functools
+import os
 from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
 from typing import Any
 
-from encamp.engine.context import Actor, Context
+from encamp.engine.context import Actor, Context, fingerprint
 from encamp.model import Host
+from encamp.playbooks import changes
 from encamp.playbooks.playbook import play
 from encamp.playbooks.runner import Files, Runner
+from encamp.playbooks.transcript import Transcript
 from encamp.records import Record
 from encamp.service.access import Access, natural
 from encamp.service.workspace import Workspace
+from encamp.text import digest, listed
 
 
 class PlaybookActor(Actor):
+    """`record.resolved` holds what its last run used and made: see `changes.Usage`."""
+
+    def is_done(self, spec: Mapping[str, Any]) -> bool:
+        record, usage = self.record, changes.Usage.of(self.record.resolved)
+        if usage.limited or record.id != fingerprint(record.spec, self.context.records):  # its hosts have changed
+            return False
+        if any(spec[key] != record.spec[key] for key in ("playbook", "hosts", "vars")):
+            return False
+        checkout = self._origin if self._is_from_checkout else None
+        if "project" not in record.spec:
+            return not changes.since_first_release(record.spec, spec, checkout)
+        if "project" not in spec:  # an abort has gone back to the file as that release stored it
+            return not changes.since_first_release(
+                spec, {**record.spec, "files": usage.files | record.spec["files"]}, None
+            )
+        if usage.others not in (None, self._others(spec)):
+            return False
+        return not changes.bearing_on(record.spec, spec, usage, self._written_by_all(), checkout)
+
+    def skip(self, spec: dict[str, Any]) -> None:
+        if "project" not in self.record.spec:  # the first release stored some files from outside the folder
+            beyond = {name: each for name, each in self.record.spec["files"].items() if name not in spec["files"]}
+            self.record.resolved = changes.Usage(beyond=beyond, files=beyond, others=self._others(spec)).stored()
+        self.record.spec = spec
+
     async def perform(self) -> Mapping[str, Any]:
-        context, spec = self.context, self.record.spec
-        runner = runner_for(context, self.progress, spec.get("retry", {}))
-        return {"outputs": await play(runner, spec, stored_files(context, spec), inventory_hosts(context))}
+        context, record = self.context, self.record
+        spec, usage = record.spec, changes.Usage.of(record.resolved)
+        checkout = self._checkout()
+        listing = spec["files"] if checkout else {**usage.files, **spec["files"]}
+        files = Files.stored(listing, context.journal.store.files(context.environment.id), str(self._origin))
+        runner = runner_for(context, record.key, self.progress, spec.get("retry", {}))
+        before = await asyncio.to_thread(changes.scan, checkout, spec) if checkout else {}
+        transcript, top = await play(runner, spec, files, inventory_hosts(context), checkout)
+        if checkout:
+            usage, contents = await asyncio.to_thread(
+                changes.after_run, transcript, checkout, spec, before, usage, context.journal.store.home
+            )
+            context.journal.save_files(contents)
+        else:
+            usage = changes.after_run_of_copy(transcript, top, spec, usage)
+        usage.others, usage.limited = self._others(spec), bool(transcript.settings["tags"])
+        record.resolved = usage.stored()
+        self._warn_of_settings(transcript, top)
+        return {"outputs": transcript.outputs}
+
+    def _warn_of_settings(self, transcript: Transcript, top: Path) -> None:
+        settings, warn = transcript.settings, functools.partial(_warn, self.context, self.record.key)
+        if settings["tags"]:
+            warn(f"it ran with tags ({listed(settings['tags'])}), so it does not count as done, and will run again")
+        unread = [os.path.relpath(path, top) for path in settings["inventory"]]
+        if unread and not self.record.spec.get("project", {}).get("inventories"):
+            fix = f"give the step `inventory: {unread[0]}` for them; its hosts are never targets"
+            warn(f"the groups and variables of the inventory {listed(unread)} are not read; {fix}")
+
+    @property
+    def _origin(self) -> Path:
+        return Path(self.context.environment.manifest["directory"])
+
+    @property
+    def _is_from_checkout(self) -> bool:
+        return self.context.from_checkout and not self.context.sandboxed
+
+    def _checkout(self) -> Path | None:
+        """The checkout while it still holds the stored project, so that a play can write beside it."""
+        if self._is_from_checkout:
+            return self._origin
+        is_same = not self.context.sandboxed and changes.is_intact(
+            self._origin, self.record.spec, self._written_by_all()
+        )
+        return self._origin if is_same else None
+
+    def _others(self, spec: Mapping[str, Any]) -> str:
+        """Changes with the machines that the step waits for and does not run on, as it may list them."""
+        records = [self.context.records.get(f"machines.{name}") for name in spec.get("project", {}).get("after", ())]
+        return digest([record and [record.key, record.id, (record.profile or {}).get("vars")] for record in records])
+
+    def _written_by_all(self) -> set[tuple[str, str | None]]:
+        """Steps share the checkout, so what one of them wrote there is no edit for another."""
+        steps = [record for record in self.context.records.values() if record.kind == "playbook"]
+        return {each for step in steps for each in changes.Usage.of(step.resolved).written.items()}
 
 
-def runner_for(context: Context, progress: Callable[[str], None], retry: Mapping[str, float]) -> Runner:
+def runner_for(context: Context, key: str, progress: Callable[[str], None], retry: Mapping[str, float]) -> Runner:
+    """The runner for the step `key` of an environment."""
     home = context.journal.store.home
-    return Runner(Workspace(home, context.environment).ensure(), progress, context.sandboxed, [home], **retry)
+
+    def on_question(is_asking: bool) -> None:
+        context.journal.say(key, "asking" if is_asking else "running")
+
+    return Runner(
+        Workspace(home, context.environment).ensure(),
+        progress,
+        context.sandboxed,
+        [home],
+        warn=functools.partial(_warn, context, key),
+        hide=functools.partial(keep_secret, context),
+        on_question=on_question,
+        **retry,
+    )
 
 
-def stored_files(context: Context, spec: Mapping[str, Any]) -> Files:
-    origin = context.environment.manifest["directory"] if "playbook" in spec else ""
-    return Files.stored(spec["files"], context.journal.store.files(context.environment.id), origin)
+def _warn(context: Context, key: str, message: str) -> None:
+    context.journal.say(key, "warning", message, "warning")
+
+
+def keep_secret(context: Context, secrets: Iterable[str]) -> None:
+    """Hides these from now on, in later commands too."""
+    environment = context.environment
+    new = set(filter(None, secrets)).difference(environment.secrets)
+    if new:
+        environment.secrets = sorted({*environment.secrets, *new})
+        context.journal.hide.add(new)
+        context.journal.save_environment()
 
 
 def inventory_hosts(context: Context, leaving: Iterable[str] = ()) -> list[Host]:

@@ -19,7 +19,8 @@ from typing import Any
 import psutil
 
 from encamp import processes
-from encamp.playbooks import folders, player
+from encamp.playbooks import folders
+from encamp.playbooks import job as jobs
 
 
 def _is_connection(process: psutil.Process, sockets: str) -> bool:
@@ -35,12 +36,12 @@ def _start(job: dict[str, Any]) -> int:
         return child
     try:
         if not (sandbox := job.pop("sandbox", None)):
-            player.do(job)
+            jobs.do(job)
         with tempfile.TemporaryFile("w+", dir=job["folder"]) as file:
             json.dump({**job, "sockets": "/tmp"}, file)  # the sandbox has a /tmp of its own
             file.seek(0)
             os.dup2(file.fileno(), 0)
-        os.execve(sandbox[0], [*sandbox, sys.executable, "-I", "-m", player.__name__], job["environment"])
+        os.execve(sandbox[0], [*sandbox, sys.executable, "-I", "-m", jobs.__name__], job["environment"])
     except Exception:
         traceback.print_exc()
     finally:

@@ -1,18 +1,22 @@
-"""Reads a playbook's events into progress, outputs and the cause of a failure."""
+"""Reads a job's events into progress, warnings, outputs and the cause of a failure."""
 
 from __future__ import annotations
 
 import re
 from collections import deque
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any
 
 from encamp.errors import PermanentError
+from encamp.text import listed
 
-_COLOURS = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
-# With the line of source under it. Ansible's own libraries give these, and they bury the cause of a failure.
-_PYTHON_WARNING = re.compile(r"^.*\.py:\d+: \w*Warning: .*\n?(  .*\n?)?", re.MULTILINE)
-_LONGEST_CAUSE = 4000
+_LONGEST_PART = 4000
+_NO_PYTHON = re.compile(
+    r"python[\d.]*: (command )?not found|python[\d.]*: No such file|module interpreter .* was not found", re.IGNORECASE
+)
+_OLD_PYTHON = re.compile(r"future feature annotations is not defined|requires (a minimum of )?Python", re.IGNORECASE)
+# The first follows from `db: {}` being in the group db, and the second says nothing of the project.
+_NOT_THE_USERS = re.compile(r"Found both group and host with same name|Deprecation warnings can be disabled")
 
 
 class PlayError(PermanentError):
@@ -35,75 +39,141 @@ class UnreachableError(PlayError):
         self.hosts = hosts
 
 
+def ignore(_: object) -> None:
+    """For a caller that has no use for a report."""
+
+
 class Transcript:
-    def __init__(self, progress: Callable[[str], None]) -> None:
+    """`progress` and `warn` get a line of text each time, and `hide` the secrets among Ansible's settings."""
+
+    def __init__(
+        self,
+        progress: Callable[[str], None],
+        warn: Callable[[str], None] = ignore,
+        hide: Callable[[Iterable[str]], None] = ignore,
+    ) -> None:
         self.topology: Any = None  # the last `associated_topology` fact, unchecked
         self.unmatched: list[str] = []  # the `hosts` of each play that matched none
-        self._progress = progress
+        self.settings: Mapping[str, Any] = {}  # the `tags` that limit it, and the `inventory` that it would have read
+        self.notes: list[list[str]] = []  # each thing that it did on this computer, with its path
+        self.commands: list[Any] = []  # those that tasks ran on this computer
+        self.tasks = 0
+        self._progress, self._warn, self._hide = progress, warn, hide
         self._outputs: dict[str, Any] = {}
         self._failures: list[Mapping[str, Any]] = []
-        self._text: deque[str] = deque(maxlen=12)
+        self._stderr: deque[str] = deque(maxlen=12)
         self._totals: Mapping[str, Any] = {}
-        self._tasks = 0
+        self._warned: set[str] = set()
+        self._not_installed: list[str] = []
         self._refusal = ""
 
     @property
     def outputs(self) -> dict[str, Any]:
-        return {**self._outputs, **(self._totals.get("artifact_data") or {})}
+        return {**self._outputs, **self._totals.get("outputs", {})}
 
     def take(self, event: Mapping[str, Any]) -> None:
-        name = event["event"]
-        if name in ("playbook_on_task_start", "playbook_on_handler_task_start"):
-            self._tasks += 1
-            self._progress(f"task {self._tasks}: {event.get('task', '')}")
-        elif name == "runner_on_ok":
-            self._outputs.update(event.get("outputs", {}))
-            self.topology = event.get("topology", self.topology)
-        elif name in ("runner_on_failed", "runner_on_unreachable") and not event.get("ignore_errors"):
-            self._failures.append(event)
-        elif name == "playbook_on_no_hosts_matched":
-            self.unmatched.append(str(event.get("play_pattern", "")))
-        elif name == "playbook_on_stats":
-            self._totals = event
-        elif name == "refusal":
-            self._refusal = event["text"]
-        elif text := _COLOURS.sub("", event.get("text", "")).rstrip():
-            self._text.append(text)
+        match event["event"]:
+            case "task":
+                self.tasks += 1
+                self._progress(f"task {self.tasks}: {event['task']}")
+            case "ok":
+                self._outputs.update(event.get("outputs", {}))
+                self.topology = event.get("topology", self.topology)
+                self.commands += event.get("commands", ())
+            case "failed" | "unreachable":
+                self._failures.append(event)
+            case "unmatched":
+                self.unmatched.append(event["pattern"])
+            case "totals":
+                self._totals = event
+            case "settings":
+                self._hide(event["secrets"])
+                self.settings = event
+                self.notes += [["read", path] for path in event["read"]]
+            case "reads":
+                self.notes += event["notes"]
+            case kind:
+                self._take_text(kind, event["text"])
+
+    def _take_text(self, kind: str, text: str) -> None:
+        if kind == "progress":
+            self._progress(text)
+        elif kind == "refusal":
+            self._refusal = text
+        elif kind == "stderr":
+            self._stderr.append(text.rstrip())
+        elif text not in self._warned and not _NOT_THE_USERS.match(text):
+            self._warned.add(text)
+            self._warn(text)
+        if kind == "not installed":
+            self._not_installed.append(text)
 
     def judge(self, status: int, program: str = "ansible-playbook") -> None:
-        """Failure is judged by the status and the totals: a failed task may have been rescued."""
+        """Raises PlayError for a run that failed. The status and the totals decide, as a task may have been rescued."""
         if status == 0:
             return
-        lost = {*(self._totals.get("failures") or ()), *(self._totals.get("dark") or ())}
         # A host stops at its fatal failure, so any earlier one there was rescued.
-        last = {failure.get("host"): failure for failure in self._failures}
-        fatal = [each for each in self._failures if each.get("host") in lost and last.get(each["host"]) is each]
-        if failed := [failure for failure in fatal if not _is_unreachable(failure)]:
-            raise TaskError(_described(failed[0]), self.outputs)
+        last = {failure["host"]: failure for failure in self._failures}
+        fatal = [failure for host, failure in last.items() if host in self._totals.get("lost", ())]
+        if fatal and all(map(_is_unreachable, fatal)):
+            raise UnreachableError(_described(fatal), self.outputs, [failure["host"] for failure in fatal])
         if fatal:
-            raise UnreachableError(_described(fatal[0]), self.outputs, [failure["host"] for failure in fatal])
-        said = _PYTHON_WARNING.sub("", "\n".join(self._text))
-        raise PlayError(self._refusal or f"{program} exited with {status}: {said}", self.outputs)
+            raise TaskError("\n".join([_described(fatal), *self._not_installed]), self.outputs)
+        stderr = _shortened("\n".join(self._stderr).strip())
+        message = self._refusal or f"{program} exited with {status}: {stderr}"
+        raise PlayError("\n".join([message, *self._not_installed]), self.outputs)
 
     def require_a_task(self) -> None:
-        if not self._totals.get("processed") and not self._tasks:
+        if not self._totals.get("hosts") and not self.tasks:
             raise TaskError("no play ran a task on any host; check the plays' `hosts` against the step's")
 
 
 def _is_unreachable(failure: Mapping[str, Any]) -> bool:
     message, stderr = str(failure.get("msg", "")), str(failure.get("module_stderr", ""))
     return (
-        failure["event"] == "runner_on_unreachable"
+        failure["event"] == "unreachable"
         or ("Timeout" in message and "waiting for privilege escalation prompt" in message)
         or (stderr.startswith("ssh:") and "Host is unreachable" in stderr)
     )
 
 
-def _described(failure: Mapping[str, Any]) -> str:
-    said = [str(failure[key]).strip() for key in ("msg", "stderr", "module_stderr", "reason") if key in failure]
-    words = ": ".join(said) or ("its output is hidden by no_log" if "censored" in failure else "it gave no message")
-    if len(words) > _LONGEST_CAUSE:
-        # By whole lines, since half of a secret would not be recognised and hidden.
-        head, tail = words[: _LONGEST_CAUSE // 2].rpartition("\n")[0], words[-_LONGEST_CAUSE // 2 :].partition("\n")[2]
-        words = f"{head}\n...\n{tail}" if head and tail else words
-    return f"task {failure.get('task')!r} failed on {failure['host']}: {words}"
+def _described(failures: Iterable[Mapping[str, Any]]) -> str:
+    """A paragraph for each failure. Hosts that failed alike share one."""
+    hosts: dict[tuple[str, str], list[str]] = {}
+    for failure in sorted(failures, key=_is_unreachable):
+        hosts.setdefault((failure["task"], _cause(failure)), []).append(failure["host"])
+    return "\n".join(
+        f"task {task!r} failed on {listed(sorted(names), len(names))}: {cause}"
+        for (task, cause), names in hosts.items()
+    )
+
+
+def _cause(failure: Mapping[str, Any]) -> str:
+    if "censored" in failure:
+        return "its output is hidden by no_log"
+    lines = [_shortened(str(failure.get("msg") or failure.get("reason") or "it gave no message").strip())]
+    parts = {
+        "item": failure.get("item"),
+        "exit code": failure.get("rc"),
+        "stdout": failure.get("stdout") or failure.get("module_stdout"),
+        "stderr": failure.get("stderr") or failure.get("module_stderr"),
+    }
+    for name, value in parts.items():
+        if value is not None and str(value).strip():
+            lines.append(f"  {name}: " + _shortened(str(value).strip()).replace("\n", "\n    "))
+    of_the_module = " ".join(str(failure.get(name, "")) for name in ("msg", "module_stdout", "module_stderr"))
+    if _NO_PYTHON.search(of_the_module):
+        lines.append("  The machine has no Python, which Ansible's modules need. Use an image that has it, or install")
+        lines.append("  it with a `raw` task in a first play that has `gather_facts: false`.")
+    elif _OLD_PYTHON.search(of_the_module):
+        lines.append("  The machine's Python is too old for this Ansible. ansible-core 2.16 still works with 3.6.")
+    return "\n".join(lines)
+
+
+def _shortened(text: str) -> str:
+    """By whole lines, since half of a secret would not be recognised and hidden."""
+    if len(text) <= _LONGEST_PART:
+        return text
+    head = text[: _LONGEST_PART // 2].rpartition("\n")[0]
+    tail = text[-_LONGEST_PART // 2 :].partition("\n")[2]
+    return f"{head}\n...\n{tail}" if head and tail else text

@@ -13,7 +13,7 @@ from encamp.engine import lifecycle
 from encamp.engine.admission import Admission
 from encamp.engine.context import Context
 from encamp.engine.guard import Consent
-from encamp.engine.plan import Verb
+from encamp.engine.plan import Plan, Verb
 from encamp.errors import EncampError, InputError, NoCapacityError, OperationError, ProviderError
 from encamp.leases.lease import Lease
 from encamp.pool.hypervisors import heal
@@ -185,14 +185,25 @@ class Desired:
                     )
                 )
         self.overrides.remember(self.blueprint, admission.choices)
+        warnings = [*map(str, self.blueprint.warnings), *await self._check_playbooks(plan)]
         return PlanReport(
             name=context.environment.name,
             changes=changes,
             unchanged=sum(decision.verb == Verb.KEEP for decision in plan.decisions.values()),
             overrides=hide(self.overrides.described()),
             needs_replace=[key for key, decision in plan.decisions.items() if admission.needs_consent(key, decision)],
-            warnings=hide([str(warning) for warning in self.blueprint.warnings]),
+            warnings=hide(warnings),
         )
+
+    async def _check_playbooks(self, plan: Plan) -> list[str]:
+        due = [plan.graph[key] for key, decision in plan.decisions.items() if decision.verb == Verb.RUN]
+        steps = [node for node in due if node.kind in ("playbook", "package")]
+        if not steps:
+            return []
+        from encamp.playbooks.checking import check_playbooks  # slow to import
+
+        machines = [node for node in plan.graph.values() if node.profile]
+        return await check_playbooks(self._context, steps, machines, self._manifest.bundle)
 
     async def _rehearse(self, replace: Iterable[str]) -> Admission:
         async with aclosing(self._admission(replace, dry_run=True)) as admission:

@@ -19,7 +19,7 @@ from encamp.spec.expansion import Booked, Expander, Option, PublicKey
 from encamp.spec.links import Linker, sorter_for
 from encamp.spec.manifest import Header, Manifest
 from encamp.spec.sites import Sites
-from encamp.spec.steps import Steps
+from encamp.spec.steps import Steps, warn_of_templates
 from encamp.spec.validation import Checker, origin_of
 from encamp.text import digest
 from encamp.values import Count, Name, Settings, as_list
@@ -278,6 +278,7 @@ class _Compiler:
         first = {node.key: node for choices in options.values() for node in choices[0]}
         self._check_size(len(first), self._top)
         others = {node.key: node for choices in options.values() for option in choices[1:] for node in option}
+        warn_of_templates(list(first.values()), self.checker)
         linker = Linker({**others, **first}, self._outputs_of, self._broken, self.checker)
         for key, choices in options.items():
             options[key] = [tuple(map(linker.linked, option)) for option in choices]

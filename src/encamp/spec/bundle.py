@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
+import glob
 import os
-import re
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from encamp.errors import SettingError
+from encamp.spec import project
 from encamp.spec.shelves import UPLOADED, Disk, Files, Shelf
 from encamp.text import digest
 from encamp.values import absolute
@@ -19,15 +19,8 @@ __all__ = ["MAX_BYTES", "UPLOADED", "Bundle"]
 
 MAX_BYTES = 256 * 2**20
 
-_BESIDE_A_PLAYBOOK = (
-    *("roles", "collections", "library", "module_utils", "*_plugins", "ansible.cfg", "requirements.y*ml"),
-    *("files", "templates", "tasks", "handlers", "vars", "group_vars", "host_vars"),
-)
-_NAMES_A_FILE = {
-    *("src", "file", "dir", "script", "role", "roles", "vars_files"),
-    *("import_playbook", "import_tasks", "include_tasks", "include_vars"),
-}
-_SKIPPED = re.compile(r"\.git|__pycache__|\.venv|\.DS_Store|.*~|\..*\.sw[a-p]|.*\.retry")
+Listing = dict[str, list[Any]]
+"""Files by their path, each with its digest and whether it is executable."""
 
 
 class Bundle:
@@ -47,7 +40,8 @@ class Bundle:
         self.digests: dict[str, str] = dict((stored or {}).get("digests", {}))
         self.contents: dict[str, bytes] = dict(contents or {})
         self._executable: set[str] = set((stored or {}).get("executable", ()))
-        self._playbooks: dict[str, list[str]] = dict((stored or {}).get("playbooks", {}))
+        self._listings: dict[str, list[str]] = dict((stored or {}).get("playbooks", {}))
+        self._projects: dict[str, dict[str, Any]] = dict((stored or {}).get("projects", {}))
         self._size = 0
         self._disk = Shelf(uploaded or {}) if directory == UPLOADED else Disk()
         self.asked: dict[tuple[str, ...], None] = {}  # each call's name and arguments, for a client to repeat
@@ -56,7 +50,8 @@ class Bundle:
         return {name: (self.contents[each], name in self._executable) for name, each in self.digests.items()}
 
     def stored(self) -> dict[str, Any]:
-        return {"digests": self.digests, "executable": sorted(self._executable), "playbooks": self._playbooks}
+        listings = {"playbooks": self._listings, "projects": self._projects}
+        return {"digests": self.digests, "executable": sorted(self._executable), **listings}
 
     def relative(self, path: str | Path) -> str:
         return os.path.relpath(absolute(str(path), self.directory), self.directory)
@@ -85,102 +80,96 @@ class Bundle:
                 self._executable.add(name)
         return self.contents[self.digests[name]]
 
-    def playbook(self, path: str, globs: Iterable[str] = ()) -> dict[str, list[Any]]:
-        """A playbook's files, each with its digest and whether it is executable.
-
-        Its whole folder will not do: that is often a checkout, where any log file would make it run again.
-        So these are Ansible's usual folders beside it, and whatever its YAML names.
-        """
-        key = "\n".join([self.relative(path), *globs])
-        self.asked["playbook", self.relative(path), *globs] = None
-        if key not in self._playbooks:
+    def playbook(self, path: str, globs: Iterable[str] = (), inventories: Iterable[str] = ()) -> Listing:
+        """The files of a playbook's project: this folder's, its own folder's, and those that `globs` name."""
+        globs, inventories = list(globs), list(inventories)
+        key = self._key(path, globs, inventories)
+        self.asked["playbook", self.relative(path), *globs, *_as_globs(map(self.relative, inventories))] = None
+        if key not in self._listings:
             self._read(path, "playbook")
-            playbook = Path(absolute(path, self.directory))
-            beside = [found for pattern in _BESIDE_A_PLAYBOOK for found in self._disk.glob(playbook.parent, pattern)]
-            beside += self._disk.glob(Path(self.directory), "ansible.cfg")
             named = [found for pattern in globs for found in self._matching(pattern)]
-            try:
-                gathered = self._gather([playbook, *beside, *named], playbook.parent)
-            except OSError as error:
-                message = f"cannot read {error.filename}: {error.strerror}; make it readable, or move it away"
-                raise SettingError("playbook", message) from None
-            self._playbooks[key] = sorted({self.relative(path), *gathered})
-        return {name: [self.digests[name], name in self._executable] for name in self._playbooks[key]}
+            sources = [self._inventory(inventory) for inventory in inventories]
+            surroundings = self._disk.surroundings(Path(self.directory))
+            starts = [Path(absolute(path, self.directory)), *sources]
+            with _reading("playbook"):
+                self._listings[key] = sorted({self.relative(path), *self._project(starts, named, surroundings)})
+                watched = [self.relative(file) for file in project.everything(self._disk, named)]
+            self._projects[key] = {**surroundings, "watched": sorted(watched)}
+        return self._listed(key)
 
-    def folder(self, path: str, setting: str) -> dict[str, list[Any]]:
-        """All the files in a folder, as `playbook` gives them. Empty if there is no such folder."""
+    def project(self, path: str, globs: Iterable[str], inventories: Iterable[str]) -> dict[str, Any] | None:
+        """What else is known of a project that `playbook` has taken. None for one that an earlier release stored."""
+        return self._projects.get(self._key(path, globs, inventories))
+
+    def folder(self, path: str, setting: str) -> Listing:
+        """All the files in a folder. Empty if there is no such folder."""
         key = f"{self.relative(path)}/"
         self.asked["folder", self.relative(path)] = None
-        if key not in self._playbooks:
+        if key not in self._listings:
             top = Path(absolute(path, self.directory))
-            try:
-                self._playbooks[key] = sorted(self._gather([top], top)) if self._disk.is_folder(top) else []
-            except OSError as error:
-                message = f"cannot read {error.filename}: {error.strerror}; make it readable, or move it away"
-                raise SettingError(setting, message) from None
-        return {name: [self.digests[name], name in self._executable] for name in self._playbooks[key]}
+            with _reading(setting):
+                files = project.everything(self._disk, [top]) if self._disk.is_folder(top) else ()
+                self._listings[key] = sorted(self._take(files, setting))
+        return self._listed(key)
 
     def mount(self, name: str, folder: Path) -> None:
         """Takes in one of Encamp's own folders as `name`, unless it holds that already."""
-        if f"{name}/" in self._playbooks:
+        if f"{name}/" in self._listings:
             return
         for file in sorted(path for path in folder.rglob("*") if path.is_file() and "__pycache__" not in path.parts):
             content, path = file.read_bytes(), f"{name}/{file.relative_to(folder)}"
             self.digests[path] = digest(content)
             self.contents[digest(content)] = content
             for parent in (parent for parent in Path(path).parents if parent.is_relative_to(name)):
-                self._playbooks.setdefault(f"{parent}/", []).append(path)
+                self._listings.setdefault(f"{parent}/", []).append(path)
 
     def _matching(self, pattern: str) -> list[Path]:
-        if not (found := self._disk.glob(Path(self.directory), pattern)):
+        found = self._disk.glob(Path(self.directory), pattern)
+        if not found:
             raise SettingError("files", f"{pattern!r} matches no file; paths start at this file's folder")
+        return [Path(os.path.normpath(path)) for path in found]
+
+    def _inventory(self, path: str) -> Path:
+        found = Path(absolute(path, self.directory))
+        if not self._disk.is_file(found) and not self._disk.is_folder(found):
+            raise SettingError("inventory", f"there is no {self.relative(path)}; paths start at this file's folder")
         return found
 
-    def _gather(self, waiting: list[Path], base: Path) -> set[str]:
-        names: set[str] = set()
-        visited: set[Path] = set()
-        while waiting:
-            path = Path(os.path.normpath(waiting.pop()))
-            if _SKIPPED.fullmatch(path.name) or path in visited:
-                continue
-            visited.add(path)
-            if self._disk.is_folder(path):
-                # Two links may lead to one folder, and each name is needed. One that leads back up is a loop.
-                if not any(parent in visited and self._disk.is_same(parent, path) for parent in path.parents):
-                    waiting.extend(self._disk.children(path))
-            elif self._disk.is_file(path):
-                content = self._read(str(path), "playbook")
-                names.add(self.relative(path))
-                if path.suffix in (".yml", ".yaml") and "collections" not in path.parts[len(base.parts) :]:
-                    waiting.extend(_named_by(self._disk, content, {path.parent, base}, base))
+    def _project(self, starts: list[Path], named: list[Path], surroundings: Mapping[str, Any]) -> list[str]:
+        disk, top = self._disk, Path(self.directory)
+        folders = list(dict.fromkeys([top, *(start.parent for start in starts)]))
+        usual = [path for folder in folders for path in disk.glob(folder, "*") if project.is_ansibles(path.name)]
+        needed = list(project.everything(disk, [*starts, *usual, *named]))
+        names = self._take(needed, "playbook")
+        settings = " ".join(surroundings["variables"].values())
+        return [*names, *self._take(project.Rest(disk, folders, needed, settings).files(), "playbook")]
+
+    def _take(self, files: Iterable[Path], setting: str) -> list[str]:
+        names = [self.relative(file) for file in files]
+        for name in names:
+            self._read(name, setting)
         return names
 
+    def _key(self, path: str, globs: Iterable[str], inventories: Iterable[str]) -> str:
+        return "\n".join([self.relative(path), *globs, *(f"-i {self.relative(each)}" for each in inventories)])
 
-def _named_by(disk: Disk, content: bytes, folders: set[Path], base: Path) -> Iterator[Path]:
+    def _listed(self, key: str) -> Listing:
+        return {name: [self.digests[name], name in self._executable] for name in self._listings[key]}
+
+
+def _as_globs(inventories: Iterable[str]) -> Iterator[str]:
+    """Inventories and their variables, in the terms that a client of any release can be asked for."""
+    for inventory in inventories:
+        beside = os.path.dirname(inventory)  # noqa: PTH120 (these are names, not places)
+        yield from (
+            glob.escape(name) for name in (inventory, f"{beside or '.'}/group_vars", f"{beside or '.'}/host_vars")
+        )
+
+
+@contextmanager
+def _reading(setting: str) -> Iterator[None]:
     try:
-        top = yaml.compose(content, Loader=yaml.SafeLoader)
-    except (yaml.YAMLError, RecursionError):
-        return
-    for text in _file_names(top, set()):
-        pattern = re.sub(r"(\{\{.*?\}\})+", "*", re.sub(r"^\{\{\s*playbook_dir\s*\}\}/", "", text))
-        # An absolute path is more likely the remote machine's, and a bare variable could be anything.
-        if not pattern.startswith(("/", "~", "*/")) and pattern.strip("*./"):
-            found = (path for folder in folders for path in disk.glob(folder, pattern))
-            yield from (path for path in found if not base.is_relative_to(os.path.normpath(path)))
-
-
-def _file_names(node: yaml.Node | None, seen: set[int], *, named: bool = False) -> Iterator[str]:
-    if isinstance(node, yaml.ScalarNode):
-        if named:
-            yield node.value
-            yield node.value.split(" ")[0]
-        yield from re.findall(r"\bsrc=(\S+)", node.value)
-        yield from re.findall(r"""lookup\(\s*['"][\w.]*(?:file|template)['"]\s*,\s*['"]([^'"]+)""", node.value)
-    elif node is not None and id(node) not in seen:
-        seen.add(id(node))
-        for item in node.value:
-            if isinstance(node, yaml.MappingNode):
-                key = item[0].value.rpartition(".")[2] if isinstance(item[0], yaml.ScalarNode) else ""
-                yield from _file_names(item[1], seen, named=key in _NAMES_A_FILE)
-            else:
-                yield from _file_names(item, seen, named=named)
+        yield
+    except OSError as error:
+        message = f"cannot read {error.filename}: {error.strerror}; make it readable, or move it away"
+        raise SettingError(setting, message) from None

@@ -49,7 +49,8 @@ class Step(Settings):
     hosts: Lines = Field(("all",), description="Machines, groups or patterns.")
     vars: Data = Field(default_factory=dict)
     after: Names = Field((), description="Steps or machines to wait for.")
-    files: Lines = Field((), description="More files, as globs, whose change runs it again.")
+    inventory: Lines = Field((), description="The project's own, for its groups and variables. Not for its hosts.")
+    files: Lines = Field((), description="Files, as globs, that are always stored, and whose change runs it again.")
     timeout: Duration = 3600.0
     retry: Retry | None = None
     location: Location | None = None
@@ -60,6 +61,8 @@ class Step(Settings):
             raise ValueError("needs either a `playbook` or a `package`; give one of them")
         if self.package and self.files:
             raise ValueError("`files` goes with a `playbook`; a package takes its whole folder")
+        if self.package and self.inventory:
+            raise ValueError("`inventory` goes with a `playbook`; a package's is in its config/ folder")
         if self.playbook and self.location:
             raise ValueError("`location` goes with a `package`; remove it")
         return self
@@ -150,6 +153,9 @@ class Steps:
         key = f"configure.{name}"
         self._last_on.update(dict.fromkeys(hosts, key))
         spec.update(hosts=hosts, vars=step.vars)
+        if "project" in spec:
+            others = {name.removeprefix("machines.") for name in waits if name.startswith("machines.")} - {*hosts}
+            spec["project"]["after"] = sorted(others)
         if retry := step.retry or (Retry() if step.package else None):
             spec["retry"] = {"every": retry.every, "deadline": retry.deadline}
         return Node(key, "package" if step.package else "playbook", None, spec, origin, after, timeout=step.timeout)
@@ -171,11 +177,16 @@ class Steps:
 
     def _playbook(self, step: Step) -> dict[str, Any]:
         playbook = self._bundle.relative(references.literal(step.playbook))
-        files = self._bundle.playbook(playbook, references.literal(step.files))
+        globs = references.literal(step.files)
+        inventories = [self._bundle.relative(each) for each in references.literal(step.inventory)]
+        spec = {"playbook": references.escaped(playbook), "files": self._bundle.playbook(playbook, globs, inventories)}
         if playbook not in self._checked:
             self._checked.add(playbook)
             self._checker.problems += syntax.playbook_problems(playbook, self._bundle.read(playbook))
-        return {"playbook": references.escaped(playbook), "files": files}
+        project = self._bundle.project(playbook, globs, inventories)
+        if project is not None:
+            spec["project"] = references.escaped({**project, "inventories": inventories})
+        return spec
 
     def _package(self, step: Step, origin: Origin) -> dict[str, Any]:
         top = self._bundle.relative(references.literal(step.package))
@@ -205,3 +216,16 @@ class Steps:
             "timeout": step.timeout if "timeout" in step.model_fields_set else None,
             "empty": sorted(group for group, machines in self._groups.items() if not machines),
         }
+
+
+def warn_of_templates(nodes: Sequence[Node], checker: Checker) -> None:
+    """A variable that was moved here from an inventory may be a template, and Ansible gets the file's as text."""
+    steps = [node for node in nodes if node.kind == "playbook"]
+    machines = [node for node in nodes if node.profile] if steps else []
+    for node in (*machines, *steps):
+        for name, value in (node.profile or node.spec)["vars"].items():
+            if syntax.holds_a_template(value):
+                fix = "to have Ansible render it, move it to the project's group_vars, host_vars or `inventory`"
+                checker.add(
+                    node.origin, f"vars.{name}", f"its {{{{ }}}} reaches playbooks as text; {fix}", warning=True
+                )

@@ -33,6 +33,13 @@ def template_problems(name: str, content: bytes, *, plain_jinja: bool = False) -
     return list(_jinja_problems(name, text, 1, plain_jinja))
 
 
+def holds_a_template(value: Any) -> bool:
+    """Whether any text in this data is an expression that Jinja could render."""
+    if isinstance(value, dict | list):
+        return any(map(holds_a_template, value.values() if isinstance(value, dict) else value))
+    return isinstance(value, str) and "{{" in value and not any(_jinja_problems("", value, 1, False))
+
+
 def as_text(content: bytes) -> str | None:
     try:
         return None if b"\0" in content or _is_vault(content) else content.decode()

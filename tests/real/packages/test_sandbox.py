@@ -67,10 +67,12 @@ def test_a_package_reaches_its_machine_and_sees_nothing_of_the_servers(lab, name
     assert not bed.everything(name)
 
 
-def sandboxed(scratch, text, route):
+async def sandboxed(scratch, text, route):
     spec = {"playbook": "site.yml", "hosts": ["box"], "vars": {}}
     host = Host("box", "box", "any", route, variables={"ansible_python_interpreter": sys.executable})
-    return run(Runner(scratch, lambda _: None, sandboxed=True), spec, Files({"site.yml": text.encode()}), [host])
+    files = Files({"site.yml": text.encode()})
+    transcript, _ = await run(Runner(scratch, lambda _: None, sandboxed=True), spec, files, [host])
+    return transcript.outputs
 
 
 def test_an_exec_host_is_reached_through_a_program_that_stays_outside(tmp_path, tmp_path_factory):

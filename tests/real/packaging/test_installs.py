@@ -39,7 +39,7 @@ def test_a_wheel_holds_all_that_it_needs(tmp_path):
     source = ROOT / "src"
     migrations = {str(path.relative_to(source)) for path in source.glob("encamp/store/migrations/**/*.py")}
     assert any("versions" in name for name in migrations)
-    for_ansible = ("ansible.cfg", "on_host.py", "callback/encamp_compile_once.py")
+    for_ansible = ("ansible.cfg", "ansible_collections/encamp/step/plugins/callback/events.py")
     assert {"encamp/py.typed", *migrations, *(f"encamp/playbooks/for_ansible/{name}" for name in for_ansible)} <= held
     install_and_use(wheel, tmp_path)
 
