@@ -11,10 +11,10 @@ from typing import Any, TypeVar
 
 from pydantic import Field, field_validator, model_validator
 
-from encamp.errors import SettingError
+from encamp.errors import Problem, SettingError
 from encamp.records import Node, Origin
 from encamp.spec import references, syntax, tree
-from encamp.spec.bundle import Bundle
+from encamp.spec.bundle import UPLOADED, Bundle
 from encamp.spec.packages import DOWN, UP, Package
 from encamp.spec.validation import Checker, origin_of
 from encamp.text import label_value, listed, suggest
@@ -183,10 +183,18 @@ class Steps:
         if playbook not in self._checked:
             self._checked.add(playbook)
             self._checker.problems += syntax.playbook_problems(playbook, self._bundle.read(playbook))
+            if self._bundle.directory == UPLOADED:
+                self._check_imports(playbook)
         project = self._bundle.project(playbook, globs, inventories)
         if project is not None:
             spec["project"] = references.escaped({**project, "inventories": inventories})
         return spec
+
+    def _check_imports(self, playbook: str) -> None:
+        for name, line in syntax.imports(self._bundle.read(playbook)):
+            if os.path.normpath(PurePath(playbook).parent / name).startswith("../"):
+                fix = "a server takes only files inside the file's folder, so move or link it there"
+                self._checker.problems.append(Problem(f"it imports {name}; {fix}", playbook, line))
 
     def _package(self, step: Step, origin: Origin) -> dict[str, Any]:
         top = self._bundle.relative(references.literal(step.package))

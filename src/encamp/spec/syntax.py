@@ -25,6 +25,15 @@ def playbook_problems(name: str, content: bytes, *, templates: bool = False) -> 
     return [Problem("a playbook is a list of plays; start it with `- hosts: all`", name, 1)]
 
 
+def imports(content: bytes) -> Iterator[tuple[str, int]]:
+    """The playbooks that a sound playbook imports, each with its line."""
+    plays = _read("", content, False)[0]
+    for play in plays.value if isinstance(plays, yaml.SequenceNode) else ():
+        for key, value in play.value if isinstance(play, yaml.MappingNode) else ():
+            if str(key.value).endswith("import_playbook") and isinstance(value, yaml.ScalarNode):
+                yield value.value, value.start_mark.line + 1
+
+
 def template_problems(name: str, content: bytes, *, plain_jinja: bool = False) -> list[Problem]:
     """`plain_jinja` is for a template that Encamp renders, without Ansible's filters."""
     text = as_text(content)
