@@ -3,6 +3,7 @@
 import asyncio
 import inspect
 import shutil
+from unittest import mock
 
 import yaml
 
@@ -68,7 +69,8 @@ class Lab:
     def plan(self, text=None, **options):
         if text:
             self.write(text)
-        return self.run(self.service().plan(self.folder, UpOptions(**options)))
+        with mock.patch("encamp.playbooks.checking.check_playbooks", return_value=[]):  # Ansible needs real time
+            return self.run(self.service().plan(self.folder, UpOptions(**options)))
 
     def down(self, name="lab", **options):
         return self.run(self.service().down(name, **options))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import functools
 import tempfile
 from collections.abc import Iterable, Mapping, Sequence
@@ -44,11 +45,14 @@ async def check_playbooks(
                 on_question=ignore,
             )
             try:
-                if step.kind == "package":
-                    await _check_package(runner, spec, Files.stored(spec["files"], bundle.contents), hosts)
-                else:
-                    files = Files.stored(spec["files"], bundle.contents, bundle.directory)
-                    await play(runner, spec, files, hosts, checkout, only_check=True)
+                async with asyncio.timeout(step.timeout):
+                    if step.kind == "package":
+                        await _check_package(runner, spec, Files.stored(spec["files"], bundle.contents), hosts)
+                    else:
+                        files = Files.stored(spec["files"], bundle.contents, bundle.directory)
+                        await play(runner, spec, files, hosts, checkout, only_check=True)
+            except TimeoutError:
+                warn(step, "it could not be checked within its `timeout`")
             except PlayError as error:
                 if "is undefined" in str(error):  # the real run may know it, from an output or the machines
                     warn(step, f"it could not be checked to its end: {error}")

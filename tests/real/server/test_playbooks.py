@@ -20,7 +20,7 @@ SITE = """
 """
 
 
-def test_run_sends_the_files_that_are_named_and_the_playbook_sees_no_state(serve, cli, monkeypatch):
+def test_run_sends_the_project_and_the_playbook_sees_no_state(serve, cli, monkeypatch):
     server = serve(allow=["local"])
     cli.use(server.caller("alice"))
     monkeypatch.setenv("WORD", "from here")
@@ -31,14 +31,14 @@ def test_run_sends_the_files_that_are_named_and_the_playbook_sees_no_state(serve
     """)
     cli.write(SITE.replace("STATE", str(server.home / "state.db")), "site.yml")
     cli.write("a note", "files/note")
-    cli.write("stays here", "diary.txt")
+    cli.write("stays here", ".env")
     script = 'ssh -F "$ENCAMP_SSH_CONFIG" box true && cp "$ENCAMP_JSON" seen.json; exit 7'
     assert "configure.site running" in cli.run("run", "--keep-on-failure", "--", "sh", "-c", script, status=7).stderr
     seen = json.loads((cli.folder / "seen.json").read_text())
     assert seen["outputs"]["note"] == "a note from here"
     assert "No such file" in seen["outputs"]["state"]
     stored = server.core.store.environment("alice", seen["name"])
-    assert set(stored.manifest["bundle"]["digests"]) == {"site.yml", "files/note"}
+    assert set(stored.manifest["bundle"]["digests"]) == {"encamp.yaml", "site.yml", "files/note"}
     assert server.core.tethers.until("alice", seen["name"]) is None
     cli.run("down", "--id", seen["id"])
     assert [*server.home.glob("local/*"), *cli.home.glob("remote/*/environments/*")] == []
