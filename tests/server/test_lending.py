@@ -147,7 +147,7 @@ def test_uploaded_files_are_gathered_as_those_on_a_disk_are(tmp_path):
         "ci/roles/web/tasks/main.yml": b"- copy: {src: '{{ x }}.conf'}",
         "ci/run.sh": b"true",
         "ci/a.conf": b"",
-        "ci/log.txt": b"not named",
+        ".env": b"not named",
         "common/vars.yml": b"{}",
         "data/deep/er/x.csv": b"",
         "ansible.cfg": b"",
@@ -162,4 +162,4 @@ def test_uploaded_files_are_gathered_as_those_on_a_disk_are(tmp_path):
         for each in (Bundle(str(tmp_path)), Bundle(UPLOADED, uploaded=uploaded))
     )
     assert here == there
-    assert set(files) - set(there[0]) == {"ci/log.txt"}
+    assert set(files) - set(there[0]) == {".env"}
