@@ -11,14 +11,15 @@ from types import SimpleNamespace
 import pytest
 
 from encamp.compat.driver import ansible, kegd
-from encamp.compat.driver.desk import Desk
+from encamp.compat.driver.command import OWNER
 from encamp.compat.driver.listener import Settings
+from encamp.compat.driver.queue import RequestQueue
 from encamp.compat.driver.wire import RESULTS_TOPIC, Request
 from encamp.errors import InputError
 from encamp.playbooks.folders import private_folder
 from encamp.playbooks.package import StepResult
 from encamp.playbooks.transcript import PlayError, TaskError, UnreachableError
-from encamp.store.operations import Operations
+from encamp.store.driver_requests import DriverRequests
 from encamp.store.store import Store
 from tests.driver.support import EXECUTE, Caller, listening, request, zipped
 from tests.support import eventually
@@ -54,7 +55,7 @@ def caller(tmp_path_factory):
 
 def outbox(home):
     with closing(Store(home, key_file=home / "key")) as store:
-        return list(Operations(store).unsent(100).values())
+        return list(DriverRequests(store).unsent(100).values())
 
 
 def test_a_step_is_accepted_run_with_plain_values_and_traced(caller, steps, caplog):
@@ -160,6 +161,21 @@ def test_a_restart_finishes_what_was_accepted_and_nothing_is_stored_in_clear(tmp
     )
 
 
+def test_a_request_waits_for_its_subjects_writer_and_leaves_no_environment(tmp_path, steps, monkeypatch):
+    monkeypatch.setattr(ansible.AnsibleDriver, "subject", lambda self, request: request.properties.system["resourceId"])
+    monkeypatch.setattr(ansible.AnsibleDriver, "most_at_once", 1)
+    monkeypatch.setattr("encamp.compat.driver.queue._LOOKING_SECONDS", 0.05)
+    with listening(tmp_path) as caller, closing(Store(tmp_path, key_file=tmp_path / "key")) as store:
+        writer = store.lock(OWNER, "held")
+        assert writer.acquire("another server")
+        waiting = caller.submit("ansible", request(resource="held"))["requestId"]
+        assert caller.execute("ansible", request(resource="free"))["status"] == "COMPLETE"
+        assert caller.status("ansible", waiting)["status"] == "IN_PROGRESS"
+        writer.release()
+        assert caller.result("ansible", waiting)["status"] == "COMPLETE"
+        assert store.environments() == []
+
+
 @pytest.mark.parametrize(
     ("key", "value", "name"),
     [(None, b"\xff", "made-up"), (b"k", b"[]", "k"), (b"k", b"{}", "k"), (b"k", b'{"request_id": "r"}', "r")],
@@ -167,7 +183,7 @@ def test_a_restart_finishes_what_was_accepted_and_nothing_is_stored_in_clear(tmp
 def test_a_malformed_message_gets_one_failed_result_however_often_it_comes(tmp_path, key, value, name):
     with closing(Store(tmp_path)) as store:
         for _ in range(2):
-            asyncio.run(Desk(store, publishes=True).consume("ansible", "queue", key, value, "made-up"))
+            asyncio.run(RequestQueue(store, publishes=True).consume("ansible", "queue", key, value, "made-up"))
     result, copy = outbox(tmp_path)
     assert [json.loads(result.value)[part] for part in ("requestId", "status")] == [name, "FAILED"]
     assert (copy.topic, copy.value) == ("queue_failed", value)

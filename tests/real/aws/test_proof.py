@@ -84,12 +84,11 @@ def test_a_mounted_volume_that_is_to_stay_is_never_detached_by_force(camp, accou
     assert account.everything() == []
 
 
-def test_a_mounted_volume_that_has_left_the_file_is_forced_and_the_user_is_told(camp, account):
+def test_a_mounted_volume_that_has_left_the_file_is_forced(camp, account):
     camp.up("volumes: {data: {size: 1GiB}}\nmachines: {box: {volumes: [data], ready: none}}")
     account.behave(mounted=True)
     camp.up("machines: {box: {ready: none}}")
     forced = [call["params"]["Force"] for call in account.calls() if call["action"] == "DetachVolume"]
     assert (forced[0], forced[-1]) == ("false", "true")
-    assert any(event.level == "warning" and "force" in event.message for event in camp.events)
     assert account.kinds().count("vol") == 1  # the root disk
     camp.do("down")

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from encamp.compat.driver.contract import Driver, Job
+from encamp.compat.driver.base import Driver, Job
 from encamp.compat.driver.wire import Code, StepError
 from encamp.errors import InputError
 from encamp.playbooks import sandbox

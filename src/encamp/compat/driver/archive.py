@@ -29,8 +29,9 @@ def unpacked(encoded: str) -> Files:
             contents = {name: _read(archive, entry) for name, entry in entries.items()}
     except (ValueError, zipfile.BadZipFile, zlib.error, OSError, EOFError, RuntimeError) as error:
         raise InputError(f"driverFiles is not a readable zip in base64: {error}") from None
-    if folders := [name for name in contents if any(str(above) in contents for above in PurePosixPath(name).parents)]:
-        raise InputError(f"driverFiles holds {folders[0]!r} inside what is also a file")
+    for name in contents:
+        if any(str(above) in contents for above in PurePosixPath(name).parents):
+            raise InputError(f"driverFiles holds {name!r} inside what is also a file")
     return Files(contents, frozenset(name for name, entry in entries.items() if entry.external_attr >> 16 & 0o100))
 
 

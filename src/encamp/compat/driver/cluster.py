@@ -5,13 +5,12 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Iterable, Mapping
-from contextlib import AbstractAsyncContextManager
 from typing import Any, ClassVar
 from urllib.parse import quote
 
 from encamp.compat.driver import documents
-from encamp.compat.driver.contract import Job
-from encamp.compat.driver.place import Place, reaching
+from encamp.compat.driver.base import Job
+from encamp.compat.driver.location import Location
 from encamp.errors import InputError
 from encamp.playbooks.folders import write_private
 from encamp.provider import Kind, Observed, PermanentError, Phase, Query, Request, TransientError
@@ -28,7 +27,7 @@ _NEVER = ("exec", "auth-provider", "tokenFile", "certificate-authority", "client
 
 
 class AnyObject(Kind[KubernetesProvider]):
-    """Its spec has the `path` of its collection and its `owner`; and its `body`, or the `uid` that it is known by."""
+    """An object of any kind. Its spec has its collection's `path`, its `owner`, and its `body` or known `uid`."""
 
     timeout = 600.0
 
@@ -42,16 +41,18 @@ class AnyObject(Kind[KubernetesProvider]):
         return None
 
     async def observe(self, query: Query) -> Iterable[Observed]:
-        observed = []
-        for wanted in query.expected:
-            found = await self.provider.api.find(path := item(wanted.spec["path"], wanted.name))
-            if found and _is_ours(found, wanted):
-                phase = Phase.DELETING if is_deleting(found) else Phase.READY
-                observed.append(Observed(found["metadata"]["uid"], phase, wanted.labels, raw=path))
-        return observed
+        return filter(None, [await self.observe_by_id(wanted) for wanted in query.expected])
+
+    async def observe_by_id(self, request: Request) -> Observed | None:
+        path = item(request.spec["path"], request.name)
+        found = await self.provider.api.find(path)
+        if not (found and _is_ours(found, request)) or request.id not in (None, found["metadata"]["uid"]):
+            return None
+        phase = Phase.DELETING if is_deleting(found) else Phase.READY
+        return Observed(found["metadata"]["uid"], phase, request.labels, raw=path)
 
     async def create(self, request: Request) -> Observed:
-        """Safe to repeat: one that is there already, and is this resource's, is brought up to date."""
+        """Creates the object. One that is there already, and is this resource's, is brought up to date."""
         api, path, body = self.provider.api, request.spec["path"], request.spec["body"]
         annotations = {**(body["metadata"].get("annotations") or {}), _OWNER: request.spec["owner"]}
         body = {**body, "metadata": {**body["metadata"], "annotations": annotations}}
@@ -62,14 +63,14 @@ class AnyObject(Kind[KubernetesProvider]):
             if not found or is_deleting(found):
                 raise TransientError(f"{error}, and is being deleted") from None
             if not _is_ours(found, request):
-                raise PermanentError(
-                    f"{error}, and is not this resource's; delete it, or choose another name"
-                ) from None
+                fix = "delete it, or choose another name"
+                raise PermanentError(f"{error}, and is not this resource's; {fix}") from None
             made = await api.call("PATCH", item(path, request.name), body, fieldManager="encamp")
         return Observed(made["metadata"]["uid"], Phase.READY, request.labels)
 
     async def delete(self, observed: Observed) -> None:
-        await self.provider.api.delete(observed.raw, propagationPolicy="Foreground")  # a Job's pods would stay
+        if observed.raw:  # else it is gone, and its name may be another object's by now
+            await self.provider.api.delete(observed.raw, propagationPolicy="Foreground")  # a Job's pods would stay
 
 
 def _is_ours(found: Object, wanted: Request) -> bool:
@@ -82,7 +83,7 @@ class Cluster(KubernetesProvider):
     pace = (0.2, 2.0)
 
 
-def reach(job: Job, subject: str) -> AbstractAsyncContextManager[Place[Cluster]]:
+def location_of(job: Job) -> Location[Cluster]:
     given = job.request.location["properties"]
     cluster, user = _login(given)
     if not kubeconfig.is_url(str(cluster.get("server"))):
@@ -93,9 +94,7 @@ def reach(job: Job, subject: str) -> AbstractAsyncContextManager[Place[Cluster]]
         "contexts": [{"name": "location", "context": {"cluster": "it", "user": "it"}}],
     }
     file = write_private(job.folder / "kubeconfig", json.dumps(config, default=str))
-    return reaching(
-        job, Cluster, {"kubeconfig": file, "context": "location", "namespace": namespace_of(given)}, subject
-    )
+    return Location(job, {"kubeconfig": file, "context": "location", "namespace": namespace_of(given)})
 
 
 def namespace_of(given: Mapping[str, Any]) -> str:
@@ -118,6 +117,8 @@ def _login(given: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
         if len(entries) != 1:
             raise InputError(f"clientConfig must have exactly one {part}, not {len(entries)}")
         parts[part] = documents.mapping(documents.mapping(entries[0], "clientConfig").get(part), f"clientConfig.{part}")
-        for name in (name for name in _NEVER if parts[part].get(name)):
-            raise InputError(f"clientConfig: `{name}` would use this server's files or programs; embed the credentials")
+        for name in _NEVER:
+            if parts[part].get(name):
+                fix = "embed the credentials"
+                raise InputError(f"clientConfig: `{name}` would use this server's files or programs; {fix}")
     return parts["cluster"], parts["user"]

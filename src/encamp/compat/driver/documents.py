@@ -17,7 +17,8 @@ def named(files: Files, stem: str) -> str | None:
 def text_of(files: Files, name: str) -> str:
     if name not in files.contents:
         raise InputError(f"driverFiles has no {name}")
-    if (text := syntax.as_text(files.contents[name])) is None:
+    text = syntax.as_text(files.contents[name])
+    if text is None:
         raise InputError(f"{name} is not UTF-8 text")
     return text
 
@@ -57,17 +58,19 @@ class Tosca:
         self.nodes = self._section("node_templates")
 
     def lineage(self, node: str) -> list[str]:
-        """Its type, and those that this file derives that from."""
-        types, lineage = mapping(self._top.get("node_types"), self.name), [str(self.nodes[node].get("type"))]
-        while (parent := mapping(types.get(lineage[-1]), self.name).get("derived_from")) and parent not in lineage:
-            lineage.append(str(parent))
+        """A node's type, and those that this file derives that from."""
+        types, lineage = mapping(self._top.get("node_types"), self.name), []
+        name = str(self.nodes[node].get("type"))
+        while name and name not in lineage:
+            lineage.append(name)
+            name = str(mapping(types.get(name), self.name).get("derived_from") or "")
         return lineage
 
     def properties(self, of: Mapping[str, Any]) -> dict[str, Any]:
         return {name: self._value(each) for name, each in mapping(of.get("properties"), self.name).items()}
 
     def outputs(self) -> dict[str, tuple[str | None, Any]]:
-        """Each as a node and one of its attributes, or as None and a value."""
+        """The outputs: each a node and one of its attributes, or None and a value."""
         outputs: dict[str, tuple[str | None, Any]] = {}
         for name, output in self._section("outputs").items():
             value = output.get("value")

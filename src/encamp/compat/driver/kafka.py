@@ -12,8 +12,9 @@ from typing import Any
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
 from aiokafka.errors import MessageSizeTooLargeError
 
-from encamp.compat.driver.desk import Desk, log
-from encamp.store.operations import Message
+from encamp.compat.driver.base import log
+from encamp.compat.driver.queue import RequestQueue
+from encamp.store.driver_requests import Message
 from encamp.text import digest
 
 _GROUP = "encamp-driver"
@@ -27,23 +28,24 @@ _AT_ONCE = 50
 logging.getLogger("aiokafka").setLevel(logging.CRITICAL)
 
 
-async def publish(desk: Desk, brokers: str) -> None:
-    """At least once: a message leaves the outbox only after the broker has acknowledged it."""
+async def publish(queue: RequestQueue, brokers: str) -> None:
+    """Sends the outbox's messages, each at least once: it leaves only after the broker has acknowledged it."""
 
     async def session(working: Callable[[], None]) -> None:
         producer = AIOKafkaProducer(bootstrap_servers=brokers, acks="all", max_request_size=_LARGEST_MESSAGE)
         try:
             await asyncio.wait_for(producer.start(), _CALL_SECONDS)
             while True:
-                desk.finished.clear()
-                for name, message in (unsent := desk.operations.unsent(_AT_ONCE)).items():
+                queue.finished.clear()
+                unsent = queue.stored.unsent(_AT_ONCE)
+                for name, message in unsent.items():
                     await _send(producer, message)
-                    desk.operations.sent(name)
+                    queue.stored.sent(name)
                 working()
                 if not unsent:
                     with suppress(TimeoutError):
                         async with asyncio.timeout(_LOOKING_SECONDS):
-                            await desk.finished.wait()
+                            await queue.finished.wait()
         finally:
             await _stop(producer)
 
@@ -60,8 +62,8 @@ async def _send(producer: Any, message: Message) -> None:
         log.error("the broker refuses a message as too large", extra={"fields": {"topic": message.topic}})
 
 
-async def consume(desk: Desk, brokers: str, drivers: Mapping[str, str]) -> None:
-    """`drivers` by topic. An offset is committed only once its request is stored."""
+async def consume(queue: RequestQueue, brokers: str, drivers: Mapping[str, str]) -> None:
+    """Takes requests for `drivers`, which are by topic. An offset is committed only once its request is stored."""
 
     async def session(working: Callable[[], None]) -> None:
         consumer = AIOKafkaConsumer(
@@ -81,7 +83,7 @@ async def consume(desk: Desk, brokers: str, drivers: Mapping[str, str]) -> None:
                 # The same for a message that comes twice, so that one with no id still gets just one result.
                 place = f"{message.topic}/{message.partition}/{message.offset}/{digest(value)}"
                 fallback = str(uuid.uuid5(uuid.NAMESPACE_URL, place))
-                await desk.consume(drivers[message.topic], message.topic, message.key, value, fallback)
+                await queue.consume(drivers[message.topic], message.topic, message.key, value, fallback)
                 async with asyncio.timeout(_CALL_SECONDS):
                     await consumer.commit()
         finally:

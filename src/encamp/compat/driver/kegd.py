@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
-from encamp.compat.driver.contract import Job
+from encamp.compat.driver.base import Job
 from encamp.compat.driver.documents import document, documents, mapping, sequence, text_of
 from encamp.errors import InputError
 from encamp.playbooks.transcript import PlayError
@@ -25,7 +25,7 @@ _CLEANUPS = ("never", "success", "failure", "always")
 
 
 async def read(job: Job, name: str) -> dict[str, Any]:
-    """Step names are in lower case. Each of `objects` has a `body`, and says when it goes again."""
+    """Returns the step's `objects`, each with its `body` and when it goes again, and whether it is the `last` step."""
     step, context = job.request.step.lower(), context_of(job)
     text = (await _rendered(job, {name: text_of(job.request.files, name)}, context, marked=True))[name]
     top = document(name, text)
@@ -51,12 +51,12 @@ async def read(job: Job, name: str) -> dict[str, Any]:
 
 
 def _items(entry: Mapping[str, Any], step: str, context: Mapping[str, Any], where: str) -> list[dict[str, Any]]:
-    for key in (key for key in _UNSUPPORTED if entry.get(key)):
-        raise InputError(f"{where}: {_UNSUPPORTED[key]} (`{key}`) are not supported; remove it")
+    for key, what in _UNSUPPORTED.items():
+        if entry.get(key):
+            raise InputError(f"{where}: {what} (`{key}`) are not supported; remove it")
     undone_by = str(entry.get("cleanupOn") or _UNDONE_BY.get(step, "")).lower()
-    unique = {
-        str(name): fingerprint(str(name), context) for name in sequence(entry.get("uniqueBy"), f"{where}: uniqueBy")
-    }
+    unique_by = map(str, sequence(entry.get("uniqueBy"), f"{where}: uniqueBy"))
+    unique = {name: fingerprint(name, context) for name in unique_by}
     items = []
     for item in (mapping(each, f"{where}: deploy") for each in sequence(entry.get("deploy"), f"{where}: deploy")):
         if "helm" in item:
@@ -72,7 +72,7 @@ def _items(entry: Mapping[str, Any], step: str, context: Mapping[str, Any], wher
 
 
 def fingerprint(name: str, context: Mapping[str, Any]) -> str:
-    """Of a property that pairs an addition with its removal. The value itself may be a secret."""
+    """A digest of a property that pairs an addition with its removal. The value itself may be a secret."""
     for among in (context["request_properties"], context):
         with suppress(KeyError):
             return digest(str(references.dig(among, name)))[:16]
@@ -99,11 +99,12 @@ def context_of(job: Job) -> dict[str, Any]:
 
 
 def safe_name(choices: list[str], *, dots: bool = False, longest: int | None = None) -> str:
-    """The first that fits, as a DNS label or, with `dots`, a subdomain."""
+    """The first of `choices` that fits, as a DNS label or, with `dots`, a subdomain."""
     longest = longest or (253 if dots else 63)
     for text in choices:
         name = re.sub("[^a-z0-9.-]", "", re.sub("[ _]" if dots else "[ _.]", "-", text.lower()))
-        if 0 < len(name := re.sub(r"([.-])\1", r"\1", name).strip(".-")) <= longest:
+        name = re.sub(r"([.-])\1", r"\1", name).strip(".-")
+        if 0 < len(name) <= longest:
             return name
     return f"{name[: longest - 9].rstrip('.-')}-{digest(choices[0])[:8]}".lstrip("-")
 
@@ -112,10 +113,8 @@ def _checked(given: Any, file: str) -> dict[str, Any]:
     body = mapping(given, file)
     metadata = mapping(body.get("metadata"), f"{file}: metadata")
     mapping(metadata.get("annotations"), f"{file}: metadata.annotations")
-    named = (body.get("kind"), metadata.get("name"))
-    if not (
-        API_VERSION.fullmatch(str(body.get("apiVersion"))) and all(each and isinstance(each, str) for each in named)
-    ):
+    is_named = all(each and isinstance(each, str) for each in (body.get("kind"), metadata.get("name")))
+    if not (is_named and API_VERSION.fullmatch(str(body.get("apiVersion")))):
         raise InputError(f"{file}: each object needs an apiVersion, a kind and a metadata.name")
     return body
 

@@ -13,7 +13,8 @@ from pathlib import Path
 
 from aiohttp import web
 
-from encamp.compat.driver.desk import DRIVERS, Desk, log
+from encamp.compat.driver.base import log
+from encamp.compat.driver.queue import DRIVERS, RequestQueue
 from encamp.compat.driver.routes import application, is_loopback
 from encamp.engine.pacing import cancel
 from encamp.errors import InputError, OperationError
@@ -25,7 +26,7 @@ _SHORTEST_TOKEN = 16
 
 @dataclass(frozen=True)
 class Settings:
-    """Checked by `read`, before the server has started anything."""
+    """The driver's options of `serve`. `read` checks them before the server has started anything."""
 
     address: tuple[str, int] | None = None
     token: str | None = None
@@ -76,13 +77,13 @@ class Settings:
 
 @asynccontextmanager
 async def serving(settings: Settings, store: Store) -> AsyncIterator[int | None]:
-    """Gives the port that it listens on."""
-    desk, port = Desk(store, publishes=bool(settings.brokers)), None
+    """Runs the driver, and gives the port that it listens on."""
+    queue, port = RequestQueue(store, publishes=bool(settings.brokers)), None
     async with AsyncExitStack() as stack:
         tasks: list[asyncio.Task[None]] = []
         stack.push_async_callback(cancel, tasks)
         if settings.address:
-            app = application(desk, settings.token, is_open=settings.is_open)
+            app = application(queue, settings.token, is_open=settings.is_open)
             runner = web.AppRunner(app, access_log=None, shutdown_timeout=5)
             await runner.setup()
             stack.push_async_callback(runner.cleanup)
@@ -90,21 +91,20 @@ async def serving(settings: Settings, store: Store) -> AsyncIterator[int | None]
             try:
                 await web.TCPSite(runner, host, port, ssl_context=settings.tls).start()
             except OSError as error:
-                raise OperationError(
-                    f"cannot listen on {host}:{port}: {error}. Choose another --driver-listen"
-                ) from None
+                fix = "Choose another --driver-listen"
+                raise OperationError(f"cannot listen on {host}:{port}: {error}. {fix}") from None
             port = runner.addresses[0][1]
             url = f"{'https' if settings.tls else 'http'}://{f'[{host}]' if ':' in host else host}:{port}"
             log.info("the resource driver is listening", extra={"fields": {"url": url}})
             if not (settings.tls or is_loopback(host)):
                 log.warning("the resource driver's token and its callers' credentials travel in clear; add TLS")
-        tasks.append(asyncio.create_task(desk.work()))
+        tasks.append(asyncio.create_task(queue.work()))
         if settings.brokers:
             from encamp.compat.driver import kafka
 
-            tasks.append(asyncio.create_task(kafka.publish(desk, settings.brokers)))
+            tasks.append(asyncio.create_task(kafka.publish(queue, settings.brokers)))
             if settings.topics:
-                tasks.append(asyncio.create_task(kafka.consume(desk, settings.brokers, dict(settings.topics))))
+                tasks.append(asyncio.create_task(kafka.consume(queue, settings.brokers, dict(settings.topics))))
         yield port
 
 
@@ -121,9 +121,8 @@ def _token(file: str) -> str:
     except OSError as error:
         raise InputError(f"--driver-token-file: cannot read {file}: {error.strerror}") from None
     if not re.fullmatch(rf"[!-~]{{{_SHORTEST_TOKEN},}}", token):
-        raise InputError(
-            f"{file} must hold one word of {_SHORTEST_TOKEN} characters or more; `openssl rand -hex 32` makes one"
-        )
+        fix = "`openssl rand -hex 32` makes one"
+        raise InputError(f"{file} must hold one word of {_SHORTEST_TOKEN} characters or more; {fix}")
     return token
 
 

@@ -29,17 +29,20 @@ class Search:
     def __init__(self, request: Request) -> None:
         name = documents.named(request.files, "discover") or "discover.yaml"
         tosca = documents.Tosca(request.files, name, {"instance_name": request.instance_name})
-        if len(tosca.nodes) != 1 or not _TYPES.intersection(tosca.lineage(node := next(iter(tosca.nodes)))):
+        node = next(iter(tosca.nodes), "")
+        if len(tosca.nodes) != 1 or not _TYPES.intersection(tosca.lineage(node)):
             raise InputError(f"{name} must have one node, of the type tosca.nodes.network.Network")
         given = tosca.properties(tosca.nodes[node])
         if list(given) not in (["network_name"], ["network_id"]):
             raise InputError(f"{name}: a network is found by `network_name` or `network_id`, and nothing else")
         self._wanted, self._outputs = str(*given.values()), tosca.outputs()
-        for attribute in (what for node, what in self._outputs.values() if node and what not in _ATTRIBUTES):
-            raise InputError(f"{name}: a network has no attribute {attribute!r}; {suggest(attribute, _ATTRIBUTES)}")
+        for of_node, what in self._outputs.values():
+            if of_node and what not in _ATTRIBUTES:
+                raise InputError(f"{name}: a network has no attribute {what!r}; {suggest(what, _ATTRIBUTES)}")
 
     async def among(self, neutron: Service) -> Mapping[str, Any] | None:
-        if not (network := await ApiCollection(neutron, "network", "/networks", "networks").find(self._wanted, "")):
+        network = await ApiCollection(neutron, "network", "/networks", "networks").find(self._wanted, "")
+        if not network:
             return None
         subnets = ApiCollection(neutron, "subnet", "/subnets", "subnets")
         subnet = (await subnets.by_id(network["subnets"][0]) if network.get("subnets") else None) or {}

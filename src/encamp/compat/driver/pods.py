@@ -8,15 +8,14 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from encamp.compat.driver.base import SITE, Job
 from encamp.compat.driver.cluster import Cluster
-from encamp.compat.driver.contract import Job
 from encamp.compat.driver.documents import Tosca, mapping, sequence
 from encamp.compat.driver.kegd import safe_name
-from encamp.compat.driver.place import SITE, Place, failing_as
+from encamp.compat.driver.location import Location, failing_as
 from encamp.compat.driver.wire import Code, Request, StepError
 from encamp.engine import making, sweeping
 from encamp.engine.context import fill
-from encamp.engine.guard import Consent
 from encamp.engine.lookups import SiteLookups
 from encamp.engine.pacing import together
 from encamp.errors import InputError, SettingError
@@ -41,13 +40,15 @@ _OBJECTS = {
 
 def read(request: Request, name: str) -> dict[str, Any]:
     """The resources behind the file's nodes, and where each output comes from. Raises InputError."""
-    if (step := request.step.capitalize()) not in ("Create", "Delete"):
+    step = request.step.capitalize()
+    if step not in ("Create", "Delete"):
         raise InputError(f"{name} does not support the step {request.step}; it has Create and Delete")
     if step == "Delete":
         return {"step": step}
     tosca = Tosca(request.files, name, {**request.properties.system, **request.properties.resource})
     types = {node: next((each for each in tosca.lineage(node) if each in _TYPES), "") for node in tosca.nodes}
-    if unknown := [node for node in types if not types[node]]:
+    unknown = [node for node in types if not types[node]]
+    if unknown:
         raise InputError(f"{name}: {unknown[0]} is of a type that is not supported; choose from {', '.join(_TYPES)}")
     return {"step": step, "resources": list(_resources(tosca, types)), "outputs": _outputs(tosca, types)}
 
@@ -68,9 +69,8 @@ def _outputs(tosca: Tosca, types: Mapping[str, str]) -> dict[str, list[Any]]:
     for output, (node, what) in tosca.outputs().items():
         kind = _TYPES[types[node]][0] if node else None
         if node and (kind, what) not in (("network", "address"), ("machine", "private_address"), ("machine", "name")):
-            raise InputError(
-                f"{tosca.name}: the output {output} can be a network's address, or a pod's name or private_address"
-            )
+            offer = "a network's address, or a pod's name or private_address"
+            raise InputError(f"{tosca.name}: the output {output} can be {offer}")
         outputs[output] = [node and _plain(node), what]
     return outputs
 
@@ -92,25 +92,16 @@ def _resource(tosca: Tosca, node: str, types: Mapping[str, str]) -> Resource:
         if not given.get("subnet"):
             return Resource(f"{section}.{name}", kind, {"name": str(given.get("name", node))}, external=True)
         span = {"start": given.get("range_start"), "end": given.get("range_end")}
-        settings, own = (
-            {"cidr": given["subnet"]},
-            {"bridge": given.get("bridge"), "range": span if span["start"] else None},
-        )
+        settings = {"cidr": given["subnet"]}
+        own = {"bridge": given.get("bridge"), "range": span if span["start"] else None}
     else:
         settings = {"image": given.get("image"), "connection": "exec", **_links(tosca, node, types)}
         ports = [{"containerPort": _port(given["container_port"])}] if given.get("container_port") else []
         # The orchestrator never looks again, so the kubelet must restart what ends.
         own = {"container": {"ports": ports}, "pod": {"restartPolicy": "Always"}}
     handler: Any = Cluster.kinds[kind]
-    declared = Declared(
-        f"{section}.{name}",
-        name,
-        SITE,
-        model.model_validate(settings),
-        handler.Options.model_validate(own),
-        _no_file,
-        name,
-    )
+    options = handler.Options.model_validate(own)
+    declared = Declared(f"{section}.{name}", name, SITE, model.model_validate(settings), options, _no_file, name)
     resource: Resource = next(each for each in handler(None).expand(declared) if each.key == declared.key)
     return resource
 
@@ -130,7 +121,9 @@ def _links(tosca: Tosca, node: str, types: Mapping[str, str]) -> dict[str, list[
     for requirement in sequence(tosca.nodes[node].get("requirements"), f"{tosca.name}: {node}: requirements"):
         for needed in mapping(requirement, f"{tosca.name}: {node}: requirements").values():
             link = needed if isinstance(needed, dict) else {"node": needed}
-            if (target := str(link.get("node"))) not in types or (kind := _TYPES[types[target]][0]) == "machine":
+            target = str(link.get("node"))
+            kind = _TYPES[types[target]][0] if target in types else None
+            if kind not in ("volume", "network"):
                 raise SettingError("", f"it requires {target!r}, which is no storage or network of this file")
             relationship = link.get("relationship")
             mount = tosca.properties(relationship).get("location") if isinstance(relationship, dict) else None
@@ -139,20 +132,19 @@ def _links(tosca: Tosca, node: str, types: Mapping[str, str]) -> dict[str, list[
     return links
 
 
-async def perform(job: Job, place: Place[Cluster], described: Mapping[str, Any]) -> None:
+async def perform(job: Job, location: Location[Cluster], described: Mapping[str, Any]) -> None:
     with failing_as(Code.INFRASTRUCTURE):
         if described["step"] == "Delete":
-            job.outcome.topology = await _delete(job, place)
+            job.outcome.topology = await _delete(job, location)
             return
-        lookups = SiteLookups(place.context, SITE, dry_run=False)
+        lookups = SiteLookups(location.context, SITE, dry_run=False)
         try:
             for kind in _OBJECTS:
-                await together(
-                    _make(job, place, each, lookups) for each in described["resources"] if each["kind"] == kind
-                )
+                resources = [each for each in described["resources"] if each["kind"] == kind]
+                await together(_make(job, location, each, lookups) for each in resources)
         finally:
             await lookups.close()
-    job.outcome.outputs = outputs_of(described["outputs"], place.context.records)
+    job.outcome.outputs = outputs_of(described["outputs"], location.context.records)
 
 
 def outputs_of(wanted: Mapping[str, Any], records: Mapping[str, Record]) -> dict[str, Any]:
@@ -166,35 +158,34 @@ def outputs_of(wanted: Mapping[str, Any], records: Mapping[str, Record]) -> dict
     return outputs
 
 
-async def _make(job: Job, place: Place[Cluster], wanted: Mapping[str, Any], lookups: SiteLookups) -> None:
-    context, system = place.context, job.request.properties.system
-    record = place.record(wanted["key"], wanted["kind"], fill(wanted["spec"], context.records))
+async def _make(job: Job, location: Location[Cluster], wanted: Mapping[str, Any], lookups: SiteLookups) -> None:
+    context, system = location.context, job.request.properties.system
+    record = location.record(wanted["key"], wanted["kind"], fill(wanted["spec"], context.records))
     kind, node = context.kind(record), record.key.partition(".")[2]
     if wanted["external"]:
-        if not (found := await place.cloud.call(lambda: kind.find(context.request(record)))):
+        found = await location.cloud.call(lambda: kind.find(context.request(record)))
+        if not found:
             raise StepError(Code.NOT_FOUND, f"there is no network {record.spec['name']!r}; make it, or give a subnet")
         record.id = found.id
         return
     record.name = safe_name([f"{system['resourceName']}-{node}"], longest=54) + f"-{record.token}"
-    record.labels.update(
-        {Label.RESOURCE: label_value(record.key), "infrastructure_id": label_value(str(system["resourceId"]))}
-    )
-    record.resolved = dict(await place.cloud.call(lambda: kind.check(context.request(record), lookups)))
+    record.labels[Label.RESOURCE] = label_value(record.key)
+    record.labels["infrastructure_id"] = label_value(str(system["resourceId"]))
+    record.resolved = dict(await location.cloud.call(lambda: kind.check(context.request(record), lookups)))
     observed = await making.create(context, record)
     if observed.labels.get(Label.ID) != record.labels[Label.ID]:
         raise StepError(Code.ALREADY_EXISTS, f"{record.name} exists already, and is not this resource's")
-    job.outcome.topology[_entry(place, record.kind, record.name)] = {"id": record.name, "type": _OBJECTS[record.kind]}
+    entry = _entry(location, record.kind, record.name)
+    job.outcome.topology[entry] = {"id": record.name, "type": _OBJECTS[record.kind]}
     await making.settle(context, record, observed, True, None)
 
 
-async def _delete(job: Job, place: Place[Cluster]) -> dict[str, Any]:
-    found = await sweeping.find(place.cloud, place.labels, _OBJECTS)
-    await sweeping.delete(
-        place.cloud, found, Consent(everything=True), lambda gone: job.progress(f"{gone.key} deleted")
-    )
+async def _delete(job: Job, location: Location[Cluster]) -> dict[str, Any]:
+    found = await sweeping.find(location.cloud, location.labels, _OBJECTS)
+    await sweeping.delete(location.cloud, found, job.context.consent, lambda gone: job.progress(f"{gone.key} deleted"))
     known = [name for name, each in job.request.properties.topology.items() if each["type"] in _OBJECTS.values()]
-    return dict.fromkeys([*known, *(_entry(place, each.kind, each.observed.id) for each in found)])
+    return dict.fromkeys([*known, *(_entry(location, each.kind, each.observed.id) for each in found)])
 
 
-def _entry(place: Place[Cluster], kind: str, name: str) -> str:
-    return f"{_OBJECTS[kind]}:{place.provider.api.namespace}:{name}"
+def _entry(location: Location[Cluster], kind: str, name: str) -> str:
+    return f"{_OBJECTS[kind]}:{location.provider.api.namespace}:{name}"

@@ -10,7 +10,8 @@ from contextvars import ContextVar
 from aiohttp import web
 
 from encamp.compat.driver import archive
-from encamp.compat.driver.desk import DRIVERS, Desk, log
+from encamp.compat.driver.base import log
+from encamp.compat.driver.queue import DRIVERS, RequestQueue
 from encamp.compat.driver.wire import VERSION, Request
 from encamp.errors import EncampError, InputError
 
@@ -28,26 +29,26 @@ def is_loopback(host: str | None) -> bool:
         return False
 
 
-def application(desk: Desk, token: str | None, *, is_open: bool) -> web.Application:
-    """`is_open` means that callers prove nothing, so only programs on this machine may be answered."""
+def application(queue: RequestQueue, token: str | None, *, is_open: bool) -> web.Application:
+    """The routes. If it `is_open`, callers prove nothing, so only programs on this machine are answered."""
 
     async def execute(call: web.Request) -> web.Response:
         request = await _read(call)
-        name, topology = await desk.accept(call.match_info["driver"], request)
+        name, topology = await queue.accept(call.match_info["driver"], request)
         headers = {"tenantId": request.tenant} if request.tenant else {}
         answer = {"requestId": name, "associatedTopology": topology, "version": VERSION}
         return web.json_response(answer, status=202, headers=headers)
 
     async def find(call: web.Request) -> web.Response:
-        return web.json_response({"result": await desk.find(call.match_info["driver"], await _read(call))})
+        return web.json_response({"result": await queue.find(call.match_info["driver"], await _read(call))})
 
     async def status(call: web.Request) -> web.Response:
-        return web.json_response(desk.status(call.match_info["driver"], call.match_info["id"]))
+        return web.json_response(queue.status(call.match_info["driver"], call.match_info["id"]))
 
     async def health(call: web.Request) -> web.Response:
         # The broker is no vital: results wait for it, and requests are as welcome as ever.
         try:
-            unsent = desk.operations.count_unsent()
+            unsent = queue.stored.count_unsent()
         except EncampError:
             return web.json_response({"vitals": {"app": {"status": "UNHEALTHY"}}}, status=503)
         return web.json_response({"vitals": {"app": {"status": "OK"}}, "unsent": unsent})
@@ -55,11 +56,8 @@ def application(desk: Desk, token: str | None, *, is_open: bool) -> web.Applicat
     @web.middleware
     async def guard(request: web.Request, handler: _Handler) -> web.StreamResponse:
         given = request.headers.get("Authorization", "").encode(errors="replace")
-        if (
-            token
-            and request.match_info.handler != health
-            and not hmac.compare_digest(given, f"Bearer {token}".encode())
-        ):
+        needs_token = token and request.match_info.handler != health
+        if needs_token and not hmac.compare_digest(given, f"Bearer {token}".encode()):
             return _error(401, "send this listener's token as `Authorization: Bearer TOKEN`")
         # A web page can reach loopback through its visitor's browser.
         if is_open and ("Origin" in request.headers or not is_loopback(_host(request))):
@@ -84,9 +82,11 @@ def _host(call: web.Request) -> str:
 async def _read(call: web.Request) -> Request:
     named = {name.lower(): value for name, value in call.headers.items()}
     trace = {f"tracectx.{name.removeprefix(_TRACE)}": named[name] for name in named if name.startswith(_TRACE)}
-    if not (tenant := named.get("tenantid", "")).isprintable():
+    tenant = named.get("tenantid", "")
+    if not tenant.isprintable():
         raise InputError("the header tenantId must be plain text")
-    _REQUEST.set(request := Request.posted(await call.read(), tenant or None, trace))
+    request = Request.posted(await call.read(), tenant or None, trace)
+    _REQUEST.set(request)
     return request
 
 

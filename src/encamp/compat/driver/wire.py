@@ -52,7 +52,7 @@ class Request:
         return cls({**fields, "tenant_id": tenant, "logging_context": trace})
 
     def check(self) -> None:
-        """What every step needs."""
+        """Raises InputError unless the request has what every step needs."""
         self._field("systemProperties", dict)
         _ = self.step, self.properties, self.files
 
@@ -94,7 +94,8 @@ class Request:
     @functools.cached_property
     def properties(self) -> Properties:
         resource, system, request = (self._typed(f"{whose}Properties") for whose in ("resource", "system", "request"))
-        if taken := [name for name in resource if name in RESERVED]:
+        taken = [name for name in resource if name in RESERVED]
+        if taken:
             raise InputError(f"a resource property cannot be called {taken[0]!r}, which templates get from the driver")
         try:
             topology = checked_topology(self._field("associatedTopology", dict, {}))
@@ -103,7 +104,7 @@ class Request:
         return Properties(resource, system, request, self.location, {k: v for k, v in topology.items() if v})
 
     def redactor(self) -> Redactor:
-        """The protocol marks nothing as secret but keys, so the rest goes by its name. Works on a bad request too."""
+        """Hides the request's secrets, even a bad request's. The protocol marks only keys, so the rest go by name."""
         fields = {name: value for name, value in self.fields.items() if name != "driver_files"}
         return Redactor(secret for secret in _secrets(fields, False) if len(secret) >= _SHORTEST_SECRET)
 
@@ -134,7 +135,7 @@ def parsed(body: bytes) -> dict[str, Any]:
         raise InputError("the request is not valid JSON") from None
     if not isinstance(value, dict):
         raise InputError("the request must be a JSON object")
-    if _depth(value) > 64:
+    if _is_deeper(value, 64):
         raise InputError("the request is over the limit of 64 levels")
     return value
 
@@ -143,14 +144,11 @@ def _snake(name: str) -> str:
     return re.sub("(?=[A-Z])", "_", name).lower()
 
 
-def _depth(value: Any) -> int:
-    depth, level = 0, [value]
-    while level := [each for each in level if isinstance(each, dict | list)]:
-        depth, level = (
-            depth + 1,
-            [item for each in level for item in (each.values() if isinstance(each, dict) else each)],
-        )
-    return depth
+def _is_deeper(value: Any, levels: int) -> bool:
+    if not isinstance(value, dict | list):
+        return False
+    items = value.values() if isinstance(value, dict) else value
+    return levels == 0 or any(_is_deeper(item, levels - 1) for item in items)
 
 
 def _secrets(value: Any, named_so: bool) -> Iterator[str]:
@@ -169,7 +167,7 @@ def _secrets(value: Any, named_so: bool) -> Iterator[str]:
 
 @dataclass
 class Outcome:
-    """Filled in as a step goes, so that a failure reports what was made before it."""
+    """A step's outputs and topology. It is filled in as the step goes, so a failure reports what was made."""
 
     outputs: dict[str, Any] = field(default_factory=dict)
     topology: Topology = field(default_factory=dict)

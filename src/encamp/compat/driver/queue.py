@@ -1,27 +1,27 @@
-"""Takes requests, and sees each stored one through to its one result, in whichever process is alive."""
+"""Stores requests, and hands each to the executor in whichever process is alive."""
 
 from __future__ import annotations
 
 import asyncio
 import json
-import logging
 import pkgutil
 import time
 import uuid
 from collections import Counter
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager, suppress
+from functools import partial
 from typing import Any
 
-from encamp.compat.driver.contract import Driver, Job
-from encamp.compat.driver.wire import RESULTS_TOPIC, Code, Outcome, Request, StepError, parsed
-from encamp.engine.context import describe
+from encamp.compat.driver.base import Driver, log, note
+from encamp.compat.driver.command import OWNER, RequestRuntime, RunStep
+from encamp.compat.driver.wire import RESULTS_TOPIC, Code, Outcome, Request, parsed
 from encamp.engine.pacing import cancel
-from encamp.errors import EncampError, InputError, OperationError
+from encamp.errors import BusyError, InputError
 from encamp.playbooks.folders import private_folder
 from encamp.playbooks.properties import Topology
-from encamp.store.locks import Lock
-from encamp.store.operations import Message, Operations
+from encamp.service import executor
+from encamp.store.driver_requests import DriverRequests, Message
 from encamp.store.store import Store
 from encamp.text import span
 
@@ -30,30 +30,28 @@ DRIVERS = {
     "openstack": "encamp.compat.driver.heat:HeatDriver",
     "kubernetes": "encamp.compat.driver.kubernetes:KubernetesDriver",
 }
-STEP_SECONDS = 2 * 3600.0
 _ANNOUNCING_SECONDS = 30.0
 _LOOKING_SECONDS = 2.0  # for what a process that has died was doing
 _KEPT_SECONDS = 7 * 86400.0
 _LARGEST_RESULT = 1_000_000  # what a broker takes by default
 
-log = logging.getLogger("encamp.driver")
 
-
-class Desk:
+class RequestQueue:
     def __init__(self, store: Store, *, publishes: bool) -> None:
-        self.operations = Operations(store)
+        self.stored = DriverRequests(store)
         self.finished = asyncio.Event()  # there is something new in the outbox
-        self._store, self._publishes = store, publishes
+        self._store, self._publishes, self._scratch = store, publishes, store.home / "driver"
+        self._scratch.mkdir(0o700, exist_ok=True)
         self._running: dict[str, tuple[str, asyncio.Task[None]]] = {}
         self._waiting: dict[str, asyncio.Future[Topology]] = {}  # HTTP calls, for the topology of their 202
         self._changed = asyncio.Event()
 
     async def accept(self, driver_name: str, request: Request) -> tuple[str, Topology]:
-        """Returns once the request is stored. If it raises, nothing has been made."""
+        """Checks and stores a request, and returns its id and topology. If it raises, nothing has been made."""
         name, driver = str(uuid.uuid4()), _driver(driver_name)
         await asyncio.to_thread(request.check)
-        with self._job(name, request) as job:
-            plan = await driver.plan(job)
+        async with self._runtime(name, driver, request) as runtime:
+            plan = await driver.plan(runtime.job(runtime.reading(runtime.stored_or_new(name))))
         self._enter(name, driver_name, request, plan)
         if not driver.announces:
             return name, {}
@@ -70,7 +68,8 @@ class Desk:
         request, name = Request({}), _usable(key and key.decode(errors="replace")) or fallback
         try:
             request = Request(parsed(value))
-            if not (given := _usable(request.fields.get("request_id"))):
+            given = _usable(request.fields.get("request_id"))
+            if not given:
                 raise InputError("the request has no usable `request_id`")
             name = given
             await asyncio.to_thread(request.check)
@@ -81,17 +80,18 @@ class Desk:
 
     async def find(self, driver_name: str, request: Request) -> Mapping[str, Any] | None:
         await asyncio.to_thread(lambda: (request.instance_name, request.location, request.files))
-        with self._job(str(uuid.uuid4()), request) as job:
-            return await _driver(driver_name).find(job)
+        name, driver = str(uuid.uuid4()), _driver(driver_name)
+        async with self._runtime(name, driver, request) as runtime:
+            return await driver.find(runtime.job(runtime.reading(runtime.stored_or_new(name))))
 
     def status(self, driver_name: str, name: str) -> Mapping[str, Any]:
-        operation = self.operations.get(name) if _usable(name) else None
-        if operation is None or operation.driver != driver_name:
+        stored = self.stored.get(name) if _usable(name) else None
+        if stored is None or stored.driver != driver_name:
             raise InputError(f"there is no request {name!r}; results are kept for {span(_KEPT_SECONDS)}")
-        return operation.result or Outcome().result(name, "IN_PROGRESS")
+        return stored.result or Outcome().result(name, "IN_PROGRESS")
 
     async def work(self) -> None:
-        """Until it is cancelled. What it was doing then is taken up again at the next start."""
+        """Runs stored requests until it is cancelled. What it was doing then is taken up again at the next start."""
         tidied = 0.0
         try:
             while True:
@@ -110,80 +110,63 @@ class Desk:
             await cancel([task for _, task in self._running.values()])
 
     def _tidy(self) -> None:
-        self.operations.forget(time.time() - _KEPT_SECONDS, unsent_too=not self._publishes)
-        with self._job("", Request({})):  # making a folder removes those that a kill left
+        self.stored.forget(time.time() - _KEPT_SECONDS, unsent_too=not self._publishes)
+        with private_folder(self._scratch):  # making a folder removes those that a kill left
             pass
 
     def _enter(self, name: str, driver_name: str, request: Request, plan: Mapping[str, Any] | None) -> None:
         subject = _driver(driver_name).subject(request) or name
-        self.operations.add(name, driver_name, subject, {"fields": request.fields, "plan": plan})
-        _note("accepted", name, request, driver=driver_name, step=request.step)
+        self.stored.add(name, driver_name, subject, {"fields": request.fields, "plan": plan})
+        note("accepted", name, request, driver=driver_name, step=request.step)
         self._changed.set()
 
     def _start_what_is_due(self) -> None:
         busy = Counter(driver_name for driver_name, _ in self._running.values())
-        for name, driver_name in self.operations.due():
-            if name not in self._running and busy[driver_name] < _driver(driver_name).most_at_once:
-                lock = self._store.lock("(driver)", name, "operation")
-                if lock.acquire("encamp serve"):
-                    busy[driver_name] += 1
-                    self._running[name] = (driver_name, asyncio.create_task(self._see_through(name, lock)))
+        for subject, (name, driver_name) in self.stored.next_by_subject().items():
+            has_room = name not in self._running and busy[driver_name] < _driver(driver_name).most_at_once
+            if has_room and not self._store.lock(OWNER, subject).holder():
+                busy[driver_name] += 1
+                self._running[name] = (driver_name, asyncio.create_task(self._execute(subject, name)))
 
-    async def _see_through(self, name: str, lock: Lock) -> None:
+    async def _execute(self, subject: str, name: str) -> None:
         try:
-            operation = self.operations.get(name)
-            if operation and operation.request:  # else another process has finished it meanwhile
-                request = Request(operation.request["fields"])
-                result = await self._carry_out(name, operation.driver, request, operation.request["plan"])
-                self._finish(name, operation.driver, request, result)
+            stored = self.stored.get(name)
+            if stored and stored.request:  # else another process has finished it meanwhile
+                driver, request = _driver(stored.driver), Request(stored.request["fields"])
+                announce, finish = partial(self._announce, name), partial(self._finish, name, stored.driver, request)
+                command = RunStep(name, driver, request, stored.request["plan"], announce, finish)
+                async with self._runtime(name, driver, request) as runtime:
+                    await executor.execute(runtime, subject, command)
             self._changed.set()
+        except BusyError:
+            pass  # another process was quicker
         except Exception:
             log.exception("cannot store a result, so its step runs again", extra={"fields": {"requestId": name}})
         finally:
             del self._running[name]
-            lock.release()
 
-    async def _carry_out(self, name: str, driver_name: str, request: Request, plan: Any) -> dict[str, Any]:
-        with self._job(name, request) as job:
-            announcing = asyncio.create_task(job.announced.wait())
-            announcing.add_done_callback(lambda _: self._announce(job))
-            try:
-                async with asyncio.timeout(STEP_SECONDS):
-                    driver = _driver(driver_name)
-                    await asyncio.to_thread(request.check)
-                    await driver.perform(job, await driver.plan(job) if plan is None else plan)
-            except OperationError:  # the store is away, which is no fault of the step's
-                raise
-            except Exception as error:
-                if not isinstance(error, StepError | EncampError | TimeoutError):
-                    log.exception("unexpected error", extra={"fields": {"requestId": name, **request.trace}})
-                said = f"timed out after {span(STEP_SECONDS)}" if isinstance(error, TimeoutError) else describe(error)
-                code, said = (error.code, str(error)) if isinstance(error, StepError) else (Code.INTERNAL, said)
-                return job.outcome.failure(name, code, request.redactor()(said))
-            finally:
-                announcing.cancel()
-        return job.outcome.result(name)
-
-    def _announce(self, job: Job) -> None:
-        if (waiting := self._waiting.get(job.id)) and not waiting.done():
-            waiting.set_result(dict(job.outcome.topology))
+    def _announce(self, name: str, topology: Topology) -> None:
+        if name in self._waiting and not self._waiting[name].done():
+            self._waiting[name].set_result(dict(topology))
 
     def _finish(self, name: str, driver: str, request: Request, result: dict[str, Any], *more: Message) -> None:
         if len(json.dumps(result)) > _LARGEST_RESULT:
             result = Outcome().failure(name, Code.INTERNAL, "its result is over the limit of 1 MB; report less")
         message = Message(RESULTS_TOPIC, json.dumps(result).encode(), tenant=request.tenant)
-        self.operations.finish(name, driver, result, [message, *more])
-        _note("ended", name, request, status=result["status"], **result.get("failureDetails", {}))
+        self.stored.finish(name, driver, result, [message, *more])
+        note("ended", name, request, status=result["status"], **result.get("failureDetails", {}))
         self.finished.set()
 
-    @contextmanager
-    def _job(self, name: str, request: Request) -> Iterator[Job]:
-        scratch, hide = self._store.home / "driver", request.redactor()
-        scratch.mkdir(0o700, exist_ok=True)
-        with private_folder(scratch) as held:
+    @asynccontextmanager
+    async def _runtime(self, name: str, driver: Driver, request: Request) -> AsyncIterator[RequestRuntime]:
+        with private_folder(self._scratch) as held:
             # One level down: the runner locks its scratch folder for a moment, and `held` is locked all along.
-            (folder := held / "job").mkdir(0o700)
-            yield Job(name, request, self._store, folder, lambda message: _note(hide(message), name, request))
+            (held / "job").mkdir(0o700)
+            runtime = RequestRuntime(self._store, name, driver, request, held / "job")
+            try:
+                yield runtime
+            finally:
+                await runtime.disconnect()
 
 
 def _usable(name: Any) -> str | None:
@@ -193,8 +176,3 @@ def _usable(name: Any) -> str | None:
 def _driver(name: str) -> Driver:
     driver: type[Driver] = pkgutil.resolve_name(DRIVERS[name])
     return driver()
-
-
-def _note(message: str, name: str, request: Request, **fields: Any) -> None:
-    tenant = {"tenantId": request.tenant} if request.tenant else {}
-    log.info(message, extra={"fields": {"requestId": name, **request.trace, **tenant, **fields}})

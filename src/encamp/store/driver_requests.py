@@ -1,4 +1,4 @@
-"""One-off operations from resource-driver callers. Each is stored with its request, and gets one result."""
+"""The resource driver's requests. Each is stored before it is answered, and gets one result."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Message:
-    """On its way to the broker."""
+    """A message on its way to the broker."""
 
     topic: str
     value: bytes
@@ -28,21 +28,21 @@ class Message:
 
 
 @dataclass(frozen=True)
-class Operation:
+class StoredRequest:
     id: str
     driver: str
     request: dict[str, Any] | None
     result: dict[str, Any] | None
 
 
-class Operations:
-    """Every write is safe to repeat."""
+class DriverRequests:
+    """The stored requests, the outbox, and what each subject holds. Every write is safe to repeat."""
 
     def __init__(self, store: Store) -> None:
         self._store = store
 
     def add(self, name: str, driver: str, subject: str, request: Mapping[str, Any]) -> None:
-        """Does nothing if the id is known."""
+        """Stores a request, unless its id is known."""
         self._write(lambda connection: self._add(connection, name, driver, subject, request))
 
     def finish(self, name: str, driver: str, result: Mapping[str, Any], messages: Sequence[Message]) -> None:
@@ -59,19 +59,20 @@ class Operations:
 
         self._write(work)
 
-    def get(self, name: str) -> Operation | None:
-        for row in self._rows(operations.select().filter_by(id=name)):
-            request, result = self._opened(row.request, f"request/{name}"), self._opened(row.result, f"result/{name}")
-            return Operation(name, row.driver, request, result)
-        return None
+    def get(self, name: str) -> StoredRequest | None:
+        rows = self._rows(operations.select().filter_by(id=name))
+        if not rows:
+            return None
+        request = self._opened(rows[0].request, f"request/{name}")
+        return StoredRequest(name, rows[0].driver, request, self._opened(rows[0].result, f"result/{name}"))
 
-    def due(self) -> list[tuple[str, str]]:
-        """The id and driver of the oldest unfinished operation of each subject, oldest first."""
+    def next_by_subject(self) -> dict[str, tuple[str, str]]:
+        """The id and driver of each subject's oldest unfinished request, oldest first."""
         query = sa.select(operations.c.id, operations.c.driver, operations.c.subject).filter_by(finished=None)
         first: dict[str, tuple[str, str]] = {}
         for row in self._rows(query.order_by(operations.c.created, operations.c.id)):
             first.setdefault(row.subject, (row.id, row.driver))
-        return list(first.values())
+        return first
 
     def unsent(self, most: int) -> dict[str, Message]:
         messages = {}
