@@ -295,6 +295,12 @@ class Provider(ABC):
     connections: ClassVar[frozenset[str]] = frozenset({"ssh"})
     notice: ClassVar[str | None] = None  # a warning for whoever makes machines with it
 
+    # What a server's callers may ask for. Each of the kinds' own options needs the operator's `allow`, unless it is
+    # harmless: it reaches nothing of the server's, of the account's or of another caller's.
+    harmless_options: ClassVar[frozenset[str]] = frozenset()
+    risky_settings: ClassVar[Mapping[str, str]] = {}  # a machine's portable settings that can need it too, with why
+    server_risk: ClassVar[str | None] = None  # why any machine here has the rights of the server's own user
+
     grace: float = 30.0  # seconds by which a listing may lag behind a create
     # Seconds by which even an id that a create returned may stay unknown, on a bad day. Unused if `grace` is 0.
     id_lag: float = 300.0
@@ -324,6 +330,11 @@ class Provider(ABC):
         bounds a listing, and nothing else: no profile, user or secret. Its form must never change.
         """
         return ""
+
+    @classmethod
+    def risks(cls, declaration: Any, options: Mapping[str, Any]) -> Iterable[str]:
+        """The names of an entry's `options`, as written, and of its `risky_settings`, that a server must allow."""
+        return [name for name in options if name not in cls.harmless_options]
 
     @abstractmethod
     async def diagnose(self) -> str:

@@ -7,6 +7,7 @@ import tarfile
 import pytest
 
 from encamp.errors import InputError
+from encamp.provider import Settings
 from encamp.server import bodies, uploads
 from encamp.spec import upload
 from encamp.spec.bundle import UPLOADED, Bundle
@@ -88,6 +89,38 @@ def test_it_is_refused(strict, file, words):
         assert words in message
         assert "is not a private key" not in message, "it has opened the file"
     assert not any(call.verb != "observe" for call in strict.cloud.calls[calls:])
+
+
+def test_a_plug_in_says_which_of_its_options_are_harmless(strict, monkeypatch):
+    class Options(Settings):
+        colour: str = ""
+        device: str = ""
+
+    provider = strict.core.clouds.catalog.provider_class("memory")
+    monkeypatch.setattr(provider.kinds["machine"], "Options", Options)
+    monkeypatch.setattr(provider, "harmless_options", frozenset({"colour"}))
+    uploads.check(strict.core, "alice", "x", bodies.Upload(file=box("memory: {colour: red}")))
+    with pytest.raises(InputError, match=r"allow `memory\.device`"):
+        uploads.check(strict.core, "alice", "x", bodies.Upload(file=box("memory: {colour: red, device: sda}")))
+
+
+@pytest.mark.parametrize(
+    ("provider_type", "sdk"),
+    [("podman", "json"), ("aws", "botocore"), ("kubernetes", "lightkube"), ("openstack", "keystoneauth1")],
+)
+def test_every_option_that_a_provider_calls_harmless_exists(strict, provider_type, sdk):
+    pytest.importorskip(sdk)
+    provider = strict.core.clouds.catalog.provider_class(provider_type)
+    options = {name for kind in provider.kinds.values() for name in kind.Options.model_fields}
+    assert provider.harmless_options
+    assert provider.harmless_options < options
+
+
+@pytest.mark.parametrize(("zone", "risks"), [("nova", []), ("nova:host-1", ["availability_zone"])])
+def test_a_zone_that_forces_a_host_needs_an_allowance(strict, zone, risks):
+    pytest.importorskip("keystoneauth1")
+    provider = strict.core.clouds.catalog.provider_class("openstack")
+    assert list(provider.risks(None, {"availability_zone": zone})) == risks
 
 
 def test_what_the_operator_allows_or_sets_passes_and_the_operators_secrets_stay_theirs(strict):

@@ -71,10 +71,7 @@ async def sweep(server: Server) -> None:
 async def _sites_in_use(server: Server) -> list[Site]:
     """Returns a site for each cloud that is offered or still in use, and forgets environments that ended long ago."""
     catalog, store = server.clouds.catalog, server.store
-    offered = [
-        *server.offer.sites.values(),
-        *([Site("local", "local", {})] if "local" in server.settings.allow else []),
-    ]
+    offered = [*server.offer.sites.values(), *(Site(name, name, {}) for name in server.open_types())]
     sites = {place_of(catalog.site_id(site)): site for site in offered}
     for key in server.store.names(None, ("", ""), None, ended=True):
         environment = store.environment(*key)

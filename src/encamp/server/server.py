@@ -103,10 +103,14 @@ class Server:
         # Shallow copies: the same providers and watchers, under restrictions of its own.
         clouds = copy.copy(self.clouds)
         clouds.catalog = copy.copy(clouds.catalog)
-        clouds.catalog.restrictions = Policy(self.offer, self.settings.allow, admit)
+        clouds.catalog.restrictions = Policy(self.clouds.catalog, self.offer, self.settings.allow, admit)
         service = Service.serving(self.store, clouds, owner, self.offer, listener)
         service.longest_ttl = self.settings.limits_of(owner).ttl
         return service
+
+    def open_types(self) -> list[str]:
+        """Returns the provider types that `allow` lets callers use with no declaration."""
+        return [name for name in self.settings.allow if name in self.clouds.catalog.types]
 
     def quota(self, owner: str, name: str, *, reserves: bool) -> Quota:
         return Quota(self.usage, self.settings.limits_of(owner), owner, name, reserves=reserves)

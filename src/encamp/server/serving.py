@@ -103,8 +103,9 @@ def warn_of_risks(server: Server, listener: Listener) -> None:
     if not server.offer.sites:
         log.warning("no provider is offered but the pool; declare some under `providers` in the --config file")
     types = {site.type for site in server.offer.sites.values()}
-    for name in sorted({"local", "static"} & {*types, *server.settings.allow}):
-        log.warning("the %s provider is offered, so every token's holder can act as this server's user", name)
+    for name in sorted({*types, *server.open_types()}):
+        if server.clouds.catalog.provider_class(name).server_risk:
+            log.warning("the %s provider is offered, so every token's holder can act as this server's user", name)
     try:
         sandbox.require()
     except sandbox.SandboxError as error:

@@ -33,6 +33,9 @@ class AwsProvider(Provider):
         "association": Association,
     }
     connections = frozenset({"ssh", "winrm"})
+    harmless_options = frozenset(
+        {"tags", "zone", "type", "spot", "max_price", "imdsv1", "image_owners", "auto_public_ip"}
+    )
     pace = (1.0, 10.0)
     # EC2 refills its allowance for launches at two a second, so a large group queues for long.
     patience = 300.0

@@ -28,6 +28,7 @@ class KubernetesProvider(Provider):
         "service": Service,
     }
     connections = frozenset({"ssh", "exec"})
+    harmless_options = frozenset({"range", "storage_class", "access_mode", "service_type"})
     # Listings do not lag, but the API server may finish a create whose caller has died.
     grace = 3.0
     id_lag = 0.0

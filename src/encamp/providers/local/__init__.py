@@ -12,6 +12,7 @@ from encamp.providers.local.machine import LocalMachine
 class LocalProvider(Provider):
     kinds: ClassVar[dict[str, type[Kind[Any]]]] = {"machine": LocalMachine}
     notice = "local machines are not isolated: what runs on them runs as you, on this computer"
+    server_risk = "runs its machines as the server's own user"
     grace = 0.5
     id_lag = 0.0
     pace = (0.02, 1.0)

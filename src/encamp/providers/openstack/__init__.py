@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -44,6 +44,10 @@ class OpenStackProvider(Provider):
         "association": Association,
     }
     connections = frozenset({"ssh", "winrm"})
+    harmless_options = frozenset(
+        {"ipv6_cidr", "ipv6_mode", "dns", "router", "type", "availability_zone", "image", "config_drive"}
+        | {"metadata", "server_name", "ip_version", "public_to"}
+    )
     pace = (0.5, 1.0)
 
     def __init__(self, options: OpenStackOptions, home: Path) -> None:
@@ -61,6 +65,13 @@ class OpenStackProvider(Provider):
         # No URL: a project's id is unique, and one cloud has several addresses.
         login = await self.api.identity()
         return f"OpenStack project {login.project}" + (f" in {login.region}" if login.region else "")
+
+    @classmethod
+    def risks(cls, declaration: Any, options: Mapping[str, Any]) -> Iterator[str]:
+        yield from super().risks(declaration, options)
+        # `nova:host-1` forces a host, and so may a reference.
+        if {":", "$"} & set(str(options.get("availability_zone"))):
+            yield "availability_zone"
 
     async def diagnose(self) -> str:
         login, version = await self.api.identity(), await self.api.nova.microversion()

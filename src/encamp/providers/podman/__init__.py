@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Mapping
+import re
+from collections.abc import AsyncIterator, Iterator, Mapping
 from pathlib import Path
 from typing import Any, ClassVar
 
-from encamp.provider import Change, Kind, Provider
+from encamp.provider import Change, Kind, Machine, Provider, is_pending
 from encamp.providers.podman.api import Api, label_filter
 from encamp.providers.podman.container import Container
 from encamp.providers.podman.network import PodmanNetwork
 from encamp.providers.podman.service import PodmanOptions, Service
 from encamp.providers.podman.volume import Marker, PodmanVolume
+
+_FROM_DISK = re.compile(
+    r"\s*([/.]|(dir|oci|oci-archive|docker-archive|docker-daemon|containers-storage|sif|tarball|ostree):)"
+)
 
 
 class PodmanProvider(Provider):
@@ -21,6 +26,14 @@ class PodmanProvider(Provider):
         "network": PodmanNetwork,
         "volume": PodmanVolume,
         "machine": Container,
+    }
+    harmless_options = frozenset(
+        {"drop_capabilities", "systemd", "publish_ssh", "authorized_keys", "setup", "tmpfs", "shm_size"}
+        | {"dns", "extra_hosts", "internal", "ipv6"}
+    )
+    risky_settings: ClassVar[dict[str, str]] = {
+        "ports": "takes a chosen port or address of the server's",
+        "image": "could be read from the server's disk",
     }
     # Listings do not lag, but Podman goes on with a create whose caller has died.
     grace = 5.0
@@ -38,6 +51,15 @@ class PodmanProvider(Provider):
     @property
     def place(self) -> str:
         return self.api.service.place
+
+    @classmethod
+    def risks(cls, declaration: Any, options: Mapping[str, Any]) -> Iterator[str]:
+        yield from super().risks(declaration, options)
+        if isinstance(declaration, Machine):
+            if any(port.published or port.address for port in declaration.ports):
+                yield "ports"
+            if declaration.image and (is_pending(declaration.image) or _FROM_DISK.match(declaration.image)):
+                yield "image"
 
     async def diagnose(self) -> str:
         info = await self.api.get("/libpod/info")

@@ -47,6 +47,7 @@ class StaticMachine(Kind["StaticProvider"]):
 
 class StaticProvider(Provider):
     kinds: ClassVar[dict[str, type[Kind[Any]]]] = {"machine": StaticMachine}
+    server_risk = "would log in with the server's own SSH identity"
     grace = 0.0
 
     async def diagnose(self) -> str:

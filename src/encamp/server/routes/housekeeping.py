@@ -20,9 +20,7 @@ router = api_router("housekeeping")
 
 
 def _offered(caller: Caller) -> list[str]:
-    types = caller.server.clouds.catalog.types
-    allowed = [each for each in caller.server.settings.allow if each in types]
-    return list(dict.fromkeys([*caller.server.offer.sites, *allowed, WHOLE_HOSTS]))
+    return list(dict.fromkeys([*caller.server.offer.sites, *caller.server.open_types(), WHOLE_HOSTS]))
 
 
 def check_offered(caller: Caller, provider: str | None) -> None:
