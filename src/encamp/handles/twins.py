@@ -13,7 +13,10 @@ T = TypeVar("T")
 
 
 def blocking(method: Callable[Concatenate[Any, P], Awaitable[T]]) -> Callable[Concatenate[Any, P], T]:
-    """Returns a method with the same arguments and docstring, which waits for the result."""
+    """Returns a method with the same arguments and docstring, which waits for the result.
+
+    `method` gets the blocking object as `self`, so it may await only what the two classes share.
+    """
 
     @functools.wraps(method)
     def twin(self: Any, /, *arguments: P.args, **keywords: P.kwargs) -> T:

@@ -19,7 +19,7 @@ from encamp.server.views import public
 from encamp.service import executor, wire
 from encamp.service.command import Command
 from encamp.service.commands.up import Up
-from encamp.service.due import BeginLease, Timed, due, next_due
+from encamp.service.due import BeginLease, Expire, Timed, due, next_due
 from encamp.service.executor import Before
 from encamp.service.report import Status
 from encamp.store.database import UnavailableError
@@ -81,7 +81,7 @@ async def _run_due(server: Server, environment: EnvironmentRecord, command: Time
     """Runs a command that is due. If that did not work, it returns when to try again."""
     owner, name = environment.owner, environment.name
     try:
-        await executor.execute_if_unchanged(server.service(owner, log_warning), environment, command)
+        status = await executor.execute_if_unchanged(server.service(owner, log_warning), environment, command)
     except UnavailableError:
         raise
     except BusyError:
@@ -91,7 +91,8 @@ async def _run_due(server: Server, environment: EnvironmentRecord, command: Time
         if environment.status != "failed":  # only the first of its failures goes on the trail
             server.note(command.audited_as, owner, name, "failed")
         return server.clock() + _SECONDS_AFTER_A_FAILURE
-    server.note(command.audited_as, owner, name)
+    was_extended = isinstance(command, Expire) and status.status != "down"  # the cloud had a later end
+    server.note(command.audited_as, owner, name, "extended" if was_extended else "done")
     return None
 
 

@@ -11,6 +11,7 @@ from pathlib import Path
 from encamp.service import timekeeping
 from encamp.service.due import WarnOfEnd, due, next_due
 from encamp.service.runtime import Runtime
+from encamp.store.opening import STATE_FILE
 from encamp.store.store import Store
 
 _SECONDS_AFTER_A_FAILURE = 30.0
@@ -20,7 +21,7 @@ async def keep(home: Path, environment_id: str) -> None:
     """Keeps time for one lease alone: another's slow start must not make this one's end late."""
     async with aclosing(Runtime(home)) as runtime, asyncio.TaskGroup() as hooks:
         not_before = 0.0
-        while (home / "state.db").exists():
+        while runtime.store.location.url or (home / STATE_FILE).exists():  # the folder may have been thrown away
             environment = next(iter(runtime.store.environments(id=environment_id)), None)
             if environment is None or environment.starts is None:
                 return

@@ -34,8 +34,8 @@ class Copied:
 def copy_state(home: Path, url: str, key_file: Path | None = None) -> Copied:
     """Copies all or nothing. Safe to kill and repeat.
 
-    The state keeps its id, so the file is then retired: of two live copies, each would take the other's
-    machines for orphans.
+    The state keeps its id, so the file is then retired: of two live copies, each would change and end
+    the same machines.
     """
     file = home / STATE_FILE
     if not file.exists():
