@@ -4,7 +4,7 @@ import pytest
 
 from encamp.errors import InputError, OperationError
 from encamp.providers.aws.volume import Attachment
-from tests.real.aws.bed import Account
+from tests.real.aws.bed import DEBIAN, Account
 
 pytestmark = pytest.mark.real
 EVERYTHING = """
@@ -84,11 +84,15 @@ def test_a_mounted_volume_that_is_to_stay_is_never_detached_by_force(camp, accou
     assert account.everything() == []
 
 
-def test_a_mounted_volume_that_has_left_the_file_is_forced(camp, account):
-    camp.up("volumes: {data: {size: 1GiB}}\nmachines: {box: {volumes: [data], ready: none}}")
+def test_a_mounted_volume_is_forced_off_an_external_machine_only_to_be_deleted(camp, account):
+    theirs = account.ec2.run_instances(ImageId=DEBIAN, MinCount=1, MaxCount=1)["Instances"][0]["InstanceId"]
+    before = account.everything()
+    machine = f"{{external: true, name: {theirs}, volumes: [data], ready: none}}"
+    camp.up(f"volumes: {{data: {{size: 1GiB}}}}\nmachines: {{box: {machine}}}")
     account.behave(mounted=True)
-    camp.up("machines: {box: {ready: none}}")
-    forced = [call["params"]["Force"] for call in account.calls() if call["action"] == "DetachVolume"]
-    assert (forced[0], forced[-1]) == ("false", "true")
-    assert account.kinds().count("vol") == 1  # the root disk
     camp.do("down")
+    assert [call["params"]["Force"] for call in account.calls() if call["action"] == "DetachVolume"] == [
+        "false",
+        "true",
+    ]
+    assert account.everything() == before

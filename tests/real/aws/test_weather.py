@@ -128,11 +128,21 @@ def test_a_refusal_names_the_permission_and_another_accounts_keys_never_make_dow
 
 
 def test_calls_do_not_grow_with_the_number_of_machines(camp, account):
+    def counted():
+        """The listings by tag, and all other calls."""
+        listings, others = Counter(), Counter()
+        for call in account.calls():
+            is_listing = call["params"].get("Filter.1.Name", "").startswith("tag:")
+            (listings if is_listing else others)[call["action"]] += 1
+        return listings, others
+
     camp.up("machines: {box: {count: 20, ready: none}}")
-    up = Counter(call["action"] for call in account.calls())
-    assert up.pop("RunInstances") == 20
-    del up["DescribeInstances"]  # one for each beat of the pace, so more on a busy machine
-    assert set(up.values()) == {1}, up
+    listings, others = counted()
+    assert others.pop("RunInstances") == 20
+    del listings["DescribeInstances"]  # one for each beat of the pace, so more on a busy machine
+    assert {*listings.values(), *others.values()} == {1}, (listings, others)
+
     camp.do("down")
-    down = [call["action"] for call in account.calls()]
-    assert len(down) <= 10, down
+    listings, others = counted()
+    assert list(others.values()) == [1] * 6, f"three kinds are each deleted, and asked for by id, once: {others}"
+    assert max(listings.values()) <= 3, f"a kind is listed by the sweep, and before and after its delete: {listings}"

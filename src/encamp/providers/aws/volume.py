@@ -92,6 +92,7 @@ class Attachment(AwsKind):
 
     updatable = frozenset({"position"})  # a disk in use keeps its device when the list around it changes
     ends_with_machine = True
+    timeout = 180.0  # also how long a mounted volume holds up a command
 
     async def observe(self, query: Query) -> Iterable[Observed]:
         wanted = {request.spec["volume"] for request in query.expected}
