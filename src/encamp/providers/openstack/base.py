@@ -56,7 +56,7 @@ class OpenStackKind(Kind["OpenStackProvider"]):
     async def observe(self, query: Query) -> Iterable[Observed]:
         project = await self.api.project()
         for request in query.expected:
-            # The guard does this for a record that has the cloud's identity. An older one has only the project.
+            # For a record too old to have the cloud's identity.
             made_in = request.resolved.get("project", project)
             if made_in != project:
                 raise PermanentError(f"it is in OpenStack project {made_in}; log in to that, not to {project}")
@@ -86,9 +86,10 @@ class NamedKind(OpenStackKind):
     async def translate(self, items: list[Item], expected: Expected, outputs: bool) -> Iterable[Observed]:
         """Translates items of ours. Only with `outputs` does it make further calls to complete them."""
 
-    @abstractmethod
     async def describe(self, item: Item, request: Request) -> Observed:
         """Translates an item that somebody else made."""
+        [found] = await self.translate([item], {}, outputs=True)
+        return found
 
     async def list_all(self, query: Query, expected: Expected) -> Iterable[Observed]:
         return await self.translate(await self.ours(query), expected, query.outputs)
@@ -97,7 +98,8 @@ class NamedKind(OpenStackKind):
         item = await self.collection.by_id(str(request.id))
         if item is None:
             return None
-        return next(iter(await self.translate([item], {request.token: request, item["id"]: request}, True)), None)
+        expected = {request.token: request, item["id"]: request}
+        return next(iter(await self.translate([item], expected, outputs=True)), None)
 
     def adopt(self, declared: Declared[Any], itself: Resource) -> Iterable[Resource]:
         return [dataclasses.replace(itself, spec={**itself.spec, "required": True})]
@@ -133,9 +135,6 @@ class NeutronKind(NamedKind):
     async def update_settings(self, request: Request, observed: Observed) -> Observed | None:
         """Takes the next step towards `request`, in everything but labels."""
         return observed
-
-    async def describe(self, item: Item, request: Request) -> Observed:
-        return self.observed(item, None)
 
     async def ours(self, query: Query) -> list[Item]:
         items = await self.collection.all(project_id=await self.api.project())

@@ -62,9 +62,6 @@ class NeutronNetwork(NeutronKind):
         subnets = await self.api.neutron.pages_for("/subnets", "subnets", "network_id", ids)
         return [{**each, "found": [sub for sub in subnets if sub["network_id"] == each["id"]]} for each in networks]
 
-    async def describe(self, item: Item, request: Request) -> Observed:
-        return self.observed((await self._with_subnets([item]))[0], None)
-
     async def translate(self, items: list[Item], expected: Expected, outputs: bool) -> Iterable[Observed]:
         if outputs:
             return await super().translate(await self._with_subnets(items), expected, outputs)

@@ -86,9 +86,6 @@ class CinderVolume(NamedKind):
             raise SettingError("openstack.availability_zone", message)
         return {**resolved, "zone": zone or (spec["near"] if spec["near"] in zones else None)}
 
-    async def describe(self, item: Item, request: Request) -> Observed:
-        return _observed(item)
-
     async def ours(self, query: Query) -> list[Item]:
         items = await self.collection.all(metadata=json.dumps(dict(query.labels)) if query.labels else None)
         return [item for item in items if item["metadata"].get(Label.RESOURCE, "").startswith("disks.") == self.is_own]
