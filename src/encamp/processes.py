@@ -10,7 +10,6 @@ from contextlib import suppress
 import psutil
 
 _PR_SET_CHILD_SUBREAPER = 36
-_PR_SET_NO_NEW_PRIVS = 38
 
 
 def _prctl(option: int) -> None:
@@ -21,11 +20,6 @@ def _prctl(option: int) -> None:
 def adopt_orphans() -> None:
     """From now on, a descendant that detaches itself becomes our child, not init's."""
     _prctl(_PR_SET_CHILD_SUBREAPER)
-
-
-def forbid_new_privileges() -> None:
-    """From now on, set-uid programs such as sudo gain nothing in this process tree."""
-    _prctl(_PR_SET_NO_NEW_PRIVS)
 
 
 def is_alive(process: psutil.Process) -> bool:

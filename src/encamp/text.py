@@ -23,12 +23,14 @@ _TERMINAL_CODES = re.compile(
 
 def nearest(wrong: str, known: Iterable[str]) -> str | None:
     """The known name that `wrong` is most likely a slip for."""
-    names, wrong = sorted(known), wrong.lower()[:100]
+    as_written = {name.lower(): name for name in known}
+    names, wrong = sorted(as_written), wrong.lower()[:100]
     if len(names) > 2 * _MOST_CANDIDATES:  # comparing is slow, so only its neighbours in the alphabet
         middle = bisect.bisect(names, wrong)
         names = names[max(middle - _MOST_CANDIDATES, 0) : middle + _MOST_CANDIDATES]
-    longer = (name for name in names if len(wrong) > 2 and name.startswith(wrong))
-    return next(iter(difflib.get_close_matches(wrong, names, n=1) or longer), None)
+    longer = [name for name in names if len(wrong) > 2 and name.startswith(wrong)]
+    matches = difflib.get_close_matches(wrong, names, n=1) or longer
+    return as_written[matches[0]] if matches else None
 
 
 def suggest(wrong: str, known: Iterable[str]) -> str:

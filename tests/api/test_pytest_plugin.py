@@ -1,3 +1,4 @@
+import os
 import signal
 import subprocess
 import sys
@@ -5,6 +6,7 @@ import sys
 import pytest
 
 from tests.api.lab import ONE_MACHINE
+from tests.support import eventually
 
 
 def run_pytest(lab, *arguments):
@@ -69,3 +71,37 @@ def test_loading_the_plugin_imports_nothing_else():
     )
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert set(loaded) == {"encamp", "encamp.pytest_plugin"}
+
+
+@pytest.mark.parametrize("kill", [os.kill, os.killpg], ids=["the main process", "its whole group"])
+def test_sigterm_takes_the_environment_of_each_xdist_worker_down(lab, kill):
+    lab.write("machines: {box: {ready: none}}")
+    lab.write(
+        """
+        import time, pytest
+
+        @pytest.mark.parametrize("name", "ab")
+        def test_it(encamp_env, name):
+            time.sleep(600)
+        """,
+        "test_it.py",
+    )
+    lab.write(
+        """
+        import os, pathlib
+
+        def pytest_runtest_logreport(report):
+            if "PYTEST_XDIST_WORKER" not in os.environ:
+                pathlib.Path(f"{report.node.gateway.id}.up").touch()
+        """,
+        "conftest.py",
+    )
+    words = [sys.executable, "-m", "pytest", "-p", "encamp.pytest_plugin", "-p", "xdist.plugin", "-n", "2"]
+    environ = {name: value for name, value in lab.environ.items() if not name.startswith("PYTEST_")}
+    environ["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
+    with subprocess.Popen(words, cwd=lab.folder, env=environ, start_new_session=True) as run:
+        eventually(lambda: len(list(lab.folder.glob("*.up"))) == 2)
+        assert len(lab.folders()) == 2
+        kill(run.pid, signal.SIGTERM)
+    assert run.returncode == 143
+    eventually(lambda: not lab.leftovers())

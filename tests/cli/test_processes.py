@@ -51,10 +51,12 @@ def test_an_interrupted_up_leaves_a_state_that_down_clears(project, number, code
     assert project.folders() == []
 
 
-def test_a_second_signal_does_not_wait_for_the_clean_up(project):
+def test_only_a_second_ctrl_c_does_not_wait_for_the_clean_up(project):
     script = """if True:
         import asyncio, sys
-        from encamp.cli.running import execute
+        from encamp.cli.running import Interruption, execute
+
+        Interruption.after_signal = lambda self, number: number == 15 and print("heard", file=sys.stderr)
 
         async def work(service):
             try:
@@ -67,10 +69,10 @@ def test_a_second_signal_does_not_wait_for_the_clean_up(project):
         execute(work)
     """
     with subprocess.Popen([sys.executable, "-c", script], stderr=subprocess.PIPE, text=True) as stuck:
-        for word, number in (("begun", signal.SIGINT), ("tidying", signal.SIGTERM)):
+        for word, number in (("begun", signal.SIGINT), ("tidying", signal.SIGTERM), ("heard", signal.SIGINT)):
             read_until(stuck, word)
             stuck.send_signal(number)
-        assert ("Ended at once" in stuck.stderr.read(), stuck.wait()) == (True, 143)
+        assert ("Ended at once" in stuck.stderr.read(), stuck.wait()) == (True, 130)
 
 
 @pytest.mark.parametrize("command", ["check", "up"])

@@ -3,7 +3,7 @@ import os
 from contextlib import contextmanager
 
 import pytest
-from hypothesis import HealthCheck, settings
+from hypothesis import HealthCheck, Phase, settings
 
 from tests.cli.conftest import QuickProject
 
@@ -16,6 +16,8 @@ def examples(number):
         derandomize=not factor,
         database=None,
         deadline=None,
+        # Shrinking can take longer than a test may, so only the long run does it.
+        phases=[Phase.generate, Phase.shrink] if factor else [Phase.generate],
         suppress_health_check=list(HealthCheck),
     )
 

@@ -7,7 +7,7 @@ import os
 import signal
 from collections.abc import Sequence
 from contextlib import aclosing, closing, suppress
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NoReturn
 
 from encamp.cli.failure import report
 from encamp.cli.options import OWN_FAILURE
@@ -15,8 +15,10 @@ from encamp.cli.printing import say
 from encamp.cli.progress import Progress, for_stderr
 from encamp.cli.running import Interruption
 from encamp.client import open_service
+from encamp.client.standby import Standby
 from encamp.errors import NoCapacityError, NotFoundError, OperationError
 from encamp.outputs import FORMATS
+from encamp.processes import kill_tree
 from encamp.service.options import UpOptions
 from encamp.service.report import Status
 
@@ -25,79 +27,118 @@ if TYPE_CHECKING:
 
 _CANNOT_RUN, _NOT_FOUND = 126, 127
 _SECONDS_TO_END = 10.0
+_SECONDS_TO_END_WHEN_URGENT = 1.0
 
 
 def run_job(file: str | None, options: UpOptions, command: Sequence[str]) -> int:
+    """Returns the status for `encamp run` to exit with."""
+
+    async def main(progress: Progress) -> int:
+        async with aclosing(open_service(listener=progress)) as service:
+            return await _Job(service, file, service.tether(file, options), command, progress).run()
+
     try:
         with closing(for_stderr()) as progress:
-            return asyncio.run(_Job(file, command, progress).run(options))
+            return asyncio.run(main(progress))
     except Exception as error:
         return report(error, OWN_FAILURE)
 
 
+class _JobInterruption(Interruption):
+    """From the first signal on, the environment goes down even if this process is killed."""
+
+    def __init__(self, progress: Progress, standby: Standby) -> None:
+        super().__init__(progress)
+        self._standby = standby
+        self.is_urgent = asyncio.Event()  # a second kind of signal has come, so SIGKILL may be next
+
+    def after_signal(self, number: int) -> None:
+        self._standby.start()
+        if number != self.signal:
+            self.is_urgent.set()
+
+    def end_at_once(self) -> NoReturn:
+        self._standby.dismiss()
+        super().end_at_once()
+
+
 class _Job:
-    def __init__(self, file: str | None, command: Sequence[str], progress: Progress) -> None:
-        self._file, self._command, self._progress = file, command, progress
-        self._interruption = Interruption()
-        self._started = False
+    def __init__(
+        self, service: Backend, file: str | None, options: UpOptions, command: Sequence[str], progress: Progress
+    ) -> None:
+        self._service, self._file, self._options = service, file, options
+        self._command, self._progress = command, progress
+        self._name = options.name or ""
+        self._standby = Standby(self._name)
+        self._interruption = _JobInterruption(progress, self._standby)
+        self._has_started = False
 
-    async def run(self, options: UpOptions) -> int:
-        async with aclosing(open_service(listener=self._progress)) as service:
-            options = service.tether(self._file, options)
-            work = asyncio.create_task(self._up_and_run(service, options))
-            self._interruption.cancel = work.cancel
-            self._interruption.listen(self._progress)
-            await asyncio.wait([work])
-            self._progress.close()
-            if work.cancelled():
-                status = 128 + (self._interruption.signal or signal.SIGINT)
-            elif error := work.exception():
-                status = report(_without_advice(error), OWN_FAILURE)
-            else:
-                status = work.result()
-            keep = options.keep_on_failure and status != 0 and not work.cancelled()
-            await self._finish(service, options.name or "", keep=keep)
-            return status
+    async def run(self) -> int:
+        work = asyncio.create_task(self._up_and_run())
+        self._interruption.listen(work)
+        await asyncio.wait([work])
+        self._progress.close()
+        if work.cancelled():
+            status = 128 + (self._interruption.signal or signal.SIGINT)
+        else:
+            error = work.exception()
+            status = report(_without_advice(error), OWN_FAILURE) if error else work.result()
+        try:
+            await self._finish(keep=self._options.keep_on_failure and status != 0 and not work.cancelled())
+        finally:
+            self._standby.dismiss()
+        return status
 
-    async def _finish(self, service: Backend, name: str, *, keep: bool) -> None:
+    async def _finish(self, *, keep: bool) -> None:
+        name = self._name
         with suppress(NotFoundError):  # it never came to be, or has been taken down already
-            service.stored(name)
+            self._service.stored(name)
             if keep:
-                await service.untether(name)
+                await self._service.untether(name)
                 say(f"Kept: see `encamp status -e {name}`, and remove it with `encamp down -e {name}`.")
                 return
-            await service.down(name)
+            await self._service.down(name)
             self._progress.close()
-        if not self._started:
+        if not self._has_started:
             say("The command was not run, and no machine is left.")
 
-    async def _up_and_run(self, service: Backend, options: UpOptions) -> int:
-        status = await service.up(self._file, options)
+    async def _up_and_run(self) -> int:
+        status = await self._service.up(self._file, self._options)
         self._progress.close()
-        places = {"ENCAMP_FILE": service.stored(status.name).source, "ENCAMP_HOME": str(service.home)}
+        places = {"ENCAMP_FILE": self._service.stored(status.name).source, "ENCAMP_HOME": str(self._service.home)}
         variables = {**os.environ, **_variables(status), **places}
         try:
             process = await asyncio.create_subprocess_exec(*self._command, env=variables)
         except OSError as error:
             say(f"error: cannot run {self._command[0]}: {error.strerror}")
             return _NOT_FOUND if isinstance(error, FileNotFoundError) else _CANNOT_RUN
-        self._started = True
+        self._has_started = True
+        self._standby.note_command(process.pid)
         try:
             ended = await process.wait()
         except asyncio.CancelledError:
             await self._end(process)
             raise
+        finally:
+            self._standby.note_command(None)
         return ended if ended >= 0 else 128 - ended
 
     async def _end(self, process: asyncio.subprocess.Process) -> None:
+        """Passes the signal on, and kills the command if it has not ended in time."""
         number = self._interruption.signal or signal.SIGTERM
-        with suppress(ProcessLookupError):
-            if not (number == signal.SIGINT and _in_foreground()):  # else the terminal has told it already
+        if not (number == signal.SIGINT and _in_foreground()):  # else the terminal has told it already
+            with suppress(ProcessLookupError):
                 process.send_signal(number)
-            with suppress(TimeoutError):
-                await asyncio.wait_for(process.wait(), _SECONDS_TO_END)
-            process.kill()
-        await process.wait()
+        ended, urgent = asyncio.create_task(process.wait()), asyncio.create_task(self._interruption.is_urgent.wait())
+        await asyncio.wait([ended, urgent], timeout=_SECONDS_TO_END, return_when=asyncio.FIRST_COMPLETED)
+        if urgent.done() and not ended.done():
+            with suppress(ProcessLookupError):
+                process.terminate()
+            await asyncio.wait([ended], timeout=_SECONDS_TO_END_WHEN_URGENT)
+        urgent.cancel()
+        if not ended.done():
+            kill_tree(process.pid)
+        await ended
 
 
 def _without_advice(error: BaseException) -> BaseException:

@@ -8,7 +8,7 @@ import signal
 import sys
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import aclosing, closing, contextmanager
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 from encamp.cli.failure import report_interruption
 from encamp.cli.printing import say
@@ -24,24 +24,38 @@ _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 class Interruption:
-    """The first signal cancels the work, which then puts things in order. A second ends the process at once."""
+    """Answers signals. The first cancels the work, which then puts things in order.
 
-    def __init__(self) -> None:
-        self.signal: int | None = None
-        self.cancel: Callable[[], object] = lambda: None
+    Only a second Ctrl-C ends the process at once. Other signals come in pairs with no such wish behind them:
+    a closing terminal hangs up twice, and CI follows SIGINT with SIGTERM.
+    """
 
-    def listen(self, progress: Progress) -> None:
+    def __init__(self, progress: Progress) -> None:
+        self.signal: int | None = None  # the first
+        self._progress = progress
+        self._has_had_ctrl_c = False
+
+    def listen(self, work: asyncio.Future[Any]) -> None:
         for number in _SIGNALS:
             if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
-                asyncio.get_running_loop().add_signal_handler(number, self._on_signal, number, progress)
+                asyncio.get_running_loop().add_signal_handler(number, self._on_signal, number, work)
 
-    def _on_signal(self, number: int, progress: Progress) -> None:
-        if self.signal is not None:
-            progress.close()
-            say("Ended at once. `encamp list` shows what is left.")
-            os._exit(128 + number)  # as safe as `kill -9`
-        self.signal = number
-        self.cancel()
+    def _on_signal(self, number: int, work: asyncio.Future[Any]) -> None:
+        if number == signal.SIGINT and self._has_had_ctrl_c:
+            self.end_at_once()
+        self._has_had_ctrl_c |= number == signal.SIGINT
+        if self.signal is None:
+            self.signal = number
+            work.cancel()
+        self.after_signal(number)
+
+    def after_signal(self, number: int) -> None:
+        """For a subclass that has more to do."""
+
+    def end_at_once(self) -> NoReturn:
+        self._progress.close()
+        say("Ended at once. `encamp list` shows what is left.")
+        os._exit(128 + signal.SIGINT)  # as safe as `kill -9`
 
 
 def execute(
@@ -52,16 +66,19 @@ def execute(
     hint: str = "",
     local: bool = False,
 ) -> T:
-    """`hint` is said after an interruption. With `local`, the work is done here even if ENCAMP_URL is set."""
-    interruption, progress = Interruption(), for_stderr(live=live)
+    """Does `work` with a backend, and shows its progress.
+
+    `hint` is said after an interruption. With `local`, the work is done here even if ENCAMP_URL is set.
+    """
+    progress = for_stderr(live=live)
+    interruption = Interruption(progress)
 
     async def main() -> T:
         async with aclosing(open_service(listener=progress, local=local)) as service:
             if lock_timeout is not None:
                 service.lock_timeout = lock_timeout
             task = asyncio.ensure_future(work(service))
-            interruption.cancel = task.cancel
-            interruption.listen(progress)
+            interruption.listen(task)
             return await task
 
     try:
@@ -73,7 +90,7 @@ def execute(
 
 @contextmanager
 def reading() -> Iterator[Backend]:
-    """For commands that need the store alone."""
+    """A backend for commands that need the store alone."""
     with closing(open_service()) as service:
         if service.is_behind():
             execute(lambda late: late.catch_up())

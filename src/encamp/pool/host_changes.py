@@ -46,7 +46,7 @@ def check_property(written: str, value: str | None) -> str:
     if not value:
         return name
     if len(value) > _LONGEST_VALUE or not is_one_line(value):
-        raise ValueError(f"{name} must be one line of at most {_LONGEST_VALUE} characters")
+        raise ValueError(f"{name} must be one line of at most {_LONGEST_VALUE} characters, with no control codes")
     if name == "port" and not (re.fullmatch("[0-9]{1,5}", value) and 0 < int(value) < 2**16):
         raise ValueError(f"port is where its SSH server listens, so it must be from 1 to 65535, not {value!r}")
     if name in ("address", "user") and not _LOGIN_WORD.fullmatch(value):

@@ -1,11 +1,12 @@
 """A local machine's SSH server. It is the machine, not the provider: a detached process of its own.
 
-Run as a script with the number of a listening socket, it imports as little of Encamp as it can.
+Run as a script with the number of a listening socket, it imports nothing of Encamp, and so starts quickly.
 """
 
 from __future__ import annotations
 
 import asyncio
+import ctypes
 import fcntl
 import json
 import os
@@ -22,8 +23,9 @@ from typing import Any
 import asyncssh
 import psutil
 
-from encamp import processes
-
+_PR_SET_CHILD_SUBREAPER = 36  # a descendant that detaches itself becomes our child, not init's
+_PR_SET_NO_NEW_PRIVS = 38  # set-uid programs such as sudo gain nothing
+_ROUNDS_OF_KILLING = 10
 _ESCALATORS = ("sudo", "su", "doas", "pkexec", "run0")
 _REFUSAL = """#!/bin/sh
 echo "encamp: ${0##*/} is refused, because a local machine is your own computer. \
@@ -33,6 +35,8 @@ exit 1
 
 
 class Machine:
+    """Runs the commands and shells of logins."""
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.sessions: set[int] = set()
@@ -44,7 +48,7 @@ class Machine:
         return spec
 
     def refuse_escalation(self) -> None:
-        processes.forbid_new_privileges()
+        _switch_on(_PR_SET_NO_NEW_PRIVS)
         # These say why, and they hold for root too, whom the kernel would not stop.
         (self.folder / "bin").mkdir(exist_ok=True)
         for name in _ESCALATORS:
@@ -159,6 +163,11 @@ class _Files(asyncssh.SFTPServer):
         self.channel.exit(0)  # with no status, scp reports a failure after a good copy
 
 
+def _switch_on(option: int) -> None:
+    if sys.platform == "linux" and ctypes.CDLL(None, use_errno=True).prctl(option, 1, 0, 0, 0):
+        raise OSError(ctypes.get_errno(), "prctl failed")
+
+
 def _resize(terminal: int, width: int, height: int) -> None:
     fcntl.ioctl(terminal, termios.TIOCSWINSZ, struct.pack("HHHH", height, width, 0, 0))
 
@@ -196,7 +205,7 @@ async def _type(session: Any, keyboard: asyncio.WriteTransport, terminal: int, c
 
 
 async def _main(listener: socket.socket, machine: Machine) -> None:
-    processes.adopt_orphans()
+    _switch_on(_PR_SET_CHILD_SUBREAPER)
     if not machine.spec()["allow_sudo"]:
         machine.refuse_escalation()
     await asyncssh.listen(
@@ -213,7 +222,10 @@ async def _main(listener: socket.socket, machine: Machine) -> None:
     while (machine.folder / "machine.json").exists():
         machine.reap()
         await asyncio.sleep(1)
-    processes.kill_own_descendants()
+    for _ in range(_ROUNDS_OF_KILLING):  # again and again, for any that were forked meanwhile
+        for process in psutil.Process().children(recursive=True):
+            with suppress(psutil.Error):
+                process.kill()
     os._exit(0)
 
 

@@ -6,7 +6,7 @@ import json
 import os
 import shutil
 import stat
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -14,14 +14,14 @@ from typing import Any
 
 import psutil
 
-from encamp import processes
-
 FOLDER_VARIABLE = "ENCAMP_LOCAL_FOLDER"  # every process of a machine inherits it
 ENDPOINT_WORD = "encamp-local-endpoint"  # on the endpoint's command line
 
 
 @dataclass
 class Folder:
+    """A machine's folder, and the processes that belong to it."""
+
     path: Path
     endpoints: list[psutil.Process] = field(default_factory=list)
     others: list[psutil.Process] = field(default_factory=list)
@@ -31,7 +31,7 @@ class Folder:
         return self.path / "home"
 
     def read(self) -> dict[str, Any]:
-        """Empty for a folder whose making or removal was cut short."""
+        """The machine's labels, spec and port. Empty for a folder whose making or removal was cut short."""
         try:
             described: dict[str, Any] = json.loads((self.path / "machine.json").read_bytes())
         except (FileNotFoundError, NotADirectoryError, json.JSONDecodeError):
@@ -49,10 +49,14 @@ class Folder:
 
         The endpoint goes last: it adopts whatever the others leave, and so keeps it findable.
         """
-        guests = {*self.others, *(child for each in self.endpoints for child in processes.descendants(each))}
-        alive = [each for each in guests if processes.is_alive(each) and each.pid != os.getpid()]
-        doomed = alive or [each for each in self.endpoints if processes.is_alive(each)]
-        processes.kill(doomed)
+        guests = set(self.others)
+        for endpoint in self.endpoints:
+            with suppress(psutil.NoSuchProcess):
+                guests.update(endpoint.children(recursive=True))
+        doomed = _alive(guests) or _alive(self.endpoints)
+        for process in doomed:
+            with suppress(psutil.NoSuchProcess, psutil.AccessDenied):
+                process.kill()
         return not doomed
 
     def remove(self) -> None:
@@ -66,12 +70,23 @@ class Folder:
                 shutil.rmtree(path)
 
 
+def _alive(processes: Iterable[psutil.Process]) -> list[psutil.Process]:
+    """Those that have not ended, but for this one, which a machine may have started."""
+    alive = []
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            if process.pid != os.getpid() and process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
+                alive.append(process)
+    return alive
+
+
 def scan(root: Path) -> dict[Path, Folder]:
     """The folders under `root`, and those of this user's running machines wherever they are."""
     folders = {path: Folder(path) for path in root.glob("*")}
     for process in psutil.process_iter():
         with suppress(psutil.Error, OSError):
-            if (path := process.environ().get(FOLDER_VARIABLE)) and process.uids().real == os.getuid():
+            path = process.environ().get(FOLDER_VARIABLE)
+            if path and process.uids().real == os.getuid():
                 folder = folders.setdefault(Path(path), Folder(Path(path)))
                 (folder.endpoints if ENDPOINT_WORD in process.cmdline() else folder.others).append(process)
     return folders

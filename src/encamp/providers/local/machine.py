@@ -73,13 +73,18 @@ class LocalMachine(Kind[Provider]):
         return [Resource(declared.key, "machine", spec)]
 
     async def check(self, request: Request, lookups: Lookups) -> Mapping[str, Any]:
-        if (port := request.spec["port"]) and port < 1024 and os.getuid() != 0:
+        port = request.spec["port"]
+        if port and port < 1024 and os.getuid() != 0:
             raise SettingError("ssh.port", f"only root may listen on port {port}; remove it to get a free one")
         return {}
 
     async def observe(self, query: Query) -> Iterable[Observed]:
         expected = {self._path(request): request.labels for request in query.expected}
         return [_observed(folder, expected.get(path, {})) for path, folder in scan(self.provider.home).items()]
+
+    async def observe_by_id(self, request: Request) -> Observed | None:
+        folder = scan(self.provider.home).get(self.provider.home / str(request.id))
+        return _observed(folder, request.labels) if folder else None
 
     async def create(self, request: Request) -> Observed:
         folder = Folder(self._path(request))
@@ -120,7 +125,7 @@ class LocalMachine(Kind[Provider]):
         return self.provider.home / request.name
 
     def _afresh(self, observed: Observed) -> Folder:
-        """Processes come and go, so the listing's are out of date."""
+        """The machine as it is now. Processes come and go, so the listing's are out of date."""
         path: Path = observed.raw or self.provider.home / observed.id
         return scan(self.provider.home).get(path) or Folder(path)
 
@@ -134,7 +139,9 @@ def _observed(folder: Folder, labels: Mapping[str, str], running: bool | None = 
     described = folder.read()
     started = "port" in described
     running = bool(folder.endpoints) if running is None else running
-    phase = Phase.INCOMPLETE if not started else Phase.READY if running else Phase.STOPPED
+    phase = Phase.READY if running else Phase.STOPPED
+    if not started:
+        phase = Phase.INCOMPLETE
     outputs = {
         "address": _ADDRESS,
         "port": described.get("port"),
@@ -170,7 +177,7 @@ def _listen(wanted: int | None, last: int | None) -> socket.socket:
 
 
 async def _start(folder: Folder, described: Mapping[str, Any]) -> None:
-    """We bind the port ourselves, so it is known, and takes connections, before the endpoint has loaded."""
+    """Starts the endpoint. We bind its port, so that is known, and takes connections, before it has loaded."""
     environment = {name: os.environ[name] for name in _PASSED_ON if name in os.environ}
     with _listen(described["spec"]["port"], described.get("port")) as listener, _log(folder) as log:
         folder.write({**described, "port": listener.getsockname()[1]})

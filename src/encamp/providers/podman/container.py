@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -72,42 +73,46 @@ class Container(Kind["PodmanProvider"]):
 
     async def find(self, request: Request) -> Observed | None:
         found = await self.provider.api.find(f"/libpod/containers/{segment(request.spec['name'])}/json")
-        return found and _inspected(found, None, self.provider.api.service.is_rootless())
+        return found and _inspected(found, None, rootless=self.provider.api.service.is_rootless())
 
     async def observe(self, query: Query) -> Iterable[Observed]:
         # Only the Docker-compatible listing has addresses, and it costs Podman more.
         path = "/containers/json" if query.outputs else "/libpod/containers/json"
         listed = await self.provider.api.get(path, all="true", filters=label_filter(query.labels))
         expected = {request.token: request for request in query.expected}
-        found = []
-        for container in (each for each in listed or () if is_ours(each["Names"][0], each["Labels"])):
-            request = expected.get(container["Labels"][Label.TOKEN]) if query.outputs else None
-            phase, outputs = _PHASES.get(container["State"], Phase.PENDING), None
-            if request and phase == Phase.READY and await self._awaits_setup(request, container["Id"]):
+        ours = [container for container in listed or () if is_ours(container["Names"][0], container["Labels"])]
+        return [
+            await self._listed(container, expected.get(container["Labels"][Label.TOKEN]), with_outputs=query.outputs)
+            for container in ours
+        ]
+
+    async def _listed(self, container: Mapping[str, Any], request: Request | None, *, with_outputs: bool) -> Observed:
+        """One entry of a listing. It has a `request` if somebody is waiting for it."""
+        phase, outputs = _PHASES.get(container["State"], Phase.PENDING), None
+        if request and with_outputs and phase == Phase.READY:
+            if await self._awaits_setup(request, container["Id"]):
                 phase = Phase.INCOMPLETE
-            if request and phase == Phase.READY:
-                ports = {
-                    f"{port['PrivatePort']}/{port['Type']}": [
-                        {"HostIp": port.get("IP", ""), "HostPort": port["PublicPort"]}
-                    ]
-                    for port in container["Ports"] or ()
-                    if port.get("PublicPort")
-                }
-                outputs = _outputs({**(container["NetworkSettings"] or {}), "Ports": ports}, request, False)
-            message = await self._ending(container, expected) if container.get("Exited") else ""
-            found.append(
-                Observed(container["Id"], phase, container["Labels"], outputs, message, raw=container["State"])
-            )
+            else:
+                outputs = _outputs(_network_settings(container), request, rootless=False)
+        message = await self._ending(container, request) if container.get("Exited") else ""
+        return Observed(container["Id"], phase, container["Labels"], outputs, message, raw=container["State"])
+
+    async def observe_by_id(self, request: Request) -> Observed | None:
+        container = await self.provider.api.find(f"/libpod/containers/{request.id}/json")
+        if container is None:
+            return None
+        found = _inspected(container, request, rootless=False)
+        if found.phase == Phase.READY and await self._awaits_setup(request, found.id):
+            return dataclasses.replace(found, phase=Phase.INCOMPLETE, outputs=None)
         return found
 
     async def _awaits_setup(self, request: Request, container: str) -> bool:
         return "setup" in request.spec["podman"] and not await setup.is_done(self.provider.api, container)
 
-    async def _ending(self, container: Mapping[str, Any], expected: Mapping[str, Request]) -> str:
-        """The log costs a call, so it is read only for one that is waited for and may have died while booting."""
+    async def _ending(self, container: Mapping[str, Any], request: Request | None) -> str:
+        """How it ended. The log costs a call, so that is read only if it may have died while we waited for it."""
         message = f"it exited with {container['ExitCode']}"
         young = container["ExitedAt"] - container["StartedAt"] <= self.timeout
-        request = expected.get(container["Labels"][Label.TOKEN])
         if not (young and request):
             return message
         said = await logs.last_words(self.provider.api, container["Id"])
@@ -128,7 +133,7 @@ class Container(Kind["PodmanProvider"]):
                 await setup.run(api, observed.id, request.spec["podman"]["setup"])
         if not request.running:
             await api.call("POST", f"{path}/stop")
-        result = _inspected(await api.get(f"{path}/json"), request, False)
+        result = _inspected(await api.get(f"{path}/json"), request, rootless=False)
         if request.running and result.phase == Phase.STOPPED:
             said = await logs.last_words(api, observed.id)
             why = f"{result.message} at once" + (f": {said}" if said else "; its command must keep running")
@@ -146,16 +151,26 @@ def _with_entrypoint_hint(message: str, request: Request) -> str:
     return f"{message.rstrip('.')}. {hint}" if hint else message
 
 
-def _inspected(container: Mapping[str, Any], request: Request | None, rootless: bool) -> Observed:
+def _network_settings(listed: Mapping[str, Any]) -> dict[str, Any]:
+    """A listed container's networks and ports, in the form that inspecting it gives."""
+    ports = {
+        f"{port['PrivatePort']}/{port['Type']}": [{"HostIp": port.get("IP", ""), "HostPort": port["PublicPort"]}]
+        for port in listed["Ports"] or ()
+        if port.get("PublicPort")
+    }
+    return {**(listed["NetworkSettings"] or {}), "Ports": ports}
+
+
+def _inspected(container: Mapping[str, Any], request: Request | None, *, rootless: bool) -> Observed:
     state = container["State"]
     phase = _PHASES.get(state["Status"], Phase.PENDING)
-    outputs = _outputs(container["NetworkSettings"], request, rootless) if phase == Phase.READY else None
+    outputs = _outputs(container["NetworkSettings"], request, rootless=rootless) if phase == Phase.READY else None
     message = f"it exited with {state['ExitCode']}" if phase == Phase.STOPPED else ""
     return Observed(container["Id"], phase, container["Config"]["Labels"] or {}, outputs, message, raw=state["Status"])
 
 
-def _outputs(settings: Mapping[str, Any], request: Request | None, rootless: bool) -> dict[str, Any]:
-    """With no request, the container is somebody else's, and all we know is what Podman says."""
+def _outputs(settings: Mapping[str, Any], request: Request | None, *, rootless: bool) -> dict[str, Any]:
+    """Where a container is. With no request it is somebody else's, and `rootless` decides how it is reached."""
     attached = settings.get("Networks") or {}
     names = {each["name"]: each["as"] for each in request.spec["networks"]} if request else {n: n for n in attached}
     addresses = {

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BeforeValidator, ValidationInfo
+from pydantic import AfterValidator, BeforeValidator, TypeAdapter, ValidationInfo
 
-from encamp.values import Line, absolute, as_list
+from encamp.provider import Line, LocalPath, as_list
 
 _LISTS = {"label": "selinux_opts", "mask": "mask", "unmask": "unmask"}
 _TEXTS = {"seccomp": "seccomp_profile_path", "apparmor": "apparmor_profile"}
@@ -16,7 +15,7 @@ _NO_NEW_PRIVILEGES = "no-new-privileges"
 
 
 def _beside_the_file(path: str, info: ValidationInfo) -> str:
-    return absolute(path, (info.context or {}).get("directory", Path.cwd()))
+    return TypeAdapter(LocalPath).validate_python(path, context=info.context)
 
 
 def _bind(text: str, info: ValidationInfo) -> str:
@@ -45,7 +44,7 @@ SecurityOptions = Annotated[tuple[Annotated[Line, AfterValidator(_security_optio
 
 
 def body(options: Mapping[str, Any]) -> dict[str, Any]:
-    """Its part of the create request."""
+    """The part of a create request that these options make."""
     mounts = [_mount("tmpfs", f"tmpfs:{text}") for text in options.get("tmpfs", ())]
     mounts += [_mount("bind", text) for text in options.get("binds", ())]
     part: dict[str, Any] = {"mounts": mounts, "shm_size": options.get("shm_size")}

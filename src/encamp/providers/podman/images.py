@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from encamp.provider import Lookups, PermanentError, SettingError
+from encamp.provider import Lookups, PermanentError, SettingError, suggest
 from encamp.providers.podman.api import Api, segment
-from encamp.text import suggest
 
 PULL_SECONDS = 1800.0
 

@@ -41,6 +41,10 @@ class PodmanNetwork(Kind["PodmanProvider"]):
         listed = await self.provider.api.get("/libpod/networks/json", filters=label_filter(query.labels))
         return [_observed(network) for network in listed or () if is_ours(network["name"], network.get("labels"))]
 
+    async def observe_by_id(self, request: Request) -> Observed | None:
+        found = await self.provider.api.find(f"/libpod/networks/{request.id}/json")
+        return _observed(found) if found else None
+
     async def create(self, request: Request) -> Observed:
         cidr = request.spec.get("cidr")
         body = {
@@ -55,10 +59,10 @@ class PodmanNetwork(Kind["PodmanProvider"]):
 
     async def delete(self, observed: Observed) -> None:
         # Never forced: that would delete anybody's containers on it.
-        await self.provider.api.delete(f"/libpod/networks/{observed.raw or observed.id}")
+        await self.provider.api.delete(f"/libpod/networks/{observed.id}")
 
 
 def _observed(network: Mapping[str, Any]) -> Observed:
     subnet = (network.get("subnets") or [{}])[0]
     outputs = {"name": network["name"], "cidr": subnet.get("subnet"), "gateway": subnet.get("gateway")}
-    return Observed(network["id"], Phase.READY, network.get("labels") or {}, outputs, raw=network["name"])
+    return Observed(network["id"], Phase.READY, network.get("labels") or {}, outputs)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import os
+import secrets
 import shutil
 import stat
 import tempfile
@@ -13,9 +14,7 @@ from typing import IO
 
 from pydantic import Field, field_validator
 
-from encamp.model import new_id
-from encamp.provider import PermanentError, Settings
-from encamp.values import LocalPath, Text
+from encamp.provider import LocalPath, PermanentError, Settings, Text
 
 _CONFIGURATION = ("CONTAINERS_CONF", "CONTAINERS_STORAGE_CONF", "CONTAINERS_REGISTRIES_CONF")
 _IDLE_SECONDS = 5  # after a `kill -9` of Encamp, the service finishes its calls and then ends by itself
@@ -37,9 +36,12 @@ class PodmanOptions(Settings):
     @field_validator("socket", mode="before")
     @classmethod
     def _read_url(cls, value: object) -> object:
-        if isinstance(value, str) and "://" in (value := value.removeprefix("unix://")):
-            raise ValueError(f"{value} is not a unix socket; forward it to one, as with `ssh -L`, and name that")
-        return value
+        if not isinstance(value, str):
+            return value
+        path = value.removeprefix("unix://")
+        if "://" in path:
+            raise ValueError(f"{path} is not a unix socket; forward it to one, as with `ssh -L`, and name that")
+        return path
 
 
 def _usual_socket() -> Path:
@@ -48,6 +50,8 @@ def _usual_socket() -> Path:
 
 
 class Service:
+    """Podman's API service: one that is shared, or else a private one for the length of a command."""
+
     def __init__(self, options: PodmanOptions) -> None:
         self._options = options
         self._private: Path | None = None
@@ -57,7 +61,7 @@ class Service:
 
     @property
     def place(self) -> str:
-        """The usual socket and a private service reach the same containers."""
+        """Tells one Podman from another. The usual socket and a private service reach the same containers."""
         socket = self._options.socket
         if socket and Path(socket) != _usual_socket():
             return socket
@@ -80,10 +84,11 @@ class Service:
 
     async def socket(self) -> Path:
         """Where to connect. A service that has only just started refuses, and the reconciler tries again."""
-        if not self._private and (shared := self._shared_socket()):
+        shared = None if self._private else self._shared_socket()
+        if shared:
             return shared
         async with self._starting:
-            self._private = self._private or _private_folder() / f"podman-{new_id()}.sock"
+            self._private = self._private or _private_socket()
             if self._process is None or self._process.returncode == 0:
                 await self._start(self._private)
             elif self._process.returncode is not None and self._log:
@@ -98,11 +103,12 @@ class Service:
             return "the private Podman service does not answer; see what `podman info` says"
         shared = self._shared_socket()
         if not self._options.socket:  # left by a service that has gone
-            self._private = _private_folder() / f"podman-{new_id()}.sock"
+            self._private = _private_socket()
         return f"nothing answers at {shared}; start it with `podman system service --time 0 unix://{shared}`"
 
     async def _start(self, socket: Path) -> None:
-        if not (program := shutil.which("podman")):
+        program = shutil.which("podman")
+        if not program:
             raise PermanentError("there is no Podman here; install it, or give the provider a `socket`")
         self._log = self._log or tempfile.TemporaryFile()  # noqa: SIM115 (closed with the service)
         inherited = {name: value for name, value in os.environ.items() if not name.startswith("CONTAINER_")}
@@ -129,11 +135,11 @@ class Service:
             self._private.unlink(missing_ok=True)
 
 
-def _private_folder() -> Path:
-    """Not the state folder, whose path may be too long for a socket."""
+def _private_socket() -> Path:
+    """A new path for a private service. Not in the state folder, whose path may be too long for a socket."""
     folder = Path(os.environ.get("XDG_RUNTIME_DIR") or "/tmp", f"encamp-{os.getuid()}")
     folder.mkdir(0o700, parents=True, exist_ok=True)
     found = folder.lstat()
     if found.st_uid != os.getuid() or not stat.S_ISDIR(found.st_mode) or found.st_mode & 0o077:
         raise PermanentError(f"{folder} is not yours alone; remove it, or set XDG_RUNTIME_DIR")
-    return folder
+    return folder / f"podman-{secrets.token_hex(5)}.sock"

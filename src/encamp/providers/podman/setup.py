@@ -21,13 +21,14 @@ async def is_done(api: Api, container: str) -> bool:
 
 
 async def run(api: Api, container: str, commands: Sequence[str]) -> None:
-    """The mark is made last, so after a kill they all run again."""
+    """Runs the commands, and only then marks the container as set up, so after a kill they all run again."""
     for number, command in enumerate(commands, 1):
         # With a terminal, the output comes as plain text and not in frames.
         body = {"Cmd": ["sh", "-c", command], "AttachStdout": True, "AttachStderr": True, "Tty": True}
         session = (await api.call("POST", f"/libpod/containers/{container}/exec", body))["Id"]
         said = await api.call("POST", f"/libpod/exec/{session}/start", {"Tty": True})
-        if status := (await api.get(f"/libpod/exec/{session}/json"))["ExitCode"]:
+        status = (await api.get(f"/libpod/exec/{session}/json"))["ExitCode"]
+        if status:
             words = " ".join(said.decode(errors="replace").split())[-_MOST_CHARACTERS:]
             raise PermanentError(f"setup command {number} exited with {status}" + (f": {words}" if words else ""))
     await api.call("PUT", f"/libpod/containers/{container}/archive", tarfile.TarInfo(_DONE).tobuf(), path="/")

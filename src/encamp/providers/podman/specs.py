@@ -7,10 +7,22 @@ from typing import Any, Literal
 
 from pydantic import Field, field_validator
 
-from encamp.provider import Declared, Machine, Request, Resource, SettingError, Settings, is_pending, reference
+from encamp.provider import (
+    Declared,
+    IpAddress,
+    Lines,
+    Machine,
+    Request,
+    Resource,
+    SettingError,
+    Settings,
+    Size,
+    Text,
+    is_pending,
+    reference,
+    suggest,
+)
 from encamp.providers.podman import hosting
-from encamp.text import suggest
-from encamp.values import IpAddress, Lines, Size, Text
 
 _LOOPBACK = "127.0.0.1"
 _CPU_PERIOD = 100_000
@@ -58,6 +70,7 @@ class PodmanMachineOptions(Settings):
 
 
 def resources(declared: Declared[Machine]) -> Iterator[Resource]:
+    """The container, with the default network and the volumes of its own that it needs."""
     machine = declared.settings
     if not machine.image:
         raise SettingError("image", "a Podman machine needs one, with sshd in it")
@@ -109,6 +122,7 @@ def resources(declared: Declared[Machine]) -> Iterator[Resource]:
 
 
 def create_body(request: Request) -> dict[str, Any]:
+    """What Podman's `containers/create` takes."""
     spec, own = request.spec, request.spec["podman"]
     ports = list(spec["ports"])
     if request.resolved["publish_ssh"] and not any(_is_ssh(port, spec) for port in ports):

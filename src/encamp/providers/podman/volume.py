@@ -34,6 +34,10 @@ class PodmanVolume(Kind["PodmanProvider"]):
             if volume["Labels"].get(Label.RESOURCE, "").startswith("markers.") == self.is_marker
         ]
 
+    async def observe_by_id(self, request: Request) -> Observed | None:
+        found = await self.provider.api.find(f"/libpod/volumes/{request.id}/json")
+        return _observed(found) if found else None
+
     async def create(self, request: Request) -> Observed:
         body = {"Name": request.name, "Label": dict(request.labels)}
         return _observed(await self.provider.api.call("POST", "/libpod/volumes/create", body))
