@@ -119,7 +119,7 @@ def after_run(
     transcript: Transcript, checkout: Path, spec: Mapping[str, Any], before: Listing, earlier: Usage, state: Path
 ) -> tuple[Usage, dict[str, bytes]]:
     """The usage of a run in the checkout, and the contents that its stored copy needs beside the project's."""
-    paths = _paths(transcript, checkout, state)
+    paths = _paths(transcript, checkout, spec["playbook"], state)
     usage = _usage(transcript, paths, spec)
     outside = [name for name in paths["read"] if name not in spec["files"]]
     usage.folders = sorted({*usage.named, *(each for name in outside for each in _role_folders(name, checkout))})
@@ -148,7 +148,7 @@ def after_run(
 
 def after_run_of_copy(transcript: Transcript, top: Path, spec: Mapping[str, Any], earlier: Usage) -> Usage:
     """The usage of a run in a stored copy, which is gone by now. What is known of the checkout stands."""
-    usage = _usage(transcript, _paths(transcript, top, None), spec)
+    usage = _usage(transcript, _paths(transcript, top, spec["playbook"], None), spec)
     return dataclasses.replace(earlier, read=usage.read, listed=usage.listed, named=usage.named, blind=usage.blind)
 
 
@@ -160,9 +160,11 @@ def _usage(transcript: Transcript, paths: Mapping[str, set[str]], spec: Mapping[
     return Usage(read, sorted(paths["listed"]), sorted(paths["named"]), blind="ran" in kinds)
 
 
-def _paths(transcript: Transcript, top: Path, state: Path | None) -> dict[str, set[str]]:
+def _paths(transcript: Transcript, top: Path, playbook: str, state: Path | None) -> dict[str, set[str]]:
     """The names of what the run `read`, `wrote`, `listed` and `named`, without what is not the user's."""
-    named = [["named", word] for command in transcript.commands for word in _words(command) if word.startswith("/")]
+    # A command on this computer starts in the playbook's folder.
+    words = [(top / playbook).parent / word for command in transcript.commands for word in _words(command) if word]
+    named = [["named", str(path)] for path in words if os.path.exists(path)]  # noqa: PTH110 (Path's can raise)
     found: dict[str, set[str]] = {"read": set(), "wrote": set(), "listed": set(), "named": set()}
     for what, written in (*transcript.notes, *named):
         if what not in found or not written.startswith("/"):

@@ -53,8 +53,8 @@ LAYOUTS = {
             "project/ansible.cfg": "[defaults]\nroles_path = ./roles ; ours\nhash_behaviour: merge\n",
             "project/playbooks/site.yml": "- import_playbook: parts/web.yml\n",
             "project/playbooks/parts/web.yml": play(hosts="web", roles="[server]"),
-            "project/playbooks/group_vars/all.yml": "limits: {files: 1}",
-            "project/playbooks/group_vars/web.yml": "limits: {procs: 2}",
+            "project/playbooks/parts/group_vars/all.yml": "limits: {files: 1}",
+            "project/playbooks/parts/group_vars/web.yml": "limits: {procs: 2}",
             "project/roles/server/meta/main.yml": "dependencies: [base]",
             "project/roles/server/tasks/main.yml": say("{{ lookup('template', 'motd.j2') | trim }}")
             + "- {debug: {}, changed_when: true, notify: restart}\n",

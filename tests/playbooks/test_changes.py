@@ -1,0 +1,102 @@
+"""Which edits run a step again. Each project runs once under real Ansible, and each edit is then planned."""
+
+import asyncio
+from contextlib import aclosing
+from unittest import mock
+
+from encamp.service.options import UpOptions
+from encamp.service.service import Service
+from tests.playbooks.test_packages import play
+
+NO_LOGIN = "defaults: {provider: static, address: 127.0.0.1, ready: none}\n"
+
+
+def due(lab):
+    """The steps that `up` would run."""
+
+    async def plan():
+        async with aclosing(Service()) as service:
+            return await service.plan(lab.folder, UpOptions())
+
+    with mock.patch("encamp.playbooks.checking.check_playbooks", return_value=[]):
+        return [change.key.partition(".")[2] for change in asyncio.run(plan()).changes if change.action == "run"]
+
+
+def runs_again_after(lab, names):
+    """Those of the files whose edit, or making, would run a step again."""
+    found = []
+    for name in names:
+        path = lab.folder / name
+        before = path.read_text() if path.exists() else None
+        lab.write(f"{before or ''}\n# edited\n", name)
+        found += [name] if due(lab) else []
+        if before is None:
+            path.unlink()
+        else:
+            path.write_text(before)
+    assert not due(lab)
+    return found
+
+
+def test_what_a_run_read_counts_wherever_it_lies_and_so_does_a_new_file_that_it_might_find(lab, monkeypatch):
+    tasks = (
+        "include_role: {name: '{{ item }}'}\n    loop: [near, far, mine]",
+        "debug: {msg: \"{{ lookup('file', '../tests/data/' ~ 'seed.txt') }} {{ query('fileglob', '../parts/*') }}\"}",
+    )
+    lab.write(play(*tasks), "plays/site.yml")
+    lab.write("[defaults]\nroles_path = roles:../shared:~/.ansible/roles", "ansible.cfg")
+    read = ["roles/near/tasks/main.yml", "../shared/far/tasks/main.yml", "../.ansible/roles/mine/tasks/main.yml"]
+    unread = ["roles/unused/tasks/main.yml", "plays/other.yml", "tests/test_site.py", "tests/data/other.txt", "app.py"]
+    for name in (*read, *unread, "tests/data/seed.txt", "parts/a.md", "extra.md"):
+        lab.write("[]", name)
+    lab.write(NO_LOGIN + "machines: {box: {}}\nconfigure: [{playbook: plays/site.yml, files: extra.md}]")
+    bearing = [*read, "plays/site.yml", "ansible.cfg", "tests/data/seed.txt", "extra.md"]
+    bearing += ["plays/group_vars/all.yml", "../shared/far/vars/main.yml", "parts/b.md", "plays/Debian.yml"]
+    new_and_harmless = ["tests/test_new.py", "tests/more/data.json", "up.log", "README.md", "roles/near/tests/x.py"]
+    with lab.up():
+        assert runs_again_after(lab, [*bearing, *unread, *new_and_harmless, "encamp.yaml"]) == bearing
+        monkeypatch.setenv("ANSIBLE_FORCE_COLOR", "1")
+        assert not due(lab)
+        monkeypatch.setenv("ANSIBLE_HASH_BEHAVIOUR", "merge")
+        assert due(lab) == ["site"]
+
+
+def test_after_a_program_ran_here_any_edit_counts_but_to_tests_and_what_steps_wrote_is_no_edit(lab):
+    here = "delegate_to: localhost"
+    lab.write(play(f"{{shell: 'date +%N >>runs.txt; ls tests/sent', {here}}}"), "first.yml")
+    lab.write(play("set_fact: {output__word: \"{{ lookup('password', 'made/word') }}\"}"), "second.yml")
+    for name in ("runs.txt", "app.py", "tests/test_site.py", "tests/sent/test_there.py"):
+        lab.write("", name)
+    steps = "configure: [playbook: first.yml, playbook: second.yml]\n"
+    outputs = "outputs: {word: '${configure.second.outputs.word}'}"
+    with lab.up(NO_LOGIN + "machines: {box: {count: 1}}\n" + steps + outputs) as env:
+        edits = ["app.py", "tests/sent/test_there.py", "made/word"]
+        assert runs_again_after(lab, [*edits, "tests/test_site.py"]) == edits
+        word = env.outputs["word"]
+        lab.write("# so that the stored copy is used\n" + play("fail: {}"), "second.yml")
+        env.scale("box", 2)
+        assert env.outputs["word"] == word
+
+
+def test_a_run_limited_by_tags_says_so_and_is_not_done(lab, monkeypatch):
+    lab.write(play("{debug: {}, tags: a}", "{debug: {}, name: the rest}"), "site.yml")
+    monkeypatch.setenv("ANSIBLE_RUN_TAGS", "a")
+    with lab.up(NO_LOGIN + "machines: {box: {}}\nconfigure: [playbook: site.yml]"):
+        assert "does not count as done" in lab.said()
+        assert "the rest" not in lab.said()
+        monkeypatch.delenv("ANSIBLE_RUN_TAGS")
+        lab.up()
+        assert "the rest" in lab.said()
+        assert not due(lab)
+
+
+def test_a_step_runs_again_when_machines_that_it_waits_for_change(lab):
+    lab.write(play("set_stats: {data: {backends: '{{ groups.web | length }}'}}"), "site.yml")
+    with lab.up(f"""
+        {NO_LOGIN}
+        machines: {{proxy: {{}}, web: {{count: 1}}}}
+        configure: [{{playbook: site.yml, hosts: proxy, after: web}}]
+        outputs: {{backends: "${{configure.site.outputs.backends}}"}}
+    """) as env:
+        env.scale("web", 2)
+        assert str(env.outputs["backends"]) == "2"
