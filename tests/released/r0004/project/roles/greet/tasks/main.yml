@@ -1,0 +1,1 @@
+- set_fact: {output__said: "{{ greeting }} {{ word }} to {{ groups.web | length }}"}
