@@ -5,7 +5,7 @@ BIN := $(abspath $(VENV))/bin
 # An installed package has its bytecode. Without this, an editable one would be compiled at every command.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-real lint bench clean
+.PHONY: demo test test-slow test-real lint bench clean
 
 # Each set of extras is installed once, and again when the requirements change.
 $(VENV)/.has-%: pyproject.toml constraints.txt
@@ -20,7 +20,7 @@ demo: $(VENV)/.has-core
 test: $(VENV)/.has-test
 	$(BIN)/pytest -q -n auto --dist worksteal --ignore tests/real $(ARGS)
 
-test-real: $(VENV)/.has-dev
+test-slow test-real: $(VENV)/.has-dev
 	PATH="$(BIN):$$PATH" testbed/run-tests $(ARGS)
 
 lint: $(VENV)/.has-dev
