@@ -58,12 +58,14 @@ def leaves(group, words="encamp"):
 @pytest.mark.parametrize(("words", "command"), list(leaves(cli)), ids=dict(leaves(cli)))
 def test_the_manual_gives_each_command_exactly_its_flags(words, command):
     """Each command has one usage line, in a `text` block of some page, and that page explains its flags."""
-    ((usage, page),) = [
+    found = [
         (usage, page)
         for page in map(Path.read_text, ROOT.glob("docs/**/*.md"))
         for block in re.findall(r"^```text\n(encamp .*?)^```", page, re.MULTILINE | re.DOTALL)
         for usage in re.findall(rf"^{words}(?![\w-]).*(?:\n {{4,}}\S.*)*", block, re.MULTILINE)
     ]
+    assert len(found) == 1, f"give `{words}` one usage line in docs/, such as in the first block of commands.md"
+    ((usage, page),) = found
     options = [each for each in command.params if isinstance(each, click.Option) and not each.hidden]
     written = re.findall(r"[\[ ](--?[a-z][a-z-]*)", usage)
     assert len(written) == len(options)

@@ -107,7 +107,7 @@ class LiveTable:
         row.ended = now if row.status in _SETTLED else None
 
     def _settle_the_rest(self) -> None:
-        """No spinner may stay on a row that nothing works on."""
+        """Marks the unfinished rows, so that no spinner stays where nothing works."""
         for row in self._rows.values():
             if row.ended is None:
                 row.status, row.ended = "cut short" if row.started else "skipped", time.monotonic()
@@ -182,5 +182,5 @@ def _elapsed(seconds: float) -> str:
 
 
 def _first_line(message: str) -> str:
-    """Messages quote clouds and playbooks, whose control characters would move the cursor."""
+    """Returns a message's first line, without the control characters that would move the cursor."""
     return _UNPRINTABLE.sub("", message.partition("\n")[0].replace("\t", " "))

@@ -55,7 +55,7 @@ def wants_json() -> bool:
 
 
 def _not_empty(ctx: click.Context, parameter: click.Parameter, value: str | None) -> str | None:
-    """`down -e "$UNSET"` must not mean the default environment."""
+    """Refuses an empty value, so that `down -e "$UNSET"` does not mean the default environment."""
     if value == "" and not ctx.resilient_parsing:
         raise click.BadParameter("it is empty")
     if parameter.name == "file":
@@ -64,7 +64,7 @@ def _not_empty(ctx: click.Context, parameter: click.Parameter, value: str | None
 
 
 def with_file(advice: str) -> str:
-    """Advice to run `up` must name the file that this command was given, or it would apply another."""
+    """Adds this command's file to any advice to run `up`, which would otherwise apply another."""
     file = click.get_current_context().meta.get(_FILE)
     return advice.replace("`encamp up", f"`encamp up -f {shlex.quote(file)}") if file else advice
 

@@ -64,7 +64,7 @@ def _scheduler(server: Server, temporal: str | None) -> Scheduler:
 
 
 def _greet(server: Server, listener: Listener) -> None:
-    """On stdout, and so not among the logs."""
+    """Prints the address, and at the first start a token. That is on stdout, and so not among the logs."""
     warn_of_risks(server, listener)
     owner = default_owner() if re.fullmatch(OWNER, default_owner()) else "admin"
     lines = [f"ENCAMP_URL={listener.url}"]

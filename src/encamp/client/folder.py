@@ -59,7 +59,7 @@ class Folder:
         self._workspace(status).remove()
 
     def keep_only(self, ids: Collection[str | None]) -> None:
-        """The server ends environments without this computer hearing of it."""
+        """Removes the folders of other environments, which the server has ended without this computer hearing of it."""
         for folder in self._path.glob("environments/*"):
             if folder.name not in ids:
                 shutil.rmtree(folder, ignore_errors=True)

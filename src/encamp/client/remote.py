@@ -177,7 +177,7 @@ class Remote(Backend):
         return status
 
     async def statuses(self) -> list[Status]:
-        """They have no paths, because keys are fetched only for the environment that a command is about."""
+        """Returns them without paths, because keys are fetched only for the environment that a command is about."""
         found = await aside(lambda: list(self._link.items(Status, "/environments", observe=True)))
         self._folder.keep_only({each.id for each in found if each.status != "down"})
         return found

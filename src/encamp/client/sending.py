@@ -45,7 +45,8 @@ def upload_of(link: Link, name: str, project: Project) -> dict[str, Any]:
             _gather(bundle, need, source)
         if len(bundle.digests) == sent:
             return body
-        if outside := sorted(filter(_is_outside, bundle.digests)):
+        outside = sorted(filter(_is_outside, bundle.digests))
+        if outside:
             fix = "a server takes only files inside the file's folder, so move or link them there"
             raise InputError(Problem(f"its playbooks use {listed(outside)}; {fix}", source.shown))
         files = dict(bundle.files())
@@ -97,7 +98,7 @@ def _is_outside(name: str) -> bool:
 
 
 def local_zone() -> str:
-    """By name if it has one, so that a time after the clocks have changed is right too."""
+    """Returns this computer's time zone, by name if it has one, so that a time after the clocks change is right too."""
     name = os.environ.get("TZ", os.path.realpath("/etc/localtime")).rpartition("zoneinfo/")[2].lstrip(":")
     with suppress(ZoneInfoNotFoundError, ValueError, OSError):
         if "/" in name:

@@ -14,7 +14,7 @@ class RemoteTokens:
         self._link = Link()
 
     def close(self) -> None:
-        """No connection outlasts its request."""
+        """Does nothing, because no connection outlasts its request."""
 
     def create(self, owner: str, admin: bool, ttl: float | None, note: str) -> wire.TokenReport:
         body = {"owner": owner, "admin": admin, "ttl": ttl, "note": note}

@@ -68,7 +68,7 @@ async def _on_refusal(request: Request, error: EncampError) -> Response:
 
 
 async def _on_bad_request(request: Request, error: RequestValidationError) -> Response:
-    """FastAPI's own answer would quote the input, and so its secrets."""
+    """Lists what is wrong with a request. FastAPI's own answer would quote the input, and so its secrets."""
     said = (
         f"{'.'.join(map(str, each['loc']))[:200]}: {each['msg'].removeprefix('Value error, ')[:400]}"
         for each in error.errors()[:_MOST_PROBLEMS]

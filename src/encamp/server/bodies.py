@@ -24,7 +24,7 @@ from encamp.spec.tree import MAX_DEPTH
 
 
 def _check_plain(value: Any, depth: int) -> None:
-    """JSON can spell what is neither text nor a number."""
+    """Refuses what JSON can spell and we cannot store: lone surrogates, infinite numbers and deep nesting."""
     if isinstance(value, dict | list):
         if not depth:
             raise ValueError("is nested deeper than the limit of 64 levels")

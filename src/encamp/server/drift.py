@@ -22,10 +22,9 @@ from encamp.service import executor
 from encamp.service.command import Command, Stage
 from encamp.service.executor import Change
 from encamp.service.report import Status
-from encamp.service.status import observed_status
+from encamp.service.status import note_interruption, observed_status
 
 _AT_REST = (RecordState.READY, RecordState.STOPPED)
-_UNDER_WAY = ("new", "creating", "updating", "aborting", "deleting")
 
 
 def recall(context: Context, drift: Mapping[str, Any] | None, *, at_work: bool) -> None:
@@ -35,9 +34,8 @@ def recall(context: Context, drift: Mapping[str, Any] | None, *, at_work: bool) 
         environment.status, environment.message = "degraded", drift["message"]
         for key, state in drift["states"].items():
             context.records[key].state = state
-    elif environment.status in _UNDER_WAY and not at_work:
-        environment.status = "interrupted"
-        environment.message = "`encamp up` goes on from here, and `encamp down` removes what there is"
+    elif not at_work:
+        note_interruption(environment)
 
 
 async def notice(server: Server) -> None:

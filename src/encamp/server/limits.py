@@ -10,14 +10,14 @@ from encamp.text import counted
 
 
 class Quota:
-    """For one environment. Only growth is refused, so a limit that is lowered never stops a `start` or a `down`."""
+    """One environment's share of its owner's limits. A limit that is lowered never stops a `start` or a `down`."""
 
     def __init__(self, usage: Usage, limits: Limits, owner: str, name: str, *, reserves: bool) -> None:
         self._usage, self._limits, self._owner, self._name = usage, limits, owner, name
         self._reserves = reserves
 
     def admit(self, header: Header, machines: int) -> None:
-        """Counted and reserved in one transaction, so two environments cannot both take the last of it."""
+        """Refuses growth past a limit. It counts and reserves in one transaction, so two cannot both take the last."""
         limits, owner = self._limits, self._owner
         if limits.environments is None and limits.machines is None:
             return

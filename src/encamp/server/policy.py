@@ -58,7 +58,7 @@ def is_counted(offer: Offer, site_id: str | None) -> bool:
 
 
 class Policy(Restrictions):
-    """`admit` is told of each compiled whole: its header, and how many of its machines count against a limit."""
+    """Holds a file to rule 13. `admit` is then told its header, and how many of its machines count against a limit."""
 
     def __init__(
         self, catalog: Catalog, offer: Offer, allowed: Collection[str], admit: Callable[[Header, int], None]
@@ -105,7 +105,7 @@ class Policy(Restrictions):
         return [_at(entry, f"defaults.{setting}") for entry in self._offer.written.values()]
 
     def _is_operators(self, provider: str, setting: str, written: Mapping[str, Any]) -> bool:
-        """What the operator has made a provider's default is allowed on that provider, with that value."""
+        """Says whether a setting has the value that the operator made this provider's default, which is allowed."""
         default = _at(self._offer.written.get(provider), f"defaults.{setting}")
         return default is not None and default == _at(written, setting)
 

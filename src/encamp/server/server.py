@@ -46,7 +46,7 @@ class Identity:
 
 
 class Server:
-    """Holds no truth in memory, so any number of processes can have one on the same database."""
+    """The store, the clouds and the settings. It keeps no truth in memory, so many can share a database."""
 
     def __init__(
         self,
@@ -122,6 +122,6 @@ class Server:
 
 
 def log_warning(event: Event) -> None:
-    """The listener for work that no caller is following."""
+    """Logs the warnings of work that no caller is following."""
     if event.status == "warning":
         log.warning(event.message)

@@ -92,7 +92,7 @@ async def serving(
 
 
 def shorten_pauses() -> None:
-    """For a process that has started and will go on serving: garbage is collected often, a little at a time."""
+    """Makes a process that has started collect garbage often, and a little at a time."""
     gc.freeze()  # what start-up made lives for ever
     gc.set_threshold(5_000, 10, 200)
 

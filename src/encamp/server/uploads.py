@@ -53,7 +53,7 @@ def check(server: Server, owner: str, name: str, upload: bodies.Upload) -> Proje
 
 
 def needs(server: Server, owner: str, name: str, upload: bodies.Upload) -> list[wire.Need]:
-    """What compiling it looks for. Files that are there can name more, so a client asks until nothing is new."""
+    """Returns the files that compiling it looks for. Those can name more, so a client asks until nothing is new."""
     service, source = server.service(owner), _source_of(server, upload)
     with suppress(InputError):  # `up` and `plan` say what is wrong
         Desired.from_file(service.reading(service.stored_or_new(name)), source, upload.vars, reset=upload.reset)

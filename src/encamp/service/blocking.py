@@ -13,7 +13,7 @@ T = TypeVar("T")
 
 
 def wait(work: Awaitable[T]) -> T:
-    """On a thread of its own, so it also works where a loop is running, as in a notebook.
+    """Runs `work` on a thread of its own, so it also works where a loop is running, as in a notebook.
 
     Whatever interrupts the caller, Ctrl-C above all, cancels the work and waits for it to put things in order.
     """

@@ -86,7 +86,7 @@ class Desired:
         return self._manifest.keys[private]
 
     def set_expiry(self, ttl: float | None, default_ttl: float | None) -> None:
-        """Repeating `up` does not move the end, unless the ttl has changed or the end has passed."""
+        """Sets the end. Repeating `up` does not move it, unless the ttl has changed or the end has passed."""
         environment, now = self._context.environment, self._context.clock()
         in_file, had_lease = self.blueprint.header.ttl, environment.lease is not None
         if self.lease.follow(self.blueprint):
@@ -96,7 +96,8 @@ class Desired:
         is_unset = not (environment.manifest and environment.expires)  # also after a reset
         ttl = ttl or (chosen.get("ttl") if chosen and expired else None)
         if ttl:
-            environment.expires = max(now, environment.starts or 0 if environment.lease else 0) + ttl
+            starts = environment.starts if environment.lease else None
+            environment.expires = max(now, starts or 0) + ttl
             self.overrides.set("ttl", "", {"by": "--ttl", "ttl": ttl, "expires": environment.expires}, in_file)
         elif not environment.lease and (had_lease or expired or in_file != environment.ttl or is_unset):
             lifetime = in_file or default_ttl
@@ -128,16 +129,13 @@ class Desired:
         return earlier.blueprint.graph(earlier.overrides.choices(earlier.blueprint))
 
     def _keys_named(self, name: str) -> list[str]:
-        """A resource's name or key, a group, or `all` for every machine."""
-        nodes = [node for key, options in self.blueprint.options.items() for node in options[0] if node.key == key]
-        names = {
-            node.key: {
-                node.key,
-                node.key.partition(".")[2],
-                *(("all", *node.profile["groups"]) if node.profile else ()),
-            }
-            for node in nodes
-        }
+        """Returns the keys that `--replace` means by a resource's name or key, by a group, or by `all`."""
+        names: dict[str, set[str]] = {}
+        for key, options in self.blueprint.options.items():
+            for node in options[0]:
+                if node.key == key:
+                    groups = ["all", *node.profile["groups"]] if node.profile else []
+                    names[key] = {key, key.partition(".")[2], *groups}
         found = [key for key, known in names.items() if name in known]
         if not found:
             known = {each for each in set().union(*names.values()) if each not in names}
@@ -161,7 +159,7 @@ class Desired:
     async def plan(self, replace: Iterable[str] = ()) -> PlanReport:
         await self._follow_clusters()
         if self._context.environment.starts is not None:
-            self._take(self.lease.book(self.lease.with_held(self.blueprint.asks), dry_run=True))
+            self._recompile(self.lease.book(self.lease.with_held(self.blueprint.asks), dry_run=True))
         admission = await self._rehearse(replace)
         context, hide, plan = self._context, self._context.journal.hide, admission.plan
         changes = [
@@ -206,6 +204,7 @@ class Desired:
         return await check_playbooks(self._context, steps, machines, self._manifest.bundle)
 
     async def _rehearse(self, replace: Iterable[str]) -> Admission:
+        """Runs admission without holding or changing anything."""
         async with aclosing(self._admission(replace, dry_run=True)) as admission:
             try:
                 await self._admit(admission)
@@ -217,13 +216,15 @@ class Desired:
     async def _follow_clusters(self) -> None:
         resizing.refuse_changes(self._context, self.blueprint)
         if await resizing.follow_file(self._context, self.blueprint, self.overrides):
-            self._take(self._bookings)
+            self._recompile(self._bookings)
 
-    def _take(self, bookings: list[Booking]) -> None:
+    def _recompile(self, bookings: list[Booking]) -> None:
+        """Compiles again with these bookings. The header stays, since a command may have changed it."""
         header, self._bookings = self.blueprint.header, bookings
         self.compile().header = header
 
     async def apply(self, replace: Sequence[str] = ()) -> None:
+        """Makes the world match. A lease is booked first, and one that lies ahead is only booked."""
         environment = self._context.environment
         await self._follow_clusters()
         for warning in self.blueprint.warnings:
@@ -239,7 +240,7 @@ class Desired:
             self.lease.begin()
             while not await self._bring_up(replace):
                 replace = ()
-                self._take(self.lease.bookings())
+                self._recompile(self.lease.bookings())
         except EncampError:
             if is_new and environment.status == SCHEDULED:  # refused at the last moment, so it holds nothing
                 self._context.consent = Consent(everything=True)
@@ -251,17 +252,21 @@ class Desired:
     async def _book(self, replace: Sequence[str]) -> None:
         """Stores what is wanted and books its hosts, once everything else has been found sound."""
         context, environment = self._context, self._context.environment
-        if problems := (await self._rehearse(replace)).refusals():
+        problems = (await self._rehearse(replace)).refusals()
+        if problems:
             raise InputError(problems)
-        for site in (site for site in self.blueprint.sites.values() if "booking" in context.clouds.at(site).kinds):
-            if any(ask.provider == site.name for ask in self.blueprint.asks.values()):
-                for said in await heal(context.journal.store, context.clouds.at(site), site.name, context.clock()):
+        asked = {ask.provider for ask in self.blueprint.asks.values()}
+        for site in self.blueprint.sites.values():
+            cloud = context.clouds.at(site)
+            if site.name in asked and "booking" in cloud.kinds:
+                for said in await heal(context.journal.store, cloud, site.name, context.clock()):
                     context.journal.say("", "warning", said, "warning")
-        was, environment.overrides = environment.status, self.overrides.stored()
-        environment.status = was if self.lease.has_begun else SCHEDULED
+        environment.overrides = self.overrides.stored()
+        if not self.lease.has_begun:
+            environment.status = SCHEDULED
         environment.booked = self._booked_machines()
         self._store_manifest()
-        self._take(self.lease.book(self.lease.with_held(self.blueprint.asks)))
+        self._recompile(self.lease.book(self.lease.with_held(self.blueprint.asks)))
         context.take_over()
         if self.lease.is_ahead:
             context.journal.save_environment(SCHEDULED, f"from {local(environment.starts or 0)}")
@@ -279,6 +284,7 @@ class Desired:
         }
 
     async def _bring_up(self, replace: Sequence[str]) -> bool:
+        """Admits and reconciles. Returns False if a booked host has failed, and the rest is to be planned again."""
         context, journal, environment = self._context, self._context.journal, self._context.environment
         async with aclosing(self._admission(replace, dry_run=False)) as admission:
             await self._admit(admission)
@@ -303,6 +309,7 @@ class Desired:
             return await lifecycle.bring_up(context, admission, logins.probe, remember, can_spare)
 
     def _store_manifest(self) -> None:
+        """Stores the file with all it names, and keeps only the files that an abort or a step may still need."""
         environment, bundle = self._context.environment, self._manifest.bundle
         environment.manifest = self._manifest.stored()
         earlier = (environment.last_ready or {}).get("manifest", {}).get("bundle", {}).get("digests", {})

@@ -131,7 +131,7 @@ def stage_of(environment: EnvironmentRecord, now: float) -> Stage:
 async def _perform(
     runtime: Runtime, environment: EnvironmentRecord, command: Command[R], before: Before, *, undo_if_cancelled: bool
 ) -> R:
-    """However the work ends, the store and the output files are whole after it."""
+    """Runs the command. However that ends, the store and the output files are whole after it."""
     change = Change(runtime, runtime.reading(environment), before)
     try:
         try:

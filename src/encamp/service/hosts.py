@@ -30,7 +30,7 @@ def write_files(workspace: Workspace, status: Status, hosts: Sequence[Host]) -> 
 
 
 def _hidden(host: Host, hide: Redactor) -> Host:
-    """Field by field, not in the finished text, which must stay valid YAML."""
+    """Hides a host's secrets field by field, and not in the finished text, which must stay valid YAML."""
 
     def route(shown: Route | None) -> Route | None:
         if shown is None:

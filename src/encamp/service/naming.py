@@ -122,7 +122,7 @@ def made_from(backend: Names, path: Path, *, ended: bool = False) -> list[Enviro
 
 
 def _enclosing(path: Path | None) -> str | None:
-    """Under `encamp run`, commands on the same file, or on none, mean that run's environment."""
+    """Returns the environment of the `encamp run` around this command, if that is on the same file or on none."""
     its_file = os.environ.get("ENCAMP_FILE")
     return os.environ.get("ENCAMP_ENV") if its_file and (path is None or its_file == str(path)) else None
 
@@ -133,7 +133,7 @@ def _only_one_from(backend: Names, path: Path) -> EnvironmentRecord | None:
 
 
 def _last_from(backend: Names, path: Path) -> EnvironmentRecord | None:
-    """With nothing up from the file, a second `down` is still a success, and `events` still has its record."""
+    """Returns the file's last environment if none is up, so that a second `down` succeeds and `events` has its record."""
     ended = [] if made_from(backend, path) else made_from(backend, path, ended=True)
     return max((each for each in ended if not each.named), key=lambda each: each.updated, default=None)
 

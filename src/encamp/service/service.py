@@ -63,7 +63,7 @@ class Service(Runtime, Backend):
         status = await self.execute(name, Up(project, options.keep_on_failure, undo_if_cancelled, tethered))
         if status.starts is None:
             return status
-        while (options.wait or tethered) and self.stored(name).status == SCHEDULED:
+        while (options.wait or tethered) and SCHEDULED in (status.status, self.stored(name).status):
             await timekeeping.wait_for_start(self, name)
             await timekeeping.end_expired(self)
             status = await self.execute(name, BeginLease())

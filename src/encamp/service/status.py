@@ -38,13 +38,10 @@ async def observed_status(context: Context, *, has_writer: bool) -> Status:
         if record.token in seen and _drift(context, record, seen[record.token])
     ]
     refresh_facts(context.records)
-    which = f" -e {environment.name}" if environment.named else ""
-    if environment.status == "deleting" and not has_writer:
-        environment.status, environment.message = "interrupted", f"`encamp down{which}` removes what is left"
-    elif environment.status in _UNDER_WAY and not has_writer:
-        environment.status = "interrupted"
-        environment.message = f"`encamp up{which}` goes on from here, and `encamp down{which}` removes what there is"
-    elif environment.status in _AT_REST and drifted:
+    which = _flag_for(environment)
+    if not has_writer:
+        note_interruption(environment)
+    if environment.status in _AT_REST and drifted:
         environment.status = "degraded"
         environment.message = f"{listed(sorted(drifted))} changed behind Encamp's back; `encamp up{which}` mends it"
         failed = [context.records[key] for key in drifted if context.records[key].state == RecordState.FAILED]
@@ -56,7 +53,22 @@ async def observed_status(context: Context, *, has_writer: bool) -> Status:
     return recorded_status(context)
 
 
+def note_interruption(environment: EnvironmentRecord) -> None:
+    """Marks an environment that has no writer as interrupted, in memory, if its status says that work is under way."""
+    which = _flag_for(environment)
+    if environment.status == "deleting":
+        environment.status, environment.message = "interrupted", f"`encamp down{which}` removes what is left"
+    elif environment.status in _UNDER_WAY:
+        environment.status = "interrupted"
+        environment.message = f"`encamp up{which}` goes on from here, and `encamp down{which}` removes what there is"
+
+
+def _flag_for(environment: EnvironmentRecord) -> str:
+    return f" -e {environment.name}" if environment.named else ""
+
+
 def _drift(context: Context, record: Record, sighting: Sighting) -> bool:
+    """Lays what the cloud shows over a record, and says whether that changed its state."""
     found, state = sighting.found, record.state
     if found:
         note(record, found)

@@ -40,7 +40,7 @@ class Database(ABC):
 
     @abstractmethod
     def lock(self, name: str, *, fences: bool = False) -> Lock:
-        """If it `fences`, a task that has lost it can write nothing more."""
+        """Returns the lock of this name. If it `fences`, a task that has lost it can write nothing more."""
 
     @abstractmethod
     def close(self) -> None: ...

@@ -54,7 +54,7 @@ class Location:
         return Postgres(self.url, self.home)
 
     def remember(self) -> None:
-        """From now on, commands that are given this folder alone use its database."""
+        """Notes the database in the state folder, so that commands that are given only the folder use it."""
         if self.url and self.url != _remembered(self.home):
             (self.home / URL_FILE).unlink(missing_ok=True)
             with suppress(FileExistsError):

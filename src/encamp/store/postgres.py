@@ -85,7 +85,7 @@ class Postgres(Database):
             yield connection
 
     def unfenced(self) -> AbstractContextManager[sa.Connection]:
-        """For the locks themselves."""
+        """Starts a transaction that needs no lock, for work on the locks themselves."""
         return self._transaction("")
 
     def lock(self, name: str, *, fences: bool = False) -> SharedLock:
@@ -171,7 +171,7 @@ class Postgres(Database):
 
 
 def allow_pauses(connection: sa.Connection) -> None:
-    """For a transaction that is long by nature, and must not be taken for a frozen one."""
+    """Lets a transaction be long, without being taken for a frozen one."""
     connection.exec_driver_sql(
         "SET LOCAL idle_in_transaction_session_timeout = '10min'; SET LOCAL lock_timeout = '1min'; "
         "SET LOCAL application_name = 'encamp maintenance'"

@@ -56,7 +56,7 @@ class Key:
         return _HEADER + nonce + self._cipher.encrypt(nonce, data, context.encode())
 
     def open(self, data: bytes, context: str) -> bytes | None:
-        """None unless this key sealed just these bytes, for this context."""
+        """Decrypts `data`. Returns None unless this key sealed just these bytes, for this context."""
         from cryptography.exceptions import InvalidTag
 
         body = data[len(_HEADER) :]
@@ -85,7 +85,7 @@ class Sealer:
         return opened
 
     def seal_fields(self, fields: dict[str, Any], context: str, *, clear: Collection[str] = ()) -> dict[str, Any]:
-        """All of them, so that no new field can be forgotten. The `clear` ones are also left for queries to see."""
+        """Seals all the fields, so that no new one can be forgotten. The `clear` ones are also left for queries."""
         if not self.key:
             return fields
         sealed = binascii.b2a_base64(self.seal(json.dumps(fields).encode(), context), newline=False)
@@ -99,7 +99,7 @@ class Sealer:
 
 
 def write_new(path: Path, content: bytes) -> None:
-    """A private file that is whole and on disk, or absent. Raises FileExistsError if there is one."""
+    """Writes a private file that is whole and on disk, or absent. Raises FileExistsError if there is one."""
     draft = path.with_name(f".{path.name}.{new_id()}")
     try:
         with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:

@@ -104,7 +104,7 @@ class SharedLocks:
         return _NOW + timedelta(seconds=self.seconds)
 
     def _dead(self) -> list[str]:
-        """Those that shared our state folder and died. The kernel vouches for that, so nobody need wait."""
+        """Returns the processes that shared our state folder and died. The kernel vouches for it, so nobody waits."""
         others = (path for path in self._folder.glob("*") if path.name != self.process)
         return [path.name for path in others if FileLock(path).holder() is None and path.exists()]
 

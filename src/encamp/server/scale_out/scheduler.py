@@ -31,7 +31,7 @@ class TemporalError(OperationError):
 
 @functools.cache
 def _runtime() -> Runtime:
-    """Left alone, Temporal's library would print lines that are not JSON, and one for each retry."""
+    """Sends Temporal's logs to ours. Left alone, it would print lines that are not JSON, and one for each retry."""
     logging.getLogger("temporalio.activity").setLevel(logging.ERROR)  # the worker logs its own failures
     forwarded = LoggingConfig(TelemetryFilter("ERROR", "ERROR"), LogForwardingConfig(logging.getLogger("temporalio")))
     return Runtime(telemetry=TelemetryConfig(logging=forwarded))

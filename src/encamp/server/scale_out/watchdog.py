@@ -37,7 +37,7 @@ def tidy_after_restart() -> bool:
 
 
 async def watch(locks: SharedLocks) -> None:
-    """On the event loop, so that a loop that hangs also gives up its locks."""
+    """Keeps moving the alarm. This runs on the event loop, so that a loop that hangs also gives up its locks."""
     signal.signal(signal.SIGALRM, _restart)
     try:
         while True:

@@ -67,7 +67,7 @@ class Activity:
         return task.result()
 
     async def _alone(self, environment: Name, abandoned: asyncio.Event) -> float | None:
-        """Temporal may start an attempt while the last is still alive, so the store decides who runs it."""
+        """Runs the pending work under a lock, because Temporal may start an attempt while the last is still alive."""
         store, owner, name = self._server.store, environment.owner, environment.name
         lock = store.lock(owner, name, "driver")
         while not lock.acquire("encamp worker"):
@@ -91,7 +91,7 @@ class Activity:
             log.warning("cannot work on %s of %s: %s", environment.name, environment.owner, error, exc_info=unexpected)
 
     async def aclose(self) -> None:
-        """Unfinished operations stay in the store, and their locks are free at once."""
+        """Stops all work. Unfinished operations stay in the store, and their locks are free at once."""
         self._stopping = True
         await cancel(list(self._running))
 
