@@ -40,7 +40,7 @@ def test_a_backup_from_before_an_extension_goes_by_the_clouds_end(lab, relabels,
         thing.hidden = 1
     assert lab.gc("backup", remove=False).garbage == []
     assert (lab.gc("backup").garbage, lab.ids()) == ([], before)
-    assert lab.service("backup").recorded("lab").expires == end
+    assert lab.service("backup").stored("lab").expires == end
     lab.wait(47 * HOUR)
     lab.gc("backup")
     assert lab.things() == {}

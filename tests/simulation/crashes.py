@@ -3,25 +3,24 @@
 A story is a seed: the weather, and the command to kill. A schedule is a story, a step, and the command that follows.
 """
 
-import asyncio
 import random
 import tempfile
 from collections import Counter
-from contextlib import ExitStack, asynccontextmanager, contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from unittest import mock
 
 from encamp.engine import making
-from encamp.errors import EncampError
 from encamp.model import Label
-from encamp.service import runtime
+from encamp.service import executor, runtime
 from encamp.service.service import Service, UpOptions
 from encamp.store import tables
 from encamp.store.store import Store
 from encamp.testing._cloud import MemoryCloud, Weather
 from encamp.testing._memory import MemoryProvider, provider_for
-from encamp.testing._time import VirtualLoop, VirtualTime
+from encamp.testing._time import VirtualTime
+from tests.simulation.process import Process
 
 FILE = """
 name: sim
@@ -38,10 +37,6 @@ COMMON = ["networks.net", "volumes.data", "machines.db", "attachments.db-data"]
 PLOTS = [((), "up"), (("up",), "down"), ((), "up"), (("up",), "change")]
 
 
-class Killed(asyncio.CancelledError):
-    """Unwinds a dead process's stack. Every store write and cloud call on the way raises it again."""
-
-
 @dataclass(frozen=True)
 class Schedule:
     seed: int
@@ -54,62 +49,6 @@ class Outcome:
     steps: int = 0  # that the command to kill took
     killed: bool = False
     faults: dict = field(default_factory=dict)  # leak, twin, foreign or stuck, with what was seen
-
-
-class Process:
-    """One command, in an event loop of its own that never runs on after the kill."""
-
-    def __init__(self, world, kill_at):
-        self.world, self.kill_at = world, kill_at
-        self.steps, self.dead = 0, False
-        self.loop = VirtualLoop(world.time)
-
-    def step(self):
-        if not self.dead and self.steps == self.kill_at:
-            self.dead = True
-            self.loop.stop()
-        if self.dead:
-            raise Killed
-        self.steps += 1
-
-    def run(self, command):
-        """The error that it reported, if any."""
-        self.world.cloud.on_step = self.world.bench.on_step = self.step
-        unseen = []
-        self.loop.set_exception_handler(lambda _, context: self.dead or unseen.append(context))
-        task = self.loop.create_task(self._main(command))
-        task.add_done_callback(lambda _: self.loop.stop())
-        self.loop.run_forever()
-        assert self.dead or not (asyncio.all_tasks(self.loop) or unseen), f"work ran on unseen: {unseen}"
-        # The kernel's part: its locks are freed. Nothing reaches the store or the cloud, as `step` refuses.
-        while tasks := asyncio.all_tasks(self.loop):
-            for each in tasks:
-                each.cancel()
-            self.loop.stop()
-            self.loop.run_forever()
-        self.loop.close()
-        return None if self.dead else task.result()
-
-    async def _main(self, command):
-        world, process = self.world, self
-
-        class Mortal(Service):
-            @asynccontextmanager
-            async def writing(self, environment):
-                async with super().writing(environment) as run:
-                    try:
-                        yield run
-                    finally:
-                        run.journal.claimed &= not process.dead  # so it writes no output files either
-
-        service = Mortal(world.bench.home, None, {"memory": world.provider}, world.time)
-        try:
-            await (service.down("sim") if command == "down" else service.up(world.bench.files[command], UpOptions()))
-        except EncampError as error:
-            return error
-        finally:
-            await service.clouds.close()
-        return None
 
 
 class World:
@@ -141,8 +80,12 @@ class World:
             self.foreign.append(self.cloud.plant(thing.kind, thing.name, labels))
 
     def run(self, command, kill_at=None):
-        process = Process(self, kill_at)
-        return process, process.run(command)
+        process = Process(self.time, kill_at)
+        self.cloud.on_step = self.bench.on_step = process.step
+        service = Service(self.bench.home, None, {"memory": self.provider}, self.time)
+        work = service.down("sim") if command == "down" else service.up(self.bench.files[command], UpOptions())
+        with mock.patch.object(executor, "write_outputs", process.unless_dead(executor.write_outputs)):
+            return process, process.run(service, work)
 
     def audit(self, command, error, faults):
         self.time.elapsed += 10 * MemoryProvider.grace  # whatever was in flight has landed

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from encamp.engine import making, sweeping
 from encamp.engine.context import Context, fill_known
+from encamp.engine.expiry import end_in, take_later_end
 from encamp.engine.guard import Standing
 from encamp.engine.pacing import together
 from encamp.engine.sighting import Sighting
@@ -131,6 +132,8 @@ def adopt_unrecorded(
         found = candidate(node)
         if found:
             record = _adopt(context, node, found)
+            if not found.is_retained:
+                take_later_end(context.environment, end_in(record.labels))
             seen[record.token] = Sighting(found.observed, [found.observed], settled=True)
             message = f"adopted {found.observed.id} as it is, since this state had no record of it"
             context.journal.save(record, RecordState.PENDING, message, "warning")
@@ -151,7 +154,7 @@ async def adopt_retained(context: Context, blueprint: Blueprint) -> None:
 
     async def adopt(node: Node) -> None:
         labels = {**_namesakes(context), Label.RESOURCE: label_value(node.key), Label.RETAIN: "true"}
-        listed = await sweeping.find(context.cloud(node.site), labels, [node.kind], outputs=True)
+        listed = await sweeping.find_twice(context.cloud(node.site), labels, [node.kind], outputs=True)
         discarded = context.environment.discarded
         user = None
         for found in listed:
@@ -175,14 +178,14 @@ async def adopt_retained(context: Context, blueprint: Blueprint) -> None:
 
 
 async def find_other_users(context: Context, records: Iterable[Record]) -> None:
-    """Notes in `context.used_by` which of these another state has taken while they lay retained."""
+    """Notes in `context.used_by` which of these are retained, and have been taken by another state."""
 
     async def check(record: Record) -> None:
         user = await _other_user(context, record.site, record.labels)
         if user:
             context.used_by[record.token] = user
 
-    retained = (record for record in records if record.state == RecordState.RETAINED)
+    retained = (record for record in records if record.retain and record.is_ours and record.id)
     await together(check(record) for record in retained if context.can_reach(record.site))
 
 
@@ -200,7 +203,7 @@ async def _other_user(context: Context, site: str | None, labels: Mapping[str, s
 async def _listed_user(context: Context, site: str | None, labels: Mapping[str, str]) -> str | None:
     cloud = context.cloud(site)
     live, have_their_own = set(), set()
-    for found in await sweeping.find(cloud, _namesakes(context), filter(cloud.holds_data, cloud.kinds)):
+    for found in await sweeping.find_twice(cloud, _namesakes(context), list(filter(cloud.holds_data, cloud.kinds))):
         environment = found.observed.labels[Label.ID]
         if not found.is_retained and found.observed.phase != Phase.DELETING:
             live.add(environment)

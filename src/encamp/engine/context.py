@@ -8,8 +8,9 @@ import re
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
+from encamp.engine import guard
 from encamp.engine.cloud import Cloud, Clouds
-from encamp.engine.guard import Consent, Standing, Target, objection
+from encamp.engine.guard import Consent, Standing, Target
 from encamp.engine.journal import Journal
 from encamp.errors import EncampError, UnknownOutputError
 from encamp.model import Label, new_id
@@ -199,7 +200,7 @@ class Context:
 
     def objection(self, record: Record) -> str | None:
         """Why this command may not remove a record. Letting go of an action or an external resource loses nothing."""
-        return objection(self.target(record), self.consent) if record.is_ours else None
+        return guard.objection(self.target(record), self.consent) if record.is_ours else None
 
     def labels(self, key: str, token: str, *, retain: bool = False) -> dict[str, str]:
         environment = self.environment

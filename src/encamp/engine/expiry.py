@@ -14,7 +14,7 @@ from encamp.engine.sighting import survey
 from encamp.errors import OperationError, ProviderError
 from encamp.model import Label
 from encamp.provider import Observed
-from encamp.records import MARKER, Node, Origin, Record, RecordState, name_of, place_of
+from encamp.records import MARKER, EnvironmentRecord, Node, Origin, Record, RecordState, name_of, place_of
 from encamp.text import timestamp
 
 _NEVER = "never"  # not every cloud can take a label off
@@ -28,6 +28,12 @@ def end_in(labels: Mapping[str, str]) -> float:
     """The end that these labels give, which is infinite if they give none."""
     label = _label_in(labels)
     return int(label) if label.isascii() and label.isdigit() else math.inf
+
+
+def take_later_end(environment: EnvironmentRecord, end: float) -> None:
+    """Moves the environment's end to one that was read from the cloud, if that is later."""
+    if environment.expires is not None and end > environment.expires:
+        environment.expires = None if end == math.inf else end
 
 
 def _labelled(context: Context) -> list[Record]:
@@ -54,7 +60,7 @@ async def confirm_end(context: Context) -> bool:
         raise OperationError(context.journal.hide(message)) from error
     if end <= context.clock():
         return True
-    environment.expires = None if end == math.inf else end
+    take_later_end(environment, end)
     until = "it has no end" if end == math.inf else f"it lasts until {timestamp(end)}"
     context.journal.say("", "extended", f"the cloud says that {until}; this state may be a copy or a backup", "warning")
     context.journal.save_environment()
@@ -66,9 +72,8 @@ async def _end_set_elsewhere(context: Context) -> float:
     records = _labelled(context)
     made = {site: kinds for site, kinds in sweeping.kinds_made(context).items() if not context.maker_of(site)}
     listed = []
-    for _ in range(2):  # there is no id to ask for, so a second listing has to make up for a short one
-        for site, kinds in made.items():
-            listed += await sweeping.find_all_kinds(context.cloud(site), context.selector, {*kinds, MARKER})
+    for site, kinds in made.items():
+        listed += await sweeping.find_all_kinds(context.cloud(site), context.selector, {*kinds, MARKER})
     strays = sweeping.strays(listed, context.records.values(), context.environment.discarded)
     news = [found.observed for found in strays if found.standing == Standing.UNRECORDED and not found.is_retained]
     seen = await survey(context, [record for record in records if context.kind(record).relabels], patient=False)

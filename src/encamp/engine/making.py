@@ -76,6 +76,7 @@ async def store_intent(context: Context, record: Record) -> None:
 async def _send(context: Context, record: Record) -> Observed:
     provider = context.cloud(record.site).provider
     settled = record.settles
+    context.missed_since.pop(record.token, None)
     record.creates += 1
     record.settles = context.clock() + provider.call_timeout + provider.grace
     try:

@@ -64,8 +64,8 @@ async def sight(
         if found.lost:
             context.lost.add(record.token)
         context.missed_since.pop(record.token, None)
-    elif record.id is not None:
-        settled = _absence_is_proved(context, record, listing, deleted=deleted) and settled
+    elif settled:
+        settled = _absence_is_proved(context, record, listing, deleted=deleted)
     return Sighting(found, copies, settled)
 
 
@@ -73,11 +73,11 @@ def _absence_is_proved(context: Context, record: Record, listing: Listing, *, de
     cloud = context.cloud(record.site)
     if listing.started < record.unseen_until:
         return False
-    if deleted or cloud.answers_by_id(record.kind):
+    if deleted or (record.id and cloud.answers_by_id(record.kind)):
         return True
-    # The best that a kind which cannot be asked by id can give: a second listing, much later if data is at stake.
+    # The best there is with no asking by id: a second listing, which comes much later if data is at stake.
     since = context.missed_since.setdefault(record.token, context.clock())
-    return listing.started >= since + (cloud.provider.grace if cloud.holds_data(record.kind) else 0.0)
+    return listing.started >= since + (cloud.provider.grace if record.id and cloud.holds_data(record.kind) else 0.0)
 
 
 async def _check_identity(context: Context, record: Record) -> None:

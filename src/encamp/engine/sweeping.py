@@ -57,18 +57,26 @@ async def find(
     ]
 
 
+async def find_twice(
+    cloud: Cloud, labels: Mapping[str, str], kinds: Collection[str], *, outputs: bool = False
+) -> list[Found]:
+    """What either of two listings shows. With no id to ask for, that has to make up for a short one."""
+    listed = [*await find(cloud, labels, kinds, outputs=outputs), *await find(cloud, labels, kinds, outputs=outputs)]
+    return list({(found.kind, found.observed.id): found for found in listed}.values())
+
+
 async def find_all_kinds(cloud: Cloud, labels: Mapping[str, str], needed: Collection[str] | None = None) -> list[Found]:
     """Lists every kind, as an old backup does not know which were made since.
 
-    The `needed` kinds must answer, which by default are those that hold data.
+    The `needed` kinds, by default those that hold data, must answer. They are listed twice.
     """
 
     async def find_kind(kind: str) -> list[Found]:
+        if cloud.holds_data(kind) if needed is None else kind in needed:
+            return await find_twice(cloud, labels, [kind])
         try:
             return await find(cloud, labels, [kind])
         except ProviderError:  # credentials need no rights on a kind that their user never makes
-            if cloud.holds_data(kind) if needed is None else kind in needed:
-                raise
             return []
 
     return [found for listing in await together(find_kind(kind) for kind in cloud.kinds) for found in listing]

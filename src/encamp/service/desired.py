@@ -65,6 +65,8 @@ class Desired:
     @classmethod
     def from_store(cls, context: Context) -> Desired:
         environment = context.environment
+        if not environment.manifest:  # a first `up`, or a `down --purge` of what was retained, was cut short
+            raise InputError(f"{environment.name} has no stored file; run `encamp up` or `encamp down`")
         manifest = Manifest.restored(environment.manifest, context.journal.store.files(environment.id))
         return cls(context, manifest, Overrides(environment.overrides))
 

@@ -133,7 +133,7 @@ def _only_one_from(backend: Names, path: Path) -> EnvironmentRecord | None:
 
 
 def _last_from(backend: Names, path: Path) -> EnvironmentRecord | None:
-    """Returns the file's last environment if none is up, so that a second `down` succeeds and `events` has its record."""
+    """Returns the file's last environment if none is up, so that a second `down` and `events` work."""
     ended = [] if made_from(backend, path) else made_from(backend, path, ended=True)
     return max((each for each in ended if not each.named), key=lambda each: each.updated, default=None)
 

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import asyncio
+import copy
 import heapq
 import itertools
 import math
 import random
 import time
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeVar
 
@@ -93,7 +95,6 @@ class MemoryCloud:
     identity: str = field(default_factory=lambda: f"region {next(_REGIONS)}")
     on_step: Callable[[], None] = lambda: None  # before and after each call
     on_create: Callable[[Thing], None] = lambda thing: None
-    on_delete: Callable[[Thing], None] = lambda thing: None
 
     def __post_init__(self) -> None:
         self.calls: list[Call] = []
@@ -125,6 +126,23 @@ class MemoryCloud:
         thing = Thing(self._new_id(kind), kind, name, dict(labels or {}), {}, [(-math.inf, Phase.READY)], foreign)
         self._things[thing.id] = thing
         return thing
+
+    @contextmanager
+    def aside(self) -> Iterator[None]:
+        """Whatever happens in here is undone afterwards."""
+        things = [(thing, copy.copy(thing)) for thing in self._things.values()]
+        for thing, saved in things:
+            saved.labels, saved.spec, saved.history = dict(thing.labels), dict(thing.spec), list(thing.history)
+        saved_cloud = {name: copy.copy(getattr(self, name)) for name in ("calls", "twins", "_things", "_in_flight")}
+        for name in ("_by_identity", "_users"):
+            saved_cloud[name] = {key: list(value) for key, value in getattr(self, name).items()}
+        try:
+            yield
+        finally:
+            vars(self).update(saved_cloud)
+            for thing, saved in things:
+                for name in Thing.__slots__:
+                    setattr(thing, name, getattr(saved, name))
 
     def force(self, thing: Thing, phase: Phase | None) -> None:
         """Changes it behind Encamp's back."""
@@ -234,7 +252,6 @@ class MemoryCloud:
         for user in self._users.get(thing_id, ()):
             if user.phase(at):
                 raise TransientError(f"409 {thing_id} is in use by {user.id}", refused=True)
-        self.on_delete(thing)
         thing.doomed = True
         _enter(thing, at, Phase.DELETING)
         thing.history.append((at + self._seconds_to_build(thing), None))

@@ -12,6 +12,7 @@ from contextlib import aclosing
 from pathlib import Path
 
 from encamp.environments.service import Service, UpOptions
+
 from encamp.testing._cloud import MemoryCloud
 from encamp.testing._memory import provider_for
 
