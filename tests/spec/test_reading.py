@@ -12,6 +12,9 @@ PODMAN = "defaults: {provider: podman, image: x}\n"
 
 def essence(blueprint):
     nodes = [node for options in blueprint.options.values() for option in options for node in option]
+    for node in nodes:
+        if node.kind == "playbook":
+            del node.spec["files"]["encamp.yaml"]  # the project's folder holds the file itself
     fields = ("key", "kind", "site", "spec", "profile", "after", "uses", "external", "retain", "timeout")
     return blueprint.header, blueprint.sites, [[getattr(node, field) for field in fields] for node in nodes]
 

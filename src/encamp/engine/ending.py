@@ -73,4 +73,4 @@ def failure(
     if otherwise:
         advice += f" to go on, or `encamp {otherwise} {which}`"
     lines.append(f"{left}. Mend the cause, then run {advice}.")
-    return OperationError(context.journal.hide("\n".join(lines)))
+    return OperationError(context.journal.hide.message("\n".join(lines)))

@@ -55,7 +55,7 @@ class Do(Command[dict[str, Any]]):
             except PermanentError as error:
                 journal.say(record.key, "failed", str(error), "error")
                 mend = f"The machines are left as they are. Mend the cause, then run `encamp do {step} -e {name}`."
-                raise OperationError(journal.hide(f"{record.key}: {error}\n{mend}")) from error
+                raise OperationError(journal.hide.message(f"{record.key}: {error}\n{mend}")) from error
             record.outputs = actor.values
             journal.save(record)
             _refresh_outputs(change)

@@ -48,7 +48,7 @@ class Extend(Command[Status]):
             await publish_expiry(context)
         except EncampError as error:
             mend = f"The new end is stored here, but not in the cloud. Run `encamp up -e {environment.name}` to finish."
-            raise OperationError(context.journal.hide(f"{error}\n{mend}")) from error
+            raise OperationError(context.journal.hide.message(f"{error}\n{mend}")) from error
         change.say("extended", f"until {timestamp(environment.expires)}")
         return change.status()
 
