@@ -7,6 +7,7 @@ from encamp.model import Label
 from encamp.service.commands.scale import Scale
 from encamp.service.commands.schedule import Extend
 from encamp.service.options import UpOptions
+from encamp.text import timestamp
 from tests.engine.lab import HOUR
 
 SITE = "{volumes: {data: {}}, machines: {db: {volumes: [data]}}}"
@@ -40,7 +41,7 @@ def test_a_backup_from_before_an_extension_goes_by_the_clouds_end(lab, relabels,
         thing.hidden = 1
     assert lab.gc("backup", remove=False).garbage == []
     assert (lab.gc("backup").garbage, lab.ids()) == ([], before)
-    assert lab.service("backup").stored("lab").expires == end
+    assert timestamp(lab.service("backup").stored("lab").expires) == end
     lab.wait(47 * HOUR)
     lab.gc("backup")
     assert lab.things() == {}

@@ -175,7 +175,7 @@ def without_rule_2():
 
 
 def without_rule_3():
-    """Still looks for the token, but believes the first listing that does not show it."""
+    """Still looks for the token, but does not wait for the listings to catch up."""
     hear = making._hear
 
     async def hasty(context, record, settled):

@@ -47,6 +47,9 @@ def test_a_schedule_repeats_exactly(bench):
 
 @pytest.mark.parametrize("broken", [crashes.without_rule_2, crashes.without_rule_3])
 def test_with_a_rule_broken_it_finds_leaks_or_twins(bench, broken):
+    # Only a cloud that takes a repeated create for a new one can make twins, and it needs a lost reply or a kill.
+    weathers = {seed: crashes.World(bench, seed).cloud.weather for seed in range(16)}
+    seeds = [seed for seed, weather in weathers.items() if weather.repeats == "twin" and weather.lost_replies > 0.1]
     with broken():
-        outcomes = (bench.play(schedule) for seed in (0, 2, 4) for schedule in bench.schedules(seed)[20::3])
+        outcomes = (bench.play(schedule) for seed in seeds for schedule in bench.schedules(seed)[20::7])
         assert any({"leak", "twin"} & outcome.faults.keys() for outcome in outcomes)
