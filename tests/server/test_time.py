@@ -160,3 +160,16 @@ def test_an_operation_whose_wake_is_lost_is_found(server, alice):
         Caller(server.core, Deaf(), Identity("alice", False)).submit("shop", bodies.UpCommand(file=ONE))
     )
     alice.ended({"id": operation.id})
+
+
+def test_the_name_of_a_run_that_fell_silent_is_not_given_to_another(serve):
+    server = serve(tether_timeout="1h")
+    alice, retaining = server.caller("alice"), "volumes: {data: {provider: lab, size: 1GiB, retain: true}}"
+    for name in ("shop-silent", "shop-killed"):
+        alice.up(name, retaining, tethered=True, source="/ci/encamp.yaml")
+    alice.do("shop-killed", "down")
+    server.ahead = 4000
+    eventually(lambda: alice.state("shop-silent") == "down")
+    run = {"name": "shop-123456", "source": "/ci/encamp.yaml"}
+    assert server.caller("bob")("POST", "runs", run, status=200).json == {"name": "shop-123456"}
+    assert [alice("POST", "runs", run, status=200).json["name"] for _ in range(2)] == ["shop-killed", "shop-123456"]

@@ -5,6 +5,7 @@ import dataclasses
 import subprocess
 import sys
 import time
+from contextlib import closing
 from datetime import datetime
 
 import pytest
@@ -31,17 +32,18 @@ LATER = WEB + "lease: {start: +1h, for: 1h}\n"
 class Place:
     """A backend, the cloud behind it, and a file."""
 
-    def __init__(self, folder, backend, cloud, store):
-        self.backend, self.cloud, self.store, self.file = backend, cloud, store, folder / "encamp.yaml"
+    def __init__(self, folder, open_backend, cloud, store=None):
+        self.open, self.backend, self.cloud, self.file = open_backend, open_backend(), cloud, folder / "encamp.yaml"
+        self.store = store or self.backend.store
         self.events = []
-        backend.listener = self.events.append
+        self.backend.listener = self.events.append
 
-    def run(self, work):
+    def run(self, work, backend=None):
         async def and_disconnect():
             try:
                 return await work
             finally:
-                await self.backend.disconnect()
+                await (backend or self.backend).disconnect()
 
         return asyncio.run(and_disconnect())
 
@@ -72,14 +74,14 @@ def place(request, tmp_path, monkeypatch):
         (tmp_path / "encamp/config.yaml").write_text("providers: {lab: {type: memory, defaults: {ready: none}}}")
         cloud = MemoryCloud()
         provider = type("Quick", (provider_for(main=cloud),), {"pace": (0.01, 0.1), "grace": 0.1})
-        service = Service(tmp_path / "state", providers={"memory": provider})
-        yield Place(tmp_path, service, cloud, service.store)
-        service.close()
+        place = Place(tmp_path, lambda: Service(tmp_path / "state", providers={"memory": provider}), cloud)
+        yield place
+        place.backend.close()
         return
     with Server(tmp_path / "server") as server:
         monkeypatch.setenv("ENCAMP_URL", server.url)
         monkeypatch.setenv("ENCAMP_TOKEN", server.caller("alice").token)
-        yield Place(tmp_path, Remote(tmp_path / "state"), server.cloud, server.core.store)
+        yield Place(tmp_path, lambda: Remote(tmp_path / "state"), server.cloud, server.core.store)
 
 
 def states(status):
@@ -234,3 +236,34 @@ print(*sys.modules)
     loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
     assert "encamp.service.commands.scale" in loaded
     assert "sqlalchemy" not in loaded, "import the engine and the store inside `perform`"
+
+
+def test_runs_of_one_file_find_its_retained_volume_again_but_never_share_it(place):
+    place.file.write_text("name: shop\nvolumes: {data: {provider: lab, size: 1GiB, retain: true}}\n")
+
+    def start():
+        process = place.open()
+        options = process.tether(place.file, UpOptions())
+        place.run(process.up(place.file, options), process)
+        return process, options.name
+
+    def end(process, name):
+        place.run(process.down(name), process)
+        process.close()
+
+    place.run(place.backend.up(place.file, UpOptions(name="shop-backup")))  # named as a run is, and none
+    place.run(place.backend.down("shop-backup"))
+    first, name = start()
+    assert name != "shop-backup"
+    place.run(first.down(name), first)
+    second, other = start()  # the first is still alive, and may yet repeat its `down`
+    assert other != name
+    first.close()
+    with closing(place.open()) as refused:  # it never gets as far as `up`
+        assert refused.tether(place.file, UpOptions()).name == name
+    for _ in range(2):
+        later, its_name = start()
+        end(later, its_name)
+        assert its_name == name
+    end(second, other)
+    assert len(place.cloud.alive("volume")) == 3

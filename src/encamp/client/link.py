@@ -53,9 +53,20 @@ class Link:
             raise InputError(f"ENCAMP_URL is set, so ENCAMP_TOKEN must hold a token of that server; {fix}")
 
     def call(
-        self, shape: type[T], method: str, path: str, body: Any = None, *, repeatable: bool = False, **query: Any
+        self,
+        shape: type[T],
+        method: str,
+        path: str,
+        body: Any = None,
+        *,
+        repeatable: bool = False,
+        patient: bool = True,
+        **query: Any,
     ) -> T:
-        """Makes a request. With `repeatable`, one that may have arrived is sent again, under the same key."""
+        """Makes a request. With `repeatable`, one that may have arrived is sent again, under the same key.
+
+        Unless it is `patient`, it does not wait for a server that is away.
+        """
         given = {name: json.dumps(v) if isinstance(v, bool) else v for name, v in query.items() if v is not None}
         target = f"{self._parts.path}{wire.PREFIX}{path}" + (f"?{urlencode(given, errors='replace')}" if given else "")
         data = None if body is None else json.dumps(body, default=str).encode()
@@ -64,7 +75,7 @@ class Link:
             try:
                 return self._read(shape, *self._exchange(method, target, data, key))
             except _AwayError as error:
-                may_repeat = self._has_answered and (repeatable or method == "GET" or not error.sent)
+                may_repeat = patient and self._has_answered and (repeatable or method == "GET" or not error.sent)
                 if not may_repeat or (since and time.monotonic() - since > _PATIENCE):
                     fix = "what it has accepted goes on once it is back" if self._has_answered else "check ENCAMP_URL"
                     raise OperationError(f"no answer from the server at {self.url}: {error}; {fix}") from None

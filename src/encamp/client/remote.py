@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import dataclasses
+import functools
 import re
 import shutil
 import threading
@@ -51,8 +52,11 @@ class Remote(Backend):
         """Does nothing, because no connection outlasts its request."""
 
     def close(self) -> None:
-        for released in self._tethers.values():
+        while self._tethers:
+            name, released = self._tethers.popitem()
             released.set()
+            with suppress(EncampError):  # the name is free anyway once its tether has lapsed
+                self._link.call(type(None), "DELETE", f"/runs/{name}", patient=False)
 
     @property
     def pool(self) -> RemotePool:
@@ -84,7 +88,7 @@ class Remote(Backend):
         name, project = await aside(lambda: naming.project_of(self, file, options))
         tethered = name in self._tethers
         if tethered:
-            detach(lambda: self._renew_tether(name))
+            detach(functools.partial(self._renew_tether, name, self._tethers[name]))
         operation = await self._submit(name, Up(project, options.keep_on_failure, undo_if_cancelled, tethered))
         if operation.result and operation.result.starts and (options.wait or tethered):
             operation = await self._follow_start(operation, operation.result.starts)
@@ -124,13 +128,17 @@ class Remote(Backend):
 
     def tether(self, file: File, options: UpOptions) -> UpOptions:
         name = naming.name_to_tether(self, file, options.name, options.variables)
+        if not options.name:
+            run = {"name": name, "source": str(Source(file).path)}
+            with suppress(NotFoundError):  # an older server has no such route
+                name = self._link.call(wire.RunName, "POST", "/runs", run, repeatable=True).name
         self._tethers[name] = threading.Event()
         return dataclasses.replace(options, name=name)
 
-    def _renew_tether(self, name: str) -> None:
+    def _renew_tether(self, name: str, released: threading.Event) -> None:
         """Tells the server, again and again, that this process is alive."""
         pause = _SECONDS_BETWEEN_READS
-        while not self._tethers[name].wait(pause):
+        while not released.wait(pause):
             with suppress(EncampError):  # not accepted yet, or the server is away
                 pause = self._link.call(wire.Tether, "PUT", f"{self._path(name)}/tether").timeout / 5
 

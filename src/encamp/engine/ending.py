@@ -55,7 +55,8 @@ def end(context: Context, message: str) -> None:
     environment.private_key = environment.public_key = ""
     environment.starts = environment.lease = environment.warned = None
     environment.rsa_keys, environment.booked = [], {}
-    environment.was_tethered, environment.tethered, environment.lock_scope = environment.tethered, False, ""
+    environment.was_tethered |= environment.tethered
+    environment.tethered, environment.lock_scope = False, ""
     if not context.records:
         environment.sites, environment.kinds, environment.secrets = {}, {}, []
     context.journal.save_files({}, keep=())

@@ -123,6 +123,11 @@ class NewToken(Body):
     note: Words = ""
 
 
+class NewRun(Body):
+    name: str = Field(pattern=NAME, description="A fresh one: the file's name, a hyphen, and a random word.")
+    source: Words = Field(description="The file's path on the client.")
+
+
 class Signing(Body):
     request: str = Field(max_length=2**16, description="A certificate request, as PEM.")
     cluster: Words | None = None

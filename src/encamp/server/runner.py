@@ -42,15 +42,13 @@ async def run_pending(server: Server, owner: str, name: str) -> float | None:
             if not await _attempt(server, operation, environment):
                 return server.clock() + _SECONDS_WHILE_HELD
             continue
-        tether = server.tethers.until(owner, name)
         if environment is None or environment.status == "down":
             server.usage.settle(owner, name, None)
-            if tether:
-                server.tethers.set(owner, name, None)
-            return None
+            return server.tethers.drop_if_lapsed(owner, name, server.clock())  # till then, the name is its run's
         if environment.status != SCHEDULED:  # which keeps what it was admitted with
             machines = (each for each in server.store.records(environment.id).values() if each.kind == "machine")
             server.usage.settle(owner, name, sum(is_counted(server.offer, each.site) for each in machines))
+        tether = server.tethers.until(owner, name)
         command = due(environment, server.clock(), tether)
         if command is None:
             return next_due(environment, tether)

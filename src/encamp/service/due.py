@@ -55,6 +55,11 @@ class Abandon(Expire):
     audited_as = "environment.abandon"
     reason = "the process that it belonged to has gone silent"
 
+    async def perform(self, change: Change) -> Status:
+        # The process may come back and run `down`, so no later run may take this name.
+        change.environment.was_tethered = False
+        return await super().perform(change)
+
     async def is_certain(self, change: Change) -> bool:
         return True
 

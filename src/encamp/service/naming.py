@@ -103,14 +103,6 @@ def fresh_name(source: Source, variables: Mapping[str, Any]) -> str:
     return f"{stem[:56]}-{new_id(6)}"
 
 
-def earlier_runs(backend: Names, file: File, fresh: str) -> list[EnvironmentRecord]:
-    """The ended runs of a file that were named as `fresh` is, the latest first."""
-    stem = fresh.rpartition("-")[0]
-    ended = made_from(backend, Source(file).path, ended=True)
-    runs = [each for each in ended if each.was_tethered and each.name.rpartition("-")[0] == stem]
-    return sorted(runs, key=lambda each: each.updated, reverse=True)
-
-
 def made_from(backend: Names, path: Path, *, ended: bool = False) -> list[EnvironmentRecord]:
     """Returns the environments that are up from a file, or with `ended` those that were."""
     sources = {str(path)}

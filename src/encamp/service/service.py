@@ -99,8 +99,8 @@ class Service(Runtime, Backend):
     def tether(self, file: File, options: UpOptions) -> UpOptions:
         fresh = naming.name_to_tether(self, file, options.name, options.variables)
         # Under the name of an earlier run, this one finds what that has retained.
-        earlier = [] if options.name else naming.earlier_runs(self, file, fresh)
-        for name in [*(each.name for each in earlier if self.store.records(each.id)), fresh]:
+        earlier = [] if options.name else self.earlier_runs(str(Source(file).path), fresh)
+        for name in [*earlier, fresh]:
             tether = self.store.lock(self.owner, name, "tether")
             if not tether.acquire("encamp run"):
                 continue
@@ -110,6 +110,14 @@ class Service(Runtime, Backend):
                 return dataclasses.replace(options, name=name)
             tether.release()
         raise InputError(f"{fresh} belongs to {tether.holder()}; choose another name")
+
+    def earlier_runs(self, source: str, fresh: str) -> list[str]:
+        """Returns a file's ended runs that were named as `fresh` is and have retained something, the latest first."""
+        stem = fresh.rpartition("-")[0]
+        names = [name for _, name in self.store.names(self.owner, ("", ""), None, ended=False)]
+        alike = filter(None, (self.known(name) for name in names if name.rpartition("-")[0] == stem))
+        runs = [each for each in alike if each.status == "down" and each.was_tethered and each.source == source]
+        return [each.name for each in sorted(runs, key=lambda each: each.updated, reverse=True)]
 
     async def untether(self, name: str) -> None:
         await self.execute(name, _Untether())

@@ -199,6 +199,10 @@ class Tether(Model):
     timeout: float = Field(description="Seconds within which to renew it again.")
 
 
+class RunName(Model):
+    name: str = Field(pattern=NAME)
+
+
 class Me(Model):
     owner: str
     admin: bool

@@ -72,6 +72,22 @@ class Tethers:
         with self._database.writing() as connection:
             set_tether(connection, owner, name, until)
 
+    def claim(self, owner: str, name: str, now: float, until: float) -> bool:
+        """Sets a tether. Returns False if there is one that has not lapsed."""
+        with self._database.writing() as connection:
+            if (connection.scalar(_TETHER, {"owner": owner, "name": name}) or 0) > now:
+                return False
+            set_tether(connection, owner, name, until)
+            return True
+
+    def drop_if_lapsed(self, owner: str, name: str, now: float) -> float | None:
+        """Removes a tether that has lapsed. Returns the end of one that has not."""
+        until = self.until(owner, name)
+        if until is None or until > now:
+            return until
+        self._database.change(tethers.delete().filter_by(owner=owner, name=name, until=until))
+        return None
+
     def renew(self, owner: str, name: str, until: float) -> bool:
         """Moves a tether's end. Returns False if there is no such tether."""
         return bool(self._database.change(tethers.update().filter_by(owner=owner, name=name).values(until=until)))

@@ -124,3 +124,22 @@ async def untether(caller: CurrentCaller, name: Name) -> None:
     caller.service.stored(name)
     caller.server.tethers.set(caller.owner, name, None)
     caller.note("environment.untether", name)
+
+
+@router.post("/runs")
+async def name_run(caller: CurrentCaller, body: bodies.NewRun) -> wire.RunName:
+    """The name for a tethered `up`: that of an earlier run whose retained volumes are free, or else the fresh one."""
+    server, now = caller.server, caller.server.clock()
+    for name in caller.service.earlier_runs(body.source, body.name):
+        if server.queue.next_for(caller.owner, name):
+            continue
+        if server.tethers.claim(caller.owner, name, now, now + server.settings.tether_timeout):
+            return wire.RunName(name=name)
+    return wire.RunName(name=body.name)
+
+
+@router.delete("/runs/{name}", status_code=204)
+async def end_run(caller: CurrentCaller, name: Name) -> None:
+    """Frees the name of a run that is down, for the next run of its file."""
+    if caller.service.stored(name, ended=True).status == "down" and not caller.is_awaited(name):
+        caller.server.tethers.set(caller.owner, name, None)

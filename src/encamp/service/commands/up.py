@@ -43,6 +43,7 @@ class Up(ProjectCommand[Status]):
             environment.named = options.is_named
             # A server cannot see its callers' processes, and keeps their tethers in a table of its own.
             environment.tethered = self.tethered and not change.runtime.on_server
+            environment.was_tethered = self.tethered and change.runtime.on_server
             warn_of_others(change)
         desired = Desired.from_file(change.context, source, options.variables, reset=options.reset)
         desired.set_expiry(options.ttl, TETHERED_TTL if environment.tethered else options.default_ttl)
