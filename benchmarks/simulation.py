@@ -1,57 +1,97 @@
 # Needs:
-"""Crash safety: kills `up` and `down` at every step, on all cores. Exits 1 on any fault, or if it cannot find one."""
+"""Crash safety, by the two simulations in `tests/simulation`. Exits 1 on any fault, or if it cannot find one."""
 
 import argparse
+import gc
 import itertools
 import os
 import sys
 import time
+from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import nullcontext
 
-from tests.simulation import crashes
+from tests.simulation import crashes, histories
 
-FAULTS = ("leak", "twin", "foreign", "stuck")
-RULES = {"all rules": nullcontext, "rule 2 broken": crashes.without_rule_2, "rule 3 broken": crashes.without_rule_3}
+FAULTS = ("lost", "leak", "twin", "foreign", "stuck")
+SHIPPED = "as shipped"
+# What can be taken out of the engine, and the faults that must then be found.
+BREAKAGES = {
+    "crashes": {
+        "without rule 2": (crashes.without_rule_2, ("leak", "twin")),
+        "without rule 3": (crashes.without_rule_3, ("leak", "twin")),
+    },
+    "histories": {
+        "without consent": (histories.without_consent, ("lost",)),
+        "without proof": (histories.without_proof, ("lost", "leak", "twin")),
+    },
+}
+STORIES_AT_ONCE = {"crashes": 1, "histories": 25}  # a few seconds' work
 
 
-def play_story(rules, seed, stride):
-    with crashes.bench() as bench, RULES[rules]():
-        return [(schedule, bench.play(schedule)) for schedule in bench.schedules(seed)[seed % stride :: stride]]
+def play_crashes(seeds, stride):
+    with crashes.bench() as bench:
+        for seed in seeds:
+            for schedule in bench.schedules(seed)[seed % stride :: stride]:
+                outcome = bench.play(schedule)
+                if outcome.killed:
+                    yield str(schedule), outcome.faults
 
 
-def play(pool, rules, least, seeds, stride):
-    """Whole stories, until there have been `least` schedules that ended in a kill."""
-    played, stories = [], 0
+def play_histories(seeds, stride):
+    with histories.stories() as story:
+        for seed in seeds:
+            for turn, faults in enumerate(story(seed).schedules()):
+                yield f"story {seed}, turn {turn}", faults
+                if faults:  # every later turn would find the same again
+                    break
+
+
+def play_stories(simulation, engine, seeds):
+    """Each schedule's name and faults. A broken engine takes a sample of the steps, so as to see more stories."""
+    player = play_crashes if simulation == "crashes" else play_histories
+    with nullcontext() if engine == SHIPPED else BREAKAGES[simulation][engine][0]():
+        return list(player(seeds, 1 if engine == SHIPPED else 7))
+
+
+def play(pool, options, simulation, engine, least):
+    """Plays whole stories until there have been `least` schedules, prints a row, and counts the faults."""
+    seeds, stories, played = itertools.count(options.seed), 0, []
     while len(played) < least:
-        # No story has more than a few hundred schedules, so this overshoots by little.
-        batch = list(itertools.islice(seeds, max(os.cpu_count() or 1, (least - len(played)) * stride // 300)))
-        stories += len(batch)
-        for story in pool.map(play_story, itertools.repeat(rules), batch, itertools.repeat(stride)):
-            played += [(schedule, outcome) for schedule, outcome in story if outcome.killed]
-    counts = crashes.tally(outcome for _, outcome in played)
-    print(f"{rules:14}{stories:8}{len(played):10}" + "".join(f"{counts[fault]:9}" for fault in FAULTS), flush=True)
-    return played, counts
+        batches = [list(itertools.islice(seeds, STORIES_AT_ONCE[simulation])) for _ in range(options.processes)]
+        stories += sum(map(len, batches))
+        for batch in pool.map(play_stories, itertools.repeat(simulation), itertools.repeat(engine), batches):
+            played += batch
+        broken = sum(bool(faults) for _, faults in played)
+        print(f"{len(played)} of {least}, {broken} broken", end="\r", file=sys.stderr, flush=True)
+    counts = Counter(fault for _, faults in played for fault in faults)
+    columns = "".join(f"{counts[fault]:9}" for fault in FAULTS)
+    print(f"{simulation:11}{engine:16}{stories:8}{len(played):10}{columns}", flush=True)
+    if engine == SHIPPED:
+        for name, faults in [each for each in played if each[1]][:10]:
+            print(f"  {name}: {faults}", flush=True)
+    return counts
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--schedules", type=int, default=10_000, help="the least number to run with all rules")
+    parser.add_argument("--histories", type=int, default=100_000, help="the least number of their schedules to run")
+    parser.add_argument("--crashes", type=int, default=10_000, help="the same, for kills at every step")
     parser.add_argument("--seed", type=int, default=0, help="of the first story")
-    parser.add_argument("--stride", type=int, default=1, help="take every Nth schedule (odd), for more stories")
+    parser.add_argument("--processes", type=int, default=os.cpu_count() or 1)
     options = parser.parse_args()
-    started = time.monotonic()
-    print(f"{'':14}{'stories':>8}{'schedules':>10}" + "".join(f"{fault:>9}" for fault in FAULTS))
-    with ProcessPoolExecutor() as pool:
-        played, counts = play(pool, "all rules", options.schedules, itertools.count(options.seed), options.stride)
-        broken = [
-            play(pool, rules, min(options.schedules // 10, 500), itertools.count(options.seed), 7)[1]
-            for rules in list(RULES)[1:]
-        ]
-    for schedule, outcome in [each for each in played if each[1].faults][:10]:
-        print(schedule, outcome.faults)
-    print(f"{time.monotonic() - started:.0f} s on {os.cpu_count()} cores")
-    return 1 if counts or not all(found["leak"] + found["twin"] for found in broken) else 0
+    started, holds = time.monotonic(), True
+    print(f"{'':27}{'stories':>8}{'schedules':>10}" + "".join(f"{fault:>9}" for fault in FAULTS))
+    with ProcessPoolExecutor(options.processes, initializer=gc.freeze) as pool:
+        for simulation, least in {"histories": options.histories, "crashes": options.crashes}.items():
+            if not least:
+                continue
+            holds &= not play(pool, options, simulation, SHIPPED, least)
+            for engine, (_, expected) in BREAKAGES[simulation].items():
+                found = play(pool, options, simulation, engine, min(least, 500))
+                holds &= any(found[fault] for fault in expected)
+    print(f"{time.monotonic() - started:.0f} s, {options.processes} at a time")
+    return 0 if holds else 1
 
 
 if __name__ == "__main__":

@@ -62,12 +62,14 @@ def test_nothing_expires_while_the_cloud_cannot_be_asked_for_its_end(lab):
     assert len(lab.things()) == 3
 
 
-def test_a_backup_from_before_a_raised_count_adopts_what_it_does_not_know(lab):
+@pytest.mark.parametrize("short_listings", [0, 1])
+def test_a_backup_from_before_a_raised_count_adopts_what_it_does_not_know(lab, short_listings):
     file = "{networks: {net: {}}, volumes: {data: {}}, machines: {db: {count: %d, networks: [net], volumes: [data]}}}"
     lab.up(file % 1)
     lab.copy("state", "backup")
     lab.up(file % 2)
     before, changes = lab.ids(), lab.changes()
+    lab.things()["machines.db-2"].hidden = short_listings
     assert lab.up(home="backup").status == "ready"
     assert (lab.ids(), lab.changes()) == (before, changes)
     assert f"adopted {before['machines.db-2']}" in lab.warnings()
@@ -191,3 +193,15 @@ def test_gc_from_a_new_state_looks_where_the_file_makes_machines(lab, elsewhere)
     lab.wait(3 * HOUR)
     collection = lab.run(lab.service("new").collect(lab.folder, None, remove=True))
     assert (collection.providers, lab.things()) == (["local", "memory"], {})
+
+
+def test_an_adopted_link_is_not_forced_since_it_may_hold_another_volume_than_the_recorded_one(lab):
+    lab.up(SITE)
+    lab.copy("state", "backup")
+    lab.up(replace=["db", "data"])
+    things = lab.things()
+    things["machines.db"].hidden = things["volumes.data"].hidden = 100
+    things["attachments.db-data"].busy = True
+    with pytest.raises(OperationError, match="unmount it first"):
+        lab.up(home="backup")
+    assert not lab.cloud.count("force")

@@ -4,6 +4,7 @@ import pytest
 
 from encamp.errors import InputError, OperationError, PermanentError
 from encamp.model import Label
+from encamp.testing._memory import MemoryProvider
 from tests.engine.lab import HOUR
 
 SITE = "networks: {net: {}}\nvolumes: {data: {retain: true}}\nmachines: {a: {networks: [net], volumes: [data]}}"
@@ -112,3 +113,11 @@ def test_down_by_id_deletes_all_it_can_before_it_fails(lab):
     with pytest.raises(OperationError, match="403 locked"):
         lab.run(lab.service("empty").down_by_id(status.id, "main", lab.folder))
     assert list(lab.things()) == ["machines.a"]
+
+
+def test_down_by_id_outlasts_a_short_listing_on_a_cloud_that_never_lags(lab, monkeypatch):
+    monkeypatch.setattr(MemoryProvider, "grace", 0.0)
+    status = lab.up("machines: {db: {}}")
+    lab.things()["machines.db"].hidden = 1
+    lab.run(lab.service("new").erase(status.id, "main", lab.folder, purge=False))
+    assert lab.things() == {}

@@ -5,7 +5,6 @@ A story is a seed: the weather, and the command to kill. A schedule is a story, 
 
 import random
 import tempfile
-from collections import Counter
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -158,10 +157,6 @@ def bench():
         stack.enter_context(mock.patch.dict("os.environ", XDG_CONFIG_HOME=folder.name))
         stack.callback(random.setstate, random.getstate())
         yield made
-
-
-def tally(outcomes):
-    return Counter(fault for outcome in outcomes for fault in outcome.faults)
 
 
 def without_rule_2():

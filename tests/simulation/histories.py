@@ -2,7 +2,7 @@
 
 A story is a seed: the weather, and a sequence of turns. In each turn something may happen to the file, the cloud or the
 state, and then one command runs, which may be killed. A schedule is a story's first N turns followed by `down --purge`.
-Every delete is held against the causes of rule 14, from what the user typed and what is really in the cloud.
+Every delete and forced detach is held against the causes in `commands`.
 """
 
 import copy
@@ -10,36 +10,28 @@ import math
 import random
 import tempfile
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from unittest import mock
 
 from encamp import model
 from encamp.engine import guard
 from encamp.engine.cloud import Cloud
-from encamp.engine.expiry import end_in
 from encamp.errors import InputError
 from encamp.model import Label, Phase
 from encamp.service import desired, executor
-from encamp.service.collecting import GRACE_SECONDS, Collector
-from encamp.service.commands.power import Start, Stop
-from encamp.service.commands.scale import Scale
-from encamp.service.commands.schedule import Extend
-from encamp.service.providers import Directory
-from encamp.service.service import Service, UpOptions
-from encamp.spec.manifest import Source
+from encamp.service.service import Service
 from encamp.ssh import keys
 from encamp.testing._cloud import MemoryCloud, Weather
 from encamp.testing._memory import MemoryProvider, provider_for
 from encamp.testing._time import VirtualTime
+from tests.simulation.commands import HOUR, QUERIES, WEIGHTS, Commands, is_retained, no_cause
 from tests.simulation.process import Process
 from tests.simulation.states import MemoryStore
 
 TURNS = 20
-HOUR = 3600
 LONG_LAG = 60.0
-FAULTS = ("lost", "leak", "twin", "stuck")
-COMMANDS = {"up": 8, "replace": 2, "scale": 3, "stop": 1, "start": 1, "extend": 2, "gc": 4, "down": 2, "run": 1}
+_WRITES = ("create", "update", "delete", "force")
 
 
 @dataclass(frozen=True)
@@ -66,10 +58,11 @@ class State:
 
     store: MemoryStore
     given_up: set  # the ids that a command which was cut short had a cause to destroy
+    ends: set = field(default_factory=set)  # every end that it has had. Labels may keep one that its user has cut
     fewest_web: float = math.inf  # the lowest count that `scale` was given
 
     def copy(self):
-        return State(self.store.copy(), set(self.given_up), self.fewest_web)
+        return State(self.store.copy(), set(self.given_up), set(self.ends), self.fewest_web)
 
 
 class Story:
@@ -95,15 +88,19 @@ class Story:
         self.provider.pace = (2.0, 15.0)  # fewer listings make a cheaper schedule
         for kind in ("machine", "volume"):
             self.provider.kinds[kind].delete = self._judged(self.provider.kinds[kind].delete)
+        links = self.provider.kinds["attachment"]
+        links.force_detach = self._judged(links.force_detach)
         self.folder, self.sources = folder, sources
         self.file = File(retain=chance.random() < 0.4)
         self.state = State(MemoryStore(folder, "first"), set())
         self.others = []  # backups, and states that the user has turned away from
         self.has_many_states = chance.random() < 0.6
         self.has_switched = False
+        # No engine can find the result of an unanswered create that is listed later than its provider promised.
+        self.may_miss_creates = self.lags_long and bool(self.weather.lost_replies)
         self.ready = set()  # the ids of all that a command has left ready
         self.dead_runs = set()  # the lock scope and the name of each
-        self.has_cause = lambda thing: False
+        self.has_cause = no_cause
         self.log, self.faults = [], {}
 
     def schedules(self):
@@ -111,9 +108,21 @@ class Story:
         for turn in range(TURNS):
             self.faults = {}
             self._something_happens()
-            self._command(self._choose(first=turn == 0), self.chance.choice([None, None, self.chance.randrange(40)]))
+            kill_at = self.chance.choice([None, None, self.chance.randrange(40)])
+            with self._mounted(self.cloud.alive("attachment") if self.chance.random() < 0.05 else []):
+                self._command(self._choose(first=turn == 0), kill_at)
             self._end_aside()
             yield self.faults
+
+    @contextmanager
+    def _mounted(self, links):
+        """Only force detaches these for now."""
+        for link in links:
+            link.busy = True
+            self.log.append(f"{link.id} is mounted")
+        yield
+        for link in links:
+            link.busy = False
 
     def _something_happens(self):
         chance = self.chance
@@ -129,7 +138,9 @@ class Story:
         if chance.random() < 0.15:
             self._damage_a_machine(chance.choice([Phase.FAILED, Phase.FAILED, None]))
         if chance.random() < 0.2:
-            self.time.elapsed += chance.choice([60, HOUR, 3 * HOUR, 6 * HOUR])
+            seconds = chance.choice([60, HOUR, 3 * HOUR, 6 * HOUR])
+            self.time.elapsed += seconds
+            self.log.append(f"{seconds} s pass")
         if self.has_many_states and chance.random() < 0.25:
             self._switch_states()
 
@@ -159,22 +170,26 @@ class Story:
         is_up = any(each.status != "down" for each in self.state.store.environments(name="sim"))
         if first or not is_up:
             return self.chance.choice(["up", "up", "up", "gc", "down"])
-        return self.chance.choices(list(COMMANDS), list(COMMANDS.values()))[0]
+        return self.chance.choices(list(WEIGHTS), list(WEIGHTS.values()))[0]
 
     def _command(self, command, kill_at, name="sim"):
         """Runs one command and audits it. Returns its error."""
         state, store = self.state, self.state.store
         service = Service(providers={"memory": self.provider}, clock=self.time, store=store)
         recorded = _recorded(store)
-        work, self.has_cause = getattr(self, f"_{command}")(service, recorded, name)
+        work, self.has_cause = getattr(Commands(self), command)(service, recorded, name)
         reached = {thing.id for thing in self.cloud.alive() if self.has_cause(thing)}
-        process = Process(self.time, kill_at)
+        process, calls = Process(self.time, kill_at), len(self.cloud.calls)
         self.cloud.on_step = store.on_step = process.step
         error = process.run(service, work)
         self.cloud.on_step = store.on_step = lambda: None
         self.log.append(f"{command}: {'killed' if process.dead else error or 'ok'}")
 
         after = _recorded(store)
+        state.ends.update(int(each.expires) for each in store.environments() if each.expires)
+        self.may_miss_creates |= self.lags_long and process.dead
+        if command in QUERIES and (after != recorded or any(call.verb in _WRITES for call in self.cloud.calls[calls:])):
+            self.faults["lost"] = f"{command} changed something"
         if process.dead or (error and not isinstance(error, InputError)):
             state.given_up |= reached
         elif not error and command in ("up", "replace", "scale", "start"):
@@ -186,8 +201,14 @@ class Story:
         forgotten = [each.id for each in self.cloud.alive() if each.id in recorded.keys() - after.keys()]
         if forgotten:
             self.faults["leak"] = f"{command} forgot {forgotten}"
-        if self.cloud.twins and not (self.lags_long or self.has_switched):
-            self.faults["twin"] = str([each.id for each in self.cloud.twins])
+        # Two states may each mark the same end, which does no harm.
+        twins = [each.id for each in self.cloud.twins if not (each.kind == "marker" and self.has_switched)]
+        if twins and not self.may_miss_creates:
+            self.faults["twin"] = str(twins)
+        if command == "erase" and not (error or process.dead or self.lags_long):
+            left = [each.id for each in self.cloud.alive() if self.has_cause(each) and not each.doomed]
+            if left:
+                self.faults["leak"] = f"after erase: {left}"
         if "unexpected" in str(error):
             self.faults["stuck"] = str(error)
         return error
@@ -204,18 +225,26 @@ class Story:
                     error = self._command("purge", None, environment.name)
                 if error and "which this state does not know, is using it" not in str(error):
                     self.faults["stuck"] = str(error)
-                if not (error or self.lags_long or self.has_switched):
-                    self.time.elapsed += LONG_LAG  # whatever was in flight has landed
-                    left = [each.id for each in self.cloud.alive() if each.labels[Label.ID] == environment.id]
-                    if left:
-                        self.faults["leak"] = f"after down: {left}"
+                if not (error or self.may_miss_creates):
+                    self._check_that_nothing_is_left(environment)
         self.state, self.time.elapsed, self.ready, lines = before
         if not self.faults:
             del self.log[lines:]
 
+    def _check_that_nothing_is_left(self, environment):
+        self.time.elapsed += LONG_LAG  # whatever was in flight has landed
+        left = [each for each in self.cloud.alive() if each.labels[Label.ID] == environment.id]
+        if self.has_switched:  # what another state has retained, or brought up since this one's `down`, is that one's
+            left = [each for each in left if not is_retained(each) and environment.status != "down"]
+        if left:
+            self.faults["leak"] = f"after down: {[each.id for each in left]}"
+
     def _judged(self, delete):
         async def judged(kind, observed):
-            thing = next((each for each in self.cloud.alive() if each.id == observed.id), None)
+            alive = {each.id: each for each in self.cloud.alive()}
+            thing = alive.get(observed.id)
+            if thing and thing.kind == "attachment":  # force puts its volume at stake
+                thing = alive.get(thing.spec["needs"][1])
             at_stake = thing and not thing.doomed and thing.id in self.ready
             if at_stake and not (thing.id in self.state.given_up or self.has_cause(thing)):
                 self.faults["lost"] = f"{thing.key} ({thing.id})"
@@ -223,111 +252,11 @@ class Story:
 
         return judged
 
-    # Each command gives its work, and which things its user has given a cause to destroy.
-
-    def _source(self):
-        if self.file not in self.sources:
-            path = self.folder / f"{len(self.sources)}.yaml"
-            path.write_text(self.file.text)
-            self.sources[self.file] = Source(path)
-        return self.sources[self.file]
-
-    def _up(self, service, recorded, name, named=None):
-        file, own = self.file, _id_of(service, name)
-        most_web = min(file.web, self.state.fewest_web)
-
-        def has_cause(thing):
-            if thing.labels[Label.ID] == own and thing.key == named:
-                return True
-            has_left = _number(thing) > most_web or (thing.key in ("machines.db", "volumes.data") and not file.has_db)
-            return has_left and thing.id in recorded and thing.labels[Label.ID] == own and not _is_retained(thing)
-
-        options = UpOptions(replace=[named] if named else [], keep_on_failure=self.chance.random() < 0.25)
-        return service.up(self._source(), options), has_cause
-
-    def _replace(self, service, recorded, name):
-        return self._up(service, recorded, name, self.chance.choice(["machines.db", "machines.web-1"]))
-
-    def _scale(self, service, recorded, name):
-        count, own = self.chance.randrange(3), _id_of(service, name)
-        self.state.fewest_web = min(self.state.fewest_web, count)
-        self.log.append(f"web={count}")
-        work = service.execute(name, Scale({"web": count}))
-        return work, lambda thing: thing.labels[Label.ID] == own and thing.id in recorded and _number(thing) > count
-
-    def _stop(self, service, recorded, name):
-        return service.execute(name, Stop()), lambda thing: False
-
-    def _start(self, service, recorded, name):
-        return service.execute(name, Start()), lambda thing: False
-
-    def _extend(self, service, recorded, name):
-        return service.execute(name, Extend(4 * HOUR)), lambda thing: False
-
-    def _down(self, service, recorded, name, purge=None):
-        own = _id_of(service, name)
-        purge = self.chance.random() < 0.4 if purge is None else purge
-        others = [link for link in self.cloud.alive("attachment") if link.labels[Label.ID] != own]
-        in_use = {link.spec["needs"][1] for link in others}
-
-        def has_cause(thing):
-            if _is_retained(thing):
-                return purge and thing.id in recorded and thing.id not in in_use
-            return thing.labels[Label.ID] == own
-
-        return service.down(name, purge=purge), has_cause
-
-    def _purge(self, service, recorded, name):
-        return self._down(service, recorded, name, purge=True)
-
-    def _run(self, service, recorded, name):
-        """Starts an `encamp run`, which lives on or dies before its `down`."""
-        path, store = self._source().path, service.store
-        if len(store.environments()) > 1:  # one is enough, and more make every schedule dearer
-            return self._gc(service, recorded, name)
-        options = service.tether(path, UpOptions())
-        if self.chance.random() < 0.5:
-            store.lock(service.owner, options.name, "tether").release()
-            self.dead_runs.add((store.lock_scope, options.name))
-        return service.up(self._source(), options), lambda thing: False
-
-    def _gc(self, service, recorded, name):
-        known = {each.id: each for each in service.store.environments() if each.status != "down"}
-        ends = {}
-        for thing in self.cloud.alive():
-            if not (thing.doomed or _is_retained(thing)):
-                ends[thing.labels[Label.ID]] = max(ends.get(thing.labels[Label.ID], 0), end_in(thing.labels))
-
-        def has_cause(thing):
-            whose = thing.labels[Label.ID]
-            if _is_retained(thing):
-                return False
-            if whose not in known:
-                return self.time() > ends.get(whose, 0) + GRACE_SECONDS
-            has_died = (service.store.lock_scope, known[whose].name) in self.dead_runs
-            return has_died or self.time() >= max(ends.get(whose, 0), known[whose].expires or math.inf)
-
-        collector = Collector(service, Directory(service, self._source().path))
-        return collector.collect("memory", GRACE_SECONDS, remove=True), has_cause
-
 
 def _recorded(store):
     """The records that have an id, by that."""
     records = (record for each in store.environments() for record in store.records(each.id).values())
     return {record.id: record for record in records if record.id}
-
-
-def _id_of(service, name):
-    known = service.known(name)
-    return known and known.id
-
-
-def _number(thing):
-    return int(thing.key[-1]) if thing.key.startswith("machines.web-") else 0
-
-
-def _is_retained(thing):
-    return Label.RETAIN in thing.labels
 
 
 def _nothing(*arguments):
@@ -363,7 +292,8 @@ def stories():
         yield lambda seed: Story(folder, sources, seed)
 
 
-def without_the_guard():
+def without_consent():
+    """Lets any command destroy anything."""
     return mock.patch.object(guard, "objection", _nothing)
 
 

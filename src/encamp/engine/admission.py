@@ -15,7 +15,7 @@ from encamp.engine.lookups import SiteLookups
 from encamp.engine.pacing import Deadline, together
 from encamp.engine.plan import Decision, Plan, Verb, make_plan
 from encamp.engine.sighting import Sighting, survey_all
-from encamp.engine.sweeping import Found, permitted
+from encamp.engine.sweeping import Found, merged, permitted
 from encamp.errors import InputError, NoCapacityError, Problem, SettingError
 from encamp.provider import Observed, Request
 from encamp.records import Node, RecordState, name_of, place_of
@@ -88,6 +88,11 @@ class Admission:
             listings.update(await adopting.list_own(context, blueprint))
 
         await together([survey(), list_own()])  # side by side, so that they share their listings
+        nodes = blueprint.graph(self.choices).values() if listings else ()
+        if any(adopting.is_vacant(context, node, self.seen) for node in nodes):
+            # Something is about to be made. If a short listing has hidden one without a record, that would be its twin.
+            for site, again in (await adopting.list_own(context, blueprint)).items():
+                listings[site] = merged(listings.get(site, []), again)
         adopting.adopt_unrecorded(context, blueprint, self.choices, adopting.unrecorded(context, listings), self.seen)
         self.unrecorded = adopting.unrecorded(context, listings)
         if context.records:

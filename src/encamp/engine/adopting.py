@@ -105,6 +105,14 @@ def unrecorded(context: Context, listings: Mapping[str, list[Found]]) -> list[tu
     ]
 
 
+def is_vacant(context: Context, node: Node, seen: Mapping[str, Sighting]) -> bool:
+    """Whether it is ours to make in a cloud, and no live resource is recorded for it."""
+    if node.site is None or node.external is True:
+        return False
+    record = context.records.get(node.key)
+    return record is None or (record.token in seen and seen[record.token].is_gone)
+
+
 def adopt_unrecorded(
     context: Context,
     blueprint: Blueprint,
@@ -118,9 +126,7 @@ def adopt_unrecorded(
         return
 
     def candidate(node: Node) -> Found | None:
-        record = context.records.get(node.key)
-        is_vacant = record is None or (record.token in seen and seen[record.token].is_gone)
-        if not is_vacant or node.external is True:
+        if not is_vacant(context, node, seen):
             return None
         return by_node.get((place_of(node.site), node.kind, label_value(node.key)))
 

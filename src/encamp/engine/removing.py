@@ -108,7 +108,10 @@ class _RecordDeletion(Deletion):
     def damaged_by_force(self) -> list[Target]:
         records = self._context.records
         used = [records[key] for key in self._record.uses if key in records]
-        return [self._context.target(record) for record in used if record.site]
+        targets = [self._context.target(record) for record in used if record.site]
+        if targets and self._record.adopted:  # found by its labels, which do not say what it really links
+            targets.append(Target(key=self._record.key, standing=Standing.UNRECORDED))
+        return targets
 
 
 def bound_to(context: Context, key: str) -> list[Record]:

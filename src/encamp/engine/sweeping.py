@@ -61,8 +61,13 @@ async def find_twice(
     cloud: Cloud, labels: Mapping[str, str], kinds: Collection[str], *, outputs: bool = False
 ) -> list[Found]:
     """What either of two listings shows. With no id to ask for, that has to make up for a short one."""
-    listed = [*await find(cloud, labels, kinds, outputs=outputs), *await find(cloud, labels, kinds, outputs=outputs)]
-    return list({(found.kind, found.observed.id): found for found in listed}.values())
+    first = await find(cloud, labels, kinds, outputs=outputs)
+    return merged(first, await find(cloud, labels, kinds, outputs=outputs))
+
+
+def merged(earlier: Iterable[Found], later: Iterable[Found]) -> list[Found]:
+    """What either listing shows, as it was last seen."""
+    return list({(found.kind, found.observed.id): found for found in (*earlier, *later)}.values())
 
 
 async def find_all_kinds(cloud: Cloud, labels: Mapping[str, str], needed: Collection[str] | None = None) -> list[Found]:
@@ -147,7 +152,7 @@ async def erase(cloud: Cloud, labels: Mapping[str, str], consent: Consent, on_go
     deadline = Deadline(cloud.provider.grace, (cloud.provider.pace[0], cloud.provider.grace), share=1.0)
     while True:
         settled = deadline.left <= 0
-        doomed = permitted(await find(cloud, labels), consent)
+        doomed = permitted(await find_twice(cloud, labels, cloud.kinds), consent)
         try:
             await delete(cloud, doomed, consent, on_gone)
         except (ProviderError, UnhealthyError):
