@@ -1,4 +1,8 @@
 # The public surface of Encamp 0.1.0, made by survey.py. Do not edit it by hand.
+blazar routes: ['DELETE /v1/leases/{id}', 'DELETE /v1/os-hosts/{id}', 'DELETE /v1/{id:path}', GET /v1/leases, 'GET /v1/leases/{id}',
+  GET /v1/os-hosts, GET /v1/os-hosts/allocations, GET /v1/os-hosts/properties, 'GET /v1/os-hosts/{id}', 'GET /v1/os-hosts/{id}/allocation',
+  'GET /v1/{id:path}', 'PATCH /v1/os-hosts/properties/{id}', 'PATCH /v1/{id:path}', POST /v1/leases, POST /v1/os-hosts, 'POST
+    /v1/{id:path}', 'PUT /v1/leases/{id}', 'PUT /v1/os-hosts/{id}', 'PUT /v1/{id:path}']
 command encamp: [--version, audit, check, completion, copy-state, cp, do, doctor, down, events, exec, extend, gc, init, list,
   move, mrack, output, password, plan, pool, run, scale, schema, serve, sign, ssh, start, status, stop, token, up, worker]
 command encamp audit: [--database VALUE, --database from $ENCAMP_DATABASE, --json, --limit VALUE]
@@ -79,6 +83,10 @@ command encamp up: [--env VALUE, --file VALUE, --json, --lock-timeout VALUE, --r
 command encamp worker: [--concurrency VALUE, --config VALUE, --config from $ENCAMP_CONFIG, --database VALUE, --database from
     $ENCAMP_DATABASE, --key-file VALUE, --key-file from $ENCAMP_KEY_FILE, --takeover VALUE, --temporal VALUE, --temporal from
     $ENCAMP_TEMPORAL, requires --temporal]
+driver names: [ansible, kubernetes, openstack]
+driver routes: [GET /management/health, 'GET /{driver}/api/driver/lifecycle/requests/{id}', 'GET /{driver}/management/health',
+  HEAD /management/health, 'HEAD /{driver}/api/driver/lifecycle/requests/{id}', 'HEAD /{driver}/management/health', 'POST
+    /{driver}/api/driver/lifecycle/execute', 'POST /{driver}/api/driver/references/find']
 file: [bookings, capacity_wait, clusters, configure, defaults, lease, machines, name, networks, on_failure, outputs, providers,
   retries, security_groups, stacks, ttl, vars, version, volumes]
 file.bookings.*: [aws, count, external, kubernetes, local, name, openstack, podman, pool, provider, static, timeout, where]
@@ -155,6 +163,12 @@ json of check: [exits with 0, name, ok, warnings]
 json of check.warnings: [is a list]
 json of down: [bookings, clusters, created, exits with 0, expires, files, id, machines, message, name, outputs, owner, resources,
   starts, status]
+json of down of a group: [bookings, clusters, created, exits with 0, expires, files, id, machines, message, name, outputs,
+  owner, resources, starts, status]
+json of down of a group.bookings: [is a list]
+json of down of a group.clusters: [is a list]
+json of down of a group.machines: [is a list]
+json of down of a group.resources: [is a list]
 json of down of a lease: [bookings, clusters, created, exits with 0, expires, files, id, machines, message, name, outputs,
   owner, resources, starts, status]
 json of down of a lease.bookings: [is a list]
@@ -166,6 +180,7 @@ json of down.clusters: [is a list]
 json of down.machines: [is a list]
 json of down.resources: [is a list]
 json of events: [exits with 0, is a list, level, message, resource, status, time]
+json of exec: [exits with 0, is a list, machine, status, stderr, stdout]
 json of extend: [bookings, clusters, created, exits with 0, expires, files, id, machines, message, name, outputs, owner, resources,
   starts, status]
 json of extend.bookings: [is a list]
@@ -236,6 +251,24 @@ json of pool set: [exits with 0, holder, message, name, owner, properties, provi
 json of pool set.properties: [rack]
 json of pool when: [end, exits with 0, hosts, start]
 json of pool when.hosts: [is a list]
+json of scale: [bookings, clusters, created, exits with 0, expires, files, id, machines, message, name, outputs, owner, resources,
+  starts, status]
+json of scale.bookings: [is a list]
+json of scale.clusters: [is a list]
+json of scale.files: [ansible, hosts, json, pytest-mh, pytest-multihost, ssh-config]
+json of scale.machines: [address, addresses, groups, hostname, id, is a list, message, name, port, provider, role, ssh_key,
+  status, user]
+json of scale.machines.groups: [is a list]
+json of scale.resources: [external, id, is a list, key, kind, message, provider, status]
+json of start: [bookings, clusters, created, exits with 0, expires, files, id, machines, message, name, outputs, owner, resources,
+  starts, status]
+json of start.bookings: [is a list]
+json of start.clusters: [is a list]
+json of start.files: [ansible, hosts, json, pytest-mh, pytest-multihost, ssh-config]
+json of start.machines: [address, addresses, groups, hostname, id, is a list, message, name, port, provider, role, ssh_key,
+  status, user]
+json of start.machines.groups: [is a list]
+json of start.resources: [external, id, is a list, key, kind, message, provider, status]
 json of status: [bookings, clusters, created, exits with 0, expires, files, id, machines, message, name, outputs, owner, resources,
   starts, status]
 json of status.bookings: [is a list]
@@ -246,10 +279,29 @@ json of status.machines: [address, addresses, groups, hostname, id, is a list, m
 json of status.machines.groups: [is a list]
 json of status.outputs: [address]
 json of status.resources: [external, id, is a list, key, kind, message, provider, status]
+json of stop: [bookings, clusters, created, exits with 0, expires, files, id, machines, message, name, outputs, owner, resources,
+  starts, status]
+json of stop.bookings: [is a list]
+json of stop.clusters: [is a list]
+json of stop.files: [ansible, hosts, json, pytest-mh, pytest-multihost, ssh-config]
+json of stop.machines: [address, addresses, groups, hostname, id, is a list, message, name, port, provider, role, ssh_key,
+  status, user]
+json of stop.machines.groups: [is a list]
+json of stop.resources: [external, id, is a list, key, kind, message, provider, status]
 json of token create: [admin, created, exits with 0, expires, id, note, owner, status, token]
 json of token list: [admin, created, exits with 0, expires, id, is a list, note, owner, status]
+json of token revoke: [admin, created, exits with 0, expires, id, note, owner, status]
 json of up: [bookings, clusters, created, exits with 0, expires, files, id, machines, message, name, outputs, owner, resources,
   starts, status]
+json of up of a group: [bookings, clusters, created, exits with 0, expires, files, id, machines, message, name, outputs, owner,
+  resources, starts, status]
+json of up of a group.bookings: [is a list]
+json of up of a group.clusters: [is a list]
+json of up of a group.files: [ansible, hosts, json, pytest-mh, pytest-multihost, ssh-config]
+json of up of a group.machines: [address, addresses, groups, hostname, id, is a list, message, name, port, provider, role,
+  ssh_key, status, user]
+json of up of a group.machines.groups: [is a list]
+json of up of a group.resources: [external, id, is a list, key, kind, message, provider, status]
 json of up of a lease: [bookings, clusters, created, exits with 0, expires, files, id, machines, message, name, outputs, owner,
   resources, starts, status]
 json of up of a lease.bookings: [hosts, is a list, key, message, status]

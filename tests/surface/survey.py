@@ -27,6 +27,8 @@ from click.testing import CliRunner
 import encamp
 from encamp import pytest_plugin
 from encamp.cli.root import cli
+from encamp.compat.blazar import routes as blazar
+from encamp.compat.driver import routes as driver
 from tests.server.rig import Server
 
 REQUIRES = "requires "  # starts a fact that is a demand on the caller, where all others are offers
@@ -47,6 +49,10 @@ name: booked
 lease: {start: "2090-01-02T09:00:00Z", for: 1h}
 machines: {box: {provider: pool, ready: none}}
 """
+GROUP = """
+name: group
+machines: {web: {provider: local, count: 1, ready: none}}
+"""
 JSON_COMMANDS = {
     "check": "check",
     "plan": "plan",
@@ -56,6 +62,12 @@ JSON_COMMANDS = {
     "events": "events",
     "output": "output",
     "extend": "extend 1h",
+    "up of a group": "up -f group.yaml",
+    "exec": "exec -e group all true",
+    "scale": "scale -e group web=1",
+    "stop": "stop -e group",
+    "start": "start -e group",
+    "down of a group": "down -e group",
     "pool add": "pool add node",
     "pool set": "pool set node rack=1",
     "pool import": "pool import hosts.csv",
@@ -70,6 +82,7 @@ JSON_COMMANDS = {
     "pool remove": "pool remove spare",
     "token create": "token create --owner alice",
     "token list": "token list",
+    "token revoke": "token revoke {id}",
     "audit": "audit",
     "down": "down",
     "gc": "gc --provider static",
@@ -84,6 +97,7 @@ def survey(folder):
     environ.update(ENCAMP_HOME=str(folder / "state"), XDG_CONFIG_HOME=str(folder / "config"))
     (folder / "encamp.yaml").write_text(FILE)
     (folder / "booked.yaml").write_text(BOOKED)
+    (folder / "group.yaml").write_text(GROUP)
     (folder / "broken.yaml").write_text("machines: {box: {colour: red}}\n")
     (folder / "hosts.csv").write_text("name,rack\nspare,2\n")
     with mock.patch.dict(os.environ, environ, clear=True), chdir(folder):
@@ -95,6 +109,7 @@ def survey(folder):
         schema = json.loads(_run("schema").stdout)
         _schema(facts, "file", schema, schema)
         _routes(facts, folder)
+        _compatible_routes(facts)
     return dict(facts)
 
 
@@ -231,10 +246,12 @@ def _run(*arguments):
 
 
 def _printed_json(facts):
+    printed = {}
     for name, line in JSON_COMMANDS.items():
-        result = _run(*line.split(), "--json")
+        result = _run(*line.format_map(printed.get("token create", {})).split(), "--json")
+        printed[name] = json.loads(result.stdout)
         facts[f"json of {name}"].add(f"exits with {result.exit_code}")
-        _keys(facts, f"json of {name}", json.loads(result.stdout))
+        _keys(facts, f"json of {name}", printed[name])
 
 
 def _keys(facts, subject, value):
@@ -295,6 +312,15 @@ def _routes(facts, folder):
                     facts[subject].add(f"answers {status}")
                 for content in answer.get("content", {}).values():
                     _schema(facts, shape, content.get("schema"), document, is_input=False)
+
+
+def _compatible_routes(facts):
+    """Blazar's and the resource driver's routes, which are in no specification."""
+    for route in blazar.router(None).routes:
+        facts["blazar routes"].update(f"{method} {route.path}" for method in route.methods)
+    facts["driver names"].update(driver.DRIVERS)
+    for route in driver.application(None, None, is_open=True).router.routes():
+        facts["driver routes"].add(f"{route.method} {route.resource.canonical}")
 
 
 if __name__ == "__main__":
