@@ -83,6 +83,16 @@ def test_it_scales_from_what_the_release_stored_and_down_keeps_the_retained_volu
     assert [thing.kind for thing in upgraded.cloud.alive()] == ["volume"]
 
 
+def test_the_release_would_refuse_a_state_whose_records_it_cannot_read(upgraded):
+    def version():
+        with closing(sqlite3.connect(upgraded.base / "state" / "state.db")) as database:
+            return database.execute("SELECT version_num FROM alembic_version").fetchone()[0]
+
+    released = version()
+    upgraded.up()
+    assert version() > released
+
+
 def test_the_booking_and_the_token_stand(upgraded):
     assert ("book", "machines.host") not in upgraded.changes("booked.yaml")
     status = upgraded.do(lambda service: service.view("booked").status)
