@@ -62,14 +62,14 @@ def play(pool, options, simulation, engine, least):
         stories += sum(map(len, batches))
         for batch in pool.map(play_stories, itertools.repeat(simulation), itertools.repeat(engine), batches):
             played += batch
+            for name, faults in batch:
+                if faults and engine == SHIPPED:
+                    print(f"  {name}: {faults}", flush=True)
         broken = sum(bool(faults) for _, faults in played)
         print(f"{len(played)} of {least}, {broken} broken", end="\r", file=sys.stderr, flush=True)
     counts = Counter(fault for _, faults in played for fault in faults)
     columns = "".join(f"{counts[fault]:9}" for fault in FAULTS)
     print(f"{simulation:11}{engine:16}{stories:8}{len(played):10}{columns}", flush=True)
-    if engine == SHIPPED:
-        for name, faults in [each for each in played if each[1]][:10]:
-            print(f"  {name}: {faults}", flush=True)
     return counts
 
 

@@ -105,10 +105,12 @@ def test_two_that_stand_for_one_machine_go_only_when_it_is_named(lab):
     assert (other.doomed, list(lab.things())) == (True, ["machines.db"])
 
 
-def test_down_from_a_backup_removes_kinds_that_it_never_heard_of(lab):
+@pytest.mark.parametrize("short_listings", [0, 1])
+def test_down_from_a_backup_removes_kinds_that_it_never_heard_of(lab, short_listings):
     lab.up("machines: {db: {}}")
     lab.copy("state", "backup")
     lab.up(SITE)
+    lab.things()["volumes.data"].hidden = short_listings
     assert (lab.run(lab.service("backup").down("lab")).status, lab.things()) == ("down", {})
 
 

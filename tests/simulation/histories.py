@@ -98,7 +98,7 @@ class Story:
         self.has_switched = False
         # No engine can find the result of an unanswered create that is listed later than its provider promised.
         self.may_miss_creates = self.lags_long and bool(self.weather.lost_replies)
-        self.ready = set()  # the ids of all that a command has left ready
+        self.ready = set()  # the ids of all that a command has left ready, and was not already taking back
         self.dead_runs = set()  # the lock scope and the name of each
         self.has_cause = no_cause
         self.log, self.faults = [], {}
@@ -197,7 +197,7 @@ class Story:
             if self.has_many_states and self.chance.random() < 0.3:
                 self.others.append(state.copy())
                 self.log.append(f"backup {self.others[-1].store.lock_scope}")
-        self.ready.update(each for each, record in after.items() if record.proven)
+        self.ready.update(each for each, record in after.items() if record.proven and record.state != "deleting")
         forgotten = [each.id for each in self.cloud.alive() if each.id in recorded.keys() - after.keys()]
         if forgotten:
             self.faults["leak"] = f"{command} forgot {forgotten}"
@@ -236,6 +236,7 @@ class Story:
         left = [each for each in self.cloud.alive() if each.labels[Label.ID] == environment.id]
         if self.has_switched:  # what another state has retained, or brought up since this one's `down`, is that one's
             left = [each for each in left if not is_retained(each) and environment.status != "down"]
+            left = [each for each in left if each.kind != "marker"]  # listed once only, and `gc` takes it at its end
         if left:
             self.faults["leak"] = f"after down: {[each.id for each in left]}"
 

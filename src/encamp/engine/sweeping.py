@@ -73,14 +73,14 @@ def merged(earlier: Iterable[Found], later: Iterable[Found]) -> list[Found]:
 async def find_all_kinds(cloud: Cloud, labels: Mapping[str, str], needed: Collection[str] | None = None) -> list[Found]:
     """Lists every kind, as an old backup does not know which were made since.
 
-    The `needed` kinds, by default those that hold data, must answer. They are listed twice.
+    The `needed` kinds, by default those that hold data, must answer. What is needed or holds data is listed twice.
     """
 
     async def find_kind(kind: str) -> list[Found]:
         if cloud.holds_data(kind) if needed is None else kind in needed:
             return await find_twice(cloud, labels, [kind])
         try:
-            return await find(cloud, labels, [kind])
+            return await (find_twice if cloud.holds_data(kind) else find)(cloud, labels, [kind])
         except ProviderError:  # credentials need no rights on a kind that their user never makes
             return []
 
