@@ -207,3 +207,10 @@ def test_an_adopted_link_is_not_forced_since_it_may_hold_another_volume_than_the
     with pytest.raises(OperationError, match="unmount it first"):
         lab.up(home="backup")
     assert not lab.cloud.count("force")
+
+
+def test_down_from_a_backup_that_has_no_resources_still_looks(lab):
+    lab.up("machines: {db: {count: 0}}")
+    lab.copy("state", "backup")
+    lab.execute(Scale({"db": 1}))
+    assert (lab.run(lab.service("backup").down("lab")).status, lab.things()) == ("down", {})

@@ -55,6 +55,10 @@ class MemoryStore:
     def environment(self, owner, name):
         return next(iter(self.environments(owner=owner, name=name)), None)
 
+    def names(self, owner, after, limit, *, ended):
+        known = self.environments(owner=owner)
+        return sorted((owner, each.name) for each in known if ended or each.status != "down" or self.records(each.id))
+
     def records(self, environment):
         return {key: Record(**json.loads(row)) for key, row in self._records.get(environment, {}).items()}
 

@@ -29,7 +29,7 @@ class Weather:
     latency: float = 0.0
     build: float = 0.0  # the most that a machine takes to come or to go
     lag: float = 0.0  # each listing shows the world of up to this long ago
-    omissions: float = 0.0  # that a listing leaves out any one thing, though never twice running
+    omissions: float = 0.0  # that a listing leaves out any one thing, though never twice in four running
     id_lag: float = 0.0  # the most that a new id stays unknown, to a delete too
     stall: float = 0.0  # the most that a stalled call takes to land
     stalls: float = 0.0
@@ -56,7 +56,7 @@ class Thing:
     busy: bool = False  # only force deletes it
     hidden: float = 0  # this many more listings leave it out
     known_from: float = -math.inf  # when calls by id begin to find it
-    just_omitted: bool = False
+    shown_for: int = 0  # this many more listings are sure to show it
 
     @property
     def key(self) -> str:
@@ -204,9 +204,12 @@ class MemoryCloud:
         if thing.hidden:
             thing.hidden -= 1
             return True
-        if self.weather.omissions:
-            thing.just_omitted = not thing.just_omitted and self._random.random() < self.weather.omissions
-        return thing.just_omitted
+        if thing.shown_for:
+            thing.shown_for -= 1
+        elif self.weather.omissions and self._random.random() < self.weather.omissions:
+            thing.shown_for = 3
+            return True
+        return False
 
     def create(self, request: Request, at: float) -> Thing:
         kind, labels = request.kind, dict(request.labels)
