@@ -12,6 +12,7 @@ from tests.support import eventually
 
 SECRET = "machines: {hers: {provider: lab}}\noutputs: {word: '${secret.WORD}'}\nttl: 1h"
 BODIES = {
+    "name_run": {"name": "fresh-123456", "source": "encamp.yaml"},
     "up": {"file": ONE},
     "plan": {"file": ONE},
     "list_needs": {"file": ONE},
