@@ -2,8 +2,11 @@
 
 import asyncio
 from contextlib import aclosing
+from pathlib import Path
 from unittest import mock
 
+from encamp.playbooks import changes
+from encamp.playbooks.transcript import Transcript
 from encamp.service.options import UpOptions
 from encamp.service.service import Service
 from tests.playbooks.test_packages import play
@@ -55,6 +58,9 @@ def test_what_a_run_read_counts_wherever_it_lies_and_so_does_a_new_file_that_it_
     new_and_harmless = ["tests/test_new.py", "tests/more/data.json", "up.log", "README.md", "roles/near/tests/x.py"]
     with lab.up():
         assert runs_again_after(lab, [*bearing, *unread, *new_and_harmless, "encamp.yaml"]) == bearing
+        (lab.folder / "app.py").unlink()  # a play may have asked whether it is there
+        assert due(lab) == ["site"]
+        lab.write("[]", "app.py")
         monkeypatch.setenv("ANSIBLE_FORCE_COLOR", "1")
         assert not due(lab)
         monkeypatch.setenv("ANSIBLE_HASH_BEHAVIOUR", "merge")
@@ -76,6 +82,45 @@ def test_after_a_program_ran_here_any_edit_counts_but_to_tests_and_what_steps_wr
         lab.write("# so that the stored copy is used\n" + play("fail: {}"), "second.yml")
         env.scale("box", 2)
         assert env.outputs["word"] == word
+
+
+def test_a_step_sees_at_once_what_an_earlier_one_wrote_and_never_minds_what_a_later_one_did(lab):
+    write = "{{shell: 'ls . && date +%N >{}', delegate_to: localhost}}".format
+    lab.write(play(write("first.txt")), "first.yml")
+    lab.write(play(write("second.txt"), "set_fact: {output__seen: \"x{{ lookup('file', 'first.txt') }}\"}"), "then.yml")
+    lab.write("left by another environment", "first.txt")
+    steps = "configure: [playbook: first.yml, playbook: then.yml]\noutputs: {seen: '${configure.then.outputs.seen}'}"
+    with lab.up(NO_LOGIN + "machines: {box: {}}\n" + steps) as env:
+        assert env.outputs["seen"] == "x" + (lab.folder / "first.txt").read_text().strip()
+        assert not due(lab)
+
+
+def test_a_copy_finds_what_is_too_private_to_store(lab):
+    lab.write("p4ssw0rd", "../.vault_pass")
+    lab.write("[defaults]\nvault_password_file = ../.vault_pass", "ansible.cfg")
+    lab.write(play("set_stats: {data: {hosts: '{{ groups.all | length }}'}, aggregate: false}"), "site.yml")
+    steps = "configure: [playbook: site.yml]\noutputs: {hosts: '${configure.site.outputs.hosts}'}"
+    with lab.up(NO_LOGIN + "machines: {box: {count: 1}}\n" + steps) as env:
+        lab.write(play("fail: {}"), "site.yml")
+        env.scale("box", 2)
+        assert str(env.outputs["hosts"]) == "2"
+
+
+def test_an_upgrade_takes_no_file_for_new_that_is_an_old_one_by_a_link_back_up():
+    old = {"playbook": "site.yml", "files": {"roles/r/tasks/main.yml": ["1", False], "host_vars/a/x.yml": ["2", False]}}
+    more = {"roles/r/tests/roles/r/tasks/main.yml": ["1", False], "host_vars/b/x.yml": ["2", False]}
+    assert changes.since_first_release(old, {**old, "files": old["files"] | more}, None) == ["host_vars/b/x.yml"]
+
+
+def test_what_a_run_read_is_the_projects_beside_it_in_usr_and_is_not_stored_from_the_homes_hidden_folders(lab):
+    def used(top, *names):
+        transcript = Transcript(print)
+        transcript.notes = [["read", str(name)] for name in names]
+        return changes._paths(transcript, Path(top), "site.yml", lab.home)["read"]
+
+    assert used("/usr/src/app", "/usr/src/roles/a.yml", "/usr/share/zoneinfo/UTC") == {"../roles/a.yml"}
+    home = Path.home()
+    assert used(home, home / ".ssh/id", home / "plays/.env") == {str(home / ".ssh/id"), "plays/.env"}
 
 
 def test_a_run_limited_by_tags_says_so_and_is_not_done(lab, monkeypatch):

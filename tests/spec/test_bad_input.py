@@ -200,7 +200,7 @@ def test_a_file_just_within_the_depth_limit_is_read(folder):
 
 def test_named_files_are_bound_by_the_bundle_limit(folder):
     os.truncate(folder.write("files/sparse", ""), 256 * 2**20 + 1)
-    assert "256 MiB" in folder.problem("machines: {a: }\nconfigure: [{playbook: site.yml}]").message
+    assert "256 MiB" in folder.problem("machines: {a: }\nconfigure: [{playbook: site.yml, files: files}]").message
 
 
 def test_a_huge_value_gives_a_short_message(folder):

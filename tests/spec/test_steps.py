@@ -1,3 +1,4 @@
+import os
 import subprocess
 
 import pytest
@@ -76,6 +77,32 @@ def test_the_project_is_the_whole_folder_but_for_what_is_plainly_no_part_of_it(f
         folder.write(name, "x" * 9 * 2**20 if name in ("big.bin", "large.bin") else "")
     files = folder.spec(ONE_STEP.replace("yml", "yml, files: 'extra/*'"), "configure.site")["files"]
     assert set(files) == {*taken, "site.yml", "encamp.yaml"}
+
+
+def test_of_the_home_folder_nothing_hidden_is_stored_and_no_folder_that_is_not_named(folder, monkeypatch):
+    monkeypatch.setenv("HOME", str(folder.path))
+    folder.write("site.yml", "- hosts: all\n  tasks: [copy: {src: keys/team.pub, dest: ~/.ssh/authorized_keys}]")
+    taken = {"keys/team.pub", "roles/r/tasks/main.yml", "Debian.yml"}
+    for name in {*taken, ".ssh/id_ed25519", "Documents/taxes.txt"}:
+        folder.write(name, "")
+    assert set(folder.spec(ONE_STEP, "configure.site")["files"]) == {*taken, "site.yml", "encamp.yaml"}
+
+
+@pytest.mark.parametrize("inventory", ["../kept", "../kept/hosts"])
+def test_an_inventory_kept_elsewhere_brings_its_variables_and_not_its_neighbours(folder, monkeypatch, inventory):
+    for name in ("kept/hosts", "kept/group_vars/all.yml", "other/secret.txt", "roles/r/x.yml"):
+        folder.write(name, "")
+    folder.write("project/site.yml", "- hosts: all\n")
+    folder.path /= "project"
+    monkeypatch.chdir(folder.path)
+    files = folder.spec(ONE_STEP.replace("yml", f"yml, inventory: {inventory}"), "configure.site")["files"]
+    assert set(files) == {"site.yml", "encamp.yaml", "../kept/hosts", "../kept/group_vars/all.yml"}
+
+
+def test_a_file_too_large_to_store_is_left_in_the_checkout(folder):
+    os.truncate(folder.write("files/image.iso", ""), 300 * 2**20)
+    folder.write("files/small", "")
+    assert set(folder.spec(ONE_STEP, "configure.site")["files"]) == {"site.yml", "encamp.yaml", "files/small"}
 
 
 def test_a_step_names_an_inventory_that_is_there(folder):

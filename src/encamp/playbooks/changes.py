@@ -1,13 +1,14 @@
 """Decides whether an edit bears on a playbook step, from what its last run really used.
 
-A change to a file that the run read always does. Otherwise it does only where there is doubt: the file is new, or
-the run started a program here, whose reading cannot be seen. Tests, notes and logs never raise that doubt.
+A change to a file that the run read always does. Otherwise it does only where there is doubt: the file is new or
+gone, or the run started a program here, whose reading cannot be seen. Tests, notes and logs raise no such doubt.
 """
 
 from __future__ import annotations
 
 import dataclasses
 import hashlib
+import itertools
 import os
 import re
 import shlex
@@ -51,7 +52,7 @@ class Usage:
     listed: list[str] = field(default_factory=list)  # folders that it looked through
     named: list[str] = field(default_factory=list)  # files and folders that its commands here named
     blind: bool = False  # it started a program here
-    beyond: Listing = field(default_factory=dict)  # what it used beside the project's files
+    beyond: Listing = field(default_factory=dict)  # what it used beside the project's files, or in their place
     folders: list[str] = field(default_factory=list)  # those of `beyond` that count as a whole
     written: dict[str, str | None] = field(default_factory=dict)
     made: list[str] = field(default_factory=list)  # those of `written` that were not there before, or are Ansible's own
@@ -68,22 +69,38 @@ class Usage:
 
 
 def bearing_on(
-    old: Mapping[str, Any], new: Mapping[str, Any], usage: Usage, written: Written, checkout: Path | None
+    old: Mapping[str, Any],
+    new: Mapping[str, Any],
+    usage: Usage,
+    by_earlier: Written,
+    by_others: Written,
+    checkout: Path | None,
 ) -> list[str]:
-    """What differs between two specs of a step, and could change what it does."""
+    """What differs between two specs of a step, and could change what it does.
+
+    `by_earlier` is what the steps that it waits for have written, and `by_others` what the rest have.
+    """
     settings = ("variables", "world_writable", "inventories")
     found = [setting for setting in settings if old["project"][setting] != new["project"][setting]]
-    beyond = _listing(checkout, [*usage.beyond, *usage.folders]) if checkout else usage.beyond
-    before, now = {**usage.beyond, **old["files"]}, {**beyond, **new["files"]}
     read, watched = set(usage.read or ()), {*old["project"]["watched"], *new["project"]["watched"]}
+    # An earlier step may have written these in this very command, after `new` was read.
+    handed_on = [name for name, _ in by_earlier if name in read or name in watched]
+    if checkout:
+        beyond = _listing(checkout, [*usage.beyond, *usage.folders, *handed_on])
+    else:
+        beyond = {name: each for name, each in usage.beyond.items() if old["files"].get(name) == new["files"].get(name)}
+    before, now = {**old["files"], **usage.beyond}, {**new["files"], **beyond}
     for name in _differing(before, now):
         state = (name, now[name][0] if name in now else None)
         is_used = name in read or name in watched or name in usage.beyond or name in beyond
         if state in usage.written.items() and (name in usage.made or not is_used):
             continue
         is_seen = str(PurePosixPath(name).parent) in usage.listed or _is_under(name, usage.named)
-        is_in_doubt = usage.blind or usage.read is None or name not in before
-        if is_used or is_seen or (is_in_doubt and state not in written and not _is_bystander(name, new["playbook"])):
+        if is_seen and state in by_others and name not in read and name not in watched:
+            continue  # or two steps that name one folder, and write to it, would run each other again for ever
+        is_in_doubt = usage.blind or usage.read is None or name not in before or name not in now
+        is_an_edit = state not in by_earlier and state not in by_others and not _is_bystander(name, new["playbook"])
+        if is_used or is_seen or (is_in_doubt and is_an_edit):
             found.append(name)
     return found
 
@@ -96,9 +113,16 @@ def since_first_release(old: Mapping[str, Any], new: Mapping[str, Any], checkout
     for name in _differing(old["files"], now):
         path = PurePosixPath(name)
         was_watched = path.is_relative_to(beside) and _BESIDE_IN_FIRST_RELEASE.match(str(path.relative_to(beside)))
-        if name in old["files"] or was_watched:
+        if name in old["files"] or (was_watched and not _is_through_a_loop(name, now[name], old["files"])):
             found.append(name)
     return found
+
+
+def _is_through_a_loop(name: str, entry: list[Any], files: Listing) -> bool:
+    """Whether it is one of `files` again, by way of a link back up. The first release followed no such link."""
+    parts = PurePosixPath(name).parts
+    detours = itertools.combinations(range(len(parts)), 2)
+    return any(files.get("/".join(parts[:start] + parts[end:])) == entry for start, end in detours if start)
 
 
 def is_intact(checkout: Path, spec: Mapping[str, Any], written: Written) -> bool:
@@ -126,6 +150,9 @@ def after_run(
     usage.beyond = {
         name: each for name, each in _listing(checkout, [*outside, *usage.folders]).items() if name not in spec["files"]
     }
+    for name in _differing(spec["files"], before):  # an earlier step has written it since the file was read
+        if name in before and (name in paths["read"] or _is_under(name, usage.named)):
+            usage.beyond[name] = before[name]
     after = scan(checkout, spec)
     usage.written = {name: each for name, each in earlier.written.items() if after.get(name, [None])[0] == each}
     usage.made = [name for name in earlier.made if name in usage.written]
@@ -174,9 +201,10 @@ def _paths(transcript: Transcript, top: Path, playbook: str, state: Path | None)
             path = Path(source_from_cache(path))
         if state and (path.is_relative_to(state.absolute()) or path.is_relative_to(state.resolve())):
             continue
-        if path.is_relative_to(top) and not _A_PYTHON_LIBRARY.search(str(path)[len(str(top)) :]):
+        is_inside = path.is_relative_to(top) and not _A_PYTHON_LIBRARY.search(str(path)[len(str(top)) :])
+        if is_inside and not _is_private(path, top):
             found[what].add(str(path.relative_to(top)))
-        elif state and what == "read" and not _is_the_systems(path):
+        elif state and what == "read" and not _is_the_systems(path, top):
             found[what].add(_name_of(path, top))
     return found
 
@@ -187,9 +215,16 @@ def _words(command: Any) -> list[str]:
     return []
 
 
-def _is_the_systems(path: Path) -> bool:
-    is_ansibles = any(map(path.is_relative_to, _ANSIBLES_IN_THE_SYSTEM))
-    return bool(_A_PYTHON_LIBRARY.search(str(path))) or (any(map(path.is_relative_to, _SYSTEM)) and not is_ansibles)
+def _is_the_systems(path: Path, top: Path) -> bool:
+    is_neighbour = len(Path(os.path.commonpath([path, top])).parts) > 2  # of a project in /usr/src, say
+    is_users = is_neighbour or any(map(path.is_relative_to, _ANSIBLES_IN_THE_SYSTEM))
+    return bool(_A_PYTHON_LIBRARY.search(str(path))) or (any(map(path.is_relative_to, _SYSTEM)) and not is_users)
+
+
+def _is_private(path: Path, top: Path) -> bool:
+    """Whether it is in ~/.ssh or its like, which are no part of a project that takes in the home folder."""
+    hidden = [each for each in (path, *path.parents) if each.name.startswith(".") and each.parent.is_relative_to(top)]
+    return any(Disk().is_home(each.parent) for each in hidden)
 
 
 def _name_of(path: Path, top: Path) -> str:

@@ -6,7 +6,7 @@ import fcntl
 import os
 import shutil
 import tempfile
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
@@ -73,3 +73,12 @@ def unpack(
         file.write_bytes(content)
         file.chmod(0o755 if name in executable else 0o644)
     return top
+
+
+def link(names: Iterable[str], top: Path, origin: Path) -> None:
+    """Links files that are not stored into the copy at `top`, so that a path such as ../.vault_pass finds them."""
+    for name in names:
+        place = Path(os.path.normpath(top / os.path.relpath(origin / name, origin)))
+        with suppress(OSError):  # the copy has something of that name
+            place.parent.mkdir(parents=True, exist_ok=True)
+            place.symlink_to(os.path.normpath(origin / name))

@@ -38,6 +38,7 @@ class Files:
     contents: Mapping[str, bytes]
     executable: frozenset[str] = frozenset()
     origin: Path | None = None  # where the paths started
+    linked: Sequence[str] = ()  # those that are not stored, and are used where they lie
 
     @classmethod
     def stored(cls, listed: Mapping[str, Sequence[Any]], by_digest: Mapping[str, bytes], origin: str = "") -> Files:
@@ -48,7 +49,10 @@ class Files:
         return cls(contents, executable, Path(origin) if origin else None)
 
     def unpack(self, folder: Path) -> Path:
-        return folders.unpack(self.contents, self.executable, folder, self.origin)
+        top = folders.unpack(self.contents, self.executable, folder, self.origin)
+        if self.origin:
+            folders.link(self.linked, top, self.origin)
+        return top
 
 
 Defaults = Mapping[str, tuple[str, str]]

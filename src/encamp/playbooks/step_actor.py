@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import dataclasses
 import functools
 import os
 from collections.abc import Callable, Iterable, Mapping
@@ -39,7 +40,9 @@ class PlaybookActor(Actor):
             )
         if usage.others not in (None, self._others(spec)):
             return False
-        return not changes.bearing_on(record.spec, spec, usage, self._written_by_all(), checkout)
+        earlier = self._waited_for()
+        later = self._written_by(self.context.records.keys() - earlier)
+        return not changes.bearing_on(record.spec, spec, usage, self._written_by(earlier), later, checkout)
 
     def skip(self, spec: dict[str, Any]) -> None:
         if "project" not in self.record.spec:  # the first release stored some files from outside the folder
@@ -53,6 +56,8 @@ class PlaybookActor(Actor):
         checkout = self._checkout()
         listing = spec["files"] if checkout else {**usage.files, **spec["files"]}
         files = Files.stored(listing, context.journal.store.files(context.environment.id), str(self._origin))
+        if not context.sandboxed:
+            files = dataclasses.replace(files, linked=[name for name in usage.beyond if name not in listing])
         runner = runner_for(context, record.key, self.progress, spec.get("retry", {}))
         before = await asyncio.to_thread(changes.scan, checkout, spec) if checkout else {}
         transcript, top = await play(runner, spec, files, inventory_hosts(context), checkout)
@@ -89,9 +94,8 @@ class PlaybookActor(Actor):
         """The checkout while it still holds the stored project, so that a play can write beside it."""
         if self._is_from_checkout:
             return self._origin
-        is_same = not self.context.sandboxed and changes.is_intact(
-            self._origin, self.record.spec, self._written_by_all()
-        )
+        written = self._written_by(self.context.records)
+        is_same = not self.context.sandboxed and changes.is_intact(self._origin, self.record.spec, written)
         return self._origin if is_same else None
 
     def _others(self, spec: Mapping[str, Any]) -> str:
@@ -99,9 +103,20 @@ class PlaybookActor(Actor):
         records = [self.context.records.get(f"machines.{name}") for name in spec.get("project", {}).get("after", ())]
         return digest([record and [record.key, record.id, (record.profile or {}).get("vars")] for record in records])
 
-    def _written_by_all(self) -> set[tuple[str, str | None]]:
-        """Steps share the checkout, so what one of them wrote there is no edit for another."""
-        steps = [record for record in self.context.records.values() if record.kind == "playbook"]
+    def _waited_for(self) -> set[str]:
+        """The keys of all that comes before this step."""
+        records, waiting = self.context.records, list(self.record.after)
+        found: set[str] = set()
+        while waiting:
+            key = waiting.pop()
+            if key in records and key not in found:
+                found.add(key)
+                waiting += records[key].after
+        return found
+
+    def _written_by(self, keys: Iterable[str]) -> set[tuple[str, str | None]]:
+        """What the steps among these have left in the checkout, which they all share."""
+        steps = [record for key in keys if (record := self.context.records[key]).kind == "playbook"]
         return {each for step in steps for each in changes.Usage.of(step.resolved).written.items()}
 
 

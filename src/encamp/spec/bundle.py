@@ -90,9 +90,9 @@ class Bundle:
             named = [found for pattern in globs for found in self._matching(pattern)]
             sources = [self._inventory(inventory) for inventory in inventories]
             surroundings = self._disk.surroundings(Path(self.directory))
-            starts = [Path(absolute(path, self.directory)), *sources]
+            playbook = Path(absolute(path, self.directory))
             with _reading("playbook"):
-                self._listings[key] = sorted({self.relative(path), *self._project(starts, named, surroundings)})
+                self._listings[key] = sorted(set(self._project(playbook, sources, named, surroundings)))
                 watched = [self.relative(file) for file in project.everything(self._disk, named)]
             self._projects[key] = {**surroundings, "watched": sorted(watched)}
         return self._listed(key)
@@ -135,11 +135,19 @@ class Bundle:
             raise SettingError("inventory", f"there is no {self.relative(path)}; paths start at this file's folder")
         return found
 
-    def _project(self, starts: list[Path], named: list[Path], surroundings: Mapping[str, Any]) -> list[str]:
+    def _project(
+        self, playbook: Path, inventories: list[Path], named: list[Path], surroundings: Mapping[str, Any]
+    ) -> list[str]:
         disk, top = self._disk, Path(self.directory)
-        folders = list(dict.fromkeys([top, *(start.parent for start in starts)]))
+        # What lies around an inventory that is kept elsewhere is not this project's, but for its variables.
+        near = [inventory.parent for inventory in inventories if inventory.parent.is_relative_to(top)]
+        folders = list(dict.fromkeys([top, playbook.parent, *near]))
         usual = [path for folder in folders for path in disk.glob(folder, "*") if project.is_ansibles(path.name)]
-        needed = list(project.everything(disk, [*starts, *usual, *named]))
+        usual += [
+            file.parent / name for file in filter(disk.is_file, inventories) for name in ("group_vars", "host_vars")
+        ]
+        needed = list(project.everything(disk, [playbook, *inventories, *named]))
+        needed += project.fitting(disk, project.everything(disk, usual))
         names = self._take(needed, "playbook")
         settings = " ".join(surroundings["variables"].values())
         return [*names, *self._take(project.Rest(disk, folders, needed, settings).files(), "playbook")]

@@ -25,6 +25,7 @@ _MARKS_OF_A_TOOL = ("pyvenv.cfg", "conda-meta", "CACHEDIR.TAG", "state.db")
 _TEXT = (".yml", ".yaml", ".cfg", ".j2")
 _LARGE_FILE = 8 * 2**20
 _MOST_BYTES, _MOST_FILES = 48 * 2**20, 20_000
+_MOST_OF_ANSIBLES = 200 * 2**20  # which leaves room in a bundle for the rest
 
 
 def is_ansibles(name: str) -> bool:
@@ -43,11 +44,20 @@ def everything(disk: Disk, paths: Iterable[Path]) -> Iterator[Path]:
             yield path
 
 
+def fitting(disk: Disk, files: Iterable[Path]) -> Iterator[Path]:
+    """These files, without the large ones that there is no room for. A run finds those in the checkout."""
+    taken = 0
+    for size, file in sorted((disk.size(file, "playbook"), file) for file in set(files)):
+        taken += size
+        if size <= _LARGE_FILE or taken <= _MOST_OF_ANSIBLES:
+            yield file
+
+
 class Rest:
     """The files in `folders` beside those `known`, the nearest first, for as long as there is room.
 
     What git ignores, what is hidden at the top and what is large may be a secret or a build's product. That is taken
-    only if its name stands somewhere in the project's text, or in `settings`.
+    only if its name stands somewhere in the project's text, or in `settings`. So is a folder in the user's home.
     """
 
     def __init__(self, disk: Disk, folders: Iterable[Path], known: Iterable[Path], settings: str) -> None:
@@ -82,7 +92,8 @@ class Rest:
     def _is_doubtful(self, path: Path) -> bool:
         is_hidden = path.name.startswith(".") and path.parent in self._folders
         is_large = self._disk.is_file(path) and self._disk.size(path, "playbook") > _LARGE_FILE
-        return path in self._ignored or is_hidden or is_large or path.name == "node_modules"
+        is_in_home = self._disk.is_folder(path) and self._disk.is_home(path.parent)
+        return path in self._ignored or is_hidden or is_large or is_in_home or path.name == "node_modules"
 
     def _take_if_it_fits(self, path: Path) -> None:
         size = self._disk.size(path, "playbook")
@@ -112,6 +123,8 @@ def _inside(disk: Disk, folder: Path) -> list[Path]:
     if disk.is_loop(folder):
         return []
     children = sorted(child for child in disk.children(folder) if not _NEVER.fullmatch(child.name))
+    if disk.is_home(folder):  # .ssh and its like: a playbook that names one means the machine's
+        children = [child for child in children if not child.name.startswith(".")]
     return [child for child in children if not _is_a_tools(disk, child)]
 
 

@@ -70,6 +70,9 @@ class Disk:
         """Whether it is a link back up that has been followed once already."""
         return folder.is_symlink() and sum(parent.samefile(folder) for parent in folder.parents) > 1
 
+    def is_home(self, folder: Path) -> bool:
+        return os.path.realpath(folder) == os.path.realpath(os.path.expanduser("~"))  # noqa: PTH111 (Path's can raise)
+
     def ignored(self, folder: Path) -> list[Path]:
         """What git ignores in a folder. Nothing, without git or a repository."""
         words = ["git", "ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory"]
@@ -131,6 +134,9 @@ class Shelf(Disk):
         return True
 
     def is_loop(self, folder: Path) -> bool:
+        return False
+
+    def is_home(self, folder: Path) -> bool:
         return False
 
     def ignored(self, folder: Path) -> list[Path]:

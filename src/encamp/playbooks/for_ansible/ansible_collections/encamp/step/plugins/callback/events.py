@@ -47,9 +47,11 @@ class CallbackModule(CallbackBase):  # type: ignore[misc]
 
     def v2_playbook_on_task_start(self, task: Any, is_conditional: bool) -> None:
         self._say("task", task=_name(task))
+        if "decrypt" in task.args:  # turned off, it has sftp send a file that Ansible never opens
+            self._say("reads", notes=[["ran", "sftp"]])
 
     def v2_playbook_on_handler_task_start(self, task: Any) -> None:
-        self._say("task", task=_name(task))
+        self.v2_playbook_on_task_start(task, False)
 
     def v2_playbook_on_vars_prompt(
         self,
