@@ -1,11 +1,13 @@
 """Which edits run a step again. Each project runs once under real Ansible, and each edit is then planned."""
 
 import asyncio
+import subprocess
 from contextlib import aclosing
 from pathlib import Path
 from unittest import mock
 
 from encamp.playbooks import changes
+from encamp.playbooks.runner import Files
 from encamp.playbooks.transcript import Transcript
 from encamp.service.options import UpOptions
 from encamp.service.service import Service
@@ -104,6 +106,12 @@ def test_a_copy_finds_what_is_too_private_to_store(lab):
         lab.write(play("fail: {}"), "site.yml")
         env.scale("box", 2)
         assert str(env.outputs["hosts"]) == "2"
+
+
+def test_a_private_key_in_a_copy_is_one_that_ssh_takes(tmp_path):
+    subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", tmp_path / "id"], check=True)
+    top = Files({"id": (tmp_path / "id").read_bytes()}).unpack(tmp_path)
+    assert subprocess.run(["ssh-keygen", "-y", "-f", top / "id"], capture_output=True).returncode == 0
 
 
 def test_an_upgrade_takes_no_file_for_new_that_is_an_old_one_by_a_link_back_up():

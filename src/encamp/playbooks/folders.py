@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import fcntl
 import os
+import re
 import shutil
 import tempfile
 from collections.abc import Collection, Iterable, Iterator, Mapping
@@ -11,6 +12,8 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from encamp.errors import PermanentError
+
+_PRIVATE_KEY = re.compile(rb"-----BEGIN [A-Z ]*PRIVATE KEY-----")
 
 
 @contextmanager
@@ -71,7 +74,8 @@ def unpack(
             raise PermanentError(f"the file {name!r} lies outside the run's folder; give its path from the top")
         file.parent.mkdir(parents=True, exist_ok=True)
         file.write_bytes(content)
-        file.chmod(0o755 if name in executable else 0o644)
+        is_key = _PRIVATE_KEY.match(content)  # ssh refuses one that others could read
+        file.chmod(0o755 if name in executable else 0o600 if is_key else 0o644)
     return top
 
 

@@ -18,6 +18,7 @@ from typing import IO, Any
 from encamp.errors import PermanentError
 from encamp.playbooks.folders import locked
 from encamp.spec import ansible_setup
+from encamp.text import listed
 
 Say = Callable[..., None]
 
@@ -61,10 +62,15 @@ class Launch:
             secrets=secrets,
             read=[str(file) for file in (self._settings["CONFIG_FILE"], *files) if file],
             tags=[*self._settings["TAGS_RUN"], *(f"not {tag}" for tag in self._settings["TAGS_SKIP"])],
-            inventory=self._settings["DEFAULT_HOST_LIST"] if "DEFAULT_HOST_LIST" in self._setup.changed else [],
         )
         for warning in self._setup.warnings:
             self._say("warning", text=warning)
+        inventories = self._settings["DEFAULT_HOST_LIST"]
+        # Before the run, which may well fail for want of those variables.
+        if self._job["lacks_inventory"] and "DEFAULT_HOST_LIST" in self._setup.changed and inventories:
+            unread = [os.path.relpath(path, self._job["top"]) for path in inventories]
+            fix = f"give the step `inventory: {unread[0]}` for them; its hosts are never targets"
+            self._say("warning", text=f"the groups and variables of the inventory {listed(unread)} are not read; {fix}")
 
     def _refuse_prompts(self) -> None:
         for setting, (what, key, variable) in _ASKS_FOR.items():

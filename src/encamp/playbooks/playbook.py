@@ -54,6 +54,7 @@ async def play(
             environment=environment,
             flags=["--syntax-check"] if only_check else [],
             notes_reads=not only_check,
+            lacks_inventory=not project["inventories"],
         )
 
     transcript = await runner.play(files, spec["playbook"], hosts, spec["hosts"], lay_out)

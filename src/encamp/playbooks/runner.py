@@ -74,6 +74,7 @@ class Play:
     ssh_defaults: Defaults = field(default_factory=dict)  # those of the `ssh` connection
     flags: Sequence[str] = ()
     notes_reads: bool = False
+    lacks_inventory: bool = False  # it is a step that could name one, and does not
 
 
 LayOut = Callable[[Path, Sequence[Host]], Play]
@@ -123,6 +124,8 @@ class Runner:
                     "installed": installed and str(installed),
                     "facts": cache and str(cache),
                     "notes_reads": play.notes_reads,
+                    "lacks_inventory": play.lacks_inventory,
+                    "top": str(play.top),
                     "terminal": None,
                     "sandbox": self._sandbox(folder, writable=[each for each in (installed, cache) if each]),
                 }

@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 import dataclasses
 import functools
-import os
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -15,7 +14,6 @@ from encamp.model import Host
 from encamp.playbooks import changes
 from encamp.playbooks.playbook import play
 from encamp.playbooks.runner import Files, Runner
-from encamp.playbooks.transcript import Transcript
 from encamp.records import Record
 from encamp.service.access import Access, natural
 from encamp.service.workspace import Workspace
@@ -70,17 +68,10 @@ class PlaybookActor(Actor):
             usage = changes.after_run_of_copy(transcript, top, spec, usage)
         usage.others, usage.limited = self._others(spec), bool(transcript.settings["tags"])
         record.resolved = usage.stored()
-        self._warn_of_settings(transcript, top)
+        if usage.limited:
+            limit = f"it ran with tags ({listed(transcript.settings['tags'])})"
+            _warn(context, record.key, f"{limit}, so it does not count as done, and will run again")
         return {"outputs": transcript.outputs}
-
-    def _warn_of_settings(self, transcript: Transcript, top: Path) -> None:
-        settings, warn = transcript.settings, functools.partial(_warn, self.context, self.record.key)
-        if settings["tags"]:
-            warn(f"it ran with tags ({listed(settings['tags'])}), so it does not count as done, and will run again")
-        unread = [os.path.relpath(path, top) for path in settings["inventory"]]
-        if unread and not self.record.spec.get("project", {}).get("inventories"):
-            fix = f"give the step `inventory: {unread[0]}` for them; its hosts are never targets"
-            warn(f"the groups and variables of the inventory {listed(unread)} are not read; {fix}")
 
     @property
     def _origin(self) -> Path:

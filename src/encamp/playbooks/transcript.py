@@ -15,8 +15,11 @@ _NO_PYTHON = re.compile(
     r"python[\d.]*: (command )?not found|python[\d.]*: No such file|module interpreter .* was not found", re.IGNORECASE
 )
 _OLD_PYTHON = re.compile(r"future feature annotations is not defined|requires (a minimum of )?Python", re.IGNORECASE)
-# The first follows from `db: {}` being in the group db, and the second says nothing of the project.
-_NOT_THE_USERS = re.compile(r"Found both group and host with same name|Deprecation warnings can be disabled")
+_NOT_THE_USERS = re.compile(
+    "Found both group and host with same name"  # which follows from `db: {}` being in the group db
+    "|Deprecation warnings can be disabled"
+    "|Not prompting as we are not in interactive mode"  # our own warning names the prompt
+)
 
 
 class PlayError(PermanentError):
@@ -54,7 +57,7 @@ class Transcript:
     ) -> None:
         self.topology: Any = None  # the last `associated_topology` fact, unchecked
         self.unmatched: list[str] = []  # the `hosts` of each play that matched none
-        self.settings: Mapping[str, Any] = {}  # the `tags` that limit it, and the `inventory` that it would have read
+        self.settings: Mapping[str, Any] = {}  # the `tags` that limit it
         self.notes: list[list[str]] = []  # each thing that it did on this computer, with its path
         self.commands: list[Any] = []  # those that tasks ran on this computer
         self.tasks = 0

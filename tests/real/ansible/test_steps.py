@@ -63,6 +63,33 @@ def test_a_step_on_some_machines_leaves_the_others_out_and_not_the_hosts_that_it
     assert project.json("up")["outputs"]["seen"].keys() == {"backup", "helper"}
 
 
+def test_what_sftp_fetches_is_no_edit_and_what_it_sends_unopened_counts(project):
+    def pack(word):
+        project.write(word, f"../{word}/word")
+        shutil.make_archive(project.folder / "app", "tar", project.folder.parent / word)
+
+    tasks = "- raw: date +%N >report\n- fetch: {src: report, dest: report.txt, flat: true}\n"
+    project.write(play(tasks, "- unarchive: {src: app.tar, dest: '~', decrypt: false}\n"), "site.yml")
+    project.write("of an earlier environment", "report.txt")
+    project.write(ONE_STEP)
+    pack("one")
+    project.run("up")
+    assert "no changes" in project.run("plan").stdout
+    pack("two")
+    assert "configure.site" in project.run("plan").stdout
+
+
+def test_a_run_that_fails_has_said_which_inventory_it_did_not_read_and_which_prompt_it_did_not_ask(project):
+    project.write("[defaults]\ninventory = hosts", "ansible.cfg")
+    project.write("[db:vars]\nport=5432\n[db]", "hosts")
+    prompts = [{"name": "release", "prompt": "Which", "default": "1"}]
+    project.write(play("- debug: {msg: '{{ port }}'}\n", vars_prompt=prompts), "site.yml")
+    project.write(ONE_STEP)
+    said = project.run("up", status=1).stderr
+    assert "give the step `inventory: hosts`" in said
+    assert "the prompt 'Which' takes its default" in said
+
+
 def test_cached_facts_last_from_step_to_step_and_not_past_their_machine(project):
     project.write("[defaults]\nfact_caching = jsonfile\nfact_caching_connection = cache", "ansible.cfg")
     remember = "- set_fact: {was: '{{ was | default(encamp_id) }}', cacheable: true}"

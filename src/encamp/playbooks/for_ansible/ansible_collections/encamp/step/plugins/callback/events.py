@@ -65,11 +65,14 @@ class CallbackModule(CallbackBase):  # type: ignore[misc]
         default: str | None = None,
         unsafe: bool | None = None,
     ) -> None:
-        # Ansible would go on with the text "None" for an answer.
-        if default is None and not os.isatty(0):
+        if os.isatty(0):
+            return
+        if default is None:  # Ansible would go on with the text "None" for an answer
             fix = f"set {varname} in the step's `vars`, or give the prompt a `default`"
             self._say("refusal", text=f"the prompt {prompt!r} needs an answer, and there is no terminal; {fix}")
             sys.exit(1)
+        fix = f"set {varname} in the step's `vars` for another answer"
+        self._say("warning", text=f"the prompt {prompt!r} takes its default, as there is no terminal; {fix}")
 
     def v2_runner_on_ok(self, result: Any) -> None:
         values = _part(result, "result")
@@ -84,6 +87,8 @@ class CallbackModule(CallbackBase):  # type: ignore[misc]
         commands = [part["cmd"] for part in parts if isinstance(part.get("cmd"), str | list)]
         if commands and ORDERS["reads"] and _ran_here(result):
             found["commands"] = commands
+        if _part(result, "task").action.rpartition(".")[2] == "fetch":  # sftp writes these, unseen
+            self._say("reads", notes=[["wrote", str(part["dest"])] for part in parts if part.get("dest")])
         if found:
             self._say("ok", **found)
 
