@@ -51,6 +51,7 @@ def kill_tree(pid: int) -> None:
 def kill_own_descendants() -> None:
     """Goes round again for any that were forked meanwhile, and gives up on those that it may not signal."""
     for _ in range(100):
-        if not (alive := descendants(psutil.Process())):
+        alive = descendants(psutil.Process())
+        if not alive:
             return
         kill(alive)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import sys
 from collections.abc import Awaitable, Callable
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from encamp.service.options import UpOptions
     from encamp.service.report import PlanReport, Status
 
-T = TypeVar("T")
+    Work = Callable[[Backend, str], Awaitable[R]]  # is given the environment's name
 
 
 def _wanted(variables: tuple[tuple[str, str], ...], **rest: Any) -> UpOptions:
@@ -94,42 +94,32 @@ def up(file: str | None, as_json: bool, lock_timeout: float | None, **wanted: An
 
 
 def _run(
-    work: Callable[[Backend, str], Awaitable[T]],
+    work: Command[R] | Work[R],
     file: str | None,
     name: str | None,
     lock_timeout: float | None,
-    hint: str,
-) -> T:
-    """Finds the environment, runs what is due, and does `work` on it. `hint` is said after an interruption."""
+    hint: str = "the same command again finishes it.",
+) -> R:
+    """Finds the environment, runs what is due, and executes or calls `work`. `hint` is said after an interruption."""
     from encamp.cli.running import execute
 
-    async def all_of_it(backend: Backend) -> T:
+    async def all_of_it(backend: Backend) -> R:
         found = backend.name_of(file, name)
         await backend.catch_up(but_start=found)
-        return await work(backend, found)
+        return await (work(backend, found) if callable(work) else backend.execute(found, work))
 
     return execute(all_of_it, lock_timeout=lock_timeout, hint=hint)
 
 
-def _change(
-    work: Command[Status] | Callable[[Backend, str], Awaitable[Status]],
-    *,
-    as_json: bool,
-    hint: str = "the same command again finishes it.",
-    **common: Any,
-) -> None:
+def _change(work: Command[Status] | Work[Status], *, as_json: bool, **common: Any) -> None:
     """Executes a command, or does some other work, and prints the status that it leaves."""
     from encamp.cli.printing import print_json, print_status
 
-    status = _run(work if callable(work) else _executing(work), hint=hint, **common)
+    status = _run(work, **common)
     if as_json:
         print_json(status)
     else:
         print_status(status, everything=False)
-
-
-def _executing(command: Command[R]) -> Callable[[Backend, str], Awaitable[R]]:
-    return lambda backend, name: backend.execute(name, command)
 
 
 def _changes(function: Callable[..., None]) -> Callable[..., None]:
@@ -258,7 +248,7 @@ def do(
     from encamp.service.commands.do import Do
 
     command = Do(step, package, list(hosts), dict(variables))
-    result = _run(_executing(command), hint="the step may have run in part.", **common)
+    result = _run(command, hint="the step may have run in part.", **common)
     if as_json:
         click.echo(json.dumps(result, indent=2))
         return

@@ -12,7 +12,8 @@ from encamp.ssh import openssh
 def ssh_config(hosts: Sequence[Host]) -> str:
     blocks = []
     for host in hosts:
-        if (route := host.route) and route.connection == "ssh":
+        route = host.route
+        if route and route.connection == "ssh":
             settings = {"HostName": route.address, **openssh.identity(route), **openssh.options(route)}
             lines = [f"Host {' '.join(_names(host))}", *(f"  {name} {value}" for name, value in settings.items())]
             blocks.append("\n".join(lines) + "\n")

@@ -42,7 +42,10 @@ def parse(text: str) -> Requirement:
 def property_name(word: object) -> str | None:
     """As it is stored, if `word` can be one."""
     found = _NAME.fullmatch(word) if isinstance(word, str) and word.lower() not in _KEYWORDS else None
-    return _OTHER_NAMES.get(name := found[1].lower(), name) if found else None
+    if not found:
+        return None
+    name = found[1].lower()
+    return _OTHER_NAMES.get(name, name)
 
 
 def _from_json(node: Any, depth: int) -> Requirement:

@@ -12,10 +12,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, get_type_hints
 
 from pydantic import BaseModel, ConfigDict, Field, JsonValue, create_model, model_validator
 
-from encamp.service.command import Command, ProjectCommand
-from encamp.service.command import Seconds as Seconds
-from encamp.service.command import Several as Several
-from encamp.service.command import Words as Words
+from encamp.service.command import Command, ProjectCommand, Seconds, Several, Words
 from encamp.service.commands import all_commands
 from encamp.service.commands.up import Up
 from encamp.service.options import Project

@@ -21,7 +21,7 @@ _SECONDS_BEFORE_THE_FIRST = 10.0  # unfinished work goes first
 
 async def run_periodic_checks(server: Server) -> None:
     """Runs until cancelled. Of several servers on one database, one at a time does the checks."""
-    settings, lock = server.settings, server.store.lock("server", "rounds", "patrol")
+    settings, lock = server.settings, server.store.lock("server", "checks", "duty")
     while True:
         await asyncio.sleep(min(settings.drift_every, settings.sweep_every, _SECONDS_BEFORE_THE_FIRST))
         with suppress(OperationError):  # the database is away, or the lock has been lost

@@ -80,14 +80,14 @@ async def serving(
     )
     http = _Server(config)
     async with scheduler:
-        rounds = asyncio.create_task(run_periodic_checks(server))
+        checks = asyncio.create_task(run_periodic_checks(server))
         answering = asyncio.create_task(http.serve([listener.socket]))
         log.info("listening on %s", listener.url, extra={"fields": {"url": listener.url}})
         try:
             yield
         finally:
             http.should_exit = server.stopping = True
-            await cancel([rounds])
+            await cancel([checks])
             await answering
 
 

@@ -13,9 +13,8 @@ from encamp.clusters.records import ClusterRecords
 from encamp.engine.context import Context
 from encamp.model import Host, Route
 from encamp.service import wire
-from encamp.service.access import Access
 from encamp.service.report import Status
-from encamp.service.status import recorded_status
+from encamp.service.status import hosts_of, recorded_status
 from encamp.service.workspace import Workspace
 from encamp.store.queue import QueuedOperation
 from encamp.store.tokens import Token
@@ -54,7 +53,7 @@ def audit_entry(row: Mapping[str, Any]) -> wire.AuditEntry:
 
 def logins(context: Context) -> wire.Logins:
     environment, portable = context.environment, _PortableRoutes(context)
-    hosts = Access(context.records, Workspace(context.journal.store.home, environment)).hosts()
+    hosts = hosts_of(context)
     # Never all of its secrets: the operator's are among them. Those that the reply holds anyway, it may name.
     held = json.dumps([environment.outputs, *(dict(host.variables) for host in hosts)])
     named = [secret for secret in environment.secrets if json.dumps(secret)[1:-1] in held]

@@ -180,8 +180,8 @@ class Source:
         for name in given.keys() - known:
             problems.append(Problem(f"--var {name}: there is no such variable; {suggest(name, known)}", self.shown))
         _type_free_data(document)
-        if isinstance(outputs := document.get("outputs"), dict):
-            _type_flags(outputs)
+        if isinstance(document.get("outputs"), dict):
+            _type_flags(document["outputs"])
         return Manifest(
             tree.without(document),
             self._new_bundle(),
@@ -234,7 +234,8 @@ def _as_meant(top: tree.Map, problems: list[Problem]) -> tree.Map:
     sections = ["vars", "providers", "defaults", "configure", "clusters", *SECTIONS]
     known = [*Header.model_fields, *sections]
     for key in [key for key in top if key not in known][:MAX_PROBLEMS]:
-        if (meant := nearest(key, known)) and meant in sections and meant not in top:
+        meant = nearest(key, known)
+        if meant and meant in sections and meant not in top:
             problems.append(Problem(f"{key}: unknown key {key!r}; did you mean {meant!r}?", *top.marks[key]))
             top[meant], top.marks[meant] = top.pop(key), top.marks[key]
     return top

@@ -91,7 +91,8 @@ class Package:
 
     def declared(self) -> dict[str, dict[str, Any]] | None:
         """The properties in its descriptor, if it has one."""
-        if (descriptor := self.descriptor()) is None:
+        descriptor = self.descriptor()
+        if descriptor is None:
             return None
         return {name: _mapping(each) for name, each in _mapping(descriptor.get("properties")).items()}
 

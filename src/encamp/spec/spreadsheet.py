@@ -40,7 +40,8 @@ def has_header(text: str) -> bool:
 
 def read(text: str, shown: str) -> list[Row]:
     """The rows below the header, by column. Each has a `name`, and leaves its empty cells out."""
-    if (found := _find_header(text)) is None:
+    found = _find_header(text)
+    if found is None:
         fix = "give the file a header row, such as name,address,memory_mb"
         raise InputError(Problem(f"no column is called `name`; {fix}", shown))
     first, delimiter, header = found
@@ -170,4 +171,5 @@ def _decimal_mark(cell: str) -> str | None:
         if fraction := grouped[4]:
             return fraction[0]
         return {".": ",", ",": "."}.get(grouped["by"]) if grouped["more"] else None
-    return found["mark"] if (found := _DECIMAL.fullmatch(cell)) else None
+    found = _DECIMAL.fullmatch(cell)
+    return found["mark"] if found else None

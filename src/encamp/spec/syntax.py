@@ -28,8 +28,12 @@ def playbook_problems(name: str, content: bytes, *, templates: bool = False) -> 
 def imports(content: bytes) -> Iterator[tuple[str, int]]:
     """The playbooks that a sound playbook imports, each with its line."""
     plays = _read("", content, False)[0]
-    for play in plays.value if isinstance(plays, yaml.SequenceNode) else ():
-        for key, value in play.value if isinstance(play, yaml.MappingNode) else ():
+    if not isinstance(plays, yaml.SequenceNode):
+        return
+    for play in plays.value:
+        if not isinstance(play, yaml.MappingNode):
+            continue
+        for key, value in play.value:
             if str(key.value).endswith("import_playbook") and isinstance(value, yaml.ScalarNode):
                 yield value.value, value.start_mark.line + 1
 
@@ -67,7 +71,8 @@ def load_all(content: bytes | str, *, as_text: bool = False) -> list[Any]:
     while waiting:
         value = waiting.pop()
         inside = list(value.values()) if isinstance(value, dict) else value if isinstance(value, list) else []
-        if (left := left - len(inside)) < 0:
+        left -= len(inside)
+        if left < 0:
             raise ValueError("it is over the limit of 200,000 values once its aliases are expanded")
         waiting += inside
     return documents
@@ -104,8 +109,10 @@ def _read(name: str, content: bytes, templates: bool) -> tuple[yaml.Node | None,
     except (yaml.YAMLError, RecursionError) as error:
         cause, line = _cause(error)
         return None, [Problem(cause, name, line)]
+    if not templates:
+        return top, []
     problems: list[Problem] = []
-    for scalar in _templated(top) if templates else ():
+    for scalar in _templated(top):
         # Ansible takes a backslash in a quoted string as it stands, and Jinja would not.
         text = re.sub(r"\\.", "x", scalar.value)
         problems += _jinja_problems(name, text, scalar.start_mark.line + 1 + (scalar.style in ("|", ">")), False)

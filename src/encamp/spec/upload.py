@@ -70,7 +70,8 @@ class Uploaded(Source):
         declared = manifest.document.get("providers")
         used = declared if isinstance(declared, dict) else ()
         manifest.sites = {name: site for name, site in self._offer.sites.items() if name in used}
-        if isinstance(lease := manifest.document.get("lease"), dict) and isinstance(lease.get("start"), str):
+        lease = manifest.document.get("lease")
+        if isinstance(lease, dict) and isinstance(lease.get("start"), str):
             lease["start"] = in_zone(lease["start"], self._zone)
         manifest.uploaded_secrets = manifest.secrets
         manifest.secrets = sorted({*manifest.secrets, *self._offer.secrets})

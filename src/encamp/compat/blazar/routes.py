@@ -165,7 +165,7 @@ class _Call:
         return None
 
     async def _body(self) -> dict[str, Any]:
-        data = await self._request.body()  # the server's gate limits its size
+        data = await self._request.body()  # the server's middleware limits its size
         with suppress(ValueError, RecursionError):
             body = json.loads(data)
             if isinstance(body, dict):
@@ -231,7 +231,7 @@ def _endpoint(server: Server, handle: Callable[[_Call], Awaitable[Reply]]) -> Ca
             reply = await handle(_Call(server, request))
             status = {"DELETE": 204, "POST": 201}.get(request.method, 200)
         except UnavailableError:
-            raise  # the gate answers, in words that do not name the database
+            raise  # the middleware answers, in words that do not name the database
         except EncampError as error:
             known = (status for kind, status in _STATUSES.items() if isinstance(error, kind))
             status = error.status if isinstance(error, RefusalError) else next(known, 503)

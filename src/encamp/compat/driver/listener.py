@@ -58,8 +58,9 @@ class Settings:
             raise InputError("--kafka-requests needs a broker; add --kafka HOST:PORT")
         if kafka and not importlib.util.find_spec("aiokafka"):
             raise InputError("--kafka needs the Python module aiokafka; run `pip install 'encamp[kafka]'`")
-        for broker in kafka.split(",") if kafka else ():
-            _address(broker, "--kafka")
+        if kafka:
+            for broker in kafka.split(","):
+                _address(broker, "--kafka")
         settings = cls(
             _address(driver_listen, "--driver-listen") if driver_listen else None,
             _token(driver_token_file) if driver_token_file else None,

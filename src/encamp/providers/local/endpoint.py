@@ -119,17 +119,19 @@ class Machine:
         loop = asyncio.get_running_loop()
         writing, _ = await loop.connect_write_pipe(asyncio.Protocol, os.fdopen(ours, "wb", 0))
         typing = asyncio.create_task(_type(session, writing, ours, child))
-        showing = asyncio.create_task(_pass_on(os.dup(ours), session.stdout))
+        copying = asyncio.create_task(_pass_on(os.dup(ours), session.stdout))
         status = await self._finish(child)
-        await asyncio.wait([showing], timeout=1)  # a background job may keep the terminal open
+        await asyncio.wait([copying], timeout=1)  # a background job may keep the terminal open
         typing.cancel()
-        showing.cancel()
+        copying.cancel()
         writing.close()
         return status
 
     def reap(self) -> None:
         """Adopted orphans only: asyncio waits for the sessions."""
-        for child in [] if self.starting else psutil.Process().children():
+        if self.starting:
+            return
+        for child in psutil.Process().children():
             if child.pid not in self.sessions:
                 with suppress(ChildProcessError):
                     os.waitpid(child.pid, os.WNOHANG)

@@ -1,1 +1,1 @@
-"""The REST API. Each route only translates between HTTP and a `Desk`."""
+"""The REST API. Each route only translates between HTTP and a `Caller`."""
