@@ -114,6 +114,12 @@ class Record:
         return self.site is not None and not self.external
 
     @property
+    def is_free_to_take(self) -> bool:
+        """True for a retained resource that may exist while nothing here uses it. Another state can find and use it."""
+        is_under_way = self.state in (RecordState.CREATING, RecordState.PENDING) and not self.proven
+        return self.state == RecordState.RETAINED or (self.retain and is_under_way and self.creates > 0)
+
+    @property
     def holds(self) -> list[str]:
         """The keys of what cannot be deleted before it."""
         return [*self.uses, self.part_of] if self.part_of else self.uses

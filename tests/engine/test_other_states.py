@@ -1,8 +1,10 @@
 """Rule 14: a state may be a copy, an old backup or new, so what it does not know is somebody else's."""
 
+import asyncio
+
 import pytest
 
-from encamp.errors import InputError, OperationError, PermanentError
+from encamp.errors import InputError, OperationError, PermanentError, TransientError
 from encamp.model import Label
 from encamp.service.commands.scale import Scale
 from encamp.service.commands.schedule import Extend
@@ -214,3 +216,34 @@ def test_down_from_a_backup_that_has_no_resources_still_looks(lab):
     lab.copy("state", "backup")
     lab.execute(Scale({"db": 1}))
     assert (lab.run(lab.service("backup").down("lab")).status, lab.things()) == ("down", {})
+
+
+@pytest.fixture
+def taken_before_it_was_recorded(lab):
+    """The first state never heard that its retained volume was made, and a second state has since used it."""
+    lab.cloud.fail("create", "volume", "hang")
+    lab.cloud.fail("create", "machine", TransientError("429", refused=True))
+    with pytest.raises(TimeoutError):
+        lab.run(asyncio.wait_for(lab.starting(RETAINING), 1))
+    lab.cloud.mishaps.clear()
+    second = lab.up(home="second")
+    (volume,) = lab.cloud.alive("volume")
+    return second, volume
+
+
+def test_a_retained_volume_whose_create_was_unanswered_is_left_to_its_user(lab, taken_before_it_was_recorded):
+    second, volume = taken_before_it_was_recorded
+    with pytest.raises(InputError, match=second.id):
+        lab.up()
+    with pytest.raises(OperationError, match=second.id):
+        lab.down(purge=True)
+    assert not lab.times("delete", volume.key)
+
+
+def test_abort_keeps_a_retained_volume_that_an_earlier_command_may_have_made(lab, taken_before_it_was_recorded):
+    _, volume = taken_before_it_was_recorded
+    lab.run(lab.service("second").down("lab"))
+    lab.cloud.fail("build", "machine", "fail")
+    with pytest.raises(OperationError, match="but what was retained"):
+        lab.up()
+    assert lab.cloud.alive() == [volume]

@@ -73,11 +73,12 @@ class Commands:
         own = _id_of(service, name)
         purge = self.story.chance.random() < 0.4 if purge is None else purge
         others = [link for link in self.story.cloud.alive("attachment") if link.labels[Label.ID] != own]
+        tokens = {record.token for record in service.store.records(own).values()}
         in_use = {link.spec["needs"][1] for link in others}
 
         def has_cause(thing):
             if is_retained(thing):
-                return purge and thing.id in recorded and thing.id not in in_use
+                return purge and thing.labels[Label.TOKEN] in tokens and thing.id not in in_use
             return thing.labels[Label.ID] == own
 
         return service.down(name, purge=purge), has_cause

@@ -18,7 +18,7 @@ from encamp.engine.sighting import Sighting, survey_all
 from encamp.engine.sweeping import Found, merged, permitted
 from encamp.errors import InputError, NoCapacityError, Problem, SettingError
 from encamp.provider import Observed, Request
-from encamp.records import Node, RecordState, name_of, place_of
+from encamp.records import Node, name_of, place_of
 from encamp.spec.blueprint import Blueprint
 from encamp.text import label_value, span
 
@@ -76,7 +76,7 @@ class Admission:
         context, blueprint = self._context, self.blueprint
         await adopting.follow_new_sites(context, blueprint)
         wanted = [record for record in context.records.values() if record.key in blueprint.options]
-        at_stake = [each for each in wanted if each.state == RecordState.RETAINED or each.key in self.replace]
+        at_stake = [each for each in wanted if each.is_free_to_take or each.key in self.replace]
         await adopting.find_other_users(context, at_stake)
         await adopting.adopt_retained(context, blueprint)
         listings: dict[str, list[Found]] = {}

@@ -191,7 +191,7 @@ async def find_other_users(context: Context, records: Iterable[Record]) -> None:
         if user:
             context.used_by[record.token] = user
 
-    retained = (record for record in records if record.retain and record.is_ours and record.id)
+    retained = (record for record in records if record.retain and record.is_ours and (record.id or record.creates))
     await together(check(record) for record in retained if context.can_reach(record.site))
 
 

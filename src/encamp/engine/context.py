@@ -120,7 +120,9 @@ class Context:
         self.selector = {Label.STORE: journal.store.id, Label.ID: self.environment.id}
         self.consent = Consent()
         # The tokens of what may hold somebody's work. What this command makes cannot, as it has not been handed over.
-        self.ready_before = {record.token for record in self.records.values() if record.proven or record.adopted}
+        self.ready_before = {
+            each.token for each in self.records.values() if each.proven or each.adopted or each.is_free_to_take
+        }
         self.lost: set[str] = set()  # the tokens of those that the cloud says it has destroyed
         self.used_by: dict[str, str] = {}  # by token: the other environment that has taken a retained resource
         self.missed_since: dict[str, float] = {}  # by token: when the listings began to leave it out
