@@ -10,6 +10,7 @@ class EncampError(Exception):
     """The base of all Encamp errors. `exit_code` is what the command line exits with."""
 
     exit_code = 1
+    advice = ""  # the message's last line, if that says what is left and what to run next
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import Any, Literal
+from typing import Any, Literal, NotRequired, TypedDict
 
 from encamp.errors import Problem
 
@@ -46,6 +46,9 @@ class Site:
     options: Mapping[str, Any]
     made_by: str | None = None  # the key of the environment's own cluster, which has the real options
 
+    def stored(self) -> StoredSite:
+        return {"name": self.name, "type": self.type, "options": dict(self.options), "made_by": self.made_by}
+
 
 def place_of(site: str | None) -> str | None:
     """A site's id is NAME@PLACE. Two sites with one place are the same cloud."""
@@ -54,6 +57,57 @@ def place_of(site: str | None) -> str | None:
 
 def name_of(site: str | None) -> str:
     return (site or "").partition("@")[0]
+
+
+class StoredSite(TypedDict):
+    """A `Site` as an environment stores it."""
+
+    name: str
+    type: str
+    options: Mapping[str, Any]
+    made_by: NotRequired[str | None]
+
+
+class Profile(TypedDict):
+    """The settings of a machine that Encamp acts on, and that its cloud never sees."""
+
+    hostname: str
+    domain: str | None
+    groups: list[str]  # its own entry comes first
+    role: str | None
+    os: str | None
+    vars: dict[str, Any]
+    user: str | None
+    connection: Literal["ssh", "winrm", "exec"]
+    password: str | None
+    ssh: dict[str, Any]  # only what the file sets
+    ready: str | dict[str, Any]
+    links: list[str]  # the keys of what its settings name
+
+
+class LastReady(TypedDict):
+    """What was wanted when the environment was last ready."""
+
+    manifest: dict[str, Any]
+    overrides: dict[str, dict[str, Any]]
+    keys: list[str]
+
+
+class BookedEntry(TypedDict):
+    """How to show an entry's booked hosts before they are up."""
+
+    groups: list[str]
+    numbered: bool
+    provider: str
+
+
+def machine_key(name: str) -> str:
+    return f"machines.{name}"
+
+
+def hosts_in(spec: Mapping[str, Any]) -> list[str]:
+    """The names of the machines that an action works on. It is all that the engine reads of any spec."""
+    return list(spec.get("hosts", ()))
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,7 +122,7 @@ class Node:
     after: tuple[str, ...] = ()  # every dependency, `uses` included
     uses: tuple[str, ...] = ()
     part_of: str | None = None
-    profile: Mapping[str, Any] | None = None  # a machine's settings that the cloud never sees
+    profile: Profile | None = None  # set for a machine
     external: Literal[True, False, "if-exists"] = False
     retain: bool = False
     running: bool = True
@@ -94,7 +148,7 @@ class Record:
     after: list[str] = field(default_factory=list)
     uses: list[str] = field(default_factory=list)
     part_of: str | None = None
-    profile: dict[str, Any] | None = None
+    profile: Profile | None = None
     facts: dict[str, Any] = field(default_factory=dict)  # a machine's outputs, with its parts' laid over
     external: bool = False
     retain: bool = False
@@ -125,9 +179,19 @@ class Record:
         return [*self.uses, self.part_of] if self.part_of else self.uses
 
     @property
+    def vars_and_groups(self) -> list[Any]:
+        """What an inventory says of a machine. An action on it runs again when that changes."""
+        return [self.profile["vars"], self.profile["groups"]] if self.profile else [None, None]
+
+    @property
     def values(self) -> dict[str, Any]:
         """What references to it can name."""
         return {"id": self.id, "name": self.name, **self.outputs, **self.facts}
+
+
+def profile_of(machine: Node | Record) -> Profile:
+    assert machine.profile is not None, f"{machine.key} is no machine"
+    return machine.profile
 
 
 @dataclass(slots=True)
@@ -151,8 +215,8 @@ class EnvironmentRecord:
     ttl: float | None = None  # the file's, when `expires` was last set
     manifest: dict[str, Any] = field(default_factory=dict)
     overrides: dict[str, dict[str, Any]] = field(default_factory=dict)
-    last_ready: dict[str, Any] | None = None
-    sites: dict[str, dict[str, Any]] = field(default_factory=dict)  # name, type and options, by site id
+    last_ready: LastReady | None = None
+    sites: dict[str, StoredSite] = field(default_factory=dict)  # by site id
     kinds: dict[str, list[str]] = field(default_factory=dict)  # every kind it ever made, by site id
     pins: dict[str, str] = field(default_factory=dict)  # names resolved to ids
     secrets: list[str] = field(default_factory=list)
@@ -162,6 +226,6 @@ class EnvironmentRecord:
     lease: dict[str, Any] | None = None  # as the file last had it
     starts: float | None = None  # set for a lease, whose start and end Encamp keeps by itself
     warned: float | None = None  # the end that the lease's warning was last given for
-    booked: dict[str, dict[str, Any]] = field(default_factory=dict)  # how to show its hosts before they are up
+    booked: dict[str, BookedEntry] = field(default_factory=dict)  # by the entry's key
     outputs: dict[str, Any] = field(default_factory=dict)
     message: str = ""

@@ -16,7 +16,7 @@ from encamp.cli.progress import Progress, for_stderr
 from encamp.cli.running import Interruption
 from encamp.client import open_service
 from encamp.client.standby import Standby
-from encamp.errors import NoCapacityError, NotFoundError, OperationError
+from encamp.errors import EncampError, NotFoundError
 from encamp.outputs import FORMATS
 from encamp.processes import kill_tree
 from encamp.service.options import UpOptions
@@ -143,9 +143,8 @@ class _Job:
 
 def _without_advice(error: BaseException) -> BaseException:
     """The last line of a failed `up` says what is left, which is about to stop being true."""
-    causes, _, advice = str(error).rpartition("\n")
-    if isinstance(error, OperationError | NoCapacityError) and causes and "Mend the cause" in advice:
-        error.args = (causes,)
+    if isinstance(error, EncampError) and error.advice:
+        error.args = (str(error).removesuffix(f"\n{error.advice}"),)
     return error
 
 

@@ -26,6 +26,7 @@ async def give_up(context: Context, admission: Admission, failures: Mapping[str,
         error = _report_abort(context, causes, stuck, first)
     no_room = all(isinstance(cause, NoCapacityError) for cause in failures.values())
     result = NoCapacityError(str(error)) if no_room else error
+    result.advice = error.advice
     result.__cause__ = next(iter(failures.values()))
     return result
 

@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from encamp.engine.context import Actor, Context, describe, fill, fingerprint, place
 from encamp.errors import OperationError, PermanentError
-from encamp.records import Node, Record, RecordState
+from encamp.records import Node, Record, RecordState, hosts_in, machine_key
 from encamp.text import listed, span
 
 T = TypeVar("T")
@@ -36,9 +36,11 @@ async def perform(context: Context, node: Node, *, forced: bool) -> None:
             record.id = wanted
             journal.save(record)
         return
-    if stopped := [name for name in spec["hosts"] if not context.graph[f"machines.{name}"].running]:
+    hosts = hosts_in(spec)
+    stopped = [name for name in hosts if not context.graph[machine_key(name)].running]
+    if stopped:
         state = RecordState.STOPPED if record.state == RecordState.STOPPED else RecordState.PENDING
-        running = [name for name in record.spec["hosts"] if name in spec["hosts"] and name not in stopped]
+        running = [name for name in hosts_in(record.spec) if name in hosts and name not in stopped]
         if state == RecordState.STOPPED and running and isinstance(actor := context.actor(context, record), Resumable):
             await _within(node.timeout, actor.resume(running))
         journal.save(record, state, f"it runs once {listed(stopped)} is started", "warning")
@@ -60,7 +62,7 @@ async def perform(context: Context, node: Node, *, forced: bool) -> None:
 async def pause(context: Context, machines: Collection[str]) -> None:
     """Lets the actions on these machines wind down, each before those that it came after."""
     for record in last_first(context.records.values()):
-        names = [name for name in record.spec.get("hosts", ()) if name in machines]
+        names = [name for name in hosts_in(record.spec) if name in machines]
         if names and await _forgiving(context, record, context.actor(context, record).pause(names)) is not False:
             context.journal.save(record, RecordState.STOPPED)
             await context.journal.commit()

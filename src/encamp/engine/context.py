@@ -15,7 +15,7 @@ from encamp.engine.journal import Journal
 from encamp.errors import EncampError, UnknownOutputError
 from encamp.model import Label, new_id
 from encamp.provider import Kind, Request
-from encamp.records import Node, Record, RecordState, Site
+from encamp.records import Node, Record, RecordState, Site, hosts_in, machine_key
 from encamp.spec import references
 from encamp.text import digest, label_value, suggest
 
@@ -61,8 +61,8 @@ def fill_known(
 
 def fingerprint(spec: Mapping[str, Any], records: Mapping[str, Record]) -> str:
     """An action runs again when its files, its variables or its hosts change (rule 10)."""
-    hosts = [records[f"machines.{name}"] for name in spec["hosts"]]
-    return digest([spec, [[host.id, *((host.profile or {}).get(key) for key in ("vars", "groups"))] for host in hosts]])
+    hosts = [records[machine_key(name)] for name in hosts_in(spec)]
+    return digest([spec, [[host.id, *host.vars_and_groups] for host in hosts]])
 
 
 class Actor:

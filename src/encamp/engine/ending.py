@@ -73,5 +73,7 @@ def failure(
     advice = f"`encamp {command} {which}`"
     if otherwise:
         advice += f" to go on, or `encamp {otherwise} {which}`"
-    lines.append(f"{left}. Mend the cause, then run {advice}.")
-    return OperationError(context.journal.hide.message("\n".join(lines)))
+    last_line = context.journal.hide.message(f"{left}. Mend the cause, then run {advice}.")
+    error = OperationError("\n".join([context.journal.hide.message("\n".join(lines)), last_line]))
+    error.advice = last_line
+    return error

@@ -23,7 +23,7 @@ from encamp.engine.removing import Remover, bound_to
 from encamp.engine.sighting import sight, survey
 from encamp.errors import EncampError, OperationError, PermanentError, ProviderError, UnknownOutputError
 from encamp.model import Phase
-from encamp.records import Node, Record, RecordState
+from encamp.records import Node, Record, RecordState, hosts_in, machine_key
 from encamp.text import counted
 
 
@@ -212,7 +212,7 @@ def _guests_of(context: Context, stopping: Iterable[Record]) -> list[Record]:
         maker = context.maker_of(record.site)
         if not (maker and record.profile and context.can_reach(record.site)):
             continue
-        hosts = context.records[maker].spec["hosts"]
-        if hosts and all(f"machines.{name}" in off for name in hosts):
+        hosts = hosts_in(context.records[maker].spec)
+        if hosts and all(machine_key(name) in off for name in hosts):
             guests += [record, *bound_to(context, record.key)]
     return guests

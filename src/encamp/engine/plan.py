@@ -11,7 +11,7 @@ from encamp.engine.context import Context, fill_known
 from encamp.engine.sighting import Sighting
 from encamp.model import Phase
 from encamp.provider import Observed
-from encamp.records import MARKER, Node, Record, RecordState, place_of
+from encamp.records import MARKER, Node, Record, RecordState, hosts_in, machine_key, place_of
 from encamp.text import listed
 
 
@@ -184,7 +184,7 @@ def _decide_action(
         return Decision(Verb.RUN)
     if record.state != RecordState.READY:
         return Decision(Verb.RUN, "it did not finish")
-    new_hosts = any(f"machines.{name}" in unknown for name in spec["hosts"])
+    new_hosts = any(machine_key(name) in unknown for name in hosts_in(spec))
     if forced or new_hosts or record.kind != node.kind or not context.actor(context, record).is_done(spec):
         return Decision(Verb.RUN, node.why_again)
     return Decision(Verb.KEEP)

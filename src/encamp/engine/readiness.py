@@ -12,7 +12,7 @@ from encamp.engine.pacing import Deadline, UnhealthyError, cancel
 from encamp.engine.sighting import sight
 from encamp.errors import TransientError
 from encamp.model import Phase
-from encamp.records import Record, RecordState
+from encamp.records import Record, RecordState, profile_of
 
 Probe = Callable[[Record], Awaitable[str]]
 """Logs in once. Returns the address that answered, or raises TransientError with what is in the way."""
@@ -29,7 +29,7 @@ def facts_of(record: Record, parts: Iterable[Record]) -> dict[str, Any]:
         for name, value in part.outputs.items():
             both = isinstance(value, dict) and isinstance(facts.get(name), dict)
             facts[name] = {**facts[name], **value} if both else value
-    profile = record.profile or {}
+    profile = profile_of(record)
     candidates = facts.get("candidates") or [None]
     answered = record.facts.get("address")
     facts.setdefault("address", answered if answered in candidates else candidates[0])

@@ -18,7 +18,7 @@ from encamp.engine.sighting import survey
 from encamp.errors import NoCapacityError, OperationError, PermanentError
 from encamp.model import Label, Phase
 from encamp.provider import Observed
-from encamp.records import Node, Record, RecordState
+from encamp.records import Node, Record, RecordState, profile_of
 
 
 class _BlockedError(Exception):
@@ -258,7 +258,7 @@ class Reconciler:
         if node.running or not record.facts:
             record.facts = facts_of(record, [context.records[part.key] for part in parts])
         unproven = touched or record.state != RecordState.READY or way_in != _way_in(record)
-        if node.running and unproven and (record.profile or {})["ready"] != "none":
+        if node.running and unproven and profile_of(record)["ready"] != "none":
             self._journal.save(record, RecordState.PENDING, "waiting for login")
             await wait_for_login(context, record, self._probe, node.timeout)
         return before != (record.profile, record.facts)
@@ -281,8 +281,8 @@ class Reconciler:
 
 
 def _way_in(record: Record) -> list[Any]:
-    profile = record.profile or {}
-    return [*map(record.facts.get, ("address", "port", "user")), profile.get("ssh"), profile.get("ready")]
+    settings = [record.profile["ssh"], record.profile["ready"]] if record.profile else []
+    return [*map(record.facts.get, ("address", "port", "user")), *settings]
 
 
 def _whereabouts(record: Record) -> str:

@@ -16,7 +16,7 @@ from encamp.playbooks.playbook import play
 from encamp.playbooks.properties import Properties
 from encamp.playbooks.runner import Files, Play, Runner, nearest_settings
 from encamp.playbooks.transcript import PlayError, ignore
-from encamp.records import Node
+from encamp.records import Node, profile_of
 from encamp.spec.bundle import Bundle
 from encamp.spec.packages import Package
 
@@ -78,5 +78,5 @@ async def _check_package(runner: Runner, spec: Mapping[str, Any], files: Files, 
 
 def _planned(machine: Node) -> Host:
     """A machine as it will be in the inventory, with no way to it."""
-    name, profile = machine.key.partition(".")[2], machine.profile or {}
-    return Host(name, name, "", groups=tuple(profile["groups"]), variables=profile.get("vars", {}))
+    name, profile = machine.key.partition(".")[2], profile_of(machine)
+    return Host(name, name, "", groups=tuple(profile["groups"]), variables=profile["vars"])

@@ -98,7 +98,7 @@ class PackageActor(Resumable):
         if step != "Configure":
             return digest(spec["files"].get(self.package.steps.get(step)))[:16]
         machines = [self.context.records[f"machines.{name}"] for name in spec["hosts"]]
-        described = [[each.key, each.id, *map((each.profile or {}).get, ("vars", "groups"))] for each in machines]
+        described = [[each.key, each.id, *each.vars_and_groups] for each in machines]
         return digest([spec["files"], spec["vars"], spec["location"], described])[:16]
 
     def _note_variables(self) -> None:

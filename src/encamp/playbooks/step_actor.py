@@ -92,7 +92,7 @@ class PlaybookActor(Actor):
     def _others(self, spec: Mapping[str, Any]) -> str:
         """Changes with the machines that the step waits for and does not run on, as it may list them."""
         records = [self.context.records.get(f"machines.{name}") for name in spec.get("project", {}).get("after", ())]
-        return digest([record and [record.key, record.id, (record.profile or {}).get("vars")] for record in records])
+        return digest([each and [each.key, each.id, each.profile and each.profile["vars"]] for each in records])
 
     def _waited_for(self) -> set[str]:
         """The keys of all that comes before this step."""
@@ -156,7 +156,7 @@ def inventory_hosts(context: Context, leaving: Iterable[str] = ()) -> list[Host]
         for node in (node for node in context.graph.values() if node.profile):
             record = context.records.get(node.key)
             if record is None or record.profile is None:
-                record = Record(node.key, node.kind, node.site, "", profile=dict(node.profile or {}))
+                record = Record(node.key, node.kind, node.site, "", profile=node.profile)
             hosts.append(access.host(record))
     context.journal.hide.add(host.route.password for host in hosts if host.route and host.route.password)
     return sorted(hosts, key=lambda host: natural(host.name))

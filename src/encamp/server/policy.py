@@ -10,7 +10,7 @@ from encamp.errors import InputError, Problem, SettingError
 from encamp.playbooks import sandbox
 from encamp.pool.model import WHOLE_HOSTS
 from encamp.provider import Provider
-from encamp.records import Node, Site, name_of
+from encamp.records import Node, Site, name_of, profile_of
 from encamp.spec import references
 from encamp.spec.catalog import Catalog
 from encamp.spec.manifest import Header
@@ -86,7 +86,7 @@ class Policy(Restrictions):
         problems: list[Problem] = []
         machines = [node for choices in options.values() for option in choices for node in option if node.profile]
         for node in machines:
-            jump = (node.profile or {})["ssh"].get("jump")
+            jump = profile_of(node)["ssh"].get("jump")
             is_foreign = jump and f"machines.{jump}" not in options
             if is_foreign and "ssh.jump" not in self._allowed and jump not in self._operators("ssh.jump"):
                 problems.append(node.origin.problem(_refusal("ssh.jump"), "ssh.jump"))

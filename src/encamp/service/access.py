@@ -35,7 +35,8 @@ class Access:
         return [self.host(record) for record in sorted(machines, key=lambda record: natural(record.key))]
 
     def host(self, record: Record) -> Host:
-        name, profile, facts = record.key.partition(".")[2], record.profile or {}, record.facts
+        name, facts = record.key.partition(".")[2], record.facts
+        profile: Mapping[str, Any] = record.profile or {}
         return Host(
             name=name,
             hostname=profile.get("hostname", name),

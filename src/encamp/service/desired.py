@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import aclosing
@@ -18,7 +17,7 @@ from encamp.errors import EncampError, InputError, NoCapacityError, OperationErr
 from encamp.leases.lease import Lease
 from encamp.pool.hypervisors import heal
 from encamp.pool.model import SCHEDULED, Booking
-from encamp.records import Node, name_of
+from encamp.records import BookedEntry, Node, name_of, profile_of
 from encamp.service.access import Access
 from encamp.service.logins import LoginChecker
 from encamp.service.overrides import Overrides
@@ -110,7 +109,7 @@ class Desired:
 
     def _admission(self, replace: Iterable[str], *, dry_run: bool) -> Admission:
         environment = self._context.environment
-        environment.sites.update((key, dataclasses.asdict(site)) for key, site in self.blueprint.sites.items())
+        environment.sites.update((key, site.stored()) for key, site in self.blueprint.sites.items())
         doomed = [key for name in replace for key in self._keys_named(name)]
         if doomed:
             environment.pins = {}  # whoever asks for a new machine expects today's image
@@ -273,7 +272,7 @@ class Desired:
         if self.lease.is_ahead:
             context.journal.save_environment(SCHEDULED, f"from {local(environment.starts or 0)}")
 
-    def _booked_machines(self) -> dict[str, dict[str, Any]]:
+    def _booked_machines(self) -> dict[str, BookedEntry]:
         return {
             node.origin.entry: {
                 "groups": node.profile["groups"],
@@ -302,7 +301,7 @@ class Desired:
             graph, decisions = admission.plan.graph, admission.plan.decisions
             logins = LoginChecker(Access(context.records, Workspace(journal.store.home, environment)))
             new = [node for key, node in graph.items() if node.profile and decisions[key].verb != Verb.KEEP]
-            if any((node.profile or {})["ready"] != "none" for node in new):
+            if any(profile_of(node)["ready"] != "none" for node in new):
                 logins.loading  # noqa: B018 (starts it)
             for notice in {context.cloud(node.site).provider.notice for node in new if node.key not in context.records}:
                 if notice:
@@ -314,7 +313,8 @@ class Desired:
         """Stores the file with all it names, and keeps only the files that an abort or a step may still need."""
         environment, bundle = self._context.environment, self._manifest.bundle
         environment.manifest = self._manifest.stored()
-        earlier = (environment.last_ready or {}).get("manifest", {}).get("bundle", {}).get("digests", {})
+        last_file = environment.last_ready["manifest"] if environment.last_ready else {}
+        earlier = last_file.get("bundle", {}).get("digests", {})
         actions = (record for record in self._context.records.values() if record.site is None)
         listings = (part.get("files", {}) for record in actions for part in (record.spec, record.resolved))
         in_use = (stored for listing in listings for stored, _ in listing.values())

@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from encamp.errors import PermanentError, TransientError
-from encamp.records import Record
+from encamp.records import Record, profile_of
 from encamp.service.access import Access
 
 if TYPE_CHECKING:
@@ -30,7 +30,7 @@ class LoginChecker:
     async def probe(self, record: Record) -> str:
         """Logs in once, and returns the address that answered."""
         prober = await asyncio.shield(self.loading)
-        route, profile = self._access.route(record), record.profile or {}
+        route, profile = self._access.route(record), profile_of(record)
         if route is None:
             raise TransientError("it has no address")
         if profile.get("password") and not route.password:

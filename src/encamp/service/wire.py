@@ -70,6 +70,7 @@ class Error(Model):
     exit_code: int = 1
     problems: list[Problem] = []
     never: bool = Field(False, description="With `no_capacity` and `over_limit`: waiting cannot help.")
+    advice: str = Field("", description="The message's last line, if that says what is left and what to run next.")
     request_id: str | None = None
 
     @classmethod
@@ -82,13 +83,16 @@ class Error(Model):
             exit_code=error.exit_code,
             problems=list(getattr(error, "problems", ())),
             never=getattr(error, "never", False),
+            advice=error.advice,
         )
 
     def exception(self) -> EncampError:
         kind = CODES.get(self.code, CODES["failed"])[0]
         if issubclass(kind, InputError):
             return kind(self.problems or self.message)
-        return kind(self.message, never=self.never) if issubclass(kind, NoCapacityError) else kind(self.message)
+        error = kind(self.message, never=self.never) if issubclass(kind, NoCapacityError) else kind(self.message)
+        error.advice = self.advice
+        return error
 
 
 class Failure(Model):

@@ -10,7 +10,7 @@ from encamp.declarations import SECTIONS, Machine
 from encamp.errors import InputError, SettingError
 from encamp.pool.model import WHOLE_HOSTS
 from encamp.provider import Declared, Resource
-from encamp.records import Node, Origin, name_of
+from encamp.records import Node, Origin, Profile, name_of
 from encamp.spec import references, tree
 from encamp.spec.catalog import Catalog
 from encamp.spec.entries import CheckedEntry, Entry, EntryChecker, links_of
@@ -220,7 +220,7 @@ def _with_index(settings: dict[str, Any], index: int | None) -> Any:
     return references.fill(settings, lambda name, _: index if name == "index" and index else references.LATER)
 
 
-def _profile(machine: Machine, group: str, name: str) -> dict[str, Any]:
+def _profile(machine: Machine, group: str, name: str) -> Profile:
     """The settings of a machine that Encamp acts on, whatever its provider."""
     hostname = machine.hostname or name.replace("_", "-")
     if machine.domain and "." not in hostname:
@@ -231,5 +231,11 @@ def _profile(machine: Machine, group: str, name: str) -> dict[str, Any]:
         "ssh": machine.ssh.model_dump(exclude_defaults=True),
         "ready": machine.ready if isinstance(machine.ready, str) else machine.ready.model_dump(),
         "links": links_of(machine),
-        **{key: getattr(machine, key) for key in ("role", "domain", "os", "vars", "user", "connection", "password")},
+        "role": machine.role,
+        "domain": machine.domain,
+        "os": machine.os,
+        "vars": machine.vars,
+        "user": machine.user,
+        "connection": machine.connection,
+        "password": machine.password,
     }
