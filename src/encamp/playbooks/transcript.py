@@ -114,6 +114,7 @@ class Transcript:
     def judge(self, status: int, program: str = "ansible-playbook") -> None:
         """Raises PlayError for a run that failed. The status and the totals decide, as a task may have been rescued."""
         if status == 0:
+            self._refuse_masked_outputs()
             return
         # A host stops at its fatal failure, so any earlier one there was rescued.
         last = {failure["host"]: failure for failure in self._failures}
@@ -125,6 +126,13 @@ class Transcript:
         stderr = _shortened("\n".join(self._stderr).strip())
         message = self._refusal or f"{program} exited with {status}: {stderr}"
         raise PlayError("\n".join([message, *self._not_installed]), self.outputs)
+
+    def _refuse_masked_outputs(self) -> None:
+        """Since 2.22, Ansible masks what came from a vault or a private prompt in the results that it shows us."""
+        for name, value in self.outputs.items():
+            if "$REDACTED$" in str(value):
+                fix = f"to hand it on, use `set_stats: {{data: {{{name}: ...}}}}` in place of the fact"
+                raise PlayError(f"Ansible has masked a secret in the fact output__{name}; {fix}")
 
     def require_a_task(self) -> None:
         if not self._totals.get("hosts") and not self.tasks:

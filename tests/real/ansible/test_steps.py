@@ -23,6 +23,7 @@ REPORT = (
     "- {raw: 'echo $ENCAMP_MACHINE', register: here}\n"
     "- set_fact: {'output__{{ inventory_hostname }}': '{{ here.stdout | trim }} {{ ansible_host }}'}\n"
 )
+GALAXY = "{namespace: my, name: tools, version: 1.0.0, readme: README.md, authors: [us]}"
 
 
 @pytest.fixture
@@ -141,7 +142,7 @@ def test_with_a_terminal_the_user_is_asked(project):
     prompts = "[{name: release, prompt: Which release, private: false}, {name: word, prompt: The word}]"
     tasks = (
         "- {pause: {prompt: Your colour}, register: asked}",
-        "- set_fact: {output__all: '{{ release }} {{ word | length }} {{ asked.user_input }} {{ token }}'}",
+        "- set_stats: {data: {all: '{{ release }} {{ word | length }} {{ asked.user_input }} {{ token }}'}}",
     )
     files = {
         "ansible.cfg": "[defaults]\nask_vault_pass = true",
@@ -167,6 +168,24 @@ def test_with_a_terminal_the_user_is_asked(project):
     assert b"stable" in screen
     assert b"hush" not in screen
     assert VAULT_PASSWORD.encode() not in screen
+
+
+@pytest.mark.parametrize("ansible", ["newest"], indirect=True)
+def test_an_output_that_ansible_has_masked_is_not_handed_on(project):
+    files = {"ansible.cfg": "[defaults]\nvault_password_file = pass.txt", "pass.txt": VAULT_PASSWORD}
+    files |= {"group_vars/all.yml": "vault:token: abcdefgh", "site.yml": play("- set_fact: {output__t: '{{ token }}'}")}
+    write(project.folder, {**files, "encamp.yaml": ONE_STEP + SEEN})
+    assert "masked a secret in the fact output__t" in project.run("up", status=1).stderr
+
+
+def test_requirements_that_are_met_bring_no_warning(project):
+    files = {
+        "collections/ansible_collections/my/tools/galaxy.yml": GALAXY,
+        "requirements.yml": "collections: [my.tools]",
+    }
+    files |= {"ansible.cfg": "[defaults]\ncollections_path = collections", "site.yml": play("- debug: {msg: hi}")}
+    write(project.folder, {**files, "encamp.yaml": ONE_STEP})
+    assert "configure.site warning" not in project.run("up").stderr
 
 
 def test_a_vault_password_is_hidden_like_any_secret(lab):
