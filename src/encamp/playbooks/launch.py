@@ -141,8 +141,9 @@ class Launch:
             cause = " ".join(" ".join([*warnings, errors]).split())
             name = os.path.relpath(file, self._job["directory"])
             self._say("not installed", text=f"ansible-galaxy could not install all of {name}: {cause}")
-        for warning in [] if done.returncode else warnings:
-            self._say("warning", text=warning)
+        else:
+            for warning in warnings:
+                self._say("warning", text=warning)
         return done.returncode
 
     def _play(self) -> int:

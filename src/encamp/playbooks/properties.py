@@ -62,7 +62,9 @@ def checked_topology(given: Any) -> Topology:
     if not isinstance(given, Mapping):
         raise ValueError("must be a mapping of names to {id, type}, or to null for what is gone")
     for name, entry in given.items():
-        for part in ("id", "type") if entry is not None else ():
+        if entry is None:
+            continue
+        for part in ("id", "type"):
             if not isinstance(entry, Mapping) or entry.get(part) in (None, ""):
                 raise ValueError(f"has no `{part}` for {name!r}; each entry needs an `id` and a `type`")
     return {name: entry and {"id": entry["id"], "type": entry["type"]} for name, entry in given.items()}

@@ -1,4 +1,4 @@
-"""Renders users' templates in Jinja's sandbox. Only the player calls this, so a runaway one can be ended."""
+"""Renders users' templates in Jinja's sandbox. Only a job's process calls this, so a runaway one can be ended."""
 
 from __future__ import annotations
 

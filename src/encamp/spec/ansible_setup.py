@@ -18,6 +18,14 @@ from encamp.errors import PermanentError
 
 OLDEST = (2, 16)
 
+_QUIET = {
+    "ANSIBLE_VERBOSITY": "0",
+    "ANSIBLE_DEBUG": "0",
+    "PAGER": "cat",
+    "ANSIBLE_PAGER": "cat",
+    # ansible-config gives these for every plug-in there is. The run itself gives those that matter.
+    "ANSIBLE_DEPRECATION_WARNINGS": "0",
+}
 _MESSAGE = re.compile(r"^(?=\[(?:DEPRECATION )?WARNING\]|\[ERROR\]|ERROR!)", re.MULTILINE)
 _WARNING = re.compile(r"\[(?:DEPRECATION )?WARNING\]:?\s*")
 _COLOURS = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
@@ -106,7 +114,7 @@ def _run(words: list[str], directory: str, environment: Mapping[str, str]) -> su
     return subprocess.run(
         words,
         cwd=directory,
-        env={**environment, "ANSIBLE_VERBOSITY": "0", "ANSIBLE_DEBUG": "0", "PAGER": "cat", "ANSIBLE_PAGER": "cat"},
+        env={**environment, **_QUIET},
         stdin=subprocess.DEVNULL,
         capture_output=True,
         encoding="utf-8",
