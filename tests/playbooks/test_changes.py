@@ -18,13 +18,16 @@ NO_LOGIN = "defaults: {provider: static, address: 127.0.0.1, ready: none}\n"
 
 def due(lab):
     """The steps that `up` would run."""
+    return [change.key.partition(".")[2] for change in runs(lab)]
 
+
+def runs(lab):
     async def plan():
         async with aclosing(Service()) as service:
             return await service.plan(lab.folder, UpOptions())
 
     with mock.patch("encamp.playbooks.checking.check_playbooks", return_value=[]):
-        return [change.key.partition(".")[2] for change in asyncio.run(plan()).changes if change.action == "run"]
+        return [change for change in asyncio.run(plan()).changes if change.action == "run"]
 
 
 def runs_again_after(lab, names):
@@ -61,7 +64,7 @@ def test_what_a_run_read_counts_wherever_it_lies_and_so_does_a_new_file_that_it_
     with lab.up():
         assert runs_again_after(lab, [*bearing, *unread, *new_and_harmless, "encamp.yaml"]) == bearing
         (lab.folder / "app.py").unlink()  # a play may have asked whether it is there
-        assert due(lab) == ["site"]
+        assert [change.reason for change in runs(lab)] == ["app.py changed"]
         lab.write("[]", "app.py")
         monkeypatch.setenv("ANSIBLE_FORCE_COLOR", "1")
         assert not due(lab)
@@ -97,10 +100,12 @@ def test_a_step_sees_at_once_what_an_earlier_one_wrote_and_never_minds_what_a_la
         assert not due(lab)
 
 
-def test_a_copy_finds_what_is_too_private_to_store(lab):
+def test_a_copy_finds_what_is_too_private_to_store_also_under_a_folder_with_a_colon(lab):
+    lab.folder /= "job:1/project"
+    lab.write("[defaults]\nvault_password_file = ../.vault_pass\nroles_path = mine", "ansible.cfg")
     lab.write("p4ssw0rd", "../.vault_pass")
-    lab.write("[defaults]\nvault_password_file = ../.vault_pass", "ansible.cfg")
-    lab.write(play("set_stats: {data: {hosts: '{{ groups.all | length }}'}, aggregate: false}"), "site.yml")
+    lab.write("- set_stats: {data: {hosts: '{{ groups.all | length }}'}, aggregate: false}", "mine/r/tasks/main.yml")
+    lab.write(play("import_role: {name: r}"), "site.yml")
     steps = "configure: [playbook: site.yml]\noutputs: {hosts: '${configure.site.outputs.hosts}'}"
     with lab.up(NO_LOGIN + "machines: {box: {count: 1}}\n" + steps) as env:
         lab.write(play("fail: {}"), "site.yml")

@@ -78,6 +78,10 @@ class Actor:
         """Whether what it last did still stands, now that `spec` is wanted."""
         return self.record.id == fingerprint(spec, self.context.records)
 
+    def edits(self, spec: Mapping[str, Any]) -> list[str]:
+        """The names of the files and settings whose change keeps it from being done, where it can tell."""
+        return []
+
     def skip(self, spec: dict[str, Any]) -> None:
         """Takes `spec` as done. It differs from the record's, in nothing that bears on the action."""
         self.record.spec = spec

@@ -185,6 +185,10 @@ def _decide_action(
     if record.state != RecordState.READY:
         return Decision(Verb.RUN, "it did not finish")
     new_hosts = any(machine_key(name) in unknown for name in hosts_in(spec))
-    if forced or new_hosts or record.kind != node.kind or not context.actor(context, record).is_done(spec):
+    if forced or new_hosts or record.kind != node.kind:
         return Decision(Verb.RUN, node.why_again)
-    return Decision(Verb.KEEP)
+    actor = context.actor(context, record)
+    if actor.is_done(spec):
+        return Decision(Verb.KEEP)
+    edits = actor.edits(spec)
+    return Decision(Verb.RUN, f"{listed(edits)} changed" if edits else node.why_again)

@@ -35,6 +35,11 @@ _BYSTANDER = re.compile(
 _SYSTEM = ("/proc", "/sys", "/dev", "/run", "/etc", "/usr", "/lib", "/bin", sys.prefix, sys.base_prefix)
 _ANSIBLES_IN_THE_SYSTEM = ("/etc/ansible", "/usr/share/ansible")
 _A_PYTHON_LIBRARY = re.compile(r"/lib(64)?/python3[\d.]*(/|$)|/(site|dist)-packages(/|$)|/for_ansible(/|$)")
+_SETTINGS = {
+    "variables": "an ANSIBLE_* variable",
+    "world_writable": "the folder's mode",
+    "inventories": "its `inventory`",
+}
 _MOST_STORED = 64 * 2**20
 _BESIDE_IN_FIRST_RELEASE = re.compile(
     r"(roles|collections|library|module_utils|\w+_plugins|files|templates|tasks|handlers|vars|group_vars|host_vars)/"
@@ -80,8 +85,7 @@ def bearing_on(
 
     `by_earlier` is what the steps that it waits for have written, and `by_others` what the rest have.
     """
-    settings = ("variables", "world_writable", "inventories")
-    found = [setting for setting in settings if old["project"][setting] != new["project"][setting]]
+    found = [shown for setting, shown in _SETTINGS.items() if old["project"][setting] != new["project"][setting]]
     read, watched = set(usage.read or ()), {*old["project"]["watched"], *new["project"]["watched"]}
     # An earlier step may have written these in this very command, after `new` was read.
     handed_on = [name for name, _ in by_earlier if name in read or name in watched]
@@ -108,7 +112,7 @@ def bearing_on(
 def since_first_release(old: Mapping[str, Any], new: Mapping[str, Any], checkout: Path | None) -> list[str]:
     """As `bearing_on`, where `old` holds the fewer files that the first release stored. So an upgrade runs nothing."""
     beside = PurePosixPath(new["playbook"]).parent
-    found = ["inventories"] if new.get("project", {}).get("inventories") else []
+    found = [_SETTINGS["inventories"]] if new.get("project", {}).get("inventories") else []
     now = {**(_listing(checkout, old["files"]) if checkout else {}), **new["files"]}
     for name in _differing(old["files"], now):
         path = PurePosixPath(name)

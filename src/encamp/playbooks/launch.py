@@ -100,12 +100,19 @@ class Launch:
                 *self._settings["DEFAULT_STRATEGY_PLUGIN_PATH"],
                 Path(mitogen.origin).with_name("plugins") / "strategy",
             ]
-            self._environment["ANSIBLE_STRATEGY_PLUGINS"] = _search_path(*strategies)
+            self._environment["ANSIBLE_STRATEGY_PLUGINS"] = self._search_path(*strategies)
         installed = [Path(self._job["installed"])] if self._job["requirements"] else []
         roles = [*(folder / "roles" for folder in installed), *self._settings["DEFAULT_ROLES_PATH"]]
         collections = [*(folder / "collections" for folder in installed), *self._settings["COLLECTIONS_PATHS"]]
-        self._environment["ANSIBLE_ROLES_PATH"] = _search_path(*roles)
-        self._environment["ANSIBLE_COLLECTIONS_PATH"] = _search_path(*collections, *self._setup.bundled, _FOR_ANSIBLE)
+        self._environment["ANSIBLE_ROLES_PATH"] = self._search_path(*roles)
+        self._environment["ANSIBLE_COLLECTIONS_PATH"] = self._search_path(
+            *collections, *self._setup.bundled, _FOR_ANSIBLE
+        )
+
+    def _search_path(self, *folders: str | Path) -> str:
+        """A colon in a folder above the project would split a path, so such a one starts where Ansible does."""
+        start = self._job["directory"]
+        return ":".join(os.path.relpath(each, start) if ":" in str(each) else str(each) for each in folders)
 
     def _install_requirements(self) -> None:
         """`ansible-galaxy` passes over what the user has already. If it fails, the playbook may still find all."""
@@ -216,7 +223,3 @@ def _copy(source: IO[bytes], terminal: int) -> None:
         while chunk := os.read(source.fileno(), 2**16):
             target.write(chunk)
             target.flush()
-
-
-def _search_path(*folders: str | Path) -> str:
-    return ":".join(map(str, folders))

@@ -27,20 +27,22 @@ class PlaybookActor(Actor):
         record, usage = self.record, changes.Usage.of(self.record.resolved)
         if usage.limited or record.id != fingerprint(record.spec, self.context.records):  # its hosts have changed
             return False
-        if any(spec[key] != record.spec[key] for key in ("playbook", "hosts", "vars")):
-            return False
+        return not self.edits(spec)
+
+    def edits(self, spec: Mapping[str, Any]) -> list[str]:
+        record, usage = self.record, changes.Usage.of(self.record.resolved)
+        if keys := [f"its `{key}`" for key in ("playbook", "hosts", "vars") if spec[key] != record.spec[key]]:
+            return keys
         checkout = self._origin if self._is_from_checkout else None
         if "project" not in record.spec:
-            return not changes.since_first_release(record.spec, spec, checkout)
+            return changes.since_first_release(record.spec, spec, checkout)
         if "project" not in spec:  # an abort has gone back to the file as that release stored it
-            return not changes.since_first_release(
-                spec, {**record.spec, "files": usage.files | record.spec["files"]}, None
-            )
+            return changes.since_first_release(spec, {**record.spec, "files": usage.files | record.spec["files"]}, None)
         if usage.others not in (None, self._others(spec)):
-            return False
+            return ["the machines in its `after`"]
         earlier = self._waited_for()
-        later = self._written_by(self.context.records.keys() - earlier)
-        return not changes.bearing_on(record.spec, spec, usage, self._written_by(earlier), later, checkout)
+        others = self._written_by(self.context.records.keys() - earlier)
+        return changes.bearing_on(record.spec, spec, usage, self._written_by(earlier), others, checkout)
 
     def skip(self, spec: dict[str, Any]) -> None:
         if "project" not in self.record.spec:  # the first release stored some files from outside the folder
