@@ -55,7 +55,7 @@ class Journal:
 
     def save(self, record: Record, state: str | None = None, message: str = "", level: str = "info") -> None:
         if state:
-            record.state, record.message = state, self.hide.message(message)
+            record.state, record.message = state, message and self.hide.message(message)
             self.say(record.key, state, message, level)
         self.records[record.key] = self._batch.records[record.key] = record
         self._index(record)
@@ -76,7 +76,7 @@ class Journal:
         self._flush_soon()
 
     def say(self, key: str, status: str, message: str = "", level: str = "progress") -> None:
-        event = Event(self._clock(), key, str(status), self.hide.message(message), level)
+        event = Event(self._clock(), key, str(status), message and self.hide.message(message), level)
         if level != "progress":
             self._batch.events.append(event)
             self._flush_soon()

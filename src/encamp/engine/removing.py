@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Collection
 
-from encamp.engine import acting
+from encamp.engine import acting, guard
 from encamp.engine.context import Context, describe
 from encamp.engine.deleting import Deletion, RefusedError, Remains
 from encamp.engine.guard import Standing, Target
@@ -37,7 +37,7 @@ class _RecordDeletion(Deletion):
         super().__init__(context.cloud(record.site), record.kind, context.consent)
         self._context, self._record = context, record
         self._target = context.target(record)
-        self._has_consent = context.objection(record) is None
+        self._has_consent = guard.objection(self._target, context.consent) is None
         self._seen = self._sent_unseen = False
         is_link = record.part_of is not None and not self.cloud.holds_data(record.kind)
         self._goes_by_id = self._has_consent and not is_link
@@ -55,7 +55,8 @@ class _RecordDeletion(Deletion):
         await self.complete()
         if self._has_consent:
             discarded = context.environment.discarded
-            discarded[:] = [*discarded, record.token][-_MOST_TOKENS_REMEMBERED:]
+            discarded.append(record.token)
+            del discarded[:-_MOST_TOKENS_REMEMBERED]
             context.journal.save_environment()
         if record.id and not (self._seen or record.identity or record.part_of):
             await self._say_where_it_was_sought()
@@ -63,11 +64,13 @@ class _RecordDeletion(Deletion):
     async def look(self, within: float) -> Remains:
         context, record = self._context, self._record
         deleted = record.id in self.asked_at or self._ended_with_machine
+        unseen_until = record.unseen_until
         sighting = await sight(context, record, within, outputs=False, insist=True, deleted=deleted)
-        if not self._seen:
-            # On disk before the delete, as a late listing could show it to the next `up`, which must not take it for
-            # alive. Not before the look, which would then miss the listing that the sweep starts.
+        if record.unseen_until != unseen_until:
             context.journal.save(record)
+        if not self._seen:
+            # DELETING is on disk before the delete, or the next `up` could take it for alive from a late listing.
+            # Not before the look, which would then miss the listing that the sweep starts.
             await context.journal.commit()
         self._seen = self._seen or bool(sighting.copies)
         if not (sighting.found or sighting.reused or deleted):
