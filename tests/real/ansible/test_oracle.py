@@ -22,8 +22,9 @@ class CallbackModule(CallbackBase):
     def record(self, result, *_, **__):
         task, host, values = (getattr(result, "_" + name) for name in ("task", "host", "result"))
         said = values.get("msg") if task.action == "debug" else None
+        name = os.path.basename(task.get_name())  # a role may be named by its path, which a stored copy changes
         with open(os.environ["RECORD"], "a") as file:
-            print(json.dumps([host.name, task.get_name(), bool(values.get("skip_reason")), said]), file=file)
+            print(json.dumps([host.name, name, bool(values.get("skip_reason")), said]), file=file)
 
     v2_runner_on_ok = v2_runner_on_skipped = v2_runner_on_failed = record
 """
