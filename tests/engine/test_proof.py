@@ -167,6 +167,15 @@ def test_one_environments_listing_does_not_fail_its_neighbours(lab):
     assert {each.name: each.status for each in statuses} == {"bad": "unknown", "good": "ready", "fine": "ready"}
 
 
+def test_a_find_that_knows_only_external_specs_does_not_stop_down(lab):
+    async def find(self, request):
+        return request.spec["only an external one has this"]
+
+    lab.traits.update(observe_by_id=Kind.observe_by_id, find=find)
+    lab.up(SITE)
+    assert (lab.down().status, lab.ids()) == ("down", {})
+
+
 @pytest.mark.parametrize("key", KEYS)
 def test_a_kind_that_cannot_be_asked_by_id_is_asked_through_find(lab, key):
     lab.traits["observe_by_id"] = Kind.observe_by_id

@@ -91,7 +91,7 @@ class Cloud:
             by_id = dataclasses.replace(request, spec={**request.spec, "name": request.id})
             try:
                 found = await self.call(lambda: kind.find(by_id))
-            except SettingError:
+            except (SettingError, LookupError):  # it may count on keys that only an external resource's spec has
                 return None
         # `find` is meant for what others made, and may answer for anything. Only the token shows that it is ours.
         return found if found and found.id == request.id and Label.TOKEN in found.labels else None

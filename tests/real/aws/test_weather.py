@@ -145,4 +145,4 @@ def test_calls_do_not_grow_with_the_number_of_machines(camp, account):
     camp.do("down")
     listings, others = counted()
     assert list(others.values()) == [1] * 6, f"three kinds are each deleted, and asked for by id, once: {others}"
-    assert max(listings.values()) <= 3, f"a kind is listed by the sweep, and before and after its delete: {listings}"
+    assert max(listings.values()) <= 4, f"twice by the sweep, and before and after its delete: {listings}"

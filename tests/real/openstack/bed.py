@@ -104,7 +104,9 @@ class Lab(Project):
 
     def log_in(self, **entry):
         administrator = openstack.config.OpenStackConfig().get_one("testbed-admin").config["auth"]
-        clouds = {"mine": {"auth": self.auth, "region_name": "RegionOne", **entry}, "admin": {"auth": administrator}}
+        mine = {"auth": self.auth, "region_name": "RegionOne", **entry}
+        mine = {key: value for key, value in mine.items() if value is not None}
+        clouds = {"mine": mine, "admin": {"auth": administrator}}
         self.clouds_file.write_text(json.dumps({"clouds": clouds}))
 
     def configure(self, **options):
