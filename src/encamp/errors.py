@@ -78,6 +78,22 @@ class TransientError(ProviderError):
         self.retry_after = retry_after
 
 
+class NoLoginError(TransientError):
+    """A machine takes no login yet. `fix` is the likely remedy, should that last."""
+
+    def __init__(self, message: str, fix: str = "", *, retry_after: float | None = None) -> None:
+        super().__init__(message, retry_after=retry_after)
+        self.fix = fix
+
+
+class KeyRefusedError(NoLoginError):
+    """Its sshd answers, and does not take the key for that user."""
+
+
+class NotReadyError(TransientError):
+    """A machine takes a login, and its `ready` command fails."""
+
+
 class NoCapacityError(ProviderError):
     """There is no room. `never` means that waiting cannot help; `keys` names what did not fit."""
 

@@ -86,6 +86,9 @@ class Resource:
     # Something that exists already: it is looked up with `find`, and never changed.
     # With "if-exists", it is made when `find` gives None.
     external: bool | Literal["if-exists"] = False
+    after: tuple[str, ...] = ()  # keys of what is made first, if the environment has it at all
+    # For the `check` before a create alone. They are not stored, so a change to them changes nothing that stands.
+    notes: Mapping[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True)
@@ -124,6 +127,7 @@ class Request:
     running: bool = True
     id: str | None = None  # known once the create was answered or its result was found
     changed: frozenset[str] = frozenset()  # for `update`: the spec's keys that have changed
+    notes: Mapping[str, Any] = field(default_factory=dict)  # for `check`: `Resource.notes`, if it is to be made
 
 
 @dataclass(frozen=True, slots=True)
@@ -194,8 +198,14 @@ class Lookups(Protocol):
         `find` takes a name or an id and returns a mapping with an "id", or raises SettingError.
         """
 
+    def planned(self, key: str) -> Mapping[str, Any] | None:
+        """The spec of another resource, if this environment makes it. None for one that is or may be external."""
+
     def progress(self, message: str) -> None:
         """Tells the user what is taking time."""
+
+    def warn(self, request: Request, setting: str, message: str) -> None:
+        """Tells the user, at the setting's line, of something that is unlikely to work."""
 
 
 class Kind(ABC, Generic[P]):
@@ -271,6 +281,10 @@ class Kind(ABC, Generic[P]):
 
         For one that the cloud does not show, `observed` has its id and labels alone, and `raw` is None.
         """
+
+    async def console(self, request: Request) -> str:
+        """What a machine has written to its console. The end is quoted if it takes no login."""
+        return ""
 
     async def force_detach(self, observed: Observed) -> None:
         """Breaks a link that `delete` has not undone, which may damage what the link `uses`.

@@ -128,6 +128,7 @@ class Node:
     running: bool = True
     timeout: float | None = None
     why_again: str = "its files, variables or hosts changed"  # for an action, in a plan
+    notes: Mapping[str, Any] = field(default_factory=dict)  # its provider's, for the check before it is made
 
 
 @dataclass(slots=True)

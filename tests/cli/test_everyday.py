@@ -150,8 +150,10 @@ def test_bad_input_exits_2_and_changes_nothing(project):
 
 
 def test_doctor_fails_only_for_a_provider_that_the_file_declares(project):
+    assert [each["name"] for each in project.json("doctor")] == ["state", "ssh", "ansible", "local"]
+    project.write("machines: {a: {provider: podman, image: x}}")
     findings = {each["name"]: each for each in project.json("doctor")}
-    assert (findings["local"]["ok"], findings["podman"]["ok"]) == (True, False)
+    assert (findings["local"]["ok"], findings["podman"]["ok"], "aws" in findings) == (True, False, False)
     project.write("providers:\n  box: {type: podman}\n" + ONE_MACHINE)
     failed = project.run("doctor", status=1)
     assert re.search(r"box +failed .*no-podman\.sock", failed.stdout)

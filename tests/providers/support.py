@@ -28,6 +28,15 @@ class Lookups:
 
     dry_run, held = False, ()
 
+    def __init__(self, graph=None):
+        self.graph, self.warnings = graph or {}, []
+
+    def planned(self, key):
+        return self.graph[key].spec if key in self.graph and not self.graph[key].external else None
+
+    def warn(self, request, setting, message):
+        self.warnings.append(message)
+
     async def once(self, what, ask, timeout=None):
         return await ask()
 

@@ -6,7 +6,7 @@ import psutil
 import pytest
 
 import encamp
-from encamp.errors import PermanentError, TransientError
+from encamp.errors import KeyRefusedError, PermanentError, TransientError
 from encamp.model import Route
 from encamp.ssh import remote
 from encamp.ssh.probe import Prober
@@ -16,6 +16,7 @@ from tests.support import eventually
 
 # A route with options is taken by OpenSSH, and any other in process.
 both_clients = pytest.mark.parametrize("options", [{}, {"Compression": "no"}], ids=["asyncssh", "openssh"])
+OTHER_USER = 'Please login as the user "tester" rather than the user "root".\n'
 
 
 def route(server, key, options=None, jump=None):
@@ -65,16 +66,35 @@ def test_what_is_in_the_way_is_named(servers, key, tmp_path, options):
 @pytest.mark.parametrize(
     ("answer", "error", "words"),
     [
-        ((0, "status: running"), TransientError, "has not finished"),
-        ((1, "status: error"), PermanentError, "cloud-init failed"),
-        ((127, ""), PermanentError, "has no cloud-init"),
+        ([(0, "status: running")], TransientError, "has not finished"),
+        ([(1, "status: error"), (1, "errors:\n- no disk")], PermanentError, "(?s)cloud-init failed.*- no disk"),
+        ([(1, "PermissionError"), (0, "status: running")], TransientError, "has not finished"),
+        ([(1, "PermissionError"), (1, "")], TransientError, "`cloud-init status` exited with 1: PermissionError"),
+        ([(142, OTHER_USER)], PermanentError, "set `user: tester`"),
+        ([(127, "")], PermanentError, "has no cloud-init"),
     ],
 )
 def test_cloud_init_must_have_finished_well(servers, key, answer, error, words):
-    way = route(servers.start(key, answers=[answer, (2, "status: done")]), key)
+    way = route(servers.start(key, answers=[*answer, (2, "status: done")]), key)
     with pytest.raises(error, match=words):
         check(way, "cloud-init")
     check(way, "cloud-init")
+
+
+@both_clients
+def test_only_the_machines_own_refusal_casts_doubt_on_its_user(servers, key, tmp_path, options):
+    up, wrong = servers.start(key), new_key(tmp_path / "wrong")
+    with pytest.raises(KeyRefusedError):
+        check(route(up, wrong, options))
+    with pytest.raises(TransientError) as caught:
+        check(Route("localhost", up.port, up.user, str(key), options, route(up, wrong)))
+    assert not isinstance(caught.value, KeyRefusedError)
+
+
+def test_root_is_told_the_images_user(servers, key):
+    server = servers.start(key, "root", answers=[(142, OTHER_USER), (0, "")])
+    way = Route("127.0.0.1", server.port, "guess", str(key))
+    assert [asyncio.run(Prober().image_user(way)) for _ in range(2)] == ["tester", None]
 
 
 def test_up_tries_again_through_refusals_resets_and_unready_answers(lab, servers, key):

@@ -9,7 +9,7 @@ import click
 from encamp.cli import options
 
 _MACHINES = {
-    "local": "  provider: local   # needs no set-up, and is not isolated; `encamp doctor` lists the others\n",
+    "local": "  provider: local   # needs no set-up, and is not isolated; `encamp doctor --all` tries the others\n",
     "podman": "  provider: podman\n  image: {image}   # any image that starts sshd\n",
 }
 _STARTER = """\
@@ -58,13 +58,14 @@ def init(file: str | None, image: str | None) -> None:
 
 @click.command()
 @options.file
+@click.option("--all", "everything", is_flag=True, help="Also contact the installed providers that nothing here uses.")
 @options.as_json
-def doctor(file: str | None, as_json: bool) -> None:
+def doctor(file: str | None, everything: bool, as_json: bool) -> None:
     """Say which providers work here, and how to mend the rest."""
     from encamp.cli.printing import print_json, say, table
     from encamp.cli.running import execute
 
-    findings = execute(lambda service: service.doctor(file), live=False)
+    findings = execute(lambda service: service.doctor(file, everything=everything), live=False)
     if as_json:
         print_json(findings)
     else:
@@ -77,6 +78,8 @@ def doctor(file: str | None, as_json: bool) -> None:
             for each in findings
         ]
         table(("NAME", "STATUS", "NOTE"), rows)
+        if not everything:
+            say("Providers that nothing here uses were not contacted. `encamp doctor --all` tries them too.")
     broken = [each.name for each in findings if each.required and not each.ok]
     if broken:
         say(f"error: {', '.join(broken)} must work. Mend the cause, then run `encamp doctor` again.")

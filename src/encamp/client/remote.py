@@ -219,7 +219,7 @@ class Remote(Backend):
         body = {"request": request, "cluster": cluster, "ttl": seconds}
         return self._link.call(wire.Certificate, "POST", f"{self._path(name)}/certificates", body).certificate
 
-    async def doctor(self, file: File) -> list[Finding]:
+    async def doctor(self, file: File, *, everything: bool = False) -> list[Finding]:
         me = await self._link.ask(wire.Me, "GET", "/me")
         ssh = shutil.which("ssh")
         return [

@@ -49,6 +49,7 @@ class Admission:
         self.seen: dict[str, Sighting] = {}
         self.plan = Plan({})
         self.externals: dict[str, Observed] = {}
+        self.warnings: set[Problem] = set()  # the providers'
         self._context, self._dry_run = context, dry_run
         self._checked: dict[tuple[str | None, str], Request] = {}  # by site and key
         self._short: dict[str, NoCapacityError] = {}
@@ -153,11 +154,14 @@ class Admission:
         return found
 
     def _request(self, node: Node, spec: Mapping[str, Any]) -> Request:
-        return Request(node.key, node.kind, "", "", {}, spec, running=node.running)
+        stands = node.key in self._context.records and not self._is_new(node)
+        return Request(node.key, node.kind, "", "", {}, spec, running=node.running, notes={} if stands else node.notes)
 
     def _lookups_for(self, site: str | None) -> SiteLookups:
         if site not in self._lookups:
-            self._lookups[site] = SiteLookups(self._context, site or "", dry_run=self._dry_run)
+            self._lookups[site] = SiteLookups(
+                self._context, site or "", lambda: self.plan.graph, self.warnings.add, dry_run=self._dry_run
+            )
         return self._lookups[site]
 
     async def _check(self, node: Node, spec: Mapping[str, Any]) -> Request:

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, TypeVar
 
 from encamp.engine.context import Context
 from encamp.engine.pacing import cancel
-from encamp.errors import SettingError
+from encamp.errors import Problem, SettingError
 from encamp.provider import Request
-from encamp.records import name_of, place_of
+from encamp.records import Node, name_of, place_of
 
 T = TypeVar("T")
 
@@ -19,9 +19,17 @@ T = TypeVar("T")
 class SiteLookups:
     """Implements `encamp.provider.Lookups` for one site."""
 
-    def __init__(self, context: Context, site: str, *, dry_run: bool) -> None:
+    def __init__(
+        self,
+        context: Context,
+        site: str,
+        graph: Callable[[], Mapping[str, Node]] = dict,
+        warn: Callable[[Problem], None] = lambda problem: None,
+        *,
+        dry_run: bool,
+    ) -> None:
         self.dry_run = dry_run
-        self._context, self._site = context, site
+        self._context, self._site, self._graph, self._warn = context, site, graph, warn
         self._answers: dict[str, asyncio.Task[Any]] = {}
 
     @property
@@ -48,6 +56,15 @@ class SiteLookups:
             return found  # type: ignore[no-any-return]
 
         return await self.once(key, resolve, timeout)
+
+    def planned(self, key: str) -> Mapping[str, Any] | None:
+        node = self._graph().get(key)
+        return node.spec if node and not node.external else None
+
+    def warn(self, request: Request, setting: str, message: str) -> None:
+        node = self._graph().get(request.key)
+        if node:
+            self._warn(node.origin.problem(message, setting))
 
     def progress(self, message: str) -> None:
         self._context.journal.say(f"providers.{name_of(self._site)}", "preparing", message)

@@ -151,7 +151,7 @@ class Backend(naming.Names, Protocol):
         """Signs a certificate request with a cluster's CA."""
 
     @abstractmethod
-    async def doctor(self, file: File) -> list[Finding]: ...
+    async def doctor(self, file: File, *, everything: bool = False) -> list[Finding]: ...
 
     # Its own life
 

@@ -19,7 +19,7 @@ from encamp.pool.hypervisors import heal
 from encamp.pool.model import SCHEDULED, Booking
 from encamp.records import BookedEntry, Node, name_of, profile_of
 from encamp.service.access import Access
-from encamp.service.logins import LoginChecker
+from encamp.service.logins import LoginChecker, require_winrm
 from encamp.service.overrides import Overrides
 from encamp.service.report import PlannedChange, PlanReport
 from encamp.service.workspace import Workspace
@@ -149,6 +149,7 @@ class Desired:
         hide = self._context.journal.hide
         try:
             await admission.admit()
+            require_winrm(admission.plan)
         except NoCapacityError as error:
             advice = "It can never fit: ask for less, or add a `fallback`" if error.never else "Try again later"
             raise NoCapacityError(hide(f"{error}\nNothing was changed. {advice}."), never=error.never) from error
@@ -184,7 +185,8 @@ class Desired:
                     )
                 )
         self.overrides.remember(self.blueprint, admission.choices)
-        warnings = [*map(str, self.blueprint.warnings), *await self._check_playbooks(plan)]
+        warnings = [*map(str, self.blueprint.warnings), *sorted(map(str, admission.warnings))]
+        warnings += await self._check_playbooks(plan)
         return PlanReport(
             name=context.environment.name,
             changes=changes,
@@ -289,6 +291,8 @@ class Desired:
         context, journal, environment = self._context, self._context.journal, self._context.environment
         async with aclosing(self._admission(replace, dry_run=False)) as admission:
             await self._admit(admission)
+            for warning in sorted(map(str, admission.warnings)):
+                journal.say("", "warning", warning, "warning")
 
             def remember() -> None:
                 self.overrides.remember(self.blueprint, admission.choices)

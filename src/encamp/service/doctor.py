@@ -16,7 +16,8 @@ _SECONDS = 15.0
 _PATIENCE = 3.0  # enough for a service that has just been started
 
 
-async def examine(runtime: Runtime, directory: Directory) -> list[Finding]:
+async def examine(runtime: Runtime, directory: Directory, *, everything: bool) -> list[Finding]:
+    """Contacts only the providers that are declared, used or stored, unless told to try every installed one."""
     ssh = shutil.which("ssh")
     basics = [
         Finding(name="state", ok=True, required=True, message=str(runtime.store.home)),
@@ -25,7 +26,9 @@ async def examine(runtime: Runtime, directory: Directory) -> list[Finding]:
             name="ansible", ok=True, required=True, message=f"ansible-core {importlib.metadata.version('ansible-core')}"
         ),
     ]
-    names = dict.fromkeys([*directory.declared, *runtime.clouds.catalog.types])
+    types = runtime.clouds.catalog.types
+    in_use = [*directory.declared, *directory.used, *(site.name for site in directory.stored)]
+    names = dict.fromkeys([*in_use, *(name for name in types if everything or name == "local")])
     return basics + await together(examine_provider(runtime, directory, name) for name in names)
 
 

@@ -4,16 +4,33 @@ from __future__ import annotations
 
 import asyncio
 import dataclasses
-import importlib
+import importlib.util
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from encamp.errors import PermanentError, TransientError
-from encamp.records import Record, profile_of
+from encamp.engine.plan import Plan, Verb
+from encamp.errors import InputError, KeyRefusedError, NoLoginError, NotReadyError, PermanentError, TransientError
+from encamp.model import Route
+from encamp.records import Record, hosts_in, machine_key, profile_of
 from encamp.service.access import Access
+from encamp.ssh.windows import NEEDS_EXTRA
 
 if TYPE_CHECKING:
     from encamp.ssh.probe import Prober
+
+
+# A key is also refused for a moment while cloud-init is at work, and refusals count against us with some servers.
+_SECONDS_BEFORE_ASKING_ROOT, _SECONDS_BETWEEN_ASKING_ROOT = 5.0, 30.0
+
+
+def require_winrm(plan: Plan) -> None:
+    """Refuses a plan that would log in to a Windows machine, if the library for that is missing."""
+    due = [node for key, node in plan.graph.items() if plan.decisions[key].verb not in (Verb.KEEP, Verb.STOP)]
+    reached = [node for node in due if node.profile and node.profile["ready"] != "none"]
+    reached += [plan.graph[machine_key(name)] for node in due if node.site is None for name in hosts_in(node.spec)]
+    windows = [node for node in reached if profile_of(node)["connection"] == "winrm"]
+    if windows and importlib.util.find_spec("winrm") is None:
+        raise InputError(node.origin.problem(NEEDS_EXTRA, "connection") for node in windows)
 
 
 class LoginChecker:
@@ -21,6 +38,7 @@ class LoginChecker:
 
     def __init__(self, access: Access) -> None:
         self._access = access
+        self._ask_root_at: dict[str, float] = {}  # by token
 
     @cached_property
     def loading(self) -> asyncio.Future[Prober]:
@@ -39,8 +57,11 @@ class LoginChecker:
         secret = isinstance(ready, dict) and self._access.workspace.holds_a_secret(ready["command"])
 
         async def attempt(address: str) -> str:
+            way = dataclasses.replace(route, address=address)
             try:
-                await prober.check(dataclasses.replace(route, address=address), ready, secret=secret)
+                await prober.check(way, ready, secret=secret)
+            except KeyRefusedError as error:
+                raise await self._about_the_key(record, way, error) from None
             except TransientError:
                 if record.facts.get("no_sshd"):  # its provider knows that waiting is of no use
                     raise PermanentError(record.facts["no_sshd"]) from None
@@ -52,17 +73,38 @@ class LoginChecker:
             return await attempt(route.address)
         return await _first_to_answer([asyncio.create_task(attempt(address)) for address in candidates])
 
+    async def _about_the_key(self, record: Record, route: Route, error: KeyRefusedError) -> TransientError:
+        """The error for a refused key. Where the user was its provider's guess, the machine is asked for a better."""
+        if record.external:
+            return NoLoginError(str(error), "check `user` and `ssh.key`")
+        other_causes = "the image may lack cloud-init, or take only an RSA key in `ssh.key`"
+        if profile_of(record)["user"] or "image_user" in record.facts or route.user == "root":
+            return NoLoginError(str(error), f"if that lasts, check `user`; or {other_causes}")
+        now = asyncio.get_running_loop().time()
+        if now >= self._ask_root_at.setdefault(record.token, now + _SECONDS_BEFORE_ASKING_ROOT):
+            self._ask_root_at[record.token] = now + _SECONDS_BETWEEN_ASKING_ROOT
+            user = await (await self.loading).image_user(route)
+            if user:
+                record.facts["user"] = record.facts["image_user"] = user
+                return TransientError(f"the image names its user, {user}")
+        return NoLoginError(str(error), f"{route.user} is a guess, so if that lasts, set `user`; or {other_causes}")
+
 
 async def _first_to_answer(attempts: list[asyncio.Task[str]]) -> str:
-    problems = []
+    problems: list[TransientError] = []
     try:
         for attempt in asyncio.as_completed(attempts):
             try:
                 return await attempt
             except TransientError as error:
-                problems.append(str(error))
+                problems.append(error)
     finally:
         for task in attempts:
             task.cancel()
         await asyncio.gather(*attempts, return_exceptions=True)
-    raise TransientError("; ".join(sorted(problems)))
+    logged_in = [error for error in problems if isinstance(error, NotReadyError)]
+    if logged_in:
+        raise logged_in[0]
+    fixes = sorted({error.fix for error in problems if isinstance(error, NoLoginError)} - {""})
+    pause = max(error.retry_after or 0 for error in problems)
+    raise NoLoginError("; ".join(sorted(map(str, problems))), "; ".join(fixes), retry_after=pause)

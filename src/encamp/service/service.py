@@ -160,8 +160,8 @@ class Service(Runtime, Backend):
     def sign(self, name: str, request: str, cluster: str | None = None, seconds: float | None = None) -> str:
         return clusters.sign(self.reading(self.stored(name)), request, cluster, seconds)
 
-    async def doctor(self, file: File) -> list[Finding]:
-        return await doctor.examine(self, Directory(self, file))
+    async def doctor(self, file: File, *, everything: bool = False) -> list[Finding]:
+        return await doctor.examine(self, Directory(self, file), everything=everything)
 
     async def scale(self, name: str, counts: Mapping[str, int], remove: Sequence[str] = ()) -> Status:
         return await self.execute(name, Scale(dict(counts), list(remove)))

@@ -187,12 +187,14 @@ class Expander:
                 checked.site,
                 spec,
                 checked.origin,
+                after=resource.after,
                 uses=(*resource.uses, *filter(None, [self._sites.by_id[checked.site].made_by])),
                 part_of=resource.part_of,
                 profile=profile if own else None,
                 external=resource.external or (own and settings.external),
                 retain=own and getattr(settings, "retain", False),
                 timeout=settings.timeout if own else None,
+                notes=resource.notes,
             )
             nodes.append(node)
         return tuple(nodes)

@@ -7,7 +7,7 @@ import re
 import shlex
 from pathlib import Path
 
-from encamp.errors import PermanentError, SettingError, TransientError
+from encamp.errors import KeyRefusedError, NoLoginError, PermanentError, SettingError, TransientError
 from encamp.model import Route
 from encamp.ssh import keys, openssh, remote
 
@@ -17,6 +17,10 @@ _BAD_OPTION = re.compile(r"^command-line:? line 0: (.*)", re.MULTILINE)
 _REMOVAL = re.compile(r"^ *(ssh-keygen -f .*)", re.MULTILINE)
 
 NEEDS_SSHD = "; sshd must be running there, on that port"
+NEEDS_A_WAY = (
+    "if that lasts, open the port in its `security_groups` or firewall, "
+    "or if the address is private, give it `public_ip` or `ssh.jump`"
+)
 
 
 def place(route: Route) -> str:
@@ -40,6 +44,10 @@ async def explain(route: Route, stderr: str) -> PermanentError | TransientError:
         if locked:
             fix = f"run `ssh-add {shlex.quote(locked)}`, after `eval $(ssh-agent)` if you have no agent"
             return PermanentError(f"the key {locked} is locked by a passphrase, and no agent holds it; {fix}")
+    if "Permission denied" in said and (route.jump is None or f"@{route.address}:" in said):
+        return KeyRefusedError(f"{where}: {said}")
+    if any(words in said for words in ("timed out", "unreachable", "No route")):
+        return NoLoginError(f"{where}: {said}", NEEDS_A_WAY)
     return TransientError(f"{where}: {said}{NEEDS_SSHD if 'Connection refused' in said else ''}")
 
 

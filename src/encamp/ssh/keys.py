@@ -22,7 +22,7 @@ _LARGEST_KEY = 2**20
 
 def generate(*, rsa: bool = False) -> tuple[str, str]:
     """A private key and its public half, as OpenSSH writes them."""
-    key = generate_private_key(65537, 3072) if rsa else ed25519.Ed25519PrivateKey.generate()
+    key = generate_private_key(65537, 4096) if rsa else ed25519.Ed25519PrivateKey.generate()
     private = key.private_bytes(Encoding.PEM, PrivateFormat.OpenSSH, serialization.NoEncryption())
     return private.decode(), key.public_key().public_bytes(Encoding.OpenSSH, PublicFormat.OpenSSH).decode()
 

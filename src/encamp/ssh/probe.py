@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import asyncio
+import dataclasses
 import getpass
 import os
+import re
 import warnings
 from collections.abc import Mapping
 from contextlib import AsyncExitStack
 from typing import Any
 
-from encamp.errors import PermanentError, TransientError
+from encamp.errors import KeyRefusedError, NoLoginError, NotReadyError, PermanentError, TransientError
 from encamp.model import Route
-from encamp.ssh import causes, remote
+from encamp.ssh import causes, remote, windows
+from encamp.threads import aside
 
 
 def _silence_deprecations() -> None:
@@ -28,6 +31,12 @@ _CONNECT_SECONDS = 15
 _CLOUD_INIT_DEGRADED = 2  # it finished, with warnings
 _NO_SUCH_COMMAND = 127
 _RUN_THE_INPUT = 'eval "$(cat)"'
+_WHY_CLOUD_INIT_FAILED = (
+    "sudo -n cloud-init status --long || cloud-init status --long; sudo -n tail -n 8 /var/log/cloud-init-output.log"
+)
+_MOST_LINES = 30
+# What cloud-init makes root answer, whatever the command.
+_OTHER_USER = re.compile(r'Please login as the user "(?!NONE")([\w.-]+)" rather than')
 
 
 class Prober:
@@ -44,28 +53,63 @@ class Prober:
         With `secret`, a ready command goes by stdin, so that no process list shows it, here or there.
         """
         if route.connection == "winrm":
-            await _connect_to_winrm(route)
+            await _log_in_to_windows(route, ready)
         elif isinstance(ready, Mapping):
             command = ready["command"]
             result = await (self._run(route, _RUN_THE_INPUT, command) if secret else self._run(route, command))
             if not result.ok:
-                raise TransientError(f"logged in, but `{command}` {_ending(result)}")
+                raise NotReadyError(f"logged in, but `{command}` {_ending(result)}")
         elif ready == "cloud-init":
-            _judge_cloud_init(await self._run(route, "cloud-init status"))
+            await self._judge_cloud_init(route)
         else:
             result = await self._run(route, "exit 0")
             if not result.ok:
                 raise TransientError(f"logged in, but the shell {_ending(result)}")
 
+    async def image_user(self, route: Route) -> str | None:
+        """The user that cloud-init has given the key to, which it tells whoever logs in as root."""
+        try:
+            result = await self._log_in_and_run(dataclasses.replace(route, user="root"), "exit 0")
+        except TransientError:
+            return None
+        named = _OTHER_USER.match(result.stdout)
+        return named[1] if named else None
+
+    async def _judge_cloud_init(self, route: Route) -> None:
+        result = await self._run(route, "cloud-init status")
+        if result.status == _NO_SUCH_COMMAND:
+            raise PermanentError("the machine has no cloud-init; use `ready: login`")
+        if "status:" not in result.stdout:  # some releases let only root read what it needs
+            as_root = await self._run(route, "sudo -n cloud-init status")
+            if "status:" not in as_root.stdout:
+                fix = "give the user sudo with no password, or use `ready: login`"
+                raise NoLoginError(f"logged in, but `cloud-init status` {_ending(result)}", fix)
+            result = as_root
+        if "status: error" in result.stdout:
+            said = (await self._run(route, _WHY_CLOUD_INIT_FAILED)).stdout.splitlines()
+            lines = [f"  {line}" for line in dict.fromkeys(said) if line.strip()][-_MOST_LINES:]
+            raise PermanentError("\n".join(["cloud-init failed; `on_failure: keep` keeps its logs", *lines]))
+        finished = "status: done" in result.stdout or "status: disabled" in result.stdout
+        if not finished or result.status not in (0, _CLOUD_INIT_DEGRADED):
+            fix = "if that lasts, its `user_data` may be waiting for a route out, or for DNS"
+            raise NoLoginError("logged in, but cloud-init has not finished", fix)
+
     async def _run(self, route: Route, command: str, stdin: str = "") -> remote.Result:
+        result = await self._log_in_and_run(route, command, stdin)
+        named = None if result.ok else _OTHER_USER.match(result.stdout)
+        if named:
+            raise PermanentError(f"the image does not let {route.user} in; set `user: {named[1]}`")
+        return result
+
+    async def _log_in_and_run(self, route: Route, command: str, stdin: str = "") -> remote.Result:
         if self._can_take(route):
             return await self._run_in_process(route, command, stdin)
         result = await remote.run(route, command, stdin=stdin.encode(), connect_seconds=_CONNECT_SECONDS)
         if result.status != remote.NO_CONNECTION:
             return result
         error = await causes.explain(route, result.stderr)
-        if any(words in str(error) for words in ("timed out", "unreachable", "No route")):
-            raise TransientError(f"{error}{await self._proxy_hint(route)}")
+        if isinstance(error, NoLoginError) and error.fix == causes.NEEDS_A_WAY:
+            raise NoLoginError(f"{error}{await self._proxy_hint(route)}", error.fix)
         raise error
 
     async def _run_in_process(self, route: Route, command: str, stdin: str) -> remote.Result:
@@ -75,8 +119,10 @@ class Prober:
             async with AsyncExitStack() as stack:
                 connection = await self._connect(route, stack)
                 done = await connection.run(command, errors="replace", **feeding)
+        except asyncssh.PermissionDenied as error:
+            raise KeyRefusedError(f"{where} {_in_words(error)}") from None
         except (OSError, asyncssh.Error) as error:
-            raise TransientError(f"{where} {await self._described(route, error)}") from None
+            raise NoLoginError(f"{where} {await self._described(route, error)}", _fix_for(error)) from None
         if done.returncode is None:
             raise TransientError(f"{where} closed the connection")
         return remote.Result(done.returncode, str(done.stdout), str(done.stderr))
@@ -109,7 +155,7 @@ class Prober:
                 tunnel = await self._connect(route.jump, stack)
             except (OSError, asyncssh.Error) as error:
                 trouble = await self._described(route.jump, error)
-                raise TransientError(f"the jump host {causes.place(route.jump)} {trouble}") from None
+                raise NoLoginError(f"the jump host {causes.place(route.jump)} {trouble}", _fix_for(error)) from None
         user, options = route.user or getpass.getuser(), self._options_by_key[route.key]
         connecting = asyncssh.connect(
             route.address, route.port, tunnel=tunnel, config=None, options=options, username=user
@@ -137,26 +183,27 @@ def _options_for(key: str) -> asyncssh.SSHClientConnectionOptions | None:
         return None
 
 
-async def _connect_to_winrm(route: Route) -> None:
-    """Opens the port and closes it. WinRM's logins depend on how the image is set up, so that is all we ask."""
+async def _log_in_to_windows(route: Route, ready: str | Mapping[str, Any]) -> None:
+    where = f"WinRM at {route.address}:{route.port}"
+    # The port first: that takes no thread, and Windows spends minutes booting.
     try:
         async with asyncio.timeout(_CONNECT_SECONDS):
             transport, _ = await asyncio.get_running_loop().create_connection(
                 asyncio.Protocol, route.address, route.port
             )
     except OSError as error:
-        raise TransientError(f"WinRM at {route.address}:{route.port} {_in_words(error)}") from None
+        fix = "if that lasts, turn on its WinRM listener in `user_data`, and open the port in its `security_groups`"
+        raise NoLoginError(f"{where} {_in_words(error)}", fix) from None
     transport.close()
+    command = ready["command"] if isinstance(ready, Mapping) else None
+    result = await aside(lambda: windows.log_in(route, command))
+    if not result.ok:
+        raise NotReadyError(f"logged in, but `{command}` {_ending(result)}")
 
 
-def _judge_cloud_init(result: remote.Result) -> None:
-    if "status: error" in result.stdout:
-        raise PermanentError("cloud-init failed; see /var/log/cloud-init-output.log, with `on_failure: keep`")
-    if result.status == _NO_SUCH_COMMAND:
-        raise PermanentError("the machine has no cloud-init; use `ready: login`")
-    finished = "status: done" in result.stdout or "status: disabled" in result.stdout
-    if not finished or result.status not in (0, _CLOUD_INIT_DEGRADED):
-        raise TransientError("logged in, but cloud-init has not finished")
+def _fix_for(error: Exception) -> str:
+    is_silent = isinstance(error, OSError | asyncssh.ChannelOpenError) and not isinstance(error, ConnectionError)
+    return causes.NEEDS_A_WAY if is_silent else ""
 
 
 def _in_words(error: Exception) -> str:

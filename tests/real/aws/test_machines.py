@@ -1,7 +1,6 @@
 import base64
 import os
 import shutil
-import socket
 from collections import Counter
 from pathlib import Path
 
@@ -9,6 +8,7 @@ import pytest
 
 from encamp.errors import InputError, OperationError
 from tests.real.aws.bed import ARM, DEBIAN, OLD_DEBIAN, STRANGERS, WINDOWS, ZONE_A, ZONE_B, ZONE_C, tags
+from tests.ssh.winrm_server import winrm_server
 from tests.support import ROOT
 
 pytestmark = pytest.mark.real
@@ -127,8 +127,9 @@ def test_the_windows_password_is_waited_for_and_decrypted_and_kept_out_of_events
                 volumes: [{{size: 60GiB, boot: true}}]}}
     """)
     # Every address is this host, so this stands in for the machine's WinRM.
-    with socket.create_server(("0.0.0.0", 5986)):
+    with winrm_server(lambda login: login.startswith("Administrator:Pw-i-"), ("0.0.0.0", 5986)) as (_, actions):
         machine = camp.up()["ad"]
+    assert actions == ["Create", "Delete"]
     instance = account.machines()["ad"]
     assert (machine.user, machine.port, disks(account, instance)) == ("Administrator", 5986, {"/dev/sda1": 60})
     assert ("tcp", 5986, 5986, "0.0.0.0/0") in rules(account, instance)
