@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import json
 import re
 import shlex
@@ -244,7 +245,14 @@ class Machine(Declaration):
     password: Text | None = Field(None, description="For `winrm`: a password, or `generated`.")
     ssh: Ssh = Field(default_factory=Ssh)
     ready: Literal["login", "cloud-init", "none"] | Ready = "login"
+    resolve_names: bool = Field(True, description="In a virtual machine: keep its host name and /etc/hosts.")
     fallback: tuple[dict[str, Any], ...] = Field((), description="Settings to try when out of capacity.")
+
+    @property
+    def named_disks(self) -> dict[str, Disk]:
+        """Its disks but the root, by their names in `devices`: a volume's own, and else disk1, disk2 ..."""
+        numbers = itertools.count(1)
+        return {disk.volume or f"disk{next(numbers)}": disk for disk in self.volumes if not disk.boot}
 
     @field_validator("entrypoint", "command", mode="before")
     @classmethod

@@ -107,6 +107,7 @@ class Declared(Generic[D]):
     index: int | None = None  # within its group
     hosts: tuple[str, ...] = ()  # for a booking: its hypervisors' names. Empty until they are booked
     users: tuple[Declared[Machine], ...] = ()  # for a network, volume or group: the machines that name it
+    folder: str = ""  # the file's, where its relative paths start
 
     @property
     def first_user(self) -> Declared[Machine] | None:
@@ -223,6 +224,8 @@ class Kind(ABC, Generic[P]):
     ends_with_machine: ClassVar[bool] = False  # a link that the cloud undoes by itself when its machine is deleted
     relabels: ClassVar[bool] = False  # `update` writes `Request.labels` when "labels" has changed
     booked: ClassVar[bool] = False  # its `count` and `where` ask the pool for hosts
+    # A virtual machine: Encamp mounts its volumes by the output `devices`, and makes the machines' names resolve in it.
+    boots_a_guest: ClassVar[bool] = False
     idempotent: ClassVar[bool] = False  # the cloud itself refuses a twin with the same token or name
     timeout: ClassVar[float] = 600.0  # seconds to become ready, or to go
     delete_batch: ClassVar[int] = 1  # the most that `delete_many` takes
@@ -307,7 +310,7 @@ class Provider(ABC):
     # In the order of creation. A kind named "marker" carries a moved expiry where labels cannot change.
     kinds: ClassVar[Mapping[str, type[Kind[Any]]]]
     connections: ClassVar[frozenset[str]] = frozenset({"ssh"})
-    notice: ClassVar[str | None] = None  # a warning for whoever makes machines with it
+    notice: str | None = None  # a warning for whoever makes machines with it, read after their `check`
 
     # What a server's callers may ask for. Each of the kinds' own options needs the operator's `allow`, unless it is
     # harmless: it reaches nothing of the server's, of the account's or of another caller's.

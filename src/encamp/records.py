@@ -68,6 +68,13 @@ class StoredSite(TypedDict):
     made_by: NotRequired[str | None]
 
 
+class Guest(TypedDict):
+    """What Encamp does inside a virtual machine."""
+
+    mounts: dict[str, str]  # paths, by the disk's name in `devices`
+    names: bool  # it gets its host name, and the others' names
+
+
 class Profile(TypedDict):
     """The settings of a machine that Encamp acts on, and that its cloud never sees."""
 
@@ -83,6 +90,7 @@ class Profile(TypedDict):
     ssh: dict[str, Any]  # only what the file sets
     ready: str | dict[str, Any]
     links: list[str]  # the keys of what its settings name
+    guest: NotRequired[Guest]  # only for a virtual machine
 
 
 class LastReady(TypedDict):

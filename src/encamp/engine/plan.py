@@ -81,7 +81,11 @@ def in_the_way(context: Context, graph: Mapping[str, Node]) -> list[Record]:
 
     parts = [record for record in unwanted(context, graph) if record.part_of]
     claimed = {thing(key, graph) for node in graph.values() for key in new_uses(node)} if parts else set()
-    return [part for part in parts if is_in_the_way(part)]
+    links = [part for part in parts if is_in_the_way(part)]
+    # An action that `uses` its machine, such as a mount, may stand on one of these.
+    machines = {*graph, *(link.part_of for link in links)}
+    actions = [record for record in unwanted(context, graph) if record.site is None and record.uses]
+    return links + [action for action in actions if machines.issuperset(map(machine_key, hosts_in(action.spec)))]
 
 
 def keep_ahead(context: Context, key: str, spec: dict[str, Any]) -> dict[str, Any]:

@@ -158,6 +158,9 @@ class Remover:
         holders: dict[str, list[Record]] = {}
         ours = {record.key: record for record in records if record.is_ours}
 
+        def parts_of(key: str) -> list[Record]:
+            return [part for part in self._context.journal.holders(key) if part.part_of == key]
+
         def ends_with_machine(link: Record) -> bool:
             """Not if it needs a part that has to go before the machine: all three would wait for ever."""
             parts = (ours[key] for key in link.uses if key in ours and ours[key].part_of == link.part_of)
@@ -169,6 +172,8 @@ class Remover:
                 # The machine first is a clean shutdown. The link first would pull a disk out while it is in use.
                 holders.setdefault(record.key, []).append(ours[record.part_of])
                 held = [key for key in held if key != record.part_of]
+            if record.site is None:  # an action that uses a machine uses its parts too
+                held = [*held, *(part.key for key in held for part in parts_of(key))]
             for key in held:
                 holders.setdefault(key, []).append(record)
         retiring: set[str] = set()

@@ -102,7 +102,7 @@ class Access:
         )
 
     def _jump(self, record: Record, ssh: Mapping[str, Any]) -> Route | None:
-        jump = ssh.get("jump")
+        jump = ssh.get("jump") or record.facts.get("jump")
         if jump is None or f"machines.{jump}" == record.key:
             return None
         if f"machines.{jump}" in self._records:

@@ -10,6 +10,8 @@ from encamp.records import Record
 _ACTORS = {
     "playbook": "encamp.playbooks.step_actor:PlaybookActor",
     "package": "encamp.playbooks.package_actor:PackageActor",
+    "mount": "encamp.guests.mounts:MountActor",
+    "names": "encamp.guests.names:NamesActor",
     "authority": "encamp.clusters.actions:AuthorityActor",
     "drain": "encamp.clusters.actions:DrainActor",
     "cluster": "encamp.clusters.actions:ClusterActor",

@@ -11,7 +11,7 @@ from encamp.declarations import SECTIONS, Range, bounds
 from encamp.errors import Problem
 from encamp.pool.model import Ask
 from encamp.records import Node, Origin, Site
-from encamp.spec import references, tree
+from encamp.spec import guests, references, tree
 from encamp.spec.catalog import Catalog
 from encamp.spec.clusters import OUTPUTS, Layout, Scaled, node_group, read_cluster
 from encamp.spec.entries import Entry
@@ -132,9 +132,11 @@ class _Compiler:
         for node in self._steps.nodes(self._with_cluster_steps(steps)):
             self._result.options[node.key] = [(node,)]
         self._order_clusters()
+        guests.add_actions(self._result.options, self.checker, self._top)
         if not self.checker.problems and not any(self._document.get(section) for section in (*SECTIONS, "clusters")):
             self.checker.add(self._top, "", "declares nothing; add a machine, such as `machines: {box: {}}`")
         self._link()
+        guests.order_names(self._result.options)
         return self._result
 
     def _add_section(self, section: str, *, machines_are_faulty: bool) -> None:

@@ -20,7 +20,7 @@ from encamp.values import check_name
 # Encamp itself acts on these, whatever the provider.
 _COMMON = {
     *("provider", "external", "name", "timeout", "retain", "count", "fallback", "user", "ssh", "ready"),
-    *("connection", "hostname", "domain", "groups", "role", "os", "vars"),
+    *("connection", "hostname", "domain", "groups", "role", "os", "vars", "resolve_names"),
 }
 # Nothing is lost where these mean nothing, and one file can then switch between providers.
 _DESCRIPTIVE = {"image", "size", "cpus", "memory"}

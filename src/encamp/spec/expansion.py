@@ -11,7 +11,7 @@ from encamp.errors import InputError, SettingError
 from encamp.pool.model import WHOLE_HOSTS
 from encamp.provider import Declared, Resource
 from encamp.records import Node, Origin, Profile, name_of
-from encamp.spec import references, tree
+from encamp.spec import guests, references, tree
 from encamp.spec.catalog import Catalog
 from encamp.spec.entries import CheckedEntry, Entry, EntryChecker, links_of
 from encamp.spec.manifest import Manifest
@@ -157,6 +157,8 @@ class Expander:
             if settings.connection == "winrm" and len(profile["hostname"].partition(".")[0]) > _LONGEST_WINDOWS_NAME:
                 message = "Windows cuts a name to 15 characters; shorten it, or set `hostname`"
                 self._checker.add(checked.origin, "hostname", message, warning=True)
+            if checked.kind.boots_a_guest:
+                profile["guest"] = guests.guest_of(settings)
             hostname = profile["hostname"]
             public_key = self._key(settings.ssh.key, rsa=settings.password == "generated")
             if settings.user_data and settings.user_data.file:
@@ -169,6 +171,7 @@ class Expander:
             index=index,
             hosts=tuple(self._booked.get(key, {}).values()),
             users=tuple(self._named_by.get(key, ())),
+            folder=references.escaped(self._manifest.bundle.directory),
         )
         if profile:
             for link in profile["links"]:
