@@ -35,6 +35,11 @@ def strict(tmp_path_factory):
             yield server
 
 
+def check(server, file):
+    body = bodies.Upload(file=file)
+    uploads.check(server.core, "alice", "x", body, uploads.source_of(server.core, body))
+
+
 def box(settings, provider="lab"):
     return f"machines: {{m: {{provider: {provider}, {settings}}}}}"
 
@@ -99,9 +104,9 @@ def test_a_plug_in_says_which_of_its_options_are_harmless(strict, monkeypatch):
     provider = strict.core.clouds.catalog.provider_class("memory")
     monkeypatch.setattr(provider.kinds["machine"], "Options", Options)
     monkeypatch.setattr(provider, "harmless_options", frozenset({"colour"}))
-    uploads.check(strict.core, "alice", "x", bodies.Upload(file=box("memory: {colour: red}")))
+    check(strict, box("memory: {colour: red}"))
     with pytest.raises(InputError, match=r"allow `memory\.device`"):
-        uploads.check(strict.core, "alice", "x", bodies.Upload(file=box("memory: {colour: red, device: sda}")))
+        check(strict, box("memory: {colour: red, device: sda}"))
 
 
 @pytest.mark.parametrize(
@@ -124,7 +129,7 @@ def test_a_zone_that_forces_a_host_needs_an_allowance(strict, zone, risks):
 
 
 def test_what_the_operator_allows_or_sets_passes_and_the_operators_secrets_stay_theirs(strict):
-    uploads.check(strict.core, "alice", "x", bodies.Upload(file=box("podman: {devices: [/dev/fuse]}", "box")))
+    check(strict, box("podman: {devices: [/dev/fuse]}", "box"))
     file = "providers: {hidden: {type: memory, defaults: {role: '${secret.MINE}'}}}\n"
     file += "machines: {a: {}, b: {ssh: {jump: a}}}"
     strict.alice.up("fine", file, env={"MINE": "my-own"})

@@ -76,7 +76,7 @@ def test_a_key_makes_a_repeat_harmless_and_is_its_owners_alone(server, alice):
 def test_operations_take_turns_and_can_be_cancelled(server, alice):
     server.cloud.fail("build", "machine", "slow")
     up = alice.submit("shop", "up", file=ONE)
-    stop, down = alice.submit("shop", "stop"), alice.submit("shop", "down")
+    down, stop = alice.submit("shop", "down"), alice.submit("shop", "stop")
     eventually(lambda: alice.state("shop") == "creating")
     assert alice("POST", f"operations/{stop['id']}/cancel", status=202).json["status"] == "cancelled"
     assert alice.get(f"operations/{down['id']}")["status"] == "queued"

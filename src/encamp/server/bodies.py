@@ -107,9 +107,9 @@ def is_tethered(body: Body) -> bool:
     return bool(dict(body).get("tethered"))
 
 
-def command_of(body: Body, **project: Project) -> Command[Any]:
+def command_of(body: Body, project: Project | None = None) -> Command[Any]:
     """Returns the command that a request's body stands for."""
-    command, values = command_class(body), {**dict(body), **project}
+    command, values = command_class(body), {**dict(body), "project": project}
     return command(**{each.name: values[each.name] for each in dataclasses.fields(command)})
 
 

@@ -1,28 +1,29 @@
-"""What every request passes first: its id, its token, the limit on its size, and its line in the log."""
+"""What every request passes first: its id, its token, the limits on its size, and its line in the log."""
 
 from __future__ import annotations
 
 import asyncio
 import re
 import time
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import AsyncExitStack, contextmanager
 
 from starlette.datastructures import Headers, MutableHeaders
-from starlette.exceptions import HTTPException
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from encamp.errors import EncampError
+from encamp.errors import EncampError, OverLimitError
 from encamp.model import new_id
 from encamp.server import logs, metrics
-from encamp.server.server import Server, StoppingError, log
+from encamp.server.intake import Intake
+from encamp.server.room import CrowdedError
+from encamp.server.server import Identity, Server, StoppingError, log
 from encamp.service import wire
-from encamp.spec import tree, upload
 from encamp.store.database import UnavailableError
 
 SPECIFICATION = f"{wire.PREFIX}/openapi.json"
 
-_LARGEST_UPLOAD = upload.MAX_PACKED * 4 // 3 + 3 * tree.MAX_BYTES  # base64, the file, and its variables
-_LARGEST_OTHER = 2**20  # outside the API, where no token has been shown yet
 _REQUEST_ID = re.compile(r"[\w.:-]{1,128}", re.ASCII)
 _METHODS = ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS")
 
@@ -37,7 +38,7 @@ def refusal(error: EncampError) -> Response:
     if isinstance(error, UnavailableError):  # its own words name the database
         log.error(str(error))
         return _away("the server cannot reach its database; try again shortly")
-    if isinstance(error, StoppingError):
+    if isinstance(error, StoppingError | CrowdedError):
         return _away(str(error))
     described = wire.Error.of(error)
     return failure(wire.CODES[described.code][1], described)
@@ -48,8 +49,9 @@ def _away(message: str) -> Response:
 
 
 class Middleware:
-    def __init__(self, app: ASGIApp, server: Server) -> None:
-        self._app, self._server = app, server
+    def __init__(self, app: ASGIApp, server: Server, most_requests: int) -> None:
+        self._app, self._server, self._most_requests = app, server, most_requests
+        self._under_way: Counter[str] = Counter()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -69,7 +71,11 @@ class Middleware:
             await send(message)
 
         try:
-            await self._app(scope, _bounded(receive, headers, self._admit(scope, headers)), marked)
+            async with AsyncExitStack() as held:
+                caller = await self._caller_of(scope, headers)
+                if caller:
+                    held.enter_context(self._counted(caller.owner))
+                await self._app(scope, Intake(self._server, caller, headers, receive, held), marked)
         except asyncio.CancelledError:
             if not status:  # or the caller would get a 500, and give up
                 await _away("the server is stopping; try again shortly")(scope, receive, marked)
@@ -83,32 +89,34 @@ class Middleware:
         finally:
             _record(scope, status, time.perf_counter() - began)
 
-    def _admit(self, scope: Scope, headers: Headers) -> int:
-        """Checks the token before any of the body is read, and returns how large the body may be."""
+    async def _caller_of(self, scope: Scope, headers: Headers) -> Identity | None:
+        """Checks the token before any of the body is read. Returns None outside the API."""
         path = scope["path"].removeprefix(scope.get("root_path", ""))
         if not path.startswith("/api/") or path == SPECIFICATION:
-            return _LARGEST_OTHER
-        scheme, _, token = headers.get("authorization", "").partition(" ")
-        if scheme.lower() != "bearer" or not token.strip():
+            return None
+        token = bearer(headers)
+        if not token:
             raise wire.UnauthorizedError("there is no token; send `Authorization: Bearer TOKEN`, or set ENCAMP_TOKEN")
-        scope.setdefault("state", {})["caller"] = self._server.authenticate(token.strip())
-        return _LARGEST_UPLOAD
+        # Nobody is known yet, so each token has a share of the threads.
+        caller = await self._server.threads.reads.run(token, self._server.authenticate, token)
+        scope.setdefault("state", {})["caller"] = caller
+        return caller
+
+    @contextmanager
+    def _counted(self, owner: str) -> Iterator[None]:
+        if self._under_way[owner] >= self._most_requests:
+            raise OverLimitError(f"{owner} has {self._most_requests} requests and streams open; close some")
+        self._under_way[owner] += 1
+        try:
+            yield
+        finally:
+            self._under_way[owner] -= 1
 
 
-def _bounded(receive: Receive, headers: Headers, most: int) -> Receive:
-    too_large = f"the request is over the limit of {most // 2**20} MiB; a bundle may have 64 MiB packed"
-    if int(headers.get("content-length") or 0) > most:
-        raise upload.TooLargeError(too_large)
-
-    async def counted() -> Message:
-        nonlocal most
-        message = await receive()
-        most -= len(message.get("body", b""))
-        if most < 0:
-            raise HTTPException(413, too_large)  # the one kind that FastAPI lets out of its reading of a body
-        return message
-
-    return counted
+def bearer(headers: Headers) -> str:
+    """Returns the token that a request shows, which is empty if there is none."""
+    scheme, _, token = headers.get("authorization", "").partition(" ")
+    return token.strip() if scheme.lower() == "bearer" else ""
 
 
 def _record(scope: Scope, status: int, seconds: float) -> None:

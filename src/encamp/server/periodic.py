@@ -1,4 +1,4 @@
-"""The checks that no request asks for: drift, the pool's hypervisors, orphans and old operations."""
+"""The checks that no request asks for: drift, the pool's hypervisors, orphans, old operations and audit entries."""
 
 from __future__ import annotations
 
@@ -53,7 +53,8 @@ async def _look(server: Server) -> None:
 
 async def sweep(server: Server) -> None:
     """Removes orphans as `encamp gc --yes` does, a little at a time. Expiry is left to `run_pending`."""
-    server.queue.prune(server.clock() - _SECONDS_TO_REMEMBER)
+    await asyncio.to_thread(server.queue.prune, server.clock() - _SECONDS_TO_REMEMBER)
+    await asyncio.to_thread(server.audit.prune, server.settings.capacity.audit_entries)
     service = server.service(SERVER, log_warning)
     collector = Collector(service, Directory(service, None))
     for site in await _sites_in_use(server):

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import asyncio
 import logging
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+import math
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from contextvars import Context
 from dataclasses import dataclass, field
 
@@ -13,14 +14,13 @@ from encamp.engine.cloud import Clock
 from encamp.engine.pacing import cancel
 from encamp.errors import OperationError
 from encamp.model import Event
+from encamp.server.lookout import Lookout
 from encamp.service.commands import all_commands
 from encamp.store.queue import Queue, QueuedOperation
 
 _SECONDS = 0.1
-_SECONDS_BETWEEN_READS = 0.25  # of a waiter, since the operation may be running in another process
-_SECONDS_IF_HERE = 1.5  # it is told of all but the server's stopping
-_MOST_EVENTS = 200_000  # of one attempt; past that, passing progress is dropped
-_OUTLAST_EXPIRY = [action for action, command in all_commands().items() if not command.stops_at_expiry]
+_LEAST_EVENT = 80  # what a row costs beside its message
+OUTLAST_EXPIRY = [action for action, command in all_commands().items() if not command.stops_at_expiry]
 
 log = logging.getLogger("encamp.server")
 
@@ -30,9 +30,9 @@ class Attempt:
     """One try at an operation, in this process."""
 
     operation: QueuedOperation
+    room: int  # characters of progress that may still be kept
     events: list[Event] = field(default_factory=list)  # not stored yet
     cancelled: bool | None = None  # once interrupted: by its caller, or else by its environment's end
-    _said: int = 0
     _stop: Callable[[], object] = lambda: None
 
     def interrupt_with(self, stop: Callable[[], object]) -> None:
@@ -46,52 +46,45 @@ class Attempt:
         self._stop()
 
     def listen(self, event: Event) -> None:
-        self._said += 1
-        if self._said <= _MOST_EVENTS or event.level != "progress":
+        """Keeps an event for the store. Once there is no room, passing progress is dropped."""
+        had_room, self.room = self.room >= 0, self.room - len(event.message) - _LEAST_EVENT
+        if self.room >= 0 or event.level != "progress":
             self.events.append(event)
+        if had_room and self.room < 0:
+            said = "the progress is over the server's limit, `capacity.progress`, so the rest is left out"
+            self.events.append(Event(event.time, event.resource, "warning", said, "warning"))
 
 
 class Relay:
     """One write and one read at each beat serve all the operations that this process is running."""
 
-    def __init__(self, queue: Queue, clock: Clock) -> None:
-        self._queue, self._clock = queue, clock
+    def __init__(self, queue: Queue, clock: Clock, room: int, check_running: Callable[[], None]) -> None:
+        self._queue, self._clock, self._room, self._check_running = queue, clock, room, check_running
         self._attempts: dict[tuple[int, int], Attempt] = {}
         self._beating: asyncio.Task[None] | None = None
-        self._waiters: dict[int, dict[asyncio.Event, bool]] = {}
+        self._waiters = Lookout(self._last_progress)
 
     @contextmanager
     def carrying(self, operation: QueuedOperation) -> Iterator[Attempt]:
-        attempt = self._attempts[operation.number, operation.attempt] = Attempt(operation)
+        attempt = self._attempts[operation.number, operation.attempt] = Attempt(operation, self._room)
         if self._beating is None or self._beating.done():
             self._beating = asyncio.create_task(self._beat(), context=Context())  # under no environment's lock
         try:
             yield attempt
         finally:
             del self._attempts[operation.number, operation.attempt]
-            self._tell(operation, ended=True)
+            self._waiters.tell(operation.number, None)
 
-    async def news_of(self, operation: QueuedOperation, *, progress: bool) -> None:
-        """Returns when the store is worth another look: for its end, or for its `progress` too."""
-        waiters, news = self._waiters.setdefault(operation.number, {}), asyncio.Event()
-        waiters[news] = progress
-        is_here = (operation.number, operation.attempt) in self._attempts
-        try:
-            with suppress(TimeoutError):
-                async with asyncio.timeout(_SECONDS_IF_HERE if is_here else _SECONDS_BETWEEN_READS):
-                    await news.wait()
-        finally:
-            del waiters[news]
-            if not waiters:
-                del self._waiters[operation.number]
+    async def news_of(self, operation: QueuedOperation, seconds: float | None, after: float = math.inf) -> None:
+        """Returns when the store is worth another look: for the operation's end, or for progress past `after`."""
+        await self._waiters.until(operation.number, lambda last: last > after, seconds)
+
+    def _last_progress(self, numbers: list[int]) -> Mapping[int, float]:
+        self._check_running()
+        return self._queue.last_progress(numbers)
 
     async def aclose(self) -> None:
         await cancel(filter(None, [self._beating]))
-
-    def _tell(self, operation: QueuedOperation, *, ended: bool) -> None:
-        for news, progress in self._waiters.get(operation.number, {}).items():
-            if ended or progress:
-                news.set()
 
     async def _beat(self) -> None:
         while self._attempts:
@@ -107,8 +100,8 @@ class Relay:
             self._queue.report([(each.operation, each.events) for each in talking])
         for attempt in talking:
             attempt.events = []
-            self._tell(attempt.operation, ended=False)
-        doomed = self._queue.to_interrupt(self._clock(), _OUTLAST_EXPIRY) if self._attempts else {}
+            self._waiters.tell(attempt.operation.number, math.inf)
+        doomed = self._queue.to_interrupt(self._clock(), OUTLAST_EXPIRY) if self._attempts else {}
         for (number, _), attempt in self._attempts.items():
             if number in doomed and attempt.cancelled is None:
                 attempt.interrupt(cancelled=doomed[number])

@@ -13,31 +13,36 @@ from encamp.pool.model import SCHEDULED
 from encamp.records import EnvironmentRecord
 from encamp.server import bodies, metrics, uploads
 from encamp.server.policy import is_counted
-from encamp.server.relay import Attempt
+from encamp.server.relay import OUTLAST_EXPIRY, Attempt
 from encamp.server.server import SERVER, Server, log, log_warning
-from encamp.server.views import public
-from encamp.service import executor, wire
-from encamp.service.command import Command
+from encamp.server.views import failure, public
+from encamp.service import executor
 from encamp.service.commands.up import Up
-from encamp.service.due import BeginLease, Expire, Timed, due, next_due
+from encamp.service.due import Abandon, BeginLease, Expire, Timed, due, next_due
 from encamp.service.executor import Before
 from encamp.service.report import Status
 from encamp.store.database import UnavailableError
-from encamp.store.queue import CANCELLED, FAILED, SUCCEEDED, QueuedOperation
+from encamp.store.queue import CANCELLED, FAILED, RUNNING, SUCCEEDED, QueuedOperation
+from encamp.text import counted
 
 _SECONDS_WHILE_HELD = 1.0
 _SECONDS_AFTER_A_FAILURE = 30.0
 
 
 async def run_pending(server: Server, owner: str, name: str) -> float | None:
-    """Runs the unfinished operations, and then whatever is due.
+    """Runs the unfinished operations and whatever is due. An environment's end goes ahead of its queue.
 
     Returns when it is next needed, in epoch seconds, or None if only a new operation can give it work.
     Raises if the database is away, and is then to be called again.
     """
     while True:
         environment = server.store.environment(owner, name)
+        tether = server.tethers.until(owner, name)
         operation = server.queue.next_for(owner, name)
+        if operation and environment and operation.status != RUNNING:
+            operation = await _after_any_end(server, environment, tether, operation)
+            if operation is None:
+                continue
         if operation:
             if not await _attempt(server, operation, environment):
                 return server.clock() + _SECONDS_WHILE_HELD
@@ -48,7 +53,6 @@ async def run_pending(server: Server, owner: str, name: str) -> float | None:
         if environment.status != SCHEDULED:  # which keeps what it was admitted with
             machines = (each for each in server.store.records(environment.id).values() if each.kind == "machine")
             server.usage.settle(owner, name, sum(is_counted(server.offer, each.site) for each in machines))
-        tether = server.tethers.until(owner, name)
         command = due(environment, server.clock(), tether)
         if command is None:
             return next_due(environment, tether)
@@ -58,6 +62,31 @@ async def run_pending(server: Server, owner: str, name: str) -> float | None:
             again = await _run_due(server, environment, command)
         if again:
             return again
+
+
+async def _after_any_end(
+    server: Server, environment: EnvironmentRecord, tether: float | None, oldest: QueuedOperation
+) -> QueuedOperation | None:
+    """Sees to an end that has come. Returns the operation to run now, or None if the store is to be read again."""
+    now = server.clock()
+    command = due(environment, now, tether)
+    if not isinstance(command, Expire):
+        return oldest
+    end = (tether if isinstance(command, Abandon) else environment.expires) or now
+    earlier = [each for each in server.queue.unfinished_of(environment.owner, environment.name) if each.created <= end]
+    in_time = next((each for each in earlier if each.action in OUTLAST_EXPIRY), None)
+    if in_time:  # an `extend` that was asked for before the end is owed its chance
+        return in_time
+    if earlier:
+        server.queue.fail(earlier, failure(_ended_first(environment.name)), now)
+    if await _run_due(server, environment, command) is None:
+        return None
+    # A teardown that keeps failing must not keep out the `down` or `up` that would mend it.
+    return None if earlier else oldest
+
+
+def _ended_first(name: str) -> OperationError:
+    return OperationError(f"{name} reached its end first, and is being taken down. Give it longer.")
 
 
 def _queue_start(server: Server, lease: EnvironmentRecord) -> float | None:
@@ -96,6 +125,8 @@ async def _run_due(server: Server, environment: EnvironmentRecord, command: Time
 
 async def _attempt(server: Server, operation: QueuedOperation, environment: EnvironmentRecord | None) -> bool:
     """Runs an operation, and stores its outcome. Returns False if another process has the environment for now."""
+    if operation.attempt and server.store.lock(operation.owner, operation.name).holder():
+        return False  # an earlier attempt may be alive, and waiting for it is no attempt
     before = Before.of(environment, server.clock())
     begun = server.queue.begin(operation, dataclasses.asdict(before), server.clock())
     if begun is None:
@@ -116,17 +147,20 @@ async def _attempt(server: Server, operation: QueuedOperation, environment: Envi
 
 async def _outcome_of(server: Server, attempt: Attempt, body: bytes) -> tuple[str, dict[str, Any]]:
     """Returns the operation's last status, and the fields that go with it."""
-    operation = attempt.operation
+    operation, most = attempt.operation, server.settings.capacity.attempts
+    if operation.attempt > most:  # it may be what keeps killing the server
+        given_up = f"this was begun {counted(most, 'time')} and cut short each time, so the server has given it up"
+        return FAILED, failure(OperationError(f"{given_up}; `encamp status` shows how far it got"))
     try:
         result = await _execute(server, attempt, body)
     except (BusyError, UnavailableError):
         raise
     except EncampError as error:
-        return FAILED, {"error": wire.Error.of(error).model_dump(mode="json")}
+        return FAILED, failure(error)
     except Exception as error:
         log.exception("%s failed unexpectedly", operation.action, extra={"fields": {"operation": operation.id}})
         bug = OperationError(f"unexpected {type(error).__name__}; the server's log has more on {operation.id}")
-        return FAILED, {"error": wire.Error.of(bug).model_dump(mode="json")}
+        return FAILED, failure(bug)
     if result is None:
         return CANCELLED, {}
     if isinstance(result, Status):
@@ -134,7 +168,7 @@ async def _outcome_of(server: Server, attempt: Attempt, body: bytes) -> tuple[st
     return SUCCEEDED, {"report": result}
 
 
-async def _execute(server: Server, attempt: Attempt, body: bytes) -> Any:
+async def _execute(server: Server, attempt: Attempt, stored: bytes) -> Any:
     """Returns the command's result, or None if its caller has cancelled it.
 
     When this process itself is stopping, the operation stays as it is for the next.
@@ -142,11 +176,22 @@ async def _execute(server: Server, attempt: Attempt, body: bytes) -> Any:
     operation = attempt.operation
     owner, name, before = operation.owner, operation.name, Before(**operation.before or {})
     service = server.service(owner, attempt.listen, server.quota(owner, name, reserves=True).admit)
-    command = await _command_of(server, operation, body)
+    body = (
+        None if operation.action == BeginLease.action else bodies.BODIES[operation.action].model_validate_json(stored)
+    )
+    command = bodies.command_of(body) if body else BeginLease()  # as yet without its project
     if isinstance(command, Up) and before.new and not command.tethered:
         server.tethers.set(owner, name, None)  # or it would inherit the tether of an earlier one of its name
+
+    async def perform() -> Any:
+        if not isinstance(body, bodies.Upload):
+            return await executor.execute(service, name, command, queued=before)
+        async with uploads.unpacked(server, owner, body, patient=True) as source:
+            whole = bodies.command_of(body, project=uploads.project_of(server, owner, name, body, source))
+            return await executor.execute(service, name, whole, queued=before)
+
     if not operation.cancelled:
-        task = asyncio.create_task(executor.execute(service, name, command, queued=before))
+        task = asyncio.create_task(perform())  # with the wait for room, so that it can be interrupted too
         attempt.interrupt_with(task.cancel)
         try:
             await asyncio.wait([task])
@@ -159,15 +204,5 @@ async def _execute(server: Server, attempt: Attempt, body: bytes) -> Any:
     if undo and service.known(name):
         await service.execute(name, undo)
     if not (operation.cancelled or attempt.cancelled):
-        raise OperationError(f"{name} reached its end first, and is being taken down. Give it longer.")
+        raise _ended_first(name)
     return None
-
-
-async def _command_of(server: Server, operation: QueuedOperation, stored: bytes) -> Command[Any]:
-    if operation.action == BeginLease.action:
-        return BeginLease()
-    body = bodies.BODIES[operation.action].model_validate_json(stored)
-    if not isinstance(body, bodies.Upload):
-        return bodies.command_of(body)
-    project = await asyncio.to_thread(uploads.project_of, server, operation.owner, operation.name, body)
-    return bodies.command_of(body, project=project)

@@ -16,8 +16,11 @@ from encamp.model import Event
 from encamp.provider import Provider
 from encamp.server import settings
 from encamp.server.limits import Quota
+from encamp.server.lookout import Lookout
 from encamp.server.policy import Policy
 from encamp.server.relay import Relay
+from encamp.server.room import Room
+from encamp.server.threads import Threads
 from encamp.service.service import Service
 from encamp.service.wire import UnauthorizedError
 from encamp.spec.catalog import Catalog
@@ -65,12 +68,19 @@ class Server:
         self.usage = Usage(store.database)
         self.tethers = Tethers(store.database)
         self.drift = Drift(store.database)
-        self.relay = Relay(self.queue, clock)
+        capacity = self.settings.capacity
+        self.relay = Relay(self.queue, clock, capacity.progress, self.check_running)
+        self.followed = Lookout(self._marks_of_streams)
+        self.threads = Threads(capacity.patience)
+        self.planning = Room("another plan", capacity.plans, capacity.plans // 2)
+        self.receiving = Room("another large request", capacity.receiving, capacity.receiving * 2 // 3)
+        self.unpacked = Room("another large bundle", capacity.unpacked, capacity.unpacked * 2 // 3)
         self.stopping = False
 
     async def aclose(self) -> None:
         await self.relay.aclose()
         await self.clouds.close()
+        self.threads.close()
         self.store.close()
 
     def check_running(self) -> None:
@@ -85,6 +95,14 @@ class Server:
     def check_token(self, token_id: str) -> None:
         """Raises UnauthorizedError if a token has stopped being valid. A stream outlasts the request that showed it."""
         self._identity(self.tokens.get(token_id))
+
+    def _marks_of_streams(self, keys: list[tuple[str, str, str | None]]) -> dict[tuple[str, str, str | None], object]:
+        """Returns, for each owner, name and token, something that changes whenever that stream has to look again."""
+        self.check_running()
+        latest = self.store.latest_events({name for _, name, _ in keys})
+        busy = {(owner, name) for owner, name, _ in self.queue.unfinished()}
+        valid = self.tokens.valid({token for _, _, token in keys if token}, self.clock())
+        return {key: (latest.get(key[:2]), key[:2] in busy, key[2] in valid) for key in keys}
 
     def _identity(self, token: Token | None) -> Identity:
         status = token.status(self.clock()) if token else "unknown"
@@ -104,6 +122,7 @@ class Server:
         clouds = copy.copy(self.clouds)
         clouds.catalog = copy.copy(clouds.catalog)
         clouds.catalog.restrictions = Policy(self.clouds.catalog, self.offer, self.settings.allow, admit)
+        clouds.catalog.restrictions.most_characters = self.settings.capacity.expanded
         service = Service.serving(self.store, clouds, owner, self.offer, listener)
         service.longest_ttl = self.settings.limits_of(owner).ttl
         return service

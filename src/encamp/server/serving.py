@@ -5,30 +5,36 @@ from __future__ import annotations
 import asyncio
 import gc
 import ipaddress
+import os
 import socket
 import ssl
+import sys
 from collections.abc import AsyncIterator, Iterable, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import uvicorn
 from fastapi import APIRouter
+from uvicorn.middleware.proxy_headers import ProxyHeadersMiddleware
 
 from encamp.engine.pacing import cancel
 from encamp.errors import InputError, OperationError
 from encamp.playbooks import sandbox
 from encamp.server.app import create_app
+from encamp.server.connections import Gate, most_connections
 from encamp.server.periodic import run_periodic_checks
 from encamp.server.scheduler import Scheduler
 from encamp.server.server import Server, log
+from encamp.threads import aside
 
 _SECONDS_TO_END = 2  # for requests under way. Operations need none: they are stored, and the next start goes on
 
 
 @dataclass(frozen=True)
 class Listener:
-    socket: socket.socket
+    socket: Gate
     certificate: Path | None = None
     key: Path | None = None
 
@@ -49,7 +55,7 @@ class Listener:
             cause = getattr(error, "strerror", None) or "that is no host name"
             raise OperationError(f"cannot listen on {host}:{port}: {cause}; choose another --listen") from None
         bound.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        return cls(bound, certificate, key)
+        return cls(Gate(bound), certificate, key)
 
     @property
     def url(self) -> str:
@@ -67,8 +73,16 @@ class _Server(uvicorn.Server):
 async def serving(
     server: Server, scheduler: Scheduler, listener: Listener, routers: Iterable[APIRouter] = ()
 ) -> AsyncIterator[None]:
+    gate, capacity = listener.socket, server.settings.capacity
+    gate.most, gate.patience = most_connections(capacity.connections), capacity.patience
+    if gate.most < capacity.connections:
+        log.warning("the limit on open files allows only %d connections; raise it, as `ulimit -n` does", gate.most)
+    app: Any = create_app(server, scheduler, routers, most_requests=gate.most // 2)
+    # Inside the gate, which knows a connection by the address that a proxy's headers replace.
+    app = ProxyHeadersMiddleware(app, os.environ.get("FORWARDED_ALLOW_IPS", "127.0.0.1"))
     config = uvicorn.Config(
-        create_app(server, scheduler, routers),
+        gate.watching(app),
+        proxy_headers=False,
         log_config=None,
         access_log=False,
         server_header=False,
@@ -79,9 +93,18 @@ async def serving(
         ssl_keyfile=listener.key,
     )
     http = _Server(config)
+
+    async def answer() -> None:
+        dropping = asyncio.create_task(gate.drop_the_slow())
+        try:
+            await http.serve([gate])
+        finally:
+            await cancel([dropping])
+
+    server.threads.work_loop = asyncio.get_running_loop()
     async with scheduler:
         checks = asyncio.create_task(run_periodic_checks(server))
-        answering = asyncio.create_task(http.serve([listener.socket]))
+        answering = asyncio.create_task(aside(lambda: asyncio.run(answer())))
         log.info("listening on %s", listener.url, extra={"fields": {"url": listener.url}})
         try:
             yield
@@ -92,9 +115,10 @@ async def serving(
 
 
 def shorten_pauses() -> None:
-    """Makes a process that has started collect garbage often, and a little at a time."""
+    """Makes a process that has started collect garbage often, and its threads take short turns."""
     gc.freeze()  # what start-up made lives for ever
     gc.set_threshold(5_000, 10, 200)
+    sys.setswitchinterval(0.0005)  # a request waits this long for a busy thread, after each of its dozens of calls
 
 
 def warn_of_risks(server: Server, listener: Listener) -> None:

@@ -21,7 +21,7 @@ from encamp.spec.sites import Sites
 from encamp.spec.upload import Offer
 from encamp.spec.validation import Checker, origin_of
 from encamp.spec.variables import Variables
-from encamp.values import Count, Data, Duration, Lines, Settings, Text
+from encamp.values import Count, Data, Duration, Line, Lines, Settings, Size, Text
 
 
 class Limits(Settings):
@@ -33,11 +33,28 @@ class Limits(Settings):
     operations: Count = Field(1000, description="Queued or running.")
 
 
+class Capacity(Settings):
+    """What one process takes on for all owners together."""
+
+    connections: Count = Field(2000, ge=2)
+    patience: Duration = Field(10.0, description="For a connection to show a token, and for a request to find room.")
+    values: Count = Field(50_000, description="In the JSON of one request.")
+    receiving: Size = Field(128 * 2**20, gt=0, description="Of the bodies of requests, at a time.")
+    unpacked: Size = Field(384 * 2**20, gt=0, description="Of bundles in memory, at a time.")
+    expanded: Size = Field(32 * 2**20, description="Of one file's text, once `count` has multiplied it.")
+    plans: Count = Field(16, ge=1, description="At a time.")
+    progress: Size = Field(16 * 2**20, description="Kept of one attempt at an operation.")
+    attempts: Count = Field(10, ge=1, description="At one operation.")
+    audit_entries: Count = Field(100_000, ge=1, description="Kept for each owner.")
+
+
 class ServerFile(Settings):
     providers: Data = Field(default_factory=dict)
     allow: Lines = ()
     limits: Limits = Field(default_factory=Limits)
     owners: dict[Text, Limits] = Field(default_factory=dict)
+    capacity: Capacity = Field(default_factory=Capacity)
+    metrics_token: Line | None = None
     drift_every: Duration = 60.0
     sweep_every: Duration = 600.0
     tether_timeout: Duration = 300.0

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-import base64
-from contextlib import suppress
+import binascii
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
 
 from encamp.errors import InputError
 from encamp.server import bodies
@@ -15,18 +16,40 @@ from encamp.spec import upload as uploads
 from encamp.spec.manifest import Header
 from encamp.spec.upload import Uploaded
 
+_SMALL = 2**20  # needs no room
 
-def _source_of(server: Server, upload: bodies.Upload) -> Uploaded:
+
+@asynccontextmanager
+async def unpacked(
+    server: Server, owner: str, upload: bodies.Upload, *, patient: bool = False
+) -> AsyncIterator[Uploaded]:
+    """Holds an upload's files in memory, once there is room. A `patient` caller waits for that as long as it takes."""
+    lane, patience = server.threads.files, None if patient else server.settings.capacity.patience
+    size = 0
+    if upload.bundle:
+        size = await lane.run(owner, lambda: uploads.unpacked_size(_packed(upload)), patient=patient)
+    async with server.unpacked.taken(owner, size if size > _SMALL else 0, patience):
+        source = await lane.run(owner, source_of, server, upload, patient=patient)
+        try:
+            yield source
+        finally:
+            source.bundle.forget_uploaded()  # now, since a traceback or a cycle can keep the bundle for long
+
+
+def _packed(upload: bodies.Upload) -> bytes:
     try:
-        packed = base64.b64decode("".join(upload.bundle.split()), validate=True)
+        return binascii.a2b_base64("".join(upload.bundle.split()), strict_mode=True)
     except ValueError:
         raise InputError("the bundle is not base64; encode the .tar.gz archive with `base64`") from None
-    files = uploads.unpack(packed)
+
+
+def source_of(server: Server, upload: bodies.Upload) -> Uploaded:
+    """Unpacks and parses an upload, which is slow enough to belong in a thread."""
+    files = uploads.unpack(_packed(upload))
     return Uploaded(upload.file, upload.file_name, upload.source, upload.env, files, server.offer, upload.time_zone)
 
 
-def project_of(server: Server, owner: str, name: str, upload: bodies.Upload) -> Project:
-    """Unpacks an upload, which is slow enough to belong in a thread."""
+def project_of(server: Server, owner: str, name: str, upload: bodies.Upload, source: Uploaded) -> Project:
     defaults = (server.settings.limits_of(owner).ttl, TETHERED_TTL if bodies.is_tethered(upload) else None)
     options = UpOptions(
         name=name,
@@ -37,24 +60,24 @@ def project_of(server: Server, owner: str, name: str, upload: bodies.Upload) -> 
         replace=upload.replace,
         reset=upload.reset,
     )
-    return Project(_source_of(server, upload), options)
+    return Project(source, options)
 
 
-def check(server: Server, owner: str, name: str, upload: bodies.Upload) -> Project:
+def check(server: Server, owner: str, name: str, upload: bodies.Upload, source: Uploaded) -> Project:
     """Raises what `up` would raise before it asks any cloud. Changes nothing, and may run in a thread."""
 
     def admit(header: Header, machines: int) -> None:
         service.check_lifetime(upload.ttl or header.ttl or (header.lease.length if header.lease else None))
         server.quota(owner, name, reserves=False).admit(header, machines)
 
-    service, project = server.service(owner, admit=admit), project_of(server, owner, name, upload)
+    service, project = server.service(owner, admit=admit), project_of(server, owner, name, upload, source)
     Desired.from_file(service.reading(service.stored_or_new(name)), project.source, upload.vars, reset=upload.reset)
     return project
 
 
-def needs(server: Server, owner: str, name: str, upload: bodies.Upload) -> list[wire.Need]:
+def needs(server: Server, owner: str, name: str, upload: bodies.Upload, source: Uploaded) -> list[wire.Need]:
     """Returns the files that compiling it looks for. Those can name more, so a client asks until nothing is new."""
-    service, source = server.service(owner), _source_of(server, upload)
+    service = server.service(owner)
     with suppress(InputError):  # `up` and `plan` say what is wrong
         Desired.from_file(service.reading(service.stored_or_new(name)), source, upload.vars, reset=upload.reset)
     return [

@@ -11,6 +11,7 @@ from typing import Any
 from encamp.clusters.kubeconfig import kubeconfig
 from encamp.clusters.records import ClusterRecords
 from encamp.engine.context import Context
+from encamp.errors import EncampError
 from encamp.model import Host, Route
 from encamp.service import wire
 from encamp.service.report import Status
@@ -40,6 +41,11 @@ def operation(queued: QueuedOperation) -> wire.Operation:
             "environment": queued.name,
         }
     )
+
+
+def failure(error: EncampError) -> dict[str, Any]:
+    """Returns the outcome of an operation that has failed."""
+    return {"error": wire.Error.of(error).model_dump(mode="json")}
 
 
 def token(stored: Token, now: float, text: str | None = None) -> wire.TokenReport:

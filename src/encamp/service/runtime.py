@@ -6,10 +6,10 @@ import asyncio
 import getpass
 import os
 import time
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Self, TypeVar
 
 from encamp.engine.cloud import Clock, Clouds
 from encamp.engine.context import Context
@@ -29,6 +29,8 @@ from encamp.text import span
 
 if TYPE_CHECKING:
     from encamp.spec.upload import Offer
+
+T = TypeVar("T")
 
 
 def default_owner() -> str:
@@ -71,6 +73,17 @@ class Runtime(Names):
     @property
     def on_server(self) -> bool:
         return self.offer is not None
+
+    async def compute(self, work: Callable[[], T]) -> T:
+        """Does long work that needs no cloud. A server does it in a thread, so that other environments go on."""
+        if not self.on_server:
+            return work()
+        running = asyncio.ensure_future(asyncio.to_thread(work))
+        try:
+            return await asyncio.shield(running)
+        except asyncio.CancelledError:
+            await asyncio.gather(running, return_exceptions=True)  # or it would run on without its caller's lock
+            raise
 
     def check_lifetime(self, seconds: float | None) -> None:
         """Refuses to give an environment more time than its owner may have."""

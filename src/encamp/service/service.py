@@ -133,7 +133,9 @@ class Service(Runtime, Backend):
         name, project = naming.project_of(self, file, options)
         context = self.reading(self.stored_or_new(name))
         context.consent = Up(project).destroys
-        desired = Desired.from_file(context, project.source, options.variables, reset=options.reset)
+        desired = await self.compute(
+            lambda: Desired.from_file(context, project.source, options.variables, reset=options.reset)
+        )
         desired.set_expiry(options.ttl, options.default_ttl)
         return await desired.plan(options.replace)
 

@@ -18,7 +18,7 @@ from encamp.records import MARKER, EnvironmentRecord, Record, RecordState, name_
 from encamp.service.access import Access, natural
 from encamp.service.hosts import write_files
 from encamp.service.report import BookingStatus, MachineStatus, ResourceStatus, Status
-from encamp.service.workspace import Workspace
+from encamp.service.workspace import UnwrittenWorkspace, Workspace
 from encamp.text import listed, timestamp
 
 _UNDER_WAY = ("new", "creating", "updating", "aborting")
@@ -95,9 +95,11 @@ def hosts_of(context: Context) -> list[Host]:
     return Access(context.records, Workspace(context.journal.store.home, context.environment)).hosts()
 
 
-def recorded_status(context: Context) -> Status:
-    environment, workspace = context.environment, Workspace(context.journal.store.home, context.environment)
-    hosts = hosts_of(context)
+def recorded_status(context: Context, *, with_keys: bool = True) -> Status:
+    """Returns the status from the records. Only `with_keys` are the key files that it names written."""
+    environment = context.environment
+    workspace = (Workspace if with_keys else UnwrittenWorkspace)(context.journal.store.home, environment)
+    hosts = Access(context.records, workspace).hosts()
     records = sorted(
         (each for each in context.records.values() if each.kind != MARKER), key=lambda each: natural(each.key)
     )

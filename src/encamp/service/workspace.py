@@ -58,3 +58,13 @@ class Workspace:
 
     def remove(self) -> None:
         shutil.rmtree(self.folder, ignore_errors=True)
+
+
+class UnwrittenWorkspace(Workspace):
+    """Names the files and makes none, for a reader that may run beside the `down` that removes them."""
+
+    def ensure(self) -> Path:
+        return self.folder
+
+    def write(self, name: str, text: str, mode: int = 0o600) -> None:
+        pass

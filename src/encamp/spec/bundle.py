@@ -53,6 +53,10 @@ class Bundle:
         listings = {"playbooks": self._listings, "projects": self._projects}
         return {"digests": self.digests, "executable": sorted(self._executable), **listings}
 
+    def forget_uploaded(self) -> None:
+        """Frees the memory of an upload that has been dealt with."""
+        self._disk, self.contents = Shelf({}), {}
+
     def relative(self, path: str | Path) -> str:
         return os.path.relpath(absolute(str(path), self.directory), self.directory)
 

@@ -46,6 +46,7 @@ class Expander:
         self.entries = EntryChecker(manifest, catalog, sites, checker)
         self._types = catalog.types
         self._texts: dict[str, str] = {}
+        self._characters = 0
         self._named_by: dict[str, list[Declared[Any]]] = {}
         self.unread: list[tuple[Any, Origin]] = []  # the settings of faulty entries
         defaults = manifest.document.get("defaults")
@@ -100,6 +101,7 @@ class Expander:
         settings = self.inherited(entry, own, provider)
         origin = entry.origin(settings)
         self._checker.spend(max(len(members), 1) * max(len(origin.marks), _LEAST_SETTINGS), origin)
+        self._spend_text(max(len(members), 1) * _characters(settings), origin)
         numbered = any(name == "index" for name, _ in references.found_in(settings))
         checked = None
         # An empty group is still read, so that scaling it up holds no surprise.
@@ -120,6 +122,17 @@ class Expander:
                 self._checker.add(origin, error.setting, str(error))
                 self.unread.append((tree.without(filled, "fallback"), origin))
                 return
+
+    def _spend_text(self, characters: int, origin: Origin) -> None:
+        """Counts text against the limit before it is copied, as each machine's record holds its own."""
+        self._characters += characters
+        most = self._catalog.restrictions.most_characters
+        if self._characters > most:
+            fix = "lower `count`, or move long text into a playbook's files"
+            self._checker.add(
+                origin, "", f"takes the text of all machines over the limit of {most / 2**20:g} MiB; {fix}"
+            )
+            raise self._checker.refusal()
 
     def _files_are_there(self, settings: tree.Map, origin: Origin) -> bool:
         """Looks for the machine's files whatever else is wrong with it, so that all its problems come at once."""
@@ -163,6 +176,7 @@ class Expander:
             public_key = self._key(settings.ssh.key, rsa=settings.password == "generated")
             if settings.user_data and settings.user_data.file:
                 text = self._text(settings.user_data.file, "user_data.file")
+                self._spend_text(len(text), checked.origin)
                 content = settings.user_data.model_copy(update={"text": text, "file": None})
                 settings = settings.model_copy(update={"user_data": content})
         declared = Declared(
@@ -219,6 +233,14 @@ def _layered(*layers: dict[str, Any]) -> tree.Map:
         if "user_data" in layer:
             settings.put("user_data", layer["user_data"], layer)
     return settings
+
+
+def _characters(value: Any) -> int:
+    if isinstance(value, dict):
+        return sum(len(key) + _characters(item) for key, item in value.items())
+    if isinstance(value, list | tuple):
+        return sum(map(_characters, value))
+    return len(value) if isinstance(value, str) else 0
 
 
 def _with_index(settings: dict[str, Any], index: int | None) -> Any:

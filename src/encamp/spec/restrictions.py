@@ -15,6 +15,9 @@ if TYPE_CHECKING:
 class Restrictions:
     """Checks made while a manifest is compiled, so they also see what defaults, fallbacks and templates add."""
 
+    most_characters = 128 * 2**20
+    """Of text in all the entries, once `count` and `fallback` have multiplied it."""
+
     def refusals(
         self, site: Site, declared: bool, written: Mapping[str, Any], declaration: Declaration
     ) -> Iterable[tuple[str, str]]:

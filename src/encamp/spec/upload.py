@@ -7,7 +7,8 @@ import io
 import re
 import tarfile
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 from typing import IO, Any, cast
@@ -24,6 +25,7 @@ from encamp.text import suggest
 MAX_PACKED = 64 * 2**20
 MAX_FILES = 50_000
 _MAX_HEADERS = 1024 * MAX_FILES
+_LARGEST_HEADER, _MOST_HEADER_FIELDS = 2**17, 100
 _NO_ZONE = re.compile(r"\d{4}[-/.]\d+[-/.]\d+([T ]+\d+:[\d:.,]+\s*([ap]m)?)?", re.IGNORECASE)
 _LONGEST_PATH, _DEEPEST_PATH = 1024, 64
 
@@ -115,6 +117,18 @@ def pack(files: Files) -> bytes:
     return packed.getvalue()
 
 
+def unpacked_size(packed: bytes) -> int:
+    """Counts what comes out of the compression, and keeps none of it. Headers count, as they can be as large."""
+    _check_packed(packed)
+    size = 0
+    with _opened(packed) as stream:
+        while piece := stream.read(2**20):
+            size += len(piece)
+            if size > MAX_BYTES + _MAX_HEADERS:
+                raise _too_much()
+    return size
+
+
 def unpack(packed: bytes) -> Files:
     """Into memory. Raises InputError for anything but plain files inside the folder, within the limits."""
     _check_packed(packed)
@@ -122,34 +136,46 @@ def unpack(packed: bytes) -> Files:
     if not packed:
         return files
     size = 0
-    try:
-        with tarfile.open(fileobj=cast(IO[bytes], _Metered(packed)), mode="r|") as archive:
-            for number, member in enumerate(archive):
-                name, size = _checked_name(member), size + member.size
-                if size > MAX_BYTES or number >= MAX_FILES:
-                    raise _too_much()
-                if content := archive.extractfile(member):
-                    files[name] = (content.read(), bool(member.mode & 0o100))
-    except (tarfile.TarError, OSError, EOFError, zlib.error, ValueError, RecursionError) as error:
-        raise InputError(f"the bundle is not a whole .tar.gz archive: {error}") from None
+    with _opened(packed) as stream, tarfile.open(fileobj=cast(IO[bytes], _Headers(stream)), mode="r:") as archive:
+        for number, member in enumerate(archive):
+            name, size = _checked_name(member), size + member.size
+            if size > MAX_BYTES or number >= MAX_FILES or len(member.pax_headers) > _MOST_HEADER_FIELDS:
+                raise _too_much()
+            if member.isfile():
+                # Straight from the stream, since `extractfile` makes two more copies.
+                files[name] = (stream.read(max(member.size, 0)), bool(member.mode & 0o100))
+                if len(files[name][0]) != member.size:
+                    raise EOFError("it ends inside a file")
     for name in files:
         if clash := next((parent for parent in PurePosixPath(name).parents if str(parent) in files), None):
             raise InputError(f"the bundle has {str(clash)!r} both as a file and as a folder")
     return files
 
 
-class _Metered:
-    """Counts what comes out of the compression, since an archive's headers can be as large as its files."""
+@contextmanager
+def _opened(packed: bytes) -> Iterator[gzip.GzipFile]:
+    try:
+        with gzip.GzipFile(fileobj=io.BytesIO(packed)) as stream:
+            yield stream
+    except (tarfile.TarError, OSError, EOFError, zlib.error, ValueError, RecursionError) as error:
+        raise InputError(f"the bundle is not a whole .tar.gz archive: {error}") from None
 
-    def __init__(self, packed: bytes) -> None:
-        self._stream, self._left = gzip.GzipFile(fileobj=io.BytesIO(packed)), MAX_BYTES + _MAX_HEADERS
+
+class _Headers:
+    """The stream as `tarfile` gets it, which would read a header of any size, and go back when one says so."""
+
+    def __init__(self, stream: gzip.GzipFile) -> None:
+        self._stream, self.tell = stream, stream.tell
 
     def read(self, size: int) -> bytes:
-        data = self._stream.read(size)
-        self._left -= len(data)
-        if self._left < 0:
+        if not 0 <= size <= _LARGEST_HEADER or self.tell() > MAX_BYTES + _MAX_HEADERS:
             raise _too_much()
-        return data
+        return self._stream.read(size)
+
+    def seek(self, place: int) -> int:
+        if place < self.tell():
+            raise ValueError("an entry has a negative size")
+        return self._stream.seek(place)
 
 
 def _checked_name(member: tarfile.TarInfo) -> str:

@@ -17,6 +17,13 @@ class Audit:
     def note(self, **entry: Any) -> None:
         self._database.change(audit.insert().values(entry))
 
+    def prune(self, most: int) -> None:
+        """Keeps each owner's newest entries, so that one owner's noise pushes out nobody else's."""
+        for (owner,) in self._database.rows(sa.select(audit.c.owner).group_by("owner").having(sa.func.count() > most)):
+            theirs = sa.select(audit.c.number).filter_by(owner=owner).order_by(audit.c.number.desc())
+            newest_to_go = self._database.value(theirs.offset(most).limit(1)) or 0
+            self._database.change(audit.delete().filter_by(owner=owner).where(audit.c.number <= newest_to_go))
+
     def trail(self, owner: str | None, before: int | None, limit: int) -> list[dict[str, Any]]:
         """Returns a page of entries, the newest first."""
         query = audit.select().order_by(audit.c.number.desc()).limit(limit)

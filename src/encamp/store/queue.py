@@ -93,6 +93,10 @@ class Queue:
         """Returns an environment's oldest unfinished operation."""
         return self._one(_NEXT, owner=owner, name=name)
 
+    def unfinished_of(self, owner: str, name: str) -> list[QueuedOperation]:
+        """Returns an environment's unfinished operations, the oldest first."""
+        return [QueuedOperation(*row) for row in self._database.rows(_NEXT.limit(None), owner=owner, name=name)]
+
     def page(self, owner: str, name: str | None, limit: int, before: int | None = None) -> list[QueuedOperation]:
         """Returns an owner's operations, the newest first."""
         query = _ALL.filter_by(owner=owner).order_by(requests.c.number.desc()).limit(limit)
@@ -140,11 +144,17 @@ class Queue:
             connection.execute(update.where(_UNFINISHED).values(cancelled=True))
             connection.execute(update.filter_by(status=QUEUED).values(status=CANCELLED, finished=now, body=None))
 
+    def fail(self, operations: Collection[QueuedOperation], outcome: dict[str, Any], now: float) -> None:
+        """Ends those of the operations that are still queued."""
+        with self._database.writing() as connection:
+            _fail_queued(connection, outcome, now, requests.c.number.in_([each.number for each in operations]))
+
     def to_interrupt(self, now: float, outlast_expiry: Collection[str]) -> dict[int, bool]:
         """Returns, by number, the running ones that were cancelled (True) or whose environment has expired since."""
         environments = tables.environments
         same = sa.and_(environments.c.owner == requests.c.owner, environments.c.name == requests.c.name)
-        expired = environments.c.expires.between(requests.c.started, now) & requests.c.action.not_in(outlast_expiry)
+        expired = environments.c.expires.between(requests.c.created, now) & (environments.c.status != "down")
+        expired &= requests.c.action.not_in(outlast_expiry)
         query = sa.select(requests.c.number, requests.c.cancelled).outerjoin(environments, same)
         query = query.where(requests.c.status == RUNNING, requests.c.cancelled | expired)
         return {row.number: row.cancelled for row in self._database.rows(query)}
@@ -153,12 +163,33 @@ class Queue:
         rows = self._database.rows(_PROGRESS.limit(limit), which=operation.number, after=after)
         return [(row[0], Event(*row[1:])) for row in rows]
 
+    def last_progress(self, numbers: Collection[int]) -> dict[int, int]:
+        """Returns the number of the last event of each of these operations that has not ended."""
+        last = sa.select(sa.func.max(progress.c.number)).where(progress.c.request == requests.c.number)
+        query = sa.select(requests.c.number, last.scalar_subquery()).where(requests.c.number.in_(numbers), _UNFINISHED)
+        return {row[0]: row[1] or 0 for row in self._database.rows(query)}
+
     def unfinished(self) -> Sequence[Any]:
         """Returns the `owner`, `name` and `status` of each operation that has not ended."""
         return self._database.rows(sa.select(*requests.c["owner", "name", "status"]).where(_UNFINISHED))
 
     def prune(self, before: float) -> None:
         self._database.change(requests.delete().where(requests.c.finished < before))
+
+
+def drop_queued(
+    connection: sa.Connection, owner: str, name: str, outcome: dict[str, Any], now: float, *, but: Collection[str]
+) -> None:
+    """Fails an environment's operations that wait behind its oldest unfinished one, `but` for some actions."""
+    ours = (requests.c.owner == owner, requests.c.name == name)
+    oldest = connection.scalar(sa.select(sa.func.min(requests.c.number)).where(*ours, _UNFINISHED))
+    if oldest is not None:
+        _fail_queued(connection, outcome, now, *ours, requests.c.number > oldest, requests.c.action.not_in(but))
+
+
+def _fail_queued(connection: sa.Connection, outcome: dict[str, Any], now: float, *which: Any) -> None:
+    update = requests.update().where(requests.c.status == QUEUED, *which)
+    connection.execute(update.values(status=FAILED, outcome=outcome, finished=now, body=None))
 
 
 def _write_fenced(connection: sa.Connection, operation: QueuedOperation, changes: dict[str, Any]) -> bool:

@@ -11,7 +11,7 @@ from pathlib import Path
 import sqlalchemy as sa
 
 from encamp.errors import OperationError
-from encamp.store.database import Database
+from encamp.store.database import Database, UnavailableError
 from encamp.store.locks import FileLock, exclusively
 
 _CANNOT_WRITE = ("SQLITE_CANTOPEN", "SQLITE_FULL", "SQLITE_IOERR", "SQLITE_READONLY")
@@ -70,7 +70,11 @@ class Sqlite(Database):
                 yield connection
         except sa.exc.IntegrityError:
             raise
+        except sa.exc.TimeoutError:
+            raise UnavailableError(f"every connection to {self._path} is in use; try again") from None
         except sa.exc.DatabaseError as error:
+            if getattr(error.orig, "sqlite_errorname", "").startswith("SQLITE_BUSY"):
+                raise UnavailableError(f"another program keeps {self._path} locked; end it, and try again") from error
             raise OperationError(
                 f"cannot use the state in {self._path}: {error.orig}. Check that its disk has room and that "
                 "the file is whole; `encamp down --id ID --provider P` works with an empty ENCAMP_HOME"

@@ -181,6 +181,13 @@ class Store:
         query = query.where(table.c.environment == environment, table.c.number > after)
         return [(row[0], Event(*row[1:])) for row in self._rows(query.order_by(table.c.number).limit(limit))]
 
+    def latest_events(self, names: Collection[str]) -> dict[tuple[str, str], tuple[str, str, int | None]]:
+        """Returns the id, the status and the last event's number of everybody's environments of these names."""
+        table, events = tables.environments, tables.events
+        last = sa.select(sa.func.max(events.c.number)).where(events.c.environment == table.c.id).scalar_subquery()
+        query = sa.select(*table.c["owner", "name", "id", "status"], last).where(table.c.name.in_(names))
+        return {(row[0], row[1]): (row[2], row[3], row[4]) for row in self._rows(query)}
+
     def files(self, environment: str) -> dict[str, bytes]:
         table = tables.files
         query = sa.select(table.c.digest, table.c.content).where(table.c.environment == environment)

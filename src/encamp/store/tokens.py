@@ -6,6 +6,7 @@ import dataclasses
 import hmac
 import re
 import secrets
+from collections.abc import Collection
 from dataclasses import dataclass
 
 import sqlalchemy as sa
@@ -62,6 +63,10 @@ class Tokens:
     def get(self, token_id: str) -> Token | None:
         rows = self._database.rows(_ONE, id=token_id)
         return Token(*rows[0][:-1]) if rows else None
+
+    def valid(self, ids: Collection[str], now: float) -> set[str]:
+        found = (Token(*row) for row in self._database.rows(_ALL.where(tokens.c.id.in_(ids))))
+        return {token.id for token in found if token.status(now) == "valid"}
 
     def page(self, owner: str | None, after: str = "", limit: int | None = None) -> list[Token]:
         query = _ALL.where(tokens.c.id > after).order_by(tokens.c.id).limit(limit)

@@ -22,7 +22,8 @@ def test_heat_and_cluster_templates(tmp_path, project, monkeypatch):
     def compiled():
         """The files that the server ends up with."""
         upload = bodies.Upload(**upload_of(Link(), "x", Project(Source(project.folder), UpOptions())))
-        return set(uploads.check(server.core, "alice", "x", upload).source.bundle.digests)
+        source = uploads.source_of(server.core, upload)
+        return set(uploads.check(server.core, "alice", "x", upload, source).source.bundle.digests)
 
     def nested(script):
         text = f"  c: {{type: 'OS::Heat::SoftwareConfig', properties: {{config: {{get_file: '{script}'}}}}}}"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import json
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractContextManager, suppress
@@ -19,7 +20,8 @@ from encamp.pool.ledger import Ledger
 from encamp.pool.reservations import OverAllowanceError
 from encamp.records import Site
 from encamp.server import logs
-from encamp.server.server import Server
+from encamp.server.room import CrowdedError
+from encamp.server.server import Identity, Server
 from encamp.service.wire import UnauthorizedError
 from encamp.store.audit import note
 from encamp.store.database import UnavailableError
@@ -33,54 +35,51 @@ _STATUSES: dict[type[EncampError], int] = {
     NoCapacityError: 409,
 }
 Reply = dict[str, Any] | None
+_Handler = Callable[["_Call"], Any]  # which gives a reply
 
 
 class _Call:
-    """One request. Each of its public methods is a route."""
+    """One request. Each of its public methods is a route, and is `async` if it needs a cloud."""
 
-    def __init__(self, server: Server, request: Request) -> None:
-        self._server, self._request = server, request
+    def __init__(self, server: Server, request: Request, caller: Identity, body: bytes) -> None:
+        self._server, self._request, self._caller, self._data = server, request, caller, body
         self._id = request.path_params.get("id", "")
-        token = request.headers.get("X-Auth-Token")
-        if not token:
-            raise UnauthorizedError("send a token of this server's as X-Auth-Token")
-        self._caller = server.authenticate(token)
         self._mine = {} if self._caller.admin else {"owner": self._caller.owner}
 
-    async def list_leases(self) -> Reply:
+    def list_leases(self) -> Reply:
         with self._reading() as ledger:
             short = leases.degraded(ledger)
             return {"leases": [leases.shown(each, ledger.now, short) for each in leases.find(ledger, **self._mine)]}
 
-    async def create_lease(self) -> Reply:
-        wanted = protocol.read(protocol.NewLease, await self._body())
+    def create_lease(self) -> Reply:
+        wanted = protocol.read(protocol.NewLease, self._body())
         with self._writing() as ledger:
             return self._lease(ledger, leases.create(ledger, self._caller.owner, wanted), "create")
 
-    async def show_lease(self) -> Reply:
+    def show_lease(self) -> Reply:
         with self._reading() as ledger:
             return self._lease(ledger, leases.get(ledger, self._id, **self._mine))
 
-    async def update_lease(self) -> Reply:
-        change = protocol.read(protocol.LeaseChange, await self._body())
+    def update_lease(self) -> Reply:
+        change = protocol.read(protocol.LeaseChange, self._body())
         with self._writing() as ledger:
             lease = leases.update(ledger, leases.get(ledger, self._id, **self._mine), change)
             return self._lease(ledger, lease, "update")
 
-    async def delete_lease(self) -> Reply:
+    def delete_lease(self) -> Reply:
         with self._writing() as ledger:
             lease = leases.get(ledger, self._id, **self._mine)
             leases.delete(ledger, lease)
             self._note(ledger, "lease.delete", lease.name, lease.owner)
         return None
 
-    async def list_hosts(self) -> Reply:
+    def list_hosts(self) -> Reply:
         with self._reading() as ledger:
             return {"hosts": hosts.shown(ledger, ledger.hosts.values())}
 
     async def create_host(self) -> Reply:
         self._need_admin()
-        extras = await self._extras()
+        extras = self._extras()
         name = extras.pop("name", "")
         if not name:
             raise RefusalError(403, "a host needs a name")
@@ -96,13 +95,13 @@ class _Call:
         with self._writing() as ledger:
             return self._put_host(ledger, name, extras, "host.create")
 
-    async def show_host(self) -> Reply:
+    def show_host(self) -> Reply:
         with self._reading() as ledger:
             return {"host": hosts.shown(ledger, [hosts.get(ledger, self._id)])[0]}
 
-    async def update_host(self) -> Reply:
+    def update_host(self) -> Reply:
         self._need_admin()
-        extras = await self._extras()
+        extras = self._extras()
         with self._writing() as ledger:
             return self._put_host(ledger, hosts.get(ledger, self._id).name, extras, "host.update")
 
@@ -115,30 +114,30 @@ class _Call:
             self._note(ledger, "host.delete", name)
         return None
 
-    async def list_allocations(self) -> Reply:
+    def list_allocations(self) -> Reply:
         with self._reading() as ledger:
             return {"allocations": hosts.allocations(ledger, ledger.hosts, self._request.query_params, **self._mine)}
 
-    async def show_allocation(self) -> Reply:
+    def show_allocation(self) -> Reply:
         with self._reading() as ledger:
             names = [hosts.get(ledger, self._id).name]
             return {"allocation": hosts.allocations(ledger, names, self._request.query_params, **self._mine)[0]}
 
-    async def list_properties(self) -> Reply:
+    def list_properties(self) -> Reply:
         detail, everything = (self._request.query_params.get(key, "").lower() == "true" for key in ("detail", "all"))
         with self._reading() as ledger:
             found = hosts.properties(ledger, detail=detail, private_too=everything and self._caller.admin)
         return {"resource_properties": found}
 
-    async def update_property(self) -> Reply:
+    def update_property(self) -> Reply:
         self._need_admin()
-        is_private = protocol.read(protocol.Visibility, await self._body()).private
+        is_private = protocol.read(protocol.Visibility, self._body()).private
         with self._writing() as ledger:
             reply = hosts.set_private(ledger, self._id, is_private)
             self._note(ledger, "property.update", reply["property_name"])
         return {"resource_property": reply}
 
-    async def refuse(self) -> Reply:
+    def refuse(self) -> Reply:
         if self._id.startswith("floatingips"):
             raise InputError(f"the resource type 'virtual:floatingip' is not supported; only {protocol.HOSTS} is")
         raise NotFoundError(f"there is no route {self._request.method} /v1/{self._id[:80]}")
@@ -164,16 +163,15 @@ class _Call:
                         return site
         return None
 
-    async def _body(self) -> dict[str, Any]:
-        data = await self._request.body()  # the server's middleware limits its size
+    def _body(self) -> dict[str, Any]:
         with suppress(ValueError, RecursionError):
-            body = json.loads(data)
+            body = json.loads(self._data)
             if isinstance(body, dict):
                 return body
         raise InputError("the body must be a JSON object")
 
-    async def _extras(self) -> dict[str, str]:
-        extras = protocol.extras(await self._body())
+    def _extras(self) -> dict[str, str]:
+        extras = protocol.extras(self._body())
         for name in extras:
             if name.lower() in hosts.FIXED:
                 raise RefusalError(409, f"{name} cannot be set")
@@ -198,7 +196,7 @@ class _Call:
 
 
 # In the order of matching.
-_ROUTES: tuple[tuple[str, str, Callable[[_Call], Awaitable[Reply]]], ...] = (
+_ROUTES: tuple[tuple[str, str, _Handler], ...] = (
     ("GET", "/leases", _Call.list_leases),
     ("POST", "/leases", _Call.create_lease),
     ("GET", "/leases/{id}", _Call.show_lease),
@@ -225,12 +223,23 @@ def router(server: Server) -> APIRouter:
     return routes
 
 
-def _endpoint(server: Server, handle: Callable[[_Call], Awaitable[Reply]]) -> Callable[[Request], Awaitable[Response]]:
+async def _answer(server: Server, request: Request, handle: _Handler) -> Any:
+    token, threads = request.headers.get("X-Auth-Token"), server.threads
+    if not token:
+        raise UnauthorizedError("send a token of this server's as X-Auth-Token")
+    request.state.caller = caller = await threads.reads.run(token, server.authenticate, token)
+    call = _Call(server, request, caller, await request.body())  # the server's middleware limits its size
+    if inspect.iscoroutinefunction(handle):
+        return await threads.at_work(handle(call))
+    return await (threads.reads if request.method == "GET" else threads.writes).run(caller.owner, handle, call)
+
+
+def _endpoint(server: Server, handle: _Handler) -> Callable[[Request], Awaitable[Response]]:
     async def endpoint(request: Request) -> Response:
         try:
-            reply = await handle(_Call(server, request))
+            reply = await _answer(server, request, handle)
             status = {"DELETE": 204, "POST": 201}.get(request.method, 200)
-        except UnavailableError:
+        except (UnavailableError, CrowdedError):
             raise  # the middleware answers, in words that do not name the database
         except EncampError as error:
             known = (status for kind, status in _STATUSES.items() if isinstance(error, kind))

@@ -3,7 +3,18 @@
 from __future__ import annotations
 
 from encamp.server import bodies, views
-from encamp.server.routes.common import CurrentCaller, Cursor, Everybody, Id, Limit, Number, api_router, first_page
+from encamp.server.routes.common import (
+    CurrentCaller,
+    Cursor,
+    Everybody,
+    Id,
+    Limit,
+    Number,
+    api_router,
+    first_page,
+    reads,
+    writes,
+)
 from encamp.service import wire
 
 router = api_router("access")
@@ -23,7 +34,8 @@ async def get_caller(caller: CurrentCaller) -> wire.Me:
 
 
 @router.get("/tokens")
-async def list_tokens(
+@reads
+def list_tokens(
     caller: CurrentCaller, everybody: Everybody = False, cursor: Cursor = None, limit: Limit = 100
 ) -> wire.Page[wire.TokenReport]:
     found = caller.server.tokens.page(caller.whose(everybody, "list everybody's tokens"), cursor or "", limit + 1)
@@ -31,7 +43,8 @@ async def list_tokens(
 
 
 @router.post("/tokens", status_code=201)
-async def create_token(caller: CurrentCaller, body: bodies.NewToken) -> wire.TokenReport:
+@writes
+def create_token(caller: CurrentCaller, body: bodies.NewToken) -> wire.TokenReport:
     """For administrators. The token itself is shown this once."""
     caller.require_admin("make tokens")
     token, text = caller.server.tokens.create(body.owner, body.admin, caller.server.clock(), body.ttl, body.note)
@@ -40,7 +53,8 @@ async def create_token(caller: CurrentCaller, body: bodies.NewToken) -> wire.Tok
 
 
 @router.delete("/tokens/{token}")
-async def revoke_token(caller: CurrentCaller, token: Id) -> wire.TokenReport:
+@writes
+def revoke_token(caller: CurrentCaller, token: Id) -> wire.TokenReport:
     """By its id. Owners can revoke their own, and administrators any."""
     revoked = caller.server.tokens.revoke(token, None if caller.identity.admin else caller.owner, caller.server.clock())
     caller.note("token.revoke", revoked.id, owner=revoked.owner)
@@ -48,7 +62,8 @@ async def revoke_token(caller: CurrentCaller, token: Id) -> wire.TokenReport:
 
 
 @router.get("/audit")
-async def list_audit(
+@reads
+def list_audit(
     caller: CurrentCaller, everybody: Everybody = False, cursor: Number = None, limit: Limit = 100
 ) -> wire.Page[wire.AuditEntry]:
     """Who did what, the newest first."""

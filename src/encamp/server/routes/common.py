@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import functools
+import inspect
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, Path, Query, Request
@@ -39,7 +41,29 @@ async def _caller(
         str | None, Query(pattern=wire.OWNER, description="For administrators: act for this owner.")
     ] = None,
 ) -> Caller:
-    return Caller(request.app.state.server, request.app.state.scheduler, request.state.caller, owner)
+    caller = Caller(request.app.state.server, request.app.state.scheduler, request.state.caller, owner)
+    if caller.owner != caller.identity.owner:
+        await caller.admin_only("act for another owner")
+    return caller
+
+
+def reads(route: Callable[..., Any]) -> Callable[..., Awaitable[Any]]:
+    """Runs a route that only reads the database in a thread. An `async` route must never call the database itself."""
+    return _in_thread(route, Caller.read)
+
+
+def writes(route: Callable[..., Any]) -> Callable[..., Awaitable[Any]]:
+    """Runs a route that writes to the database in a thread."""
+    return _in_thread(route, Caller.write)
+
+
+def _in_thread(route: Callable[..., Any], run: Callable[..., Awaitable[Any]]) -> Callable[..., Awaitable[Any]]:
+    async def endpoint(**given: Any) -> Any:
+        return await run(given["caller"], functools.partial(route, **given))
+
+    endpoint.__name__, endpoint.__doc__ = route.__name__, route.__doc__
+    vars(endpoint)["__signature__"] = inspect.signature(route, eval_str=True)  # which FastAPI reads
+    return endpoint
 
 
 CurrentCaller = Annotated[Caller, Depends(_caller)]

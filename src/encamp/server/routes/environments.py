@@ -2,22 +2,30 @@
 
 from __future__ import annotations
 
-import asyncio
-import time
-from collections.abc import AsyncIterator
-from contextlib import suppress
 from typing import Annotated, Any
 
 from fastapi import Header, Query
 from fastapi.responses import PlainTextResponse, StreamingResponse
 
+from encamp.engine.context import Context
 from encamp.engine.pacing import together
-from encamp.errors import EncampError
 from encamp.records import EnvironmentRecord
 from encamp.server import bodies, drift, uploads, views
 from encamp.server.caller import Caller
 from encamp.server.routes import common
-from encamp.server.routes.common import CurrentCaller, Cursor, Everybody, Limit, Name, Number, first_page, page_of
+from encamp.server.routes.common import (
+    CurrentCaller,
+    Cursor,
+    Everybody,
+    Limit,
+    Name,
+    Number,
+    first_page,
+    page_of,
+    reads,
+    writes,
+)
+from encamp.server.streams import EventStream
 from encamp.service import wire
 from encamp.service.report import PlanReport, Status
 from encamp.service.status import observed_status, recorded_status
@@ -25,22 +33,34 @@ from encamp.text import Redactor
 
 router = common.api_router("environments")
 
-_SECONDS_BETWEEN_READS = 0.25
-_SECONDS_BETWEEN_SIGNS_OF_LIFE = 15.0
 Observe = Annotated[bool, Query(description="Ask the clouds now, which is slower.")]
 
 
-async def _status(caller: Caller, environment: EnvironmentRecord, observe: bool) -> Status:
-    """Returns the status as the cloud has it now, or without `observe` as recorded, with the drift last noticed."""
-    server, context = caller.server, caller.service.reading(environment)
-    at_rest = environment.status in ("ready", "stopped", "down", "scheduled")
-    at_work = not at_rest and bool(
-        server.queue.next_for(environment.owner, environment.name) or caller.service.has_writer(environment)
-    )
-    if observe:
-        return views.public(await observed_status(context, has_writer=at_work))
-    drift.recall(context, server.drift.last_seen(environment), at_work=at_work)
-    return views.public(recorded_status(context))
+def _loaded(caller: Caller, environment: EnvironmentRecord) -> tuple[Context, bool]:
+    """Returns an environment with its records, and whether something is at work on it."""
+    key = (environment.owner, environment.name)
+    if environment.status in ("ready", "stopped", "down", "scheduled"):
+        return caller.service.reading(environment), False
+    at_work = bool(caller.server.queue.next_for(*key) or caller.service.has_writer(environment))
+    if not at_work:  # the work may have ended just now, which is no interruption
+        latest = caller.server.store.environment(*key)
+        if latest and latest != environment:
+            return _loaded(caller, latest)
+    return caller.service.reading(environment), at_work
+
+
+def _recorded(caller: Caller, environment: EnvironmentRecord) -> Status:
+    """Returns the status as recorded, with the drift last noticed."""
+    context, at_work = _loaded(caller, environment)
+    drift.recall(context, caller.server.drift.last_seen(context.environment), at_work=at_work)
+    return views.public(recorded_status(context, with_keys=False))
+
+
+async def _observed(caller: Caller, environments: list[EnvironmentRecord]) -> list[Status]:
+    """Returns the statuses as the clouds have them now. They ask side by side, so that they share their listings."""
+    loaded = await caller.read(lambda: [_loaded(caller, each) for each in environments])
+    asking = together(observed_status(context, has_writer=at_work) for context, at_work in loaded)
+    return [views.public(each) for each in await caller.server.threads.at_work(asking)]
 
 
 def _environments(
@@ -62,63 +82,73 @@ async def list_environments(
     everybody: Everybody = False,
 ) -> wire.Page[Status]:
     """Those that are up, or have retained something, by name."""
-    owner = caller.whose(everybody, "list everybody's environments")
-    found, following = _environments(caller, owner, cursor, limit, ended=False)
-    if observe:  # side by side, so that they share their listings
-        return wire.Page(items=await together(_status(caller, each, True) for each in found), next=following)
-    items = []
-    for environment in found:
-        items.append(await _status(caller, environment, False))
-        await asyncio.sleep(0)  # other requests get their turn
+    owner = await caller.read(caller.whose, everybody, "list everybody's environments")
+    found, following = await caller.read(lambda: _environments(caller, owner, cursor, limit, ended=False))
+    items = await (_observed(caller, found) if observe else caller.read(lambda: [_recorded(caller, e) for e in found]))
     return wire.Page(items=items, next=following)
 
 
 @router.get("/environments/{name}")
 async def get_environment(caller: CurrentCaller, name: Name, observe: Observe = False) -> Status:
     """As recorded, with the drift that the server last noticed."""
-    environment = caller.service.known(name)
-    if (environment is None or environment.status == "down") and caller.is_awaited(name):
-        return Status(name=name, id=None, status="queued", owner=caller.owner)
-    return await _status(caller, environment or caller.service.stored(name), observe)
+
+    def look() -> Status | EnvironmentRecord:
+        environment = caller.service.known(name)
+        if environment is None or environment.status == "down":
+            if caller.is_awaited(name):
+                return Status(name=name, id=None, status="queued", owner=caller.owner)
+            environment = caller.service.stored(name, ended=True)  # again, as its `up` may have ended just now
+        return environment if observe else _recorded(caller, environment)
+
+    found = await caller.read(look)
+    return found if isinstance(found, Status) else (await _observed(caller, [found]))[0]
 
 
 @router.get("/environments/{name}/resources")
-async def list_resources(
+@reads
+def list_resources(
     caller: CurrentCaller, name: Name, cursor: Number = None, limit: Limit = 100
 ) -> wire.Page[wire.Resource]:
     context = caller.service.reading(caller.service.stored(name, ended=True))
     drift.recall(context, caller.server.drift.last_seen(context.environment), at_work=True)
     after = {key: list(dict.fromkeys([*record.after, *record.holds])) for key, record in context.records.items()}
-    found = [wire.Resource(**vars(each), after=after[each.key]) for each in recorded_status(context).resources]
+    resources = recorded_status(context, with_keys=False).resources
+    found = [wire.Resource(**vars(each), after=after[each.key]) for each in resources]
     return page_of(found, cursor, limit)
 
 
 @router.get("/environments/{name}/outputs")
 async def get_outputs(caller: CurrentCaller, name: Name, secrets: bool = False) -> dict[str, Any]:
     """The file's `outputs`. Secrets read `***` unless they are asked for."""
-    environment = caller.service.stored(name)
+    environment = await caller.read(caller.service.stored, name)
     if secrets:
-        caller.note("secrets.read", name)
+        await caller.write(caller.note, "secrets.read", name)
     return environment.outputs if secrets else Redactor(environment.secrets)(environment.outputs)
 
 
 @router.get("/environments/{name}/logins")
 async def get_logins(caller: CurrentCaller, name: Name) -> wire.Logins:
     """The machines, with the keys and passwords to log in with."""
-    context = caller.service.reading(caller.service.stored(name))
-    caller.note("secrets.read", name)
-    return views.logins(context)
+
+    async def gather() -> wire.Logins:
+        return views.logins(caller.service.reading(caller.service.stored(name)))
+
+    logins = await caller.server.threads.at_work(gather())  # it writes key files, which a `down` there removes
+    await caller.write(caller.note, "secrets.read", name)
+    return logins
 
 
 @router.get("/environments/{name}/kubeconfig", response_class=PlainTextResponse, responses=common.PLAIN_FAILURES)
-async def get_kubeconfig(caller: CurrentCaller, name: Name) -> str:
+@writes
+def get_kubeconfig(caller: CurrentCaller, name: Name) -> str:
     text = caller.service.kubeconfig(name)
     caller.note("secrets.read", name)
     return text
 
 
 @router.post("/environments/{name}/certificates")
-async def sign_certificate(caller: CurrentCaller, name: Name, body: bodies.Signing) -> wire.Certificate:
+@writes
+def sign_certificate(caller: CurrentCaller, name: Name, body: bodies.Signing) -> wire.Certificate:
     """Signs a user's certificate request with a cluster's CA."""
     certificate = caller.service.sign(name, body.request, body.cluster, body.ttl)
     caller.note("certificate.sign", name)
@@ -126,7 +156,8 @@ async def sign_certificate(caller: CurrentCaller, name: Name, body: bodies.Signi
 
 
 @router.get("/environments/{name}/events")
-async def list_events(
+@reads
+def list_events(
     caller: CurrentCaller, name: Name, cursor: Number = None, limit: Limit = 100
 ) -> wire.Page[wire.NumberedEvent]:
     """The oldest first. Any event's `number` will do as a cursor."""
@@ -147,53 +178,33 @@ async def stream_events(
 ) -> StreamingResponse:
     """The same as server-sent events, until it is down. The last is an event called `end`."""
     await get_environment(caller, name)
-    lines = _event_lines(caller, name, last_event_id or cursor or 0)
+    lines = EventStream(caller, name, last_event_id or cursor or 0).lines()
     return StreamingResponse(lines, media_type="text/event-stream", headers={"X-Accel-Buffering": "no"})
-
-
-async def _event_lines(caller: Caller, name: str, after: int) -> AsyncIterator[str]:
-    """Yields an environment's events until it is down, or until the token stops being valid."""
-    server, followed, sent_at = caller.server, None, -_SECONDS_BETWEEN_SIGNS_OF_LIFE
-    with suppress(EncampError):  # with no `end`, so the caller connects again, and then hears why
-        while True:
-            server.check_running()
-            if caller.identity.token:
-                server.check_token(caller.identity.token)
-            awaited = not followed and caller.is_awaited(name)
-            environment = caller.service.known(name)
-            if awaited and (environment is None or environment.status == "down"):
-                found = []
-            elif environment is None or followed not in (None, environment.id):
-                break
-            else:
-                followed = environment.id
-                found = server.store.events(followed, after, common.EVENTS_AT_ONCE)
-                if environment.status == "down" and not found:
-                    break
-            if found or time.monotonic() - sent_at >= _SECONDS_BETWEEN_SIGNS_OF_LIFE:
-                sent_at = time.monotonic()
-                events = [wire.NumberedEvent.of(*each) for each in found]
-                yield "".join(f"id: {each.number}\ndata: {each.model_dump_json()}\n\n" for each in events) or ":\n\n"
-            after = found[-1][0] if found else after
-            await asyncio.sleep(0 if found else _SECONDS_BETWEEN_READS)
-        yield "event: end\ndata: {}\n\n"
 
 
 @router.post("/environments/{name}/plan")
 async def plan(caller: CurrentCaller, name: Name, body: bodies.Upload) -> PlanReport:
     """What `up` would change. Changes nothing."""
-    project = await asyncio.to_thread(uploads.check, caller.server, caller.owner, name, body)
-    return await caller.service.plan(project.source, project.options)
+    server, owner = caller.server, caller.owner
+    async with (
+        uploads.unpacked(server, owner, body) as source,
+        server.planning.taken(owner, 1, server.settings.capacity.patience),
+    ):
+        project = await server.threads.files.run(owner, uploads.check, server, owner, name, body, source)
+        return await server.threads.at_work(caller.service.plan(project.source, project.options))
 
 
 @router.post("/environments/{name}/needs")
 async def list_needs(caller: CurrentCaller, name: Name, body: bodies.Upload) -> list[wire.Need]:
     """The files that belong in the bundle. Those can name more, so ask again until nothing is new."""
-    return await asyncio.to_thread(uploads.needs, caller.server, caller.owner, name, body)
+    server, owner = caller.server, caller.owner
+    async with uploads.unpacked(server, owner, body) as source:
+        return await server.threads.files.run(owner, uploads.needs, server, owner, name, body, source)
 
 
 @router.get("/origins")
-async def list_origins(
+@reads
+def list_origins(
     caller: CurrentCaller,
     name: Annotated[str | None, Query(pattern=wire.NAME)] = None,
     cursor: Cursor = None,

@@ -32,7 +32,8 @@ def check_offered(caller: Caller, provider: str | None) -> None:
 async def check_providers(caller: CurrentCaller) -> list[Finding]:
     """Which of the server's providers work. Only administrators are told more."""
     directory = Directory(caller.service, None)
-    findings = await together(doctor.examine_provider(caller.service, directory, name) for name in _offered(caller))
+    examining = together(doctor.examine_provider(caller.service, directory, name) for name in _offered(caller))
+    findings = await caller.server.threads.at_work(examining)
     if caller.identity.admin:
         return findings
     return [dataclasses.replace(each, message="on the server" if each.ok else "tell the operator") for each in findings]
@@ -43,17 +44,19 @@ async def collect(caller: CurrentCaller, body: bodies.Collecting) -> Collection:
     """What has expired or been orphaned. Owners see their own expired environments, and administrators all."""
     check_offered(caller, body.provider)
     if body.remove:
-        caller.note("gc", body.provider or "")
+        await caller.write(caller.note, "gc", body.provider or "")
     if caller.identity.admin:
-        return await caller.service.collect(None, body.provider, grace=body.grace, remove=body.remove)
+        collecting = caller.service.collect(None, body.provider, grace=body.grace, remove=body.remove)
+        return await caller.server.threads.at_work(collecting)
     now, garbage = caller.server.clock(), []
-    for environment in (each for each in caller.service.all_known() if each.expires and each.expires <= now):
+    known = await caller.read(caller.service.all_known)
+    for environment in (each for each in known if each.expires and each.expires <= now):
         found = Garbage(
             name=environment.name,
             id=environment.id,
             reason=f"expired {span(now - (environment.expires or 0))} ago",
             provider=None,
-            resources=list(caller.server.store.records(environment.id)),
+            resources=list(await caller.read(caller.server.store.records, environment.id)),
         )
         garbage.append(await _taken_down(caller, found) if body.remove else found)
     return Collection(garbage=garbage, providers=[body.provider] if body.provider else _offered(caller), errors={})
@@ -70,12 +73,11 @@ async def _taken_down(caller: Caller, garbage: Garbage) -> Garbage:
 async def erase(caller: CurrentCaller, body: bodies.Erasing) -> list[str]:
     """Removes all that carries an environment's id on one provider. It must be ended, and yours or unknown."""
     check_offered(caller, body.provider)
-    known = next(iter(caller.server.store.environments(id=body.id)), None)
+    known = next(iter(await caller.read(lambda: caller.server.store.environments(id=body.id))), None)
     if known is None or known.owner != caller.owner:
-        caller.require_admin("erase by an id that is not of their own environments")
+        await caller.admin_only("erase by an id that is not of their own environments")
     if known and known.status != "down":
         raise wire.ConflictError(f"{body.id} is {known.name} of {known.owner}, which is up; take that down")
-    caller.note("gc.erase", f"{body.id} on {body.provider}")
-    return await Collector(caller.service, Directory(caller.service, None)).erase(
-        body.id, body.provider, purge=body.purge
-    )
+    await caller.write(caller.note, "gc.erase", f"{body.id} on {body.provider}")
+    collector = Collector(caller.service, Directory(caller.service, None))
+    return await caller.server.threads.at_work(collector.erase(body.id, body.provider, purge=body.purge))

@@ -19,6 +19,8 @@ from encamp.server.routes.common import (
     Number,
     api_router,
     first_page,
+    reads,
+    writes,
 )
 from encamp.service import wire
 from encamp.store.queue import QueuedOperation
@@ -66,7 +68,8 @@ async def change(
 
 
 @router.get("/operations")
-async def list_operations(
+@reads
+def list_operations(
     caller: CurrentCaller,
     environment: Annotated[str | None, Query(pattern=wire.NAME)] = None,
     cursor: Number = None,
@@ -89,28 +92,40 @@ async def get_progress(
 ) -> wire.Progress:
     """All that it has said, playbook output included. With `wait`, answers as soon as there is news."""
     deadline = time.monotonic() + wait
-    while True:
+
+    def look() -> tuple[QueuedOperation, wire.Progress]:
         queued = caller.operation(operation)  # first, so that a finished one has all its events
-        found = caller.server.queue.progress(queued, after, EVENTS_AT_ONCE)
-        if found or queued.finished or time.monotonic() >= deadline:
-            events = [wire.NumberedEvent.of(*each) for each in found]
-            return wire.Progress(operation=views.operation(queued), events=events, more=len(found) == EVENTS_AT_ONCE)
-        await caller.server.relay.news_of(queued, progress=True)
+        events = [wire.NumberedEvent.of(*each) for each in caller.server.queue.progress(queued, after, EVENTS_AT_ONCE)]
+        return queued, wire.Progress(
+            operation=views.operation(queued), events=events, more=len(events) == EVENTS_AT_ONCE
+        )
+
+    while True:
+        queued, progress = await caller.read(look)
+        if progress.events or queued.finished or time.monotonic() >= deadline:
+            return progress
+        await caller.server.relay.news_of(queued, deadline - time.monotonic(), after)
 
 
 @router.post("/operations/{operation}/cancel", status_code=202)
 async def cancel_operation(caller: CurrentCaller, operation: Id) -> wire.Operation:
     """As Ctrl-C: it stops where it is, and the state is whole."""
-    queued = caller.operation(operation)
-    if not queued.finished:
-        caller.server.queue.cancel(queued, caller.server.clock())
-        caller.note("operation.cancel", f"{queued.name} {queued.id}", owner=queued.owner)
-        await caller.wake(queued)
-    return views.operation(caller.operation(operation))
+
+    def cancel() -> QueuedOperation:
+        queued = caller.operation(operation)
+        if not queued.finished:
+            caller.server.queue.cancel(queued, caller.server.clock())
+            caller.note("operation.cancel", f"{queued.name} {queued.id}", owner=queued.owner)
+        return caller.operation(operation)
+
+    queued = await caller.write(cancel)
+    await caller.wake(queued)
+    return views.operation(queued)
 
 
 @router.put("/environments/{name}/tether")
-async def renew_tether(caller: CurrentCaller, name: Name) -> wire.Tether:
+@writes
+def renew_tether(caller: CurrentCaller, name: Name) -> wire.Tether:
     """Says that the process to which a tethered environment belongs is alive."""
     seconds = caller.server.settings.tether_timeout
     if not caller.server.tethers.renew(caller.owner, name, caller.server.clock() + seconds):
@@ -119,7 +134,8 @@ async def renew_tether(caller: CurrentCaller, name: Name) -> wire.Tether:
 
 
 @router.delete("/environments/{name}/tether", status_code=204)
-async def untether(caller: CurrentCaller, name: Name) -> None:
+@writes
+def untether(caller: CurrentCaller, name: Name) -> None:
     """Lets it live until it expires."""
     caller.service.stored(name)
     caller.server.tethers.set(caller.owner, name, None)
@@ -127,7 +143,8 @@ async def untether(caller: CurrentCaller, name: Name) -> None:
 
 
 @router.post("/runs")
-async def name_run(caller: CurrentCaller, body: bodies.NewRun) -> wire.RunName:
+@writes
+def name_run(caller: CurrentCaller, body: bodies.NewRun) -> wire.RunName:
     """The name for a tethered `up`: that of an earlier run whose retained volumes are free, or else the fresh one."""
     server, now = caller.server, caller.server.clock()
     for name in caller.service.earlier_runs(body.source, body.name):
@@ -139,7 +156,8 @@ async def name_run(caller: CurrentCaller, body: bodies.NewRun) -> wire.RunName:
 
 
 @router.delete("/runs/{name}", status_code=204)
-async def end_run(caller: CurrentCaller, name: Name) -> None:
+@writes
+def end_run(caller: CurrentCaller, name: Name) -> None:
     """Frees the name of a run that is down, for the next run of its file."""
     if caller.service.stored(name, ended=True).status == "down" and not caller.is_awaited(name):
         caller.server.tethers.set(caller.owner, name, None)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import inspect
 import typing
 from typing import Annotated, Any
@@ -27,22 +28,28 @@ router = api_router("pool")
 @router.get("/bookings")
 async def list_bookings(caller: CurrentCaller, cursor: Number = None, limit: Limit = 100) -> wire.Page[CalendarEntry]:
     """Your own that have not ended."""
-    calendar = await caller.service.pool.execute(GetCalendar())
+    calendar = await _ask(caller, GetCalendar())
     own = [each for each in calendar.bookings if each.owner == caller.owner and each.status != MAINTENANCE]
     return page_of(own, cursor, limit)
 
 
+async def _ask(caller: Caller, query: PoolCommand[Any]) -> Any:
+    """Runs a query in a thread. It is a coroutine only as all the pool's commands are, and calls no cloud."""
+    return await caller.read(lambda: asyncio.run(caller.service.pool.execute(query)))
+
+
 async def _execute(caller: Caller, command: PoolCommand[Any]) -> Any:
     if isinstance(command, PoolQuery):
-        result = await caller.service.pool.execute(command)
+        result = await _ask(caller, command)
         return result if caller.identity.admin else command.hide(result, caller.owner)
     assert isinstance(command, PoolChange)
     if isinstance(command, ImportHypervisors):
         check_offered(caller, command.provider)
-    caller.require_admin("change the pool")
-    result = await caller.service.pool.execute(command)
+    await caller.admin_only("change the pool")
+    result = await caller.server.threads.at_work(caller.service.pool.execute(command))
     named = getattr(command, command.subject, "")
-    caller.note(f"pool.{command.action}", (named if isinstance(named, str) else " ".join(named))[:1000])
+    subject = (named if isinstance(named, str) else " ".join(named))[:1000]
+    await caller.write(caller.note, f"pool.{command.action}", subject)
     return result
 
 

@@ -45,7 +45,9 @@ class Up(ProjectCommand[Status]):
             environment.tethered = self.tethered and not change.runtime.on_server
             environment.was_tethered = self.tethered and change.runtime.on_server
             warn_of_others(change)
-        desired = Desired.from_file(change.context, source, options.variables, reset=options.reset)
+        desired = await change.runtime.compute(
+            lambda: Desired.from_file(change.context, source, options.variables, reset=options.reset)
+        )
         desired.set_expiry(options.ttl, TETHERED_TTL if environment.tethered else options.default_ttl)
         if self.keep_on_failure:
             desired.blueprint.header = desired.blueprint.header.model_copy(update={"on_failure": "keep"})

@@ -1,0 +1,54 @@
+"""An environment's events as server-sent events. A stream that has nothing to send costs no query of its own."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import AsyncIterator
+from contextlib import suppress
+
+from encamp.errors import EncampError
+from encamp.model import Event
+from encamp.server.caller import Caller
+from encamp.service import wire
+
+_EVENTS_AT_ONCE = 1000
+_SECONDS_BETWEEN_SIGNS_OF_LIFE = 15.0
+
+
+class EventStream:
+    def __init__(self, caller: Caller, name: str, after: int) -> None:
+        self._caller, self._name, self._after = caller, name, after
+        self._followed: str | None = None  # the environment's id, once there is one
+        self._seen: object = None
+
+    async def lines(self) -> AsyncIterator[str]:
+        """Yields the events until the environment is down, or until the token stops being valid."""
+        caller, sent_at = self._caller, -_SECONDS_BETWEEN_SIGNS_OF_LIFE
+        key = (caller.owner, self._name, caller.identity.token)
+        with suppress(EncampError):  # with no `end`, so the caller connects again, and then hears why
+            while (found := await caller.read(self._next)) is not None:
+                if found or time.monotonic() - sent_at >= _SECONDS_BETWEEN_SIGNS_OF_LIFE:
+                    sent_at = time.monotonic()
+                    events = [wire.NumberedEvent.of(*each) for each in found]
+                    yield "".join(f"id: {e.number}\ndata: {e.model_dump_json()}\n\n" for e in events) or ":\n\n"
+                if not found:
+                    left = sent_at + _SECONDS_BETWEEN_SIGNS_OF_LIFE - time.monotonic()
+                    self._seen = await caller.server.followed.until(key, lambda mark: mark != self._seen, left)
+            yield "event: end\ndata: {}\n\n"
+
+    def _next(self) -> list[tuple[int, Event]] | None:
+        """Returns the events that have not been sent yet, or None if there will be no more."""
+        caller, server = self._caller, self._caller.server
+        server.check_running()
+        if caller.identity.token:
+            server.check_token(caller.identity.token)
+        awaited = not self._followed and caller.is_awaited(self._name)
+        environment = caller.service.known(self._name)
+        if awaited and (environment is None or environment.status == "down"):
+            return []
+        if environment is None or self._followed not in (None, environment.id):
+            return None
+        self._followed = environment.id
+        found = server.store.events(environment.id, self._after, _EVENTS_AT_ONCE)
+        self._after = found[-1][0] if found else self._after
+        return None if environment.status == "down" and not found else found
