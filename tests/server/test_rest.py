@@ -123,7 +123,7 @@ def test_every_error_has_one_shape_and_quotes_no_input(server, alice, monkeypatc
         monkeypatch.setattr(server.core.tokens, "get", lambda _, error=error: (_ for _ in ()).throw(error))
         replies.append(alice("GET", "/healthz", status=status))
     for reply in replies:
-        assert set(reply.error) == {"code", "message", "exit_code", "problems", "never", "request_id"}
+        assert set(reply.error) == {"code", "message", "exit_code", "problems", "never", "advice", "request_id"}
         assert reply.error["request_id"] == reply.headers["X-Request-Id"]
         assert "hunter" not in reply.text
 
