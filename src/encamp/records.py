@@ -236,5 +236,6 @@ class EnvironmentRecord:
     starts: float | None = None  # set for a lease, whose start and end Encamp keeps by itself
     warned: float | None = None  # the end that the lease's warning was last given for
     booked: dict[str, BookedEntry] = field(default_factory=dict)  # by the entry's key
+    groups: list[str] = field(default_factory=list)  # those with a `count`, which may be 0
     outputs: dict[str, Any] = field(default_factory=dict)
     message: str = ""

@@ -29,7 +29,7 @@ from encamp.service.command import Command, ProjectCommand, R
 from encamp.service.commands.up import Up
 from encamp.service.naming import File
 from encamp.service.options import LOCK_SECONDS, UpOptions, default_home
-from encamp.service.report import Collection, Finding, PlanReport, Status
+from encamp.service.report import Collection, Finding, LogReport, PlanReport, Status
 from encamp.spec.manifest import Source
 from encamp.text import digest
 from encamp.threads import aside, detach
@@ -211,6 +211,12 @@ class Remote(Backend):
     def events(self, name: str, after: int = 0) -> list[tuple[int, Event]]:
         found = self._link.items(wire.NumberedEvent, f"{self._path(name)}/events", cursor=after)
         return [(each.number, each.event()) for each in found]
+
+    def logs(self, name: str) -> list[LogReport]:
+        return list(self._link.items(LogReport, f"{self._path(name)}/logs"))
+
+    def log(self, name: str, step: str) -> str:
+        return self._link.call(str, "GET", f"{self._path(name)}/log", step=step)
 
     def kubeconfig(self, name: str) -> str:
         return self._link.call(str, "GET", f"{self._path(name)}/kubeconfig")

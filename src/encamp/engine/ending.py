@@ -54,7 +54,7 @@ def end(context: Context, message: str) -> None:
     environment.last_ready = environment.expires = environment.ttl = None
     environment.private_key = environment.public_key = ""
     environment.starts = environment.lease = environment.warned = None
-    environment.rsa_keys, environment.booked = [], {}
+    environment.rsa_keys, environment.booked, environment.groups = [], {}, []
     environment.was_tethered |= environment.tethered
     environment.tethered, environment.lock_scope = False, ""
     if not context.records:

@@ -6,6 +6,7 @@ import asyncio
 from collections.abc import Callable, Collection, Mapping
 
 from encamp.engine.cloud import Clock
+from encamp.engine.excerpt import Excerpt
 from encamp.model import Event
 from encamp.records import EnvironmentRecord, Record
 from encamp.store.store import Batch, Store
@@ -14,6 +15,7 @@ from encamp.text import Redactor
 Listener = Callable[[Event], None]
 
 _LAZY_SECONDS = 0.1
+_SECONDS_BETWEEN_LOGS = 1.0  # each is written whole
 
 
 class Journal:
@@ -31,6 +33,8 @@ class Journal:
         self.claimed = False
         self._committed: asyncio.Future[None] | None = None
         self._timer: asyncio.TimerHandle | None = None
+        self._logs: dict[str, Excerpt] = {}
+        self._logged: dict[str, float] = {}  # when each step last printed, if that is since the last flush
         self._held_by: dict[str, dict[str, None]] = {}  # only grows, so `holders` checks what it reads
         for record in self.records.values():
             self._index(record)
@@ -82,6 +86,17 @@ class Journal:
             self._flush_soon()
         self._listener(event)
 
+    def log(self, step: str, printed: bytes) -> None:
+        """Adds to a step's output. What it prints in this command takes the place of what it did in any before."""
+        self._logs.setdefault(step, Excerpt()).add(printed)
+        if not self._logged:
+            asyncio.get_running_loop().call_later(_SECONDS_BETWEEN_LOGS, self._flush_logs)
+        self._logged[step] = self._clock()
+
+    def _flush_logs(self) -> None:
+        if self._logged:
+            self._flush_for_waiters()
+
     async def commit(self) -> None:
         """Returns once everything saved so far is on disk."""
         if self._committed is None:
@@ -94,6 +109,9 @@ class Journal:
         if self._timer:
             self._timer.cancel()
             self._timer = None
+        while self._logged:
+            step, time = self._logged.popitem()
+            self._batch.logs[step] = (time, self.hide.message(str(self._logs[step])))
         if self.claimed and self._batch != Batch():
             self.store.write(self.environment, self._batch)
             self._batch = Batch()

@@ -29,6 +29,7 @@ _ASKS_FOR = {
     "DEFAULT_ASK_PASS": ("an SSH password", "ask_pass", "ANSIBLE_CONNECTION_PASSWORD_FILE"),
 }
 _HOLDS_A_PASSWORD = re.compile(r"ANSIBLE_(?!\w*ASK_)\w+_(PASS|PASSWORD|TOKEN|SECRET)")
+_SECONDS_FOR_LAST_LINES = 1.0
 _SECRET_FILES = ("BECOME_PASSWORD_FILE", "CONNECTION_PASSWORD_FILE")
 
 
@@ -163,10 +164,15 @@ class Launch:
         if limit:
             words += ["--limit", f"@{limit}"]
         # To a file, as something that the play leaves running could hold a pipe open.
-        with (self._folder / "stderr").open("w+", encoding="utf-8", errors="replace") as stderr:
-            status = self._start([*words, *job["flags"], job["playbook"]], events, stderr).wait()
+        with (
+            (self._folder / "stderr").open("w+", encoding="utf-8", errors="replace") as stderr,
+            Path(job["output"]).open("wb", buffering=0) as output,
+        ):
+            status = self._run([*words, *job["flags"], job["playbook"]], events, output, stderr)
             stderr.seek(0)
-            warnings, errors = ansible_setup.messages(stderr.read())
+            complaints = stderr.read()
+            output.write(complaints.encode())
+        warnings, errors = ansible_setup.messages(complaints)
         for warning in warnings:
             self._say("warning", text=warning)
         self._say("stderr", text=errors)
@@ -197,12 +203,10 @@ class Launch:
         self._environment.update(ENCAMP_ANSIBLE_ORDERS=str(file), ANSIBLE_SSH_CONTROL_PATH_DIR=job["sockets"])
         return str(file)
 
-    def _start(self, words: list[str], events: int, stderr: IO[str]) -> subprocess.Popen[bytes]:
+    def _run(self, words: list[str], events: int, output: IO[bytes], stderr: IO[str]) -> int:
         options: dict[str, Any] = {"cwd": self._job["directory"], "env": self._environment, "pass_fds": [events]}
         if not self._job["terminal"]:
-            return subprocess.Popen(
-                words, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, stderr=stderr, **options
-            )
+            return subprocess.call(words, stdin=subprocess.DEVNULL, stdout=output, stderr=stderr, **options)
         terminal = os.open(self._job["terminal"], os.O_RDWR | os.O_NOCTTY)
         # Its stdout is a pipe, since on a terminal Python would write its prompts to stderr.
         process = subprocess.Popen(
@@ -214,12 +218,16 @@ class Launch:
             preexec_fn=lambda: fcntl.ioctl(0, termios.TIOCSCTTY, 0),
             **options,
         )
-        threading.Thread(target=_copy, args=(process.stdout, terminal), daemon=True).start()
-        return process
+        copying = threading.Thread(target=_copy, args=(process.stdout, terminal, output), daemon=True)
+        copying.start()
+        status = process.wait()
+        copying.join(_SECONDS_FOR_LAST_LINES)
+        return status
 
 
-def _copy(source: IO[bytes], terminal: int) -> None:
-    with suppress(OSError), os.fdopen(terminal, "wb") as target:
+def _copy(source: IO[bytes], terminal: int, output: IO[bytes]) -> None:
+    with suppress(OSError, ValueError), os.fdopen(terminal, "wb") as target:
         while chunk := os.read(source.fileno(), 2**16):
+            output.write(chunk)
             target.write(chunk)
             target.flush()

@@ -18,7 +18,7 @@ from typing import Any, TypeVar
 from encamp.model import Host
 from encamp.outputs import ansible
 from encamp.outputs.dumping import dump
-from encamp.playbooks import facts, folders, sandbox, terminal
+from encamp.playbooks import facts, folders, output, sandbox, terminal
 from encamp.playbooks.lending import lent
 from encamp.playbooks.routes import routes
 from encamp.playbooks.transcript import PlayError, Transcript, UnreachableError, ignore
@@ -94,6 +94,7 @@ class Runner:
     warn: Callable[[str], None] = ignore
     hide: Callable[[Iterable[str]], None] = ignore  # gets the secrets that Ansible's settings hold
     on_question: Callable[[bool], None] | None = None  # with it, Ansible may ask the user at the terminal
+    log: Callable[[bytes], None] = ignore  # gets what Ansible prints
 
     async def play(
         self, files: Files, playbook: str, hosts: Sequence[Host], chosen: Sequence[str], lay_out: LayOut
@@ -127,6 +128,7 @@ class Runner:
                     "lacks_inventory": play.lacks_inventory,
                     "top": str(play.top),
                     "terminal": None,
+                    "output": stack.enter_context(output.piped(folder / "output", self.log)),
                     "sandbox": self._sandbox(folder, writable=[each for each in (installed, cache) if each]),
                 }
                 if play.config:

@@ -128,6 +128,7 @@ def runner_for(context: Context, key: str, progress: Callable[[str], None], retr
         warn=functools.partial(_warn, context, key),
         hide=functools.partial(keep_secret, context),
         on_question=on_question,
+        log=functools.partial(context.journal.log, key.partition(".")[2]),
         **retry,
     )
 

@@ -18,7 +18,7 @@ from encamp.service.commands.down import Down
 from encamp.service.hosts import KUBECONFIG, render_hosts, select_hosts
 from encamp.service.naming import File
 from encamp.service.options import UpOptions
-from encamp.service.report import Collection, Finding, PlanReport, Status
+from encamp.service.report import Collection, Finding, LogReport, PlanReport, Status
 from encamp.spec.manifest import Source
 from encamp.text import Redactor, suggest
 
@@ -132,6 +132,14 @@ class Backend(naming.Names, Protocol):
     @abstractmethod
     def events(self, name: str, after: int = 0) -> list[tuple[int, Event]]:
         """Returns the stored events, each with a number that a later call can continue `after`."""
+
+    @abstractmethod
+    def logs(self, name: str) -> list[LogReport]:
+        """Returns the steps whose output is stored, the latest last. They outlast `down`, as events do."""
+
+    @abstractmethod
+    def log(self, name: str, step: str) -> str:
+        """Returns what a step printed in the last command that ran it: at most 1 MiB, with secrets hidden."""
 
     def hosts(self, name: str, patterns: Iterable[str] = ("all",)) -> list[Host]:
         return select_hosts(self.view(name).hosts, patterns)

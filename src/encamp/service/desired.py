@@ -316,7 +316,7 @@ class Desired:
     def _store_manifest(self) -> None:
         """Stores the file with all it names, and keeps only the files that an abort or a step may still need."""
         environment, bundle = self._context.environment, self._manifest.bundle
-        environment.manifest = self._manifest.stored()
+        environment.manifest, environment.groups = self._manifest.stored(), list(self.blueprint.counts)
         last_file = environment.last_ready["manifest"] if environment.last_ready else {}
         earlier = last_file.get("bundle", {}).get("digests", {})
         actions = (record for record in self._context.records.values() if record.site is None)

@@ -95,6 +95,15 @@ class Status(_Reported):
     created: str | None = None
     message: str = ""
     files: dict[str, str] = field(default_factory=dict)  # paths, by output format
+    counts: dict[str, int] = field(default_factory=dict)  # how many machines each group that can be scaled has
+
+
+@dataclass(frozen=True, kw_only=True)
+class LogReport(_Reported):
+    """A step whose output is stored."""
+
+    step: str
+    updated: float  # when it last printed, in epoch seconds
 
 
 @dataclass(frozen=True, kw_only=True)

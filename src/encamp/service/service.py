@@ -9,7 +9,7 @@ from typing import Any
 
 from encamp.clusters import records as clusters
 from encamp.engine.pacing import together
-from encamp.errors import InputError
+from encamp.errors import InputError, NotFoundError
 from encamp.model import Event
 from encamp.pool.local import LocalPool
 from encamp.pool.model import SCHEDULED
@@ -27,12 +27,12 @@ from encamp.service.due import BeginLease
 from encamp.service.naming import File
 from encamp.service.options import UpOptions
 from encamp.service.providers import Directory
-from encamp.service.report import Collection, Finding, PlanReport, Status
+from encamp.service.report import Collection, Finding, LogReport, PlanReport, Status
 from encamp.service.runtime import Runtime
 from encamp.service.status import hosts_of, observed_status, recorded_status
 from encamp.spec.manifest import Source
 from encamp.store.locks import Lock
-from encamp.text import listed
+from encamp.text import listed, suggest
 
 __all__ = ["Service", "UpOptions"]
 
@@ -155,6 +155,16 @@ class Service(Runtime, Backend):
 
     def events(self, name: str, after: int = 0) -> list[tuple[int, Event]]:
         return self.store.events(self.stored(name, ended=True).id, after)
+
+    def logs(self, name: str) -> list[LogReport]:
+        stored = self.store.logs(self.stored(name, ended=True).id)
+        return [LogReport(step=step, updated=updated) for step, updated in stored]
+
+    def log(self, name: str, step: str) -> str:
+        steps = [each.step for each in self.logs(name)]
+        if step not in steps:
+            raise NotFoundError(f"{name} has no output of a step called {step!r}; {suggest(step, steps)}")
+        return self.store.log(self.stored(name, ended=True).id, step)
 
     def kubeconfig(self, name: str) -> str:
         return clusters.kubeconfig(self.reading(self.stored(name)))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+from collections import Counter
 from collections.abc import Mapping
 
 from encamp.clusters import records as clusters
@@ -117,7 +118,11 @@ def recorded_status(context: Context, *, with_keys: bool = True) -> Status:
         message=environment.message,
         files={} if environment.status == "down" else dict(workspace.paths()),
     )
-    return status if environment.starts is None else _with_lease(status, context)
+    if environment.starts is not None:
+        status = _with_lease(status, context)
+    sizes = Counter(each.groups[0] for each in status.machines if each.name != each.groups[0])
+    # The first release stored no groups, so there the machines' own are all that is known.
+    return dataclasses.replace(status, counts={group: sizes[group] for group in environment.groups or sizes})
 
 
 def _with_lease(status: Status, context: Context) -> Status:

@@ -106,6 +106,9 @@ class Page(Model, Generic[T]):
     next: str | None = Field(None, description="Pass it as `cursor` for the next page. Null on the last.")
 
 
+OperationStatus = Literal["queued", "running", "succeeded", "failed", "cancelled"]
+
+
 class Operation(Model):
     """A change to an environment. Those of one environment run one at a time, in order."""
 
@@ -114,7 +117,7 @@ class Operation(Model):
     environment: str
     action: str
     actor: str
-    status: Literal["queued", "running", "succeeded", "failed", "cancelled"]
+    status: OperationStatus
     created: str
     started: str | None = None
     finished: str | None = None

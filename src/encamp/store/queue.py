@@ -97,11 +97,12 @@ class Queue:
         """Returns an environment's unfinished operations, the oldest first."""
         return [QueuedOperation(*row) for row in self._database.rows(_NEXT.limit(None), owner=owner, name=name)]
 
-    def page(self, owner: str, name: str | None, limit: int, before: int | None = None) -> list[QueuedOperation]:
-        """Returns an owner's operations, the newest first."""
-        query = _ALL.filter_by(owner=owner).order_by(requests.c.number.desc()).limit(limit)
-        if name:
-            query = query.filter_by(name=name)
+    def page(
+        self, owner: str | None, name: str | None, limit: int, before: int | None = None, status: str | None = None
+    ) -> list[QueuedOperation]:
+        """Returns an owner's operations, or with None everybody's, the newest first."""
+        given = {column: value for column, value in (("owner", owner), ("name", name), ("status", status)) if value}
+        query = _ALL.filter_by(**given).order_by(requests.c.number.desc()).limit(limit)
         if before:
             query = query.where(requests.c.number < before)
         return [QueuedOperation(*row) for row in self._database.rows(query)]

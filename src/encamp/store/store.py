@@ -57,6 +57,7 @@ class Batch:
     events: list[Event] = field(default_factory=list)
     files: dict[str, bytes] = field(default_factory=dict)
     keep_files: Collection[str] | None = None  # when given, every other stored file goes
+    logs: dict[str, tuple[float, str]] = field(default_factory=dict)  # each step's time and output
 
 
 class Store:
@@ -112,7 +113,7 @@ class Store:
             key = self.location.key(connection)
             if not key:
                 self.sealer.key = key = self.location.first_key(connection)
-                for table in (tables.environments, tables.resources, tables.files):
+                for table in (tables.environments, tables.resources, tables.files, tables.logs):
                     for place in connection.execute(sa.select(*table.primary_key)).mappings().all():
                         row = connection.execute(table.select().filter_by(**place)).mappings().one()
                         connection.execute(table.update().filter_by(**place), self._sealed(table, dict(row)))
@@ -121,7 +122,7 @@ class Store:
 
     def _sealed(self, table: sa.Table, row: dict[str, Any]) -> dict[str, Any]:
         context = "/".join([table.name, *(row[column.name] for column in table.primary_key)])
-        if table is tables.files:
+        if table in (tables.files, tables.logs):
             return {**row, "content": self.sealer.seal(row["content"], context)}
         clear = ["starts"] if table is tables.environments else []
         return {**row, "data": self.sealer.seal_fields(row["data"], context, clear=clear)}
@@ -193,6 +194,16 @@ class Store:
         query = sa.select(table.c.digest, table.c.content).where(table.c.environment == environment)
         return {digest: self.sealer.open(data, f"files/{environment}/{digest}") for digest, data in self._rows(query)}
 
+    def logs(self, environment: str) -> list[tuple[str, float]]:
+        """Returns the steps that have printed something, each with when it last did, the earliest first."""
+        query = sa.select(*tables.logs.c["step", "updated"]).filter_by(environment=environment).order_by("updated")
+        return [(step, updated) for step, updated in self._rows(query)]
+
+    def log(self, environment: str, step: str) -> str:
+        """Returns the output of one of those steps."""
+        [(content,)] = self._rows(sa.select(tables.logs.c.content).filter_by(environment=environment, step=step))
+        return self.sealer.open(content, f"logs/{environment}/{step}").decode()
+
     def leases(self, begun_by: float | None = None) -> list[EnvironmentRecord]:
         """Returns the environments whose start and end Encamp keeps by itself."""
         starts = tables.environments.c.data["starts"].as_float()
@@ -247,6 +258,7 @@ class Store:
                     _write_events(connection, environment.id, batch, again=again)
                 if batch.files or batch.keep_files is not None:
                     self._write_files(connection, environment.id, batch)
+                self._write_logs(connection, environment.id, batch)
 
         self.database.patiently(attempt)
 
@@ -269,6 +281,12 @@ class Store:
         if batch.keep_files is not None:
             for digest in (stored | batch.files.keys()).difference(batch.keep_files):
                 connection.execute(table.delete().filter_by(environment=whose, digest=digest))
+
+    def _write_logs(self, connection: sa.Connection, whose: str, batch: Batch) -> None:
+        for step, (updated, text) in batch.logs.items():
+            row = {"environment": whose, "step": step, "updated": updated, "content": text.encode()}
+            connection.execute(tables.logs.delete().filter_by(environment=whose, step=step))
+            connection.execute(tables.logs.insert(), self._sealed(tables.logs, row))
 
     def forget(self, environment: EnvironmentRecord) -> None:
         """Drops an ended environment's last trace, unless it has been brought up again since."""

@@ -60,6 +60,21 @@ files = sa.Table(
     sa.Column("content", sa.LargeBinary, nullable=False),
 )
 
+# What each step printed in the last command that ran it.
+logs = sa.Table(
+    "logs",
+    metadata,
+    _environment(primary_key=True),
+    sa.Column("step", sa.String, primary_key=True),
+    sa.Column("updated", sa.Float, nullable=False),
+    sa.Column("content", sa.LargeBinary, nullable=False),
+)
+
+# Only an index, for finding what is shared with somebody. The environment's own record decides.
+shares = sa.Table(
+    "shares", metadata, _environment(primary_key=True), sa.Column("colleague", sa.String, primary_key=True)
+)
+
 # PostgreSQL alone has it: on one machine, the kernel keeps the locks.
 locks = sa.Table(
     "locks",

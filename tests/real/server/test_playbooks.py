@@ -1,9 +1,12 @@
 """Playbooks through a server, which runs them under bubblewrap."""
 
 import json
+from contextlib import closing
 
 import pytest
 
+from encamp.client import open_service
+from encamp.errors import NotFoundError
 from tests.server import conftest as rig
 
 pytestmark = pytest.mark.real
@@ -56,3 +59,30 @@ def test_do_runs_a_step_with_its_variables_and_hides_secrets(serve, cli, monkeyp
     ]
     assert "did you mean 'Backup'" in cli.run("do", "Bakup", status=2).stderr
     cli.run("down")
+
+
+@pytest.mark.parametrize("through_a_server", [False, True])
+def test_a_steps_output_outlasts_its_failed_up_bounded_and_without_secrets(serve, cli, monkeypatch, through_a_server):
+    if through_a_server:
+        cli.use(serve(allow=["local"]).caller("alice"))
+    monkeypatch.setenv("WORD", "hunter-two")
+    cli.write("""
+        name: shop
+        machines: {box: {provider: local}}
+        configure: [{playbook: site.yml, vars: {word: '${secret.WORD}'}}]
+    """)
+    tasks = [
+        {"name": "First", "debug": {"msg": "the word is {{ word }}"}},
+        {"name": "Noise", "debug": {"msg": "{{ [word * 400] * 500 }}"}},
+        {"name": "Last", "fail": {"msg": "no room"}},
+    ]
+    cli.write(json.dumps([{"hosts": "all", "gather_facts": False, "tasks": tasks}]), "site.yml")
+    cli.run("up", status=1)
+    with closing(open_service()) as backend:
+        assert (backend.stored("shop", ended=True).status, backend.logs("shop")[0].step) == ("down", "site")
+        log = backend.log("shop", "site")
+        with pytest.raises(NotFoundError, match="did you mean 'site'"):
+            backend.log("shop", "sit")
+    for said in ("ok: [box]", "the word is ***", "bytes are left out", "no room", "failed=1"):
+        assert said in log
+    assert "hunter" not in log

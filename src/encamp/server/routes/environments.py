@@ -27,7 +27,7 @@ from encamp.server.routes.common import (
 )
 from encamp.server.streams import EventStream
 from encamp.service import wire
-from encamp.service.report import PlanReport, Status
+from encamp.service.report import LogReport, PlanReport, Status
 from encamp.service.status import observed_status, recorded_status
 from encamp.text import Redactor
 
@@ -124,6 +124,20 @@ async def get_outputs(caller: CurrentCaller, name: Name, secrets: bool = False) 
     if secrets:
         await caller.write(caller.note, "secrets.read", name)
     return environment.outputs if secrets else Redactor(environment.secrets)(environment.outputs)
+
+
+@router.get("/environments/{name}/logs")
+async def list_logs(
+    caller: CurrentCaller, name: Name, cursor: Number = None, limit: Limit = 100
+) -> wire.Page[LogReport]:
+    """The steps whose output is stored, the latest last."""
+    return page_of(caller.service.logs(name), cursor, limit)
+
+
+@router.get("/environments/{name}/log", response_class=PlainTextResponse, responses=common.PLAIN_FAILURES)
+async def get_log(caller: CurrentCaller, name: Name, step: Annotated[str, Query(max_length=256)]) -> str:
+    """What a step printed in the last command that ran it: at most 1 MiB, with secrets hidden."""
+    return await asyncio.to_thread(caller.service.log, name, step)
 
 
 @router.get("/environments/{name}/logins")

@@ -13,6 +13,7 @@ from encamp.server.routes.common import (
     EVENTS_AT_ONCE,
     LAST_NUMBER,
     CurrentCaller,
+    Everybody,
     Id,
     Limit,
     Name,
@@ -72,11 +73,14 @@ async def change(
 def list_operations(
     caller: CurrentCaller,
     environment: Annotated[str | None, Query(pattern=wire.NAME)] = None,
+    status: wire.OperationStatus | None = None,
+    everybody: Everybody = False,
     cursor: Number = None,
     limit: Limit = 100,
 ) -> wire.Page[wire.Operation]:
     """The last week's, the newest first."""
-    found = caller.server.queue.page(caller.owner, environment, limit + 1, cursor)
+    owner = caller.whose(everybody, "list everybody's operations")
+    found = caller.server.queue.page(owner, environment, limit + 1, cursor, status)
     return first_page([views.operation(each) for each in found], limit, [each.number for each in found])
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import json
 import os
 import sys
@@ -31,6 +32,8 @@ class CallbackModule(CallbackBase):  # type: ignore[misc]
     def __init__(self, *arguments: Any, **named: Any) -> None:
         super().__init__(*arguments, **named)
         os.set_inheritable(ORDERS["events"], False)
+        if isinstance(sys.stdout, io.TextIOWrapper):  # or what goes to a pipe is held back until the end
+            sys.stdout.reconfigure(line_buffering=True)
         self._lock = threading.Lock()
         self._pattern = ""
 
