@@ -63,7 +63,10 @@ def test_one_owner_can_neither_read_nor_change_anothers_by_any_route(server, ali
     bodies = {**BODIES, "erase": {"id": environment_id, "provider": "lab"}}
     # His own `up` goes last: until then he has nothing of that name.
     for method, path, what in sorted(routes(server), key=lambda route: route[2] == "up"):
-        path, body = path.format(**values, window="x"), None if method in ("GET", "DELETE") else bodies.get(what, {})
+        path, body = (
+            path.format(**values, window="x", step="x"),
+            None if method in ("GET", "DELETE") else bodies.get(what, {}),
+        )
         assert bob(method, f"{path}?owner=alice&length=60", body).status == 403, what
         for query in ("everybody=true&length=60", "secrets=true&length=200000")[what == "up" :]:
             reply = bob(method, f"{path}?{query}", body)

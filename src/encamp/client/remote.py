@@ -13,6 +13,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 from encamp.client import sending
 from encamp.client.folder import Folder, FolderError
@@ -216,7 +217,7 @@ class Remote(Backend):
         return list(self._link.items(LogReport, f"{self._path(name)}/logs"))
 
     def log(self, name: str, step: str) -> str:
-        return self._link.call(str, "GET", f"{self._path(name)}/log", step=step)
+        return self._link.call(str, "GET", f"{self._path(name)}/logs/{quote(step, safe='')}")
 
     def kubeconfig(self, name: str) -> str:
         return self._link.call(str, "GET", f"{self._path(name)}/kubeconfig")

@@ -134,8 +134,8 @@ async def list_logs(
     return page_of(caller.service.logs(name), cursor, limit)
 
 
-@router.get("/environments/{name}/log", response_class=PlainTextResponse, responses=common.PLAIN_FAILURES)
-async def get_log(caller: CurrentCaller, name: Name, step: Annotated[str, Query(max_length=256)]) -> str:
+@router.get("/environments/{name}/logs/{step}", response_class=PlainTextResponse, responses=common.PLAIN_FAILURES)
+async def get_log(caller: CurrentCaller, name: Name, step: str) -> str:
     """What a step printed in the last command that ran it: at most 1 MiB, with secrets hidden."""
     return await asyncio.to_thread(caller.service.log, name, step)
 
