@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from tests.real.postgres.bed import new_database
 from tests.server.conftest import serve as serve
 
 expect.set_options(timeout=60_000)
@@ -15,6 +16,17 @@ def browser():
     with sync_playwright() as playwright:
         flags = ["--disable-background-networking", "--disable-component-update", "--disable-gpu"]
         yield playwright.chromium.launch(executable_path=shutil.which("chromium") or "chromium", args=flags)
+
+
+@pytest.fixture(autouse=True)
+def database(request, monkeypatch):
+    """SQLite, unless the test asks for PostgreSQL. WEB_DATABASE=postgresql does that for all of them."""
+    if getattr(request, "param", os.environ.get("WEB_DATABASE")) != "postgresql":
+        yield
+        return
+    with new_database() as url:
+        monkeypatch.setenv("ENCAMP_DATABASE", url)
+        yield
 
 
 @pytest.fixture
@@ -35,4 +47,4 @@ def page(browser):
 def photograph(page, tmp_path):
     """With SCREENSHOTS=FOLDER, the pictures are kept there."""
     folder = Path(os.environ.get("SCREENSHOTS") or tmp_path)
-    return lambda name: page.screenshot(path=folder / f"{name}.png")
+    return lambda name, whole=False: page.screenshot(path=folder / f"{name}.png", full_page=whole)

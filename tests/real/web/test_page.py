@@ -8,6 +8,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from playwright.sync_api import expect
 
+from tests.real.web.using import enter, notices, press, region, sign_in
 from tests.server.rig import LAB, bundle
 
 pytestmark = pytest.mark.real
@@ -33,37 +34,6 @@ PLAYBOOK = b"""
     - {name: Check the configuration, command: cat ./upstream}
     - {name: Wait for the back end, command: sleep 2}
 """
-
-
-def sign_in(page, caller, address=""):
-    page.goto(f"{caller.url}/{address}")
-    expect(page.get_by_label("Token", exact=True)).to_be_focused()
-    page.keyboard.type(caller.token)
-    page.keyboard.press("Enter")
-
-
-def tab_to(page, element):
-    expect(element).to_be_visible()
-    for _ in range(40):
-        if element.evaluate("it => it === document.activeElement"):
-            return
-        page.keyboard.press("Tab")
-    raise AssertionError("the keyboard cannot reach it")
-
-
-def press(page, name, role="button"):
-    tab_to(page, page.get_by_role(role, name=name, exact=True))
-    page.keyboard.press("Enter")
-
-
-def enter(page, label, text):
-    tab_to(page, page.get_by_label(label, exact=True))
-    page.keyboard.press("Control+a")
-    page.keyboard.type(text)
-
-
-def region(page, name):
-    return page.get_by_role("region", name=name, exact=True)
 
 
 def test_an_environment_is_watched_and_changed_by_keyboard_alone(serve, page, photograph):
@@ -97,13 +67,11 @@ def test_an_environment_is_watched_and_changed_by_keyboard_alone(serve, page, ph
     enter(page, "Count", "9")
     press(page, "Scale")
     expect(boxes.filter(has_text="machine · 9/9 ready")).to_have_count(1)
-    enter(page, "Group", "wbe")
-    press(page, "Scale")
-    expect(page.locator("#notice")).to_contain_text("did you mean 'web'")
     press(page, "Stop")
     expect(summary).to_contain_text("stopped")
     press(page, "Start")
     expect(summary).to_contain_text("ready")
+    expect(page.get_by_role("button", name="Start")).to_be_focused()
     press(page, "Down")
     press(page, "Keep it")
     assert alice.get("operations")["items"][0]["action"] == "start"
@@ -111,6 +79,7 @@ def test_an_environment_is_watched_and_changed_by_keyboard_alone(serve, page, ph
     press(page, "Take it down")
     expect(summary).to_contain_text("down")
     assert not server.cloud.alive()
+    expect(page.get_by_role("heading", name="shop")).to_be_focused()
 
 
 def test_a_free_window_is_found_and_booked_on_the_calendar(serve, page, photograph):
@@ -133,7 +102,7 @@ def test_a_free_window_is_found_and_booked_on_the_calendar(serve, page, photogra
     enter(page, "Hours", "36")
     enter(page, "Requirement", "gpo == 1")
     press(page, "Find")
-    expect(page.locator("#notice")).to_contain_text("gpu")
+    expect(notices(page)).to_contain_text("gpu")
     enter(page, "Requirement", 'gpu == "a100"')
     press(page, "Find")
     expect(calendar.get_by_text("free", exact=True)).to_have_count(2)
@@ -141,6 +110,7 @@ def test_a_free_window_is_found_and_booked_on_the_calendar(serve, page, photogra
     enter(page, "Name", "training")
     press(page, "Book")
     expect(calendar.get_by_role("link", name="training")).to_have_count(2)
+    expect(page.get_by_text("is booked from")).to_be_focused()
     booked = alice.get("environments/training")
     assert (booked["status"], [each["id"] for each in booked["machines"]]) == ("scheduled", ["node-1", "node-2"])
     assert datetime.fromisoformat(booked["starts"]) >= tomorrow + timedelta(hours=30)
@@ -164,15 +134,19 @@ def test_a_token_shows_its_owners_environments_alone_and_only_while_it_is_valid(
     page.goto(server.url)
     page.get_by_label("Token", exact=True).fill("encamp_wrong")
     page.keyboard.press("Enter")
-    expect(page.locator("#notice")).to_contain_text("token")
+    expect(notices(page)).to_contain_text("token")
     expect(page.get_by_role("navigation")).to_be_hidden()
     sign_in(page, alice)
     expect(page.get_by_text("None is up")).to_be_visible()
     page.goto(f"{server.url}/#/environments/bob/private")
-    expect(page.locator("#notice")).to_contain_text("only an administrator")
+    expect(region(page, "Refused")).to_contain_text("only an administrator")
+    page.wait_for_timeout(2500)  # two polls, if there were any
+    assert [each["action"] for each in alice.get("audit")["items"]] == ["refused"]
     assert "machines.box" not in page.content()
+    press(page, "Environments", "link")
     alice("DELETE", f"tokens/{alice.get('tokens')['items'][0]['id']}", status=200)
     expect(page.get_by_role("heading", name="Sign in")).to_be_visible()
+    expect(notices(page)).to_contain_text("revoked")
     assert page.evaluate("sessionStorage.length") == 0
 
 

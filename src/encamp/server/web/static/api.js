@@ -1,6 +1,8 @@
 // The REST API. The token lives in this tab alone.
 
 const TOKEN = "encamp.token";
+const AWAY = [0, 502, 503, 504]; // 0 is no answer at all
+const PATIENCE = 120; // seconds, as the command line has
 
 export const session = {
   get token() {
@@ -11,30 +13,44 @@ export const session = {
     else sessionStorage.removeItem(TOKEN);
   },
   me: null,
+  mayChange(owner) {
+    return this.me.admin || owner === this.me.owner;
+  },
 };
 
+// What the user is told. Any other error is a bug in the page.
 export class Refusal extends Error {
-  constructor(status, message) {
+  constructor(message, { status = null, code = null } = {}) {
     super(message);
-    this.status = status;
+    Object.assign(this, { status, code });
+  }
+
+  get isAway() {
+    return AWAY.includes(this.status);
   }
 }
 
-export async function call(method, path, query = {}, body = undefined) {
-  const search = new URLSearchParams(Object.entries(query).filter(([, value]) => value != null && value !== ""));
-  const headers = { Authorization: `Bearer ${session.token}`, ...(body && { "Content-Type": "application/json" }) };
-  let response;
+export const sleep = (seconds) => new Promise((resolve) => setTimeout(resolve, seconds * 1000));
+
+async function call(method, path, { query = {}, body, headers } = {}) {
+  const given = Object.entries(query).filter(([, value]) => value != null && value !== "");
+  let response, answer;
   try {
-    response = await fetch(`api/v1/${path}?${search}`, { method, headers, body: JSON.stringify(body) });
+    response = await fetch(`api/v1/${path}?${new URLSearchParams(given)}`, {
+      method,
+      headers: { Authorization: `Bearer ${session.token}`, "Content-Type": "application/json", ...headers },
+      body: JSON.stringify(body),
+    });
+    answer = await (response.headers.get("Content-Type")?.includes("json") ? response.json() : response.text());
   } catch {
-    throw new Refusal(0, "The server does not answer.");
+    throw new Refusal("The server does not answer.", { status: 0 });
   }
-  const answer = await response.json().catch(() => null);
   if (response.ok) return answer;
-  throw new Refusal(response.status, answer?.error?.message ?? `The server answers ${response.status}.`);
+  const { message = `The server answers ${response.status}.`, code } = answer.error ?? {};
+  throw new Refusal(message, { status: response.status, code });
 }
 
-export const get = (path, query) => call("GET", path, query);
+export const get = (path, query) => call("GET", path, { query });
 
 export async function all(path, query = {}) {
   const items = [];
@@ -47,9 +63,43 @@ export async function all(path, query = {}) {
   return items;
 }
 
-// Waits for its end, and throws its error if it has one.
-export async function outcome(operation) {
-  while (!operation.finished) operation = await get(`operations/${operation.id}`, { wait: 30 });
-  if (operation.status !== "succeeded") throw new Refusal(424, operation.error?.message ?? "It was cancelled.");
+// For `catch`: gives null for what does not exist, and passes any other failure on.
+export function noneIfMissing(error) {
+  if (error.status === 404) return null;
+  throw error;
+}
+
+// Repeats a request while the server is away.
+export async function patiently(request, seconds = PATIENCE) {
+  const deadline = Date.now() + seconds * 1000;
+  while (true) {
+    try {
+      return await request();
+    } catch (error) {
+      if (!error.isAway || Date.now() > deadline) throw error;
+    }
+    await sleep(1);
+  }
+}
+
+// Returns the operation that the server makes of a command. Every try has the same key, so there is only one.
+export async function submit(owner, name, command) {
+  const headers = { "Idempotency-Key": crypto.getRandomValues(new Uint32Array(4)).join("-") };
+  const request = { query: { owner }, body: command, headers };
+  try {
+    return await patiently(() => call("POST", `environments/${name}/operations`, request));
+  } catch (error) {
+    if (!error.isAway) throw error;
+    throw new Refusal(`${error.message} It may have got the ${command.action}; look at ${name} before you try again.`);
+  }
+}
+
+export const cancel = ({ id }) => patiently(() => call("POST", `operations/${id}/cancel`));
+
+// Returns an operation once it has ended, however long the server is away.
+export async function ended(operation) {
+  while (!operation.finished) {
+    operation = await patiently(() => get(`operations/${operation.id}`, { wait: 30 }), Infinity);
+  }
   return operation;
 }

@@ -1,33 +1,58 @@
-// The environments, with the time that each has left.
+// The environments, with the time that each has left, and what has failed lately.
 
-import { all, session } from "./api.js";
-import { badge, h, link, quiet, table, update } from "./dom.js";
-import { epoch, now, timeLeft } from "./time.js";
+import { all, get, session } from "./api.js";
+import { badge, card, code, h, link, message, quiet, table, update } from "./dom.js";
+import { epoch, moment, now, timeLeft } from "./time.js";
+
+const FAILURES_SHOWN = 5;
+
+const readyIn = ({ machines }) => machines.filter(({ status }) => status === "ready").length;
+
+// The server says "stopped" as soon as one machine is.
+export const stateOf = (each) => (each.status === "stopped" && readyIn(each) ? "partly stopped" : each.status);
 
 function remaining(environment) {
   const { created, starts, expires, status } = environment;
-  if (!expires || ["down", "scheduled"].includes(status)) return timeLeft(environment);
-  const value = (epoch(expires) - now()) / (epoch(expires) - epoch(starts ?? created));
-  return [h("progress", { value: Math.max(value, 0) || 0, "aria-hidden": "true" }), timeLeft(environment)];
+  const start = epoch(starts ?? created);
+  const isRunning = expires && status !== "down" && start <= now();
+  const value = Math.max((epoch(expires) - now()) / (epoch(expires) - start), 0) || 0;
+  const bar = isRunning ? h("progress", { value, "aria-hidden": "true" }) : null;
+  return h("span", { class: "time" }, bar, timeLeft(environment));
 }
 
-function row(environment) {
-  const { owner, name, status, machines, resources, message } = environment;
-  const ready = machines.filter((machine) => machine.status === "ready").length;
-  const providers = new Set([...machines, ...resources].map((each) => each.provider).filter(Boolean));
-  const cells = [`${ready}/${machines.length}`, [...providers].sort().join(", "), remaining(environment)];
-  return [link(owner, name), badge(status), owner, ...cells, message];
+function environmentsTable(found) {
+  const row = (each) => {
+    const providers = new Set([...each.machines, ...each.resources].map(({ provider }) => provider).filter(Boolean));
+    return [
+      link(each.owner, each.name),
+      badge(stateOf(each)),
+      each.owner,
+      `${readyIn(each)}/${each.machines.length}`,
+      [...providers].sort().join(", "),
+      remaining(each),
+      message(each.message),
+    ];
+  };
+  const advice = ["None is up. Run ", code("encamp up"), " with ENCAMP_URL and ENCAMP_TOKEN set, or book hosts in the pool."];
+  return found.length ? table(["Name", "Status", "Owner", "Machines", "Providers", "Time", "Note"], found.map(row)) : quiet(advice);
+}
+
+function failuresTable(failed) {
+  const row = ({ owner, environment, action, finished, error }) =>
+    [link(owner, environment), owner, action, moment(epoch(finished)), message(error.message.split("\n")[0])];
+  return table(["Name", "Owner", "Action", "Failed", "Cause"], failed.map(row));
 }
 
 export function listView() {
-  const content = h("section");
+  const [environments, failures] = [h("section"), h("div")];
   async function refresh() {
-    const found = await all("environments", { everybody: session.me.admin });
-    update(content, [found, found.map(timeLeft)], () =>
-      found.length
-        ? table(["Name", "Status", "Owner", "Machines", "Providers", "Time", "Note"], found.map(row))
-        : quiet("None is up. Run ", h("code", {}, "encamp up"), " with ENCAMP_URL and ENCAMP_TOKEN set, or book hosts in the pool."),
-    );
+    const everybody = session.me.admin;
+    const [found, { items: failed }] = await Promise.all([
+      all("environments", { everybody }),
+      get("operations", { everybody, status: "failed", limit: FAILURES_SHOWN }),
+    ]);
+    update(environments, [found, found.map(timeLeft)], () => environmentsTable(found));
+    update(failures, failed, () => failed.length > 0 && card("Latest failures", failuresTable(failed)));
   }
-  return { title: "Environments", element: h("div", {}, h("h1", {}, "Environments"), content), refresh, seconds: 3 };
+  return { title: "Environments", content: [environments, failures], refresh, seconds: 3 };
 }

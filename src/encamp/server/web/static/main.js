@@ -1,13 +1,19 @@
-// Signing in, and which view the address means. A view is {title, element, refresh}.
+// Signing in and out, and which view the address means. A view is {title, content, refresh, seconds}.
 
-import { Refusal, get, session } from "./api.js";
-import { card, field, form, h, quiet, say } from "./dom.js";
+import { Refusal, get, session, sleep } from "./api.js";
+import { card, code, field, h, message, quiet } from "./dom.js";
 import { environmentView } from "./environment.js";
+import { form } from "./forms.js";
 import { listView } from "./list.js";
+import { Notice, clearOldNews } from "./notices.js";
 import { poolView } from "./pool.js";
 
 const THEME = "encamp.theme";
+const FAREWELL = "encamp.farewell";
+const ENVIRONMENT = /^#\/environments\/((?:[\w.@+-]|%40|%2B)+)\/([A-Za-z0-9][\w.-]*)$/i;
+
 const byId = (id) => document.getElementById(id);
+const main = document.querySelector("main");
 let current = null;
 
 function signInView() {
@@ -22,55 +28,74 @@ function signInView() {
     }
     show();
   }
-  const hint = quiet("An administrator makes one with ", h("code", {}, "encamp token create --owner NAME"), ".");
-  const content = card("Your access token", form("Sign in", field("Token", token), signIn, "primary"), hint);
-  return { title: "Sign in", element: h("div", { class: "narrow" }, h("h1", {}, "Sign in"), content), first: token };
+  const hint = quiet("An administrator makes one with ", code("encamp token create --owner NAME"), ".");
+  const content = card("Your access token", form("Sign in", field("Token", token), signIn, { class: "primary" }), hint);
+  return { title: "Sign in", content, first: token, isNarrow: true };
+}
+
+// After a reload, until the server has said whose the token is.
+function resumingView() {
+  async function refresh() {
+    session.me = await get("me");
+    show();
+  }
+  return { title: "Signing in", content: [], refresh, seconds: 1 };
 }
 
 function viewFor(address) {
-  const [, section, ...names] = address.split("/");
-  if (section === "pool") return poolView();
-  const [owner, name] = names.map((each) => each.replace(/%(40|2B)/gi, decodeURIComponent));
-  return section === "environments" && /^[A-Za-z0-9][\w.-]*$/.test(name ?? "") ? environmentView(owner, name) : listView();
+  if (!session.me) return session.token ? resumingView() : signInView();
+  if (address === "#/pool") return poolView();
+  const [, owner, name] = address.match(ENVIRONMENT) ?? [];
+  return name ? environmentView(decodeURIComponent(owner), name) : listView();
 }
 
 function show() {
   const { me } = session;
-  const view = (current = me ? viewFor(location.hash) : signInView());
+  const view = (current = viewFor(location.hash));
+  const heading = h("h1", { tabindex: -1 }, view.title);
   document.title = `${view.title} · Encamp`;
-  document.querySelector("nav").hidden = byId("leave").hidden = !me;
+  document.querySelector("nav").hidden = !me;
+  byId("leave").hidden = !session.token;
   byId("caller").textContent = me ? me.owner + (me.admin ? " (administrator)" : "") : "";
   for (const tab of document.querySelectorAll("nav a")) {
     tab.ariaCurrent = (tab.hash === "#/pool") === (location.hash === "#/pool") ? "page" : null;
   }
-  document.querySelector("main").replaceChildren(view.element);
-  const heading = view.element.querySelector("h1");
-  heading.tabIndex = -1;
+  clearOldNews();
+  main.replaceChildren(h("div", { class: view.isNarrow ? "narrow" : null }, heading, view.content));
   (view.first ?? heading).focus();
-  if (view.refresh) keepFresh(view);
+  if (view.refresh) keepFresh(view, heading);
 }
 
-async function keepFresh(view) {
-  let trouble = null;
+async function keepFresh(view, heading) {
+  const trouble = new Notice();
   while (view === current) {
+    const focused = document.activeElement;
     try {
       if (!document.hidden) await view.refresh();
-      if (trouble === byId("notice").textContent) say("");
-      trouble = null;
+      trouble.clear();
     } catch (error) {
       if (!(error instanceof Refusal)) throw error;
-      if (view !== current) return;
-      if (error.status === 401) signOut();
-      say((trouble = error.message), "bad");
+      if (view !== current) break;
+      if (error.status === 401) return signOut(error.message);
+      if (error.status === 403 || error.status === 422) {
+        main.replaceChildren(heading, card("Refused", message(error.message)));
+        break; // asking again would change nothing, but add to the audit trail
+      }
+      trouble.say(error.message, "bad");
     }
-    await new Promise((resolve) => setTimeout(resolve, (view.seconds ?? 1) * 1000));
+    const hasLostFocus = !focused.checkVisibility() && [focused, document.body].includes(document.activeElement);
+    if (hasLostFocus) heading.focus({ preventScroll: true });
+    await sleep(view.seconds);
   }
+  trouble.clear();
 }
 
-function signOut() {
-  session.token = session.me = null;
-  say("");
-  show();
+// Loads the page anew, so that no request, message or address of one member's is left for the next.
+function signOut(why) {
+  session.token = null;
+  if (why) sessionStorage.setItem(FAREWELL, why);
+  document.body.replaceChildren();
+  location.replace(location.pathname);
 }
 
 function switchTheme() {
@@ -80,10 +105,9 @@ function switchTheme() {
 
 if (localStorage[THEME]) document.documentElement.dataset.theme = localStorage[THEME];
 byId("theme").addEventListener("click", switchTheme);
-byId("leave").addEventListener("click", signOut);
-addEventListener("hashchange", () => {
-  say("");
-  show();
-});
-if (session.token) session.me = await get("me").catch((error) => say(error.message, "bad"));
+byId("leave").addEventListener("click", () => signOut());
+addEventListener("hashchange", show);
+addEventListener("pageshow", (event) => event.persisted && location.reload()); // Back may bring up an earlier member's
 show();
+if (sessionStorage[FAREWELL]) new Notice().say(sessionStorage[FAREWELL], "bad");
+sessionStorage.removeItem(FAREWELL);

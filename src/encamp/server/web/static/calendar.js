@@ -1,0 +1,63 @@
+// Draws the pool's hosts, each with its bookings along a range of time.
+
+import { session } from "./api.js";
+import { badge, code, h, link, quiet, tone } from "./dom.js";
+import { DAY, during, epoch, inOwnZone, moment, percent } from "./time.js";
+
+const MOST_HOSTS = 200;
+
+function ticks({ start, length }) {
+  const isDaily = length > 2 * DAY;
+  const step = isDaily ? 24 * Math.ceil(length / DAY / 10) : 3;
+  const parts = isDaily ? { weekday: "short", day: "numeric" } : { hour: "2-digit", minute: "2-digit" };
+  const found = [];
+  const date = new Date(start * 1000);
+  for (date.setHours(0, 0, 0, 0); date / 1000 < start + length; date.setHours(date.getHours() + step)) {
+    if (date / 1000 >= start) found.push({ left: percent(date / 1000 - start, length), label: moment(date / 1000, parts) });
+  }
+  return found;
+}
+
+// Returns a window's style, or null if it lies outside the range.
+function place(window, { start, length }) {
+  const [from, to] = [Math.max(epoch(window.start), start), Math.min(epoch(window.end), start + length)];
+  return from < to ? { left: percent(from - start, length), width: percent(to - from, length) } : null;
+}
+
+function block(booking, style) {
+  const { name, owner, status, message } = booking;
+  const title = [name || "booked", owner, status, during(booking), inOwnZone(message)].filter(Boolean).join(", ");
+  const kind = tone(status) === "warn" ? "warn" : owner === session.me.owner ? "mine" : "idle";
+  const attributes = { class: `block ${kind}`, title, "aria-label": title, style };
+  if (status === "maintenance") return h("span", { ...attributes, role: "img" }, name);
+  return session.mayChange(owner) ? link(owner, name, attributes) : h("span", { ...attributes, role: "img" }, owner || "booked");
+}
+
+// `offer` is the free window that was found, if any. `pick` is given the time that the user clicks on.
+export function calendar({ hosts, bookings }, range, offer, pick) {
+  if (!hosts.length) return quiet("No host matches. An administrator adds hosts with ", code("encamp pool add"), ".");
+  const marks = ticks(range);
+  const isOn = (host, window) => window?.hosts.includes(host) && place(window, range);
+  const click = ({ target, currentTarget, offsetX }) =>
+    target === currentTarget && pick(range.start + (offsetX / currentTarget.clientWidth) * range.length);
+
+  function row({ name, status, properties, message }) {
+    const about = [message, ...Object.entries(properties).map((pair) => pair.join("="))].filter(Boolean).join("\n");
+    const track = h(
+      "span",
+      { class: "track", on: { click } },
+      marks.map(({ left }) => h("span", { class: "tick", style: { left } })),
+      bookings.filter((each) => isOn(name, each)).map((each) => block(each, place(each, range))),
+      isOn(name, offer) && h("span", { class: "block found", title: during(offer), style: place(offer, range) }, "free"),
+    );
+    return h("li", {}, h("span", { class: "name", title: about }, name, status === "quarantined" && badge(status)), track);
+  }
+
+  const scale = h("span", { class: "track" }, marks.map(({ left, label }) => h("span", { class: "label", style: { left } }, label)));
+  const head = h("li", { "aria-hidden": "true" }, h("span", { class: "name" }), scale);
+  const shown = hosts.filter(({ name }, at) => at < MOST_HOSTS || offer?.hosts.includes(name));
+  return [
+    h("ol", { class: "calendar" }, head, shown.map(row)),
+    hosts.length > shown.length && quiet(`These are ${shown.length} of ${hosts.length} hosts. A requirement narrows them.`),
+  ];
+}
