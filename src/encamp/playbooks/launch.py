@@ -170,9 +170,9 @@ class Launch:
         ):
             status = self._run([*words, *job["flags"], job["playbook"]], events, output, stderr)
             stderr.seek(0)
-            complaints = stderr.read()
-            output.write(complaints.encode())
-        warnings, errors = ansible_setup.messages(complaints)
+            warnings, errors = ansible_setup.messages(stderr.read())
+            if status and errors:
+                output.write(f"{errors}\n".encode())
         for warning in warnings:
             self._say("warning", text=warning)
         self._say("stderr", text=errors)

@@ -115,20 +115,24 @@ class PlaybookActor(Actor):
 
 def runner_for(context: Context, key: str, progress: Callable[[str], None], retry: Mapping[str, float]) -> Runner:
     """The runner for the step `key` of an environment."""
-    home = context.journal.store.home
+    home, log = context.journal.store.home, functools.partial(context.journal.log, key.partition(".")[2])
 
     def on_question(is_asking: bool) -> None:
         context.journal.say(key, "asking" if is_asking else "running")
+
+    def warn(message: str) -> None:
+        _warn(context, key, message)
+        log(f"[WARNING]: {message}\n".encode(errors="replace"))
 
     return Runner(
         Workspace(home, context.environment).ensure(),
         progress,
         context.sandboxed,
         [home],
-        warn=functools.partial(_warn, context, key),
+        warn=warn,
         hide=functools.partial(keep_secret, context),
         on_question=on_question,
-        log=functools.partial(context.journal.log, key.partition(".")[2]),
+        log=log,
         **retry,
     )
 

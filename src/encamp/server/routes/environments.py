@@ -127,17 +127,17 @@ async def get_outputs(caller: CurrentCaller, name: Name, secrets: bool = False) 
 
 
 @router.get("/environments/{name}/logs")
-async def list_logs(
-    caller: CurrentCaller, name: Name, cursor: Number = None, limit: Limit = 100
-) -> wire.Page[LogReport]:
+@reads
+def list_logs(caller: CurrentCaller, name: Name, cursor: Number = None, limit: Limit = 100) -> wire.Page[LogReport]:
     """The steps whose output is stored, the latest last."""
     return page_of(caller.service.logs(name), cursor, limit)
 
 
 @router.get("/environments/{name}/logs/{step}", response_class=PlainTextResponse, responses=common.PLAIN_FAILURES)
-async def get_log(caller: CurrentCaller, name: Name, step: str) -> str:
+@reads
+def get_log(caller: CurrentCaller, name: Name, step: str) -> str:
     """What a step printed in the last command that ran it: at most 1 MiB, with secrets hidden."""
-    return await asyncio.to_thread(caller.service.log, name, step)
+    return caller.service.log(name, step)
 
 
 @router.get("/environments/{name}/logins")

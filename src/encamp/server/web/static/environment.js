@@ -73,7 +73,7 @@ function pictures(owner, name) {
 export function environmentView(owner, name) {
   const [summary, history, tables] = [h("div", { class: "summary" }), h("div"), h("div")];
   const [controls, drawn, printed] = [actions(owner, name), pictures(owner, name), output(owner, name)];
-  const stored = h("div", { hidden: true }, drawn.graph, h("div", { class: "pair" }, drawn.timeline, printed.element), tables);
+  const stored = h("div", { hidden: true }, drawn.graph, drawn.timeline, printed.element, tables);
 
   async function refreshOperations() {
     const { items } = await get("operations", { owner, environment: name, limit: OPERATIONS_SHOWN });
