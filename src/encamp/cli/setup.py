@@ -11,7 +11,9 @@ from encamp.cli import options
 _MACHINES = {
     "local": "  provider: local   # needs no set-up, and is not isolated; `encamp doctor --all` tries the others\n",
     "podman": "  provider: podman\n  image: {image}   # any image that starts sshd\n",
+    "libvirt": "  provider: libvirt\n  image: {image}   # a qcow2 cloud image: a path or a URL\n  memory: 1GiB\n",
 }
+_DEBIAN = "https://cloud.debian.org/images/cloud/trixie/latest/debian-13-genericcloud-{arch}.qcow2"
 _STARTER = """\
 # `encamp up` makes this, and `encamp down` removes it. `encamp schema` helps your editor check it.
 ttl: 4h
@@ -33,10 +35,13 @@ outputs:
 
 @click.command()
 @options.file
-@click.option("--image", metavar="IMAGE", help="Use Podman machines from this image, not local ones.")
-def init(file: str | None, image: str | None) -> None:
+@click.option("--provider", type=click.Choice(list(_MACHINES)), help="Default: local, or with --image podman.")
+@click.option("--image", metavar="IMAGE", help="A container image, or for libvirt a qcow2 file's path or URL.")
+def init(file: str | None, image: str | None, provider: str | None) -> None:
     """Write a starter file."""
     import json
+    import os
+    import platform
     import shlex
     from pathlib import Path
 
@@ -46,7 +51,14 @@ def init(file: str | None, image: str | None) -> None:
     path = locate(file)
     if not path.exists() and path.suffix not in (".yaml", ".yml"):
         path = Path(path, "encamp.yaml")
-    defaults = _MACHINES["podman" if image else "local"].format(image=json.dumps(image))
+    provider = provider or ("podman" if image else "local")
+    if provider == "libvirt" and not image:
+        image = _DEBIAN.format(arch="arm64" if platform.machine() in ("aarch64", "arm64") else "amd64")
+    elif provider == "libvirt" and image and Path(image).exists() and not Path(image).is_absolute():
+        image = os.path.relpath(image, path.parent)
+    elif bool(image) == (provider == "local"):
+        raise InputError("`local` machines have no image; drop --image" if image else "Podman needs an --image")
+    defaults = _MACHINES[provider].format(image=json.dumps(image))
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with path.open("x", encoding="utf-8") as starter:

@@ -13,6 +13,7 @@ from encamp.errors import InputError, KeyRefusedError, NoLoginError, NotReadyErr
 from encamp.model import Route
 from encamp.records import Record, hosts_in, machine_key, profile_of
 from encamp.service.access import Access
+from encamp.ssh.causes import NEEDS_A_WAY
 from encamp.ssh.windows import NEEDS_EXTRA
 
 if TYPE_CHECKING:
@@ -62,9 +63,11 @@ class LoginChecker:
                 await prober.check(way, ready, secret=secret)
             except KeyRefusedError as error:
                 raise await self._about_the_key(record, way, error) from None
-            except TransientError:
+            except TransientError as error:
                 if record.facts.get("no_sshd"):  # its provider knows that waiting is of no use
                     raise PermanentError(record.facts["no_sshd"]) from None
+                if isinstance(error, NoLoginError) and error.fix == NEEDS_A_WAY:
+                    error.fix = record.facts.get("if_silent", error.fix)
                 raise
             return address
 

@@ -1,0 +1,214 @@
+"""Brings an image from a path or a URL into the pool, where it is kept under its digest and never changed."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import lzma
+import os
+import struct
+import tempfile
+from collections.abc import AsyncIterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import IO, Any
+from urllib.parse import unquote, urlsplit
+
+from encamp.provider import Lookups, SettingError, TransientError, digest, in_thread
+from encamp.providers.libvirt.storage import Pool
+
+FETCH_SECONDS = 3600.0
+
+_CHUNK = 2**20
+_QCOW2, _XZ = b"QFI\xfb", b"\xfd7zXZ\x00"
+_HEADER = struct.Struct(">4sIQ8xQ40xQ")  # magic, version, backing file, size, and from version 3 the features
+_EXTERNAL_DATA = 4
+
+Image = dict[str, Any]
+"""`id` is `sha256:` and the digest of the qcow2 file, and `size` that of the disk in it."""
+
+
+def is_url(image: str) -> bool:
+    return image.startswith(("http://", "https://"))
+
+
+def file_of(image_id: str) -> str:
+    return f"image-{image_id.partition(':')[2]}.qcow2"
+
+
+def _mark_of(image_id: str) -> str:
+    """A volume cannot be renamed, so this empty one says that the image's has been written to its end."""
+    return f"{file_of(image_id)}.whole"
+
+
+class Shelf:
+    """The images of one pool. What each source last held is remembered in `home`, which saves reading it again."""
+
+    def __init__(self, pool: Pool, home: Path, lookups: Lookups) -> None:
+        self._pool, self._home, self._lookups = pool, home, lookups
+
+    async def resolve(self, image: str, folder: str, checksum: str | None) -> Image:
+        """Takes a path, a URL or an id. A dry run fetches nothing, and so may learn neither `id` nor `size`."""
+        if image.startswith("sha256:"):
+            held = await self._held(image)
+            if held is None:
+                raise SettingError("image", f"the pool {self._pool.name} has no such image; give its path or URL")
+            return held
+        if is_url(image):
+            return await self._from_url(image, checksum)
+        path = unquote(urlsplit(image).path) if image.startswith("file://") else os.path.expanduser(image)  # noqa: PTH111
+        try:
+            return await self._from_path(Path(folder, path), checksum)
+        except OSError as error:
+            fix = "give the path of a qcow2 cloud image, from this file's folder, or its http(s) URL"
+            raise SettingError("image", f"cannot read {error.filename or image}: {error.strerror}; {fix}") from None
+
+    async def _from_path(self, path: Path, checksum: str | None) -> Image:
+        with path.open("rb") as file:
+            status = os.fstat(file.fileno())
+            source = [str(path), checksum, status.st_size, status.st_mtime_ns, status.st_ctime_ns]
+            if self._lookups.dry_run:
+                return {"id": None, "size": None if _is_packed(file) else _size_of(file, path.name)}
+            return await self._recall(source) or await self._shelve(file, path.name, checksum, source)
+
+    async def _from_url(self, url: str, checksum: str | None) -> Image:
+        import aiohttp  # slow to import
+
+        source, name = [url, checksum], urlsplit(url).path.rpartition("/")[2] or url
+        known = await self._recall(source)
+        if known and checksum:
+            return known
+        asked = {"Accept-Encoding": "identity", **(self._memo(source).get("unless", {}) if known else {})}
+        timeout = aiohttp.ClientTimeout(sock_connect=20, sock_read=120)
+        try:
+            async with (
+                aiohttp.ClientSession(timeout=timeout, trust_env=True) as session,
+                session.get(url, headers=asked) as response,
+            ):
+                if known and response.status == 304:
+                    return known
+                if 400 <= response.status < 500 and response.status != 429:
+                    raise SettingError("image", f"{url} answers {response.status} {response.reason}; check the URL")
+                response.raise_for_status()
+                if self._lookups.dry_run:
+                    return {"id": None, "size": None}
+                with self._scratch() as file:
+                    async for chunk in response.content.iter_chunked(_CHUNK):
+                        file.write(chunk)
+                        self._report(f"downloading {name}", file.tell(), response.content_length)
+                    return await self._shelve(file, name, checksum, source, _unless_changed(response.headers))
+        except (aiohttp.ClientError, TimeoutError) as error:
+            if known:  # working offline
+                return known
+            message = f"cannot download {url}: {str(error) or 'it does not answer'}"
+            if isinstance(error, aiohttp.InvalidURL | aiohttp.ClientConnectorError):
+                raise SettingError("image", f"{message}; check the URL, and $https_proxy") from None
+            raise TransientError(message, refused=True) from None
+
+    async def _shelve(
+        self, file: IO[bytes], name: str, checksum: str | None, source: object, unless: Mapping[str, str] | None = None
+    ) -> Image:
+        self._lookups.progress(f"reading {name}")
+        if checksum:
+            found = await in_thread(lambda: _digest_of(file, checksum.partition(":")[0]))
+            if found != checksum:
+                raise SettingError("libvirt.checksum", f"{name} has {found}; it has changed, or is damaged")
+        if _is_packed(file):
+            with self._scratch() as unpacked:
+                await in_thread(lambda: _unpack(file, unpacked, name))
+                return await self._shelve(unpacked, name.removesuffix(".xz"), None, source, unless)
+        size, image_id = _size_of(file, name), await in_thread(lambda: _digest_of(file, "sha256"))
+        if _mark_of(image_id) not in await self._pool.open():
+            # Two commands may do this at once, and then both write the same bytes.
+            await self._pool.create_empty(file_of(image_id))
+            await self._pool.write(file_of(image_id), self._chunks(file, name))
+            await self._pool.create_empty(_mark_of(image_id))
+        image = {"id": image_id, "size": size}
+        for key in (source, image_id):
+            self._memo_file(key).write_text(json.dumps({"image": image, "unless": unless or {}}), "utf-8")
+        return image
+
+    async def _chunks(self, file: IO[bytes], name: str) -> AsyncIterator[bytes]:
+        total = file.seek(0, os.SEEK_END)
+        file.seek(0)
+        while chunk := file.read(_CHUNK):
+            self._report(f"copying {name} to libvirt", file.tell(), total)
+            yield chunk
+
+    _said = ""
+
+    def _report(self, doing: str, done: int, total: int | None) -> None:
+        if total:
+            tenths = min(done * 10 // total, 10)
+            said = f"{doing} [{'#' * tenths:.<10}] {tenths * 10}% of {total // 2**20} MiB"
+        else:
+            said = f"{doing}: {done // 2**25 * 32} MiB"
+        if said != self._said:
+            self._said = said
+            self._lookups.progress(said)
+
+    async def _held(self, image_id: str) -> Image | None:
+        if not {file_of(image_id), _mark_of(image_id)} <= (await self._pool.files() or set()):
+            return None
+        if remembered := self._memo(image_id).get("image"):
+            return dict(remembered)
+        await self._pool.files(refresh=True)  # it was made empty, and libvirt may not have read it since
+        volume = await self._pool.describe(file_of(image_id))
+        return None if volume is None else {"id": image_id, "size": int(volume.findtext("capacity", "0"))}
+
+    async def _recall(self, source: object) -> Image | None:
+        image = self._memo(source).get("image")
+        return await self._held(image["id"]) if image else None
+
+    def _memo(self, source: object) -> dict[str, Any]:
+        with suppress(OSError, ValueError):
+            return dict(json.loads((self._home / f"{digest(source)}.json").read_bytes()))
+        return {}
+
+    def _memo_file(self, source: object) -> Path:
+        self._home.mkdir(parents=True, exist_ok=True)
+        return self._home / f"{digest(source)}.json"
+
+    def _scratch(self) -> IO[bytes]:
+        """A file with no name, which no kill can leave behind. It is not in /tmp, which may be in memory."""
+        self._home.mkdir(parents=True, exist_ok=True)
+        return tempfile.TemporaryFile(dir=self._home)
+
+
+def _unless_changed(headers: Mapping[str, str]) -> dict[str, str]:
+    pairs = {"If-None-Match": "ETag", "If-Modified-Since": "Last-Modified"}
+    return {asked: headers[given] for asked, given in pairs.items() if given in headers}
+
+
+def _digest_of(file: Any, algorithm: str) -> str:
+    file.seek(0)
+    return f"{algorithm}:{hashlib.file_digest(file, algorithm).hexdigest()}"
+
+
+def _is_packed(file: IO[bytes]) -> bool:
+    file.seek(0)
+    return file.read(len(_XZ)) == _XZ
+
+
+def _unpack(packed: IO[bytes], target: IO[bytes], name: str) -> None:
+    packed.seek(0)
+    try:
+        with lzma.open(packed) as stream:
+            while chunk := stream.read(_CHUNK):
+                target.write(chunk)
+    except (lzma.LZMAError, EOFError) as error:
+        raise SettingError("image", f"cannot unpack {name}: {error}; fetch it again") from None
+
+
+def _size_of(file: IO[bytes], name: str) -> int:
+    """The size of the disk in a qcow2 file. One that names other files is refused: QEMU would open the host's."""
+    file.seek(0)
+    magic, version, backing, size, features = _HEADER.unpack(file.read(_HEADER.size).ljust(_HEADER.size, b"\0"))
+    fix = f"`qemu-img convert -O qcow2 {name} new.qcow2`"
+    if magic != _QCOW2:
+        raise SettingError(
+            "image", f"{name} is no qcow2 file; take the qcow2 cloud image, or convert a disk with {fix}"
+        )
+    if backing or (version > 2 and features & _EXTERNAL_DATA):
+        raise SettingError("image", f"{name} needs another file beside it; make it whole with {fix}")
+    return int(size)

@@ -1,0 +1,265 @@
+"""A domain as a machine. Its root disk, seed and console log are the pool's files called `DOMAIN.*`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+from xml.etree import ElementTree
+from xml.etree.ElementTree import Element
+
+from encamp.provider import (
+    Declared,
+    Kind,
+    Lookups,
+    Machine,
+    NoCapacityError,
+    Observed,
+    Phase,
+    Query,
+    Request,
+    Resource,
+    SettingError,
+    TransientError,
+    is_pending,
+)
+from encamp.providers.libvirt import addresses, domain_xml, host, images, machine_spec, notes, seed
+from encamp.providers.libvirt.options import MachineOptions
+from encamp.providers.libvirt.storage import Pool
+from encamp.providers.libvirt.virsh import STDIN, RefusalError, Virsh, attribute, element
+
+if TYPE_CHECKING:
+    from encamp.providers.libvirt import LibvirtProvider  # noqa: F401 (named as text below)
+
+_ROOT_SIZE = 10 * 2**30  # cloud images leave little room, and an overlay takes only what is written
+_IF_SILENT = (
+    "if that lasts, watch it boot with `virsh console {}`. The image needs cloud-init, "
+    "and perhaps more `memory` or `libvirt: {{firmware: uefi}}`"
+)
+_EVERYTHING = ("--nvram", "--managed-save", "--snapshots-metadata", "--checkpoints-metadata")
+
+
+@dataclass(frozen=True)
+class Domain:
+    """One entry of a listing."""
+
+    xml: Element
+    is_paused: bool = False
+
+    @property
+    def uuid(self) -> str:
+        return self.xml.findtext("uuid", "")
+
+    @property
+    def name(self) -> str:
+        return self.xml.findtext("name", "")
+
+    @property
+    def is_active(self) -> bool:
+        return self.xml.get("id") is not None
+
+    @property
+    def notes(self) -> notes.Notes:
+        return notes.read(self.xml)
+
+
+async def domains(virsh: Virsh, only: str | None = None) -> list[Domain]:
+    every, paused = (await virsh.run("list", "--all", "--uuid")).split(), ["list", "--state-paused", "--uuid"]
+    uuids = [uuid for uuid in every if only in (None, uuid)]
+    if not uuids:
+        return []
+    frozen, *texts = await virsh.ask(paused, *(["dumpxml", uuid] for uuid in uuids))
+    if not all(texts):
+        raise TransientError(f"`virsh dumpxml` has no answer for {uuids[texts.index('')]}", refused=True)
+    return [Domain(ElementTree.fromstring(text), uuid in frozen) for uuid, text in zip(uuids, texts, strict=True)]
+
+
+async def domain(virsh: Virsh, uuid: str) -> Domain | None:
+    return next(iter(await domains(virsh, uuid)), None)
+
+
+class Guest(Kind["LibvirtProvider"]):
+    understands = frozenset({"image", "cpus", "memory", "networks", "volumes", "user_data"})
+    Options = MachineOptions
+    outputs = frozenset({"devices"})
+    updatable = frozenset({"folder", "first_volumes"})  # they bear only on a new one
+    boots_a_guest = stoppable = idempotent = relabels = True
+
+    def expand(self, declared: Declared[Machine]) -> Iterable[Resource]:
+        return machine_spec.resources(declared)
+
+    async def check(self, request: Request, lookups: Lookups) -> Mapping[str, Any]:
+        provider, spec = self.provider, request.spec
+        hypervisor = await lookups.once("host", lambda: host.describe(provider.virsh))
+        provider.notice = None if hypervisor.has_kvm else host.NO_KVM
+        if hypervisor.memory and spec["memory"] > hypervisor.memory:
+            message = f"{spec['memory'] >> 20}MiB of memory is more than the host's {hypervisor.memory >> 20}MiB"
+            raise NoCapacityError(message, never=True)
+        for network in spec["networks"]:
+            addresses.check(network)
+        folder = await lookups.once("pool", provider.pool.folder)
+        firmware = spec["libvirt"].get("firmware") or ("bios" if hypervisor.arch == "x86_64" else "uefi")
+        # `pc` boots quickest, and takes a disk at any time. Not every QEMU has it, nor every UEFI a build for it.
+        boards = ("pc", "q35", "virt") if firmware == "bios" else ("q35", "virt")
+        return {
+            **await self._image(spec, lookups),
+            "pool": provider.pool.name,
+            "folder": folder,
+            "arch": hypervisor.arch,
+            "board": next((board for board in boards if board in hypervisor.boards), None),
+            "firmware": firmware,
+            "has_kvm": hypervisor.has_kvm,
+            "logs_console": not hypervisor.has_selinux,  # which keeps libvirt's logger out of a pool
+        }
+
+    async def _image(self, spec: Mapping[str, Any], lookups: Lookups) -> dict[str, Any]:
+        if is_pending(spec["image"]):
+            return {}
+        shelf, checksum = images.Shelf(self.provider.pool, self.provider.home, lookups), spec["libvirt"].get("checksum")
+        image = await lookups.pin(
+            f"image {checksum}" if checksum else "image",
+            spec["image"],
+            lambda name: shelf.resolve(name, spec["folder"], checksum),
+            images.FETCH_SECONDS,
+        )
+        least = image["size"] or 0
+        if spec["root_size"] and spec["root_size"] < least:
+            raise SettingError("volumes", f"the image's disk has {least >> 20}MiB, so `boot` cannot have less")
+        return {"image": image["id"], "root_size": spec["root_size"] or max(least, _ROOT_SIZE)}
+
+    async def find(self, request: Request) -> Observed | None:
+        name = request.spec["name"]
+        found = next((each for each in await domains(self.provider.virsh) if name in (each.uuid, each.name)), None)
+        return await self._observed(found) if found else None
+
+    async def observe(self, query: Query) -> Iterable[Observed]:
+        listed = await domains(self.provider.virsh)
+        ours = (each for each in listed if each.notes and query.labels.items() <= each.notes["labels"].items())
+        return [await self._observed(each) for each in ours]
+
+    async def observe_by_id(self, request: Request) -> Observed | None:
+        found = await domain(self.provider.virsh, request.id or "")
+        return await self._observed(found) if found else None
+
+    async def _observed(self, found: Domain) -> Observed:
+        written = found.notes
+        labels = written.get("labels", {})
+        if written and not written["has_booted"]:
+            return Observed(found.uuid, Phase.INCOMPLETE, labels)
+        if found.is_paused or not found.is_active:
+            message = "it is paused, as when the host's disk is full" if found.is_paused else "it is shut off"
+            return Observed(found.uuid, Phase.STOPPED, labels, message=message)
+        interfaces = written.get("interfaces") or [
+            {"name": attribute(each, "source", "network") or "bridge", "mac": attribute(each, "mac", "address")}
+            for each in found.xml.iterfind("devices/interface")
+        ]
+        known = {each["mac"]: each["address"] for each in interfaces if each.get("address")}
+        if len(known) < len(interfaces):
+            known = await addresses.discover(self.provider.virsh, found.uuid) | known
+        missing = [each["name"] for each in interfaces if each["mac"] not in known]
+        if written and missing:
+            message = f"waiting for its address on {missing[0]}. Without libvirt's DHCP, that takes qemu-guest-agent"
+            return Observed(found.uuid, Phase.PENDING, labels, message=message)
+        by_network = {each["name"]: known[each["mac"]] for each in interfaces if each["mac"] in known}
+        outputs = {
+            "address": next(iter(by_network.values()), None),
+            "addresses": by_network,
+            "devices": {},
+            "user": written.get("user"),
+            "jump": self.provider.options.jump,
+            "disposable": True,
+            "if_silent": _IF_SILENT.format(found.name),
+        }
+        return Observed(found.uuid, Phase.READY, labels, outputs)
+
+    async def create(self, request: Request) -> Observed:
+        """Only defines it. Its files come next, so that a kill leaves none that no labels lead to."""
+        virsh, uuid = self.provider.virsh, notes.id_for(request.token)
+        async with self.provider.choosing:
+            others = await domains(virsh)
+            if not any(each.uuid == uuid for each in others):
+                interfaces = await addresses.choose(virsh, request, [each.xml for each in others])
+                written = notes.new(
+                    request,
+                    pool=request.resolved["pool"],
+                    user=request.spec["user"],
+                    interfaces=interfaces,
+                    first_boot={name: request.resolved[name] for name in ("image", "folder", "root_size")},
+                    has_booted=False,
+                )
+                await virsh.send("define", STDIN, xml=domain_xml.domain(request, written))
+        return Observed(uuid, Phase.INCOMPLETE, request.labels)
+
+    async def update(self, request: Request, observed: Observed) -> Observed | None:
+        virsh = self.provider.virsh
+        found = await domain(virsh, observed.id)
+        if found is None:
+            return None
+        if "labels" in request.changed:
+            await _note(virsh, found, labels=dict(request.labels))
+            return None
+        if not found.notes["has_booted"]:
+            if not found.is_active:
+                await self._prepare(request, found)
+                await _power(virsh, found, "start")
+            await _note(virsh, found, has_booted=True)
+        elif found.is_paused and request.running:
+            await _power(virsh, found, "resume")
+        elif found.is_active != request.running:
+            await _power(virsh, found, "start" if request.running else "shutdown")
+        return await self.observe_by_id(request)
+
+    async def _prepare(self, request: Request, found: Domain) -> None:
+        virsh, written = self.provider.virsh, found.notes
+        pool, first = Pool(virsh, written["pool"]), written["first_boot"]
+        base = f"{first['folder']}/{images.file_of(first['image'])}"
+        files = await pool.open()
+        if domain_xml.root_of(found.name) not in files:
+            await pool.create_disk(domain_xml.root_of(found.name), first["root_size"], base)
+        for name in {domain_xml.seed_of(found.name), domain_xml.console_of(found.name)} - files:
+            await pool.create_empty(name)
+        macs = [interface["mac"] for interface in written["interfaces"]]
+        await pool.write(domain_xml.seed_of(found.name), seed.build(found.uuid, request.spec, macs))
+        async with self.provider.choosing:
+            await addresses.reserve(virsh, written["interfaces"])
+
+    async def console(self, request: Request) -> str:
+        found = await domain(self.provider.virsh, request.id or "")
+        if not (found and found.notes):
+            return ""
+        return await Pool(self.provider.virsh, found.notes["pool"]).read(domain_xml.console_of(found.name))
+
+    async def delete(self, observed: Observed) -> None:
+        """The definition goes last, since its labels are all that leads to the rest."""
+        virsh = self.provider.virsh
+        found = await domain(virsh, observed.id)
+        if found is None or not found.notes:
+            return
+        if found.is_active:
+            await _power(virsh, found, "destroy")
+        await Pool(virsh, found.notes["pool"]).delete_all(found.name)
+        await addresses.release(virsh, found.notes["interfaces"])
+        try:
+            await virsh.run("undefine", found.uuid, *_EVERYTHING)
+        except RefusalError:
+            if await domain(virsh, found.uuid):  # or else it was transient, and went with its last breath
+                raise
+
+
+async def _power(virsh: Virsh, found: Domain, verb: str) -> None:
+    try:
+        await virsh.run(verb, found.uuid)
+    except RefusalError:
+        now = await domain(virsh, found.uuid)
+        # The guest itself, or a killed command's last call, may have got there first.
+        if now and (now.is_active, now.is_paused) != (verb in ("start", "resume"), False):
+            raise
+
+
+async def _note(virsh: Virsh, found: Domain, **changes: object) -> None:
+    """Changes the notes of the stored domain, and of the running one."""
+    text = ElementTree.tostring(element("notes", notes.as_text(found.notes | changes)), "unicode")
+    command = ["metadata", found.uuid, notes.NAMESPACE, "--key", "encamp", "--set", text]
+    # In this order, since a listing reads the running one, and must not show the change until both have it.
+    await virsh.run(*command, "--config")
+    await virsh.run(*command, "--current")

@@ -1,0 +1,81 @@
+"""From a machine in the file to resources."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from encamp.provider import Declared, Machine, Resource, SettingError, reference
+from encamp.providers.libvirt.domain_xml import TARGETS
+
+_MEMORY, _LEAST_MEMORY = 2 * 2**30, 64 * 2**20
+_CPUS = 1
+_USER = "encamp"
+_OF_A_NETWORK = ("name", "cidr", "gateway", "maker")
+
+
+def resources(declared: Declared[Machine]) -> Iterator[Resource]:
+    """The domain, with the default network, the disks of its own and the attachments that it needs."""
+    machine, key = declared.settings, declared.key
+    _refuse_the_impossible(machine)
+    _check_disks(machine)
+    networks = [(f"networks.{each.network}", each.network, each.address) for each in machine.networks]
+    if not networks:
+        # libvirt's own `default` is often not running, and everybody shares it.
+        networks = [(f"networks.default@{declared.provider}", "default", None)]
+        yield Resource(networks[0][0], "network", {"cidr": None, "internal": False})
+    volumes = []
+    for name, disk in machine.named_disks.items():
+        volume = f"volumes.{name}" if disk.volume else f"volumes.{name}@{declared.name}"
+        if not disk.volume:
+            yield Resource(volume, "volume", {"size": disk.size})
+        volumes.append({"path": reference(volume, "path"), "serial": reference(volume, "serial")})
+        link = {"as": name, "machine": reference(key), **volumes[-1]}
+        yield Resource(f"attachments.{name}@{declared.name}", "attachment", link, (volume,), part_of=key)
+    spec = {
+        "image": machine.image,
+        "folder": declared.folder,
+        "cpus": int(machine.cpus or _CPUS),
+        "memory": machine.memory or _MEMORY,
+        "root_size": next((disk.size for disk in machine.volumes if disk.boot), None),
+        "networks": [
+            {"as": name, "address": address, **{each: reference(network, each) for each in _OF_A_NETWORK}}
+            for network, name, address in networks
+        ],
+        # Attached from the start, so that cloud-init finds them. Later changes are the attachments' business.
+        "first_volumes": volumes,
+        "hostname": declared.hostname,
+        "user": machine.user or _USER,
+        "ssh": declared.public_key,
+        "user_data": machine.user_data.text if machine.user_data else None,
+        "libvirt": declared.options.model_dump(mode="json", exclude_defaults=True),
+    }
+    yield Resource(key, "machine", spec, uses=tuple(dict.fromkeys(each[0] for each in networks)))
+
+
+def _refuse_the_impossible(machine: Machine) -> None:
+    if not machine.image:
+        raise SettingError("image", "a libvirt machine needs one: the path or URL of a qcow2 cloud image")
+    if machine.cpus and machine.cpus != int(machine.cpus):
+        raise SettingError("cpus", "a virtual machine has whole CPUs; round it up")
+    if machine.memory and machine.memory < _LEAST_MEMORY:
+        raise SettingError("memory", "no guest boots in less than 64MiB; write the unit, as in 1GiB")
+    if not all(each.network for each in machine.networks):
+        raise SettingError("networks", "libvirt has no ports or pools; name one network")
+    if len({each.network for each in machine.networks}) < len(machine.networks):
+        raise SettingError("networks", "names a network twice; remove one")
+
+
+def _check_disks(machine: Machine) -> None:
+    if sum(disk.boot for disk in machine.volumes) > 1:
+        raise SettingError("volumes", "only one disk can have `boot`")
+    if len(machine.named_disks) < sum(not disk.boot for disk in machine.volumes):
+        raise SettingError("volumes", "names a volume twice; remove one")
+    if len(machine.named_disks) > len(TARGETS):
+        raise SettingError("volumes", f"has more than the limit of {len(TARGETS)} disks")
+    for disk in machine.volumes:
+        if disk.boot and disk.volume:
+            raise SettingError("volumes", "the root disk is made from the image; write {size: 20GiB, boot: true}")
+        if disk.device:
+            raise SettingError("volumes", "the guest names its own disks; drop `device`, and use the output `devices`")
+    if machine.external and machine.named_disks:
+        raise SettingError("volumes", "Encamp adds no disk to an external domain; drop them, or `external`")

@@ -1,0 +1,105 @@
+"""What the libvirt provider decides with no libvirt. tests/real/libvirt has the rest."""
+
+import io
+import json
+import os
+import struct
+
+import pycdlib
+import pytest
+
+from encamp.errors import InputError, PermanentError, SettingError, TransientError
+from encamp.providers.libvirt import images, seed
+from encamp.providers.libvirt.virsh import Virsh
+from tests.providers.support import Lookups
+
+HEAD = "defaults: {provider: libvirt, image: a.qcow2}\nnetworks: {net: {}}\nvolumes: {data: {size: 1GiB}}\n"
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("providers: {libvirt: {uri: 'qemu:///session'}}\nmachines: {a: {}}", "cannot make networks"),
+        ("providers: {libvirt: {uri: 'xen:///system'}}\nmachines: {a: {}}", "not a system QEMU"),
+        ("providers: {libvirt: {subnets: 10.0.0.0/28}}\nmachines: {a: {}}", "from /8 to /24"),
+        ("machines: {a: {image: null}}", "qcow2 cloud image"),
+        ("machines: {a: {cpus: 0.5}}", "whole CPUs"),
+        ("machines: {a: {memory: 512B}}", "write the unit"),
+        ("machines: {a: {networks: [net, net]}}", "a network twice"),
+        ("machines: {a: {volumes: [data, data]}}", "a volume twice"),
+        ("machines: {a: {count: 2, volumes: [data]}}", "a-1, a-2 name it"),
+        ("machines: {a: {volumes: [{volume: data, boot: true}]}}", "made from the image"),
+        ("machines: {a: {volumes: [{volume: data, device: /dev/vdc}]}}", "the output `devices`"),
+        ("machines: {a: {libvirt: {checksum: abc}}}", "64 hex digits"),
+    ],
+)
+def test_what_cannot_work_is_bad_input(folder, text, words):
+    with pytest.raises(InputError, match=words):
+        folder.blueprint(HEAD + text)
+
+
+def test_a_session_is_refused_when_the_environment_names_it(folder, monkeypatch):
+    monkeypatch.setenv("LIBVIRT_DEFAULT_URI", "qemu:///session")
+    with pytest.raises(InputError, match="set `uri: qemu:///system`"):
+        folder.blueprint(HEAD + "machines: {a: {}}")
+
+
+@pytest.mark.parametrize(
+    ("uri", "said", "kind", "words"),
+    [
+        ("qemu:///system", "Failed to connect socket to 'sock': Permission denied", PermanentError, "group `libvirt`"),
+        ("qemu:///system", "authentication unavailable: no polkit agent", PermanentError, "group `libvirt`"),
+        ("qemu:///system", "Failed to connect socket to 'sock': No such file", TransientError, "libvirt's daemon"),
+        ("qemu+ssh://lab.test/system", "Permission denied (publickey)", TransientError, "with no question"),
+    ],
+)
+def test_a_failed_connection_names_its_fix(tmp_path, monkeypatch, run, uri, said, kind, words):
+    fake = tmp_path / "virsh"
+    fake.write_text(f'#!/bin/sh\nprintf "error: %s\\n" "failed to connect to the hypervisor" "{said}" >&2\nexit 1\n')
+    fake.chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    with pytest.raises(kind, match=words):
+        run(Virsh(uri).run("version"))
+
+    fake.unlink()
+    with pytest.raises(PermanentError, match="install libvirt-clients"):
+        run(Virsh(uri).run("version"))
+
+
+def test_the_seed_has_the_users_data_untouched_and_the_key_beside_it():
+    spec = {"hostname": "db.lab.test", "ssh": "ssh-ed25519 AAAA", "user": "me", "user_data": "#!/bin/sh\necho é\n"}
+    iso = pycdlib.PyCdlib()
+    iso.open_fp(io.BytesIO(seed.build("id", spec, ["52:54:0a:00:00:02", "52:54:0a:00:01:02"])))
+
+    def read(name):
+        iso.get_file_from_iso_fp(content := io.BytesIO(), rr_path=f"/{name}")
+        return content.getvalue().decode()
+
+    assert read("user-data") == spec["user_data"]
+    assert json.loads(read("meta-data"))["public-keys"] == [spec["ssh"]]
+    assert [each["dhcp4"] for each in json.loads(read("network-config"))["ethernets"].values()] == [True, True]
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        (None, "cannot read .*disk.img: No such file"),
+        (b"", "is no qcow2 file"),
+        (b"<html>Not found</html>", "is no qcow2 file"),
+        (struct.pack(">4sIQ", b"QFI\xfb", 3, 528), "needs another file"),
+        (struct.pack(">4sI64xQ", b"QFI\xfb", 3, 4), "needs another file"),
+    ],
+)
+def test_an_image_that_is_no_whole_qcow2_file_is_refused(tmp_path, run, content, words):
+    if content is not None:
+        (tmp_path / "disk.img").write_bytes(content)
+    lookups = Lookups()
+    lookups.dry_run = True
+    with pytest.raises(SettingError, match=words):
+        run(images.Shelf(None, tmp_path, lookups).resolve("disk.img", str(tmp_path), None))
+
+
+def test_init_writes_an_images_path_as_seen_from_the_file(project):
+    project.write("", "base.qcow2")
+    project.run("init", "--provider", "libvirt", "--image", "base.qcow2", "-f", "lab")
+    assert f'provider: libvirt\n  image: "..{os.sep}base.qcow2"' in (project.folder / "lab/encamp.yaml").read_text()

@@ -1,0 +1,37 @@
+"""The libvirt bed as `virsh` shows it, and an image that takes no time to boot."""
+
+import os
+import subprocess
+
+POOL = "encamp"
+
+# A boot sector that only waits for the power button, and then powers off. The ports are ACPI's on QEMU's `pc`.
+_WAITING = bytes.fromhex(
+    "ba0206 b80001 ef"  # mov dx, PM1_ENABLE; mov ax, POWER_BUTTON; out dx, ax
+    "fb f4"  # again: sti; hlt
+    "ba0006 ed f6c401 74f5"  # mov dx, PM1_STATUS; in ax, dx; test ax, POWER_BUTTON; jz again
+    "ba0406 b80020 ef ebec"  # mov dx, PM1_CONTROL; mov ax, SLEEP; out dx, ax; jmp again
+)
+
+
+def write_stub(path):
+    raw = path.with_suffix(".raw")
+    raw.write_bytes((_WAITING.ljust(510, b"\0") + b"\x55\xaa").ljust(2**20, b"\0"))
+    subprocess.run(["qemu-img", "convert", "-f", "raw", "-O", "qcow2", raw, path], check=True)
+    return path
+
+
+def virsh(*words):
+    uri = os.environ["LIBVIRT_DEFAULT_URI"]
+    return subprocess.run(["virsh", "-q", "-c", uri, *words], check=True, capture_output=True, text=True).stdout
+
+
+def everything(name):
+    """All that the environment `name` has on the host. Its files are read from the disk, not from libvirt's list."""
+    found = [f"domain {each}" for each in virsh("list", "--all", "--name").split()]
+    found += [f"network {each}" for each in virsh("net-list", "--all", "--name").split()]
+    secrets = [line.split()[0] for line in virsh("secret-list").splitlines()]
+    found += [f"secret {name}" for each in secrets if name in virsh("secret-dumpxml", each)]
+    state = os.path.dirname(os.environ["TESTBED_LIBVIRT_POOL"])  # noqa: PTH120
+    found += [f"file {file}" for _, _, files in os.walk(f"{state}/lib") for file in files]
+    return sorted(each for each in found if name in each)
