@@ -34,7 +34,7 @@ def test_a_job_from_up_to_destroy(folder, encamp):
     (folder / STATE).write_text('{"hosts": [], "note": "stays"}')
     said = encamp("mrack", "up")
     assert said.stdout == ""
-    assert "Installed providers: aws, openstack, podman, static\n" in said.stderr
+    assert "Installed providers: aws, openstack, podman, static, virt\n" in said.stderr
     assert "Created: out/mh.yaml" in said.stderr
     assert "Created: out/mh.yaml" in (folder / "mrack.log").read_text()
     assert inventory(folder)["children"] == {"web": {"hosts": {"a.lab.test": {}, "b.lab.test": {}}}}
@@ -81,14 +81,19 @@ def test_flags_beat_the_configuration_and_home_is_searched(folder, encamp, tmp_p
         encamp("mrack", flag, "absent", "list", status=2)
 
 
-def test_virt_and_beaker_hosts_are_named_before_anything_is_made(folder, encamp):
-    hosts = ({"name": "a", "ip": "127.0.0.1"}, {"name": "vm", "provider": "virt"}, {"name": "hw", "provider": "beaker"})
+def test_beaker_hosts_are_named_before_anything_is_made(folder, encamp):
+    hosts = ({"name": "a", "ip": "127.0.0.1"}, {"name": "hw", "provider": "beaker"})
     lay_out(folder, CONFIG, metadata_of("static", *hosts))
     for command in ("up", "convert"):
         said = encamp("mrack", command, status=1).stderr
-        assert "vm.lab.test: Encamp has no virt provider" in said
         assert "hw.lab.test: Encamp has no beaker provider" in said
     assert not {STATE, "encamp.yaml", *OUTPUTS} & set(os.listdir(folder))  # noqa: PTH208
+
+
+def test_a_guest_that_testcloud_made_is_not_called_deleted(folder, encamp):
+    (folder / STATE).write_text(json.dumps({"hosts": [entry("vm", "virt")]}))
+    assert "vm: testcloud has made it" in encamp("mrack", "destroy", status=1).stderr
+    assert stored(folder)["vm"]["status"] == "active"
 
 
 def test_a_host_that_cannot_be_deleted_stays_in_the_state(folder, encamp):

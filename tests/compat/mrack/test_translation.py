@@ -171,3 +171,19 @@ def test_the_converted_file_gives_the_same_groups_and_variables(folder, encamp):
     assert list(written["children"]["linux"]["hosts"]) == ["a.lab.test"]
     assert (a["path"], a["word"], a["tier"], a["ansible_user"], a["meta_hostname"]) == ("${HOME}", "no", 1, "me", "a")
     assert (b["site"], "tier" in b) == ("x", False)
+
+
+def test_a_virt_host_takes_each_option_from_itself_then_its_group_then_the_section(convert):
+    section = {
+        "images": {"debian-12": "https://example.test/debian.qcow2", "own": "images/own.qcow2"},
+        "options": {"ram": 1024, "disksize": 0},
+        "groups": {"web": {"ram": 2048, "vcpus": 4}},
+    }
+    hosts = ({"name": "a", "vcpus": 1, "disksize": 20}, {"name": "b", "group": "db", "os": "own"})
+    document = convert({"virt": section}, metadata_of("virt", *hosts))
+
+    a, b = ({**document["defaults"], **machine} for machine in document["machines"].values())
+    assert document["providers"] == {"virt": {"type": "libvirt"}}
+    assert (a["image"], a["memory"], a["cpus"]) == ("https://example.test/debian.qcow2", "2048MiB", 1)
+    assert (b["image"], b["memory"], b["cpus"]) == ("./images/own.qcow2", "1024MiB", 2)
+    assert (a["volumes"], b.get("volumes")) == ([{"size": "20GiB", "boot": True}], None)

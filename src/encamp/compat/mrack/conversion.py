@@ -31,6 +31,8 @@ def _make_relative(machine: dict[str, Any], folder: Path) -> None:
     def relative(text: str) -> str:
         return re.sub(rf"^(seccomp=)?{re.escape(str(folder))}(?=[/:])", r"\1.", text)
 
+    if machine["provider"] == "virt":
+        machine["image"] = relative(machine["image"])
     if "key" in machine.get("ssh", {}):
         machine["ssh"]["key"] = relative(machine["ssh"]["key"])
     for name in machine.get("podman", {}).keys() & {"binds", "security_options"}:

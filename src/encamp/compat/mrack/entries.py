@@ -38,6 +38,9 @@ def locate(entry: Entry, machine: Machine, facts: Mapping[str, Any]) -> None:
         request["network"] = request["network"] or next(iter(machine.addresses), None)
         image = facts.get("image_properties") or {}
         entry["meta_extra"] = {name: image[name] for name in _FROM_THE_IMAGE if image.get(name)}
+    elif entry["provider"] == "virt" and machine.route:
+        entry["username"] = machine.route.user
+        entry["rawdata"]["encamp"]["key"] = machine.route.key
     elif machine.route:
         route = machine.route
         entry["meta_extra"] = {"ansible_host": machine.id}

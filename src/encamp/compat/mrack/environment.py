@@ -73,7 +73,7 @@ class JobEnvironment:
             return False
         if entry["provider"] == "static" or self._environment_of(entry) == environment:
             return False
-        if entry["provider"] not in shapes.SECTIONS:
+        if entry["provider"] not in shapes.SECTIONS or _is_testclouds(entry):
             raise InputError(f"{entry['name']} is still up on {entry['provider']}; destroy it with mrack itself first")
         if await unlabelled.find(self._cloud(entry["provider"]), entry) is None:
             return False
@@ -161,6 +161,8 @@ class JobEnvironment:
     async def _delete(self, entry: Entry) -> None:
         if entry["provider"] not in shapes.SECTIONS:
             raise InputError(f"Encamp has no {entry['provider']} provider; destroy it with mrack itself")
+        if _is_testclouds(entry):
+            raise InputError("testcloud has made it, and keeps its files; destroy it with mrack itself")
         if entry["provider"] != "static":
             await unlabelled.delete(self._cloud(entry["provider"]), entry)
 
@@ -181,6 +183,10 @@ class JobEnvironment:
 
 def _is_mracks(entry: Entry) -> bool:
     return not raw(entry, "encamp").get("id")
+
+
+def _is_testclouds(entry: Entry) -> bool:
+    return bool(entry["provider"] == "virt") and _is_mracks(entry)
 
 
 @contextmanager

@@ -12,7 +12,7 @@ from encamp.errors import InputError, Problem
 from encamp.text import listed, suggest
 
 SSH_OPTIONS = {"StrictHostKeyChecking": "no", "UserKnownHostsFile": "/dev/null"}
-UNSUPPORTED = ("beaker", "virt")
+UNSUPPORTED = ("beaker",)
 
 
 def pick(table: Any, key: object) -> Any:

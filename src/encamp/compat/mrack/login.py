@@ -7,7 +7,7 @@ import shutil
 
 from encamp.compat.mrack.job import Job
 from encamp.compat.mrack.outputs import ActiveHost
-from encamp.compat.mrack.state import Entry
+from encamp.compat.mrack.state import Entry, raw
 from encamp.errors import InputError
 
 
@@ -19,7 +19,7 @@ def command(job: Job, entry: Entry) -> tuple[list[str], dict[str, str]]:
     if host is None:
         raise InputError(f"the job metadata has no host {entry['name']}; name the file that has it with -m")
     made = ActiveHost(dataclasses.replace(host, provider=entry["provider"]), entry, "")
-    key, check = made.host.key, made.host.check
+    key, check = made.host.key or raw(entry, "encamp").get("key"), made.host.check
     password = entry["password"] or (None if key else made.password)
     options = {**host.ssh_options, **({"Port": check["port"]} if check["enabled"] and check["port"] != 22 else {})}
     words = ["ssh", *(word for name, value in options.items() for word in ("-o", f"{name}={value}"))]

@@ -139,7 +139,18 @@ class _Podman(Section):
     extra_commands: list[Text] | None = None
 
 
-SECTIONS: dict[str, type[Section]] = {"aws": _Aws, "openstack": _OpenStack, "podman": _Podman, "static": Section}
+class _Virt(Section):
+    options: Table | None = None
+    groups: dict[Any, Table | None] | None = None
+
+
+SECTIONS: dict[str, type[Section]] = {
+    "aws": _Aws,
+    "openstack": _OpenStack,
+    "podman": _Podman,
+    "static": Section,
+    "virt": _Virt,
+}
 
 
 class _Stored(Shape):

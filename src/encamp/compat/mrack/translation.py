@@ -26,6 +26,8 @@ def machine_name(name: str) -> str:
 
 def provider_options(provider: str, section: Any) -> dict[str, Any]:
     """What it takes to reach the cloud that mrack would."""
+    if provider == "virt":
+        return {"type": "libvirt"}
     if provider != "openstack" or os.environ.get("OS_AUTH_URL") or os.environ.get("OS_CLOUD"):
         return {"type": provider}
     profile = str((section if isinstance(section, dict) else {}).get("profile") or "openstack")
@@ -82,7 +84,13 @@ class Translation:
         if host.provider not in self._sections["providers"]:
             self._sections["providers"][host.provider] = provider_options(host.provider, host.section)
         self.requests[host.name] = {"name": host.name, "os": host.os, "group": host.own["group"]}
-        own = {"aws": self._aws, "openstack": self._openstack, "podman": self._podman, "static": self._static}
+        own = {
+            "aws": self._aws,
+            "openstack": self._openstack,
+            "podman": self._podman,
+            "static": self._static,
+            "virt": self._virt,
+        }
         machine = {
             "provider": host.provider,
             "hostname": host.name if machine_name(host.name) != host.name or "_" in host.name else None,
@@ -91,13 +99,15 @@ class Translation:
             "os": "windows" if host.is_windows and not host.os.startswith("win") else host.os,
             # It would lengthen a short host name, which mrack leaves short.
             "domain": host.domain["name"] if "." in host.name or not self._environment else None,
+            # mrack leaves a cloud's guests as they are, and its users' playbooks set up DNS.
+            "resolve_names": False if host.provider in ("aws", "openstack") else None,
             **own[host.provider](host),
         }
         return machine if self._environment else {**machine, "vars": _variables(self._job, host)}
 
     def _login(self, host: Host, key: str | None) -> dict[str, Any]:
         check = host.check
-        checked = check["enabled"] and (key is not None or host.provider == "podman")
+        checked = check["enabled"] and (key is not None or host.provider in ("podman", "virt"))
         if check["enabled"] and not checked:
             self._warn(f"{host.name} has no ssh_key_filename, so its login is not checked")
         given = {} if host.ssh_options == SSH_OPTIONS else host.ssh_options
@@ -135,6 +145,24 @@ class Translation:
         settings["podman"] |= {"authorized_keys": self._public_keys(host), "setup": section.get("extra_commands")}
         login = self._login(host, self._key(host))
         return {"image": host.image, "networks": [label_value(network)], **login, **settings}
+
+    def _virt(self, host: Host) -> dict[str, Any]:
+        image = str(host.image)
+        options = {name: _virt_option(host, name) for name in ("ram", "vcpus", "disksize")}
+        self.requests[host.name] |= {"image_url": image, **options}
+        if "coreos" in image or "rhcos" in image:
+            self._refuse(host, "CoreOS takes Ignition, and Encamp gives guests cloud-init; choose another image")
+        for name, value in options.items():
+            if value and not value.isdecimal():
+                self._refuse(host, f"its `{name}` is {value!r}; write a whole number, with no unit")
+        cpus = options["vcpus"] or "2"
+        return {
+            "image": image if "://" in image else str(files.located(image)),
+            "memory": f"{options['ram'] or 768}MiB",
+            "cpus": int(cpus) if cpus.isdecimal() else None,
+            "volumes": [{"size": f"{options['disksize']}GiB", "boot": True}] if options["disksize"] else None,
+            **self._login(host, self._key(host)),
+        }
 
     def _public_keys(self, host: Host) -> list[str]:
         path = host.section.get("pubkey")
@@ -250,6 +278,11 @@ def _aws_option(host: Host, name: str) -> Any:
     groups = host.section.get("groups") or {}
     levels = [host.own, groups.get(host.own.get("size")), groups.get(host.own["group"]), host.section.get("options")]
     return next((level[name] for level in levels if level and level.get(name)), None)
+
+
+def _virt_option(host: Host, name: str) -> str | None:
+    levels = [host.own, (host.section.get("groups") or {}).get(host.own["group"]), host.section.get("options")]
+    return next((str(level[name]) for level in levels if level and level.get(name)), None)
 
 
 def _subnets(host: Host) -> list[Any]:
