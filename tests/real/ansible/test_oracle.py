@@ -65,7 +65,8 @@ def test_a_step_does_what_ansible_playbook_does_and_again_without_its_checkout(n
     try:
         inventory = project.json("up", env=layout.environment)["files"]["ansible"]
         ours = recorded(record)
-        words = ["ansible-playbook", "-i", inventory, *layout.flags, layout.step["playbook"]]
+        # Ours last: once there is a group `db`, Ansible gives it what an inventory says of the host `db`.
+        words = ["ansible-playbook", *layout.flags, "-i", inventory, layout.step["playbook"]]
         environment = {**project.environ, **layout.environment, "ANSIBLE_SSH_ARGS": "-C"}  # leaves no connection
         subprocess.run(words, cwd=project.folder, env=environment, stdin=subprocess.DEVNULL, check=True)
         theirs = recorded(record)
