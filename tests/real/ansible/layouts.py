@@ -116,19 +116,19 @@ LAYOUTS = {
             "project/ansible.cfg": "[defaults]\nvault_password_file = .vault_pass\nroles_path = vendor/roles\n",
             "project/.vault_pass": VAULT_PASSWORD,
             "project/group_vars/all/vault.yml": "vault:token: abc",
-            "project/vendor/roles/greet/tasks/main.yml": say("{{ token }}"),
+            "project/vendor/roles/greet/tasks/main.yml": say("{{ token | upper }}"),  # else 2.22 masks it
             "project/site.yml": play(roles="[greet]"),
         },
-        ["abc"],
+        ["ABC"],
     ),
     "vault identities in the home folder": Layout(
         {
             "project/ansible.cfg": "[defaults]\nvault_identity_list = dev@~/.dev-vault\n",
             "home/.dev-vault": VAULT_PASSWORD,
             "project/secrets.yml": "vault:token: def",
-            "project/site.yml": play(say("{{ token }}"), vars_files="[secrets.yml]"),
+            "project/site.yml": play(say("{{ token | upper }}"), vars_files="[secrets.yml]"),
         },
-        ["def"],
+        ["DEF"],
     ),
     "relative paths in variables": Layout(
         {
@@ -200,7 +200,7 @@ LAYOUTS = {
                 "- pause: {prompt: Go on}",
                 "- {raw: 'echo $ENCAMP_MACHINE', register: there, delegate_to: db}",
                 say("{{ release }} {{ lookup('pipe', 'cat VERSION') }} {{ there.stdout | trim }}"),
-                vars_prompt="[{name: release, default: stable}]",
+                vars_prompt="[{name: release, default: stable, private: false}]",
             )
             + play(
                 "- {raw: 'echo ${ENCAMP_MACHINE:-controller}', register: at}",
