@@ -49,6 +49,9 @@ def _route(host: Host) -> dict[str, Any]:
     if route is None or route.connection != "ssh":
         overruled["ansible_ssh_args"] = variables.get("ansible_ssh_args")
         return {"always": always, "if_set": overruled, "first_ssh_args": None}
+    if overruled["ansible_host_key_checking"] is None:
+        # The route checks none. Mitogen would, unless it is told so in Ansible's own words.
+        always["ansible_ssh_host_key_checking"] = False
     # OpenSSH keeps the first value of an option, and these go before the project's.
     proxy = {name: value for name, value in openssh.options(route).items() if name.lower().startswith("proxy")}
     first = proxy or ({} if route.personal else {"ProxyCommand": "none"})
