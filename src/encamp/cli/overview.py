@@ -43,6 +43,7 @@ SECTIONS = {
         "audit": ("server:audit", "Show who did what on a server."),
         "worker": ("scale_out:worker", "Do the work of servers that run with --temporal."),
         "copy-state": ("scale_out:copy_state", "Move this machine's SQLite state into PostgreSQL."),
+        "rotate-key": ("scale_out:rotate_key", "Encrypt a server's state with a new key."),
     },
     "Coming from elsewhere": {
         "mrack": ("mrack:mrack", "Run mrack's commands on mrack's own files."),

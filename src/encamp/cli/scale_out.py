@@ -1,4 +1,4 @@
-"""Workers, and the move to PostgreSQL."""
+"""Workers, the move to PostgreSQL, and the change of a state's key."""
 
 from __future__ import annotations
 
@@ -78,3 +78,34 @@ def copy_state(database: str, key_file: str | None, as_json: bool) -> None:
     else:
         click.echo(f"Copied {counted(copied.environments, 'environment')} to {copied.database}.")
     say(f"{home} now uses that database. Every server and worker needs the key in {copied.key_file}.")
+
+
+@click.command("rotate-key")
+@click.option("--database", metavar="URL", help="Default: $ENCAMP_DATABASE, or the state folder's.")
+@click.option(
+    "--key-file",
+    type=click.Path(readable=False),
+    metavar="FILE",
+    help="The key that is in use. Default: $ENCAMP_KEY_FILE, or secret.key in the state folder.",
+)
+@click.option(
+    "--to",
+    type=click.Path(readable=False),
+    metavar="FILE",
+    help="The new key, which is made if it is missing. Default: a new one in the old one's place.",
+)
+@options.as_json
+def rotate_key(database: str | None, key_file: str | None, to: str | None, as_json: bool) -> None:
+    """Encrypt a server's state with a new key."""
+    from pathlib import Path
+
+    from encamp.cli.printing import print_json, say
+    from encamp.service.options import default_home
+    from encamp.store import rotating
+
+    done = rotating.rotate_key(default_home(), database, Path(key_file) if key_file else None, Path(to) if to else None)
+    if as_json:
+        print_json(done)
+    else:
+        click.echo(f"The state is encrypted with the key in {done.key_file}.")
+    say(f"Every server and worker needs that one. Earlier backups need {done.old_key_file or 'the old one'}.")

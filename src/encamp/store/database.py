@@ -26,6 +26,7 @@ class Database(ABC):
     """Transactions are short, and never span an `await` or a call to a cloud."""
 
     name: str  # for messages, so without a password
+    check_writer: Callable[[sa.Connection], None] | None = None  # may refuse a write, from inside its transaction
 
     @abstractmethod
     def reading(self) -> AbstractContextManager[sa.Connection]:
@@ -63,6 +64,9 @@ class Database(ABC):
         """Runs statements in one transaction, and returns how many rows they changed."""
         with self.writing() as connection:
             return sum(connection.execute(each).rowcount for each in statements)
+
+    def shut_out_writers(self, connection: sa.Connection) -> None:  # noqa: B027
+        """Makes a writing transaction the only one, even beside those that are not `alone`, and lets it be long."""
 
     def erase_old_copies(self) -> None:  # noqa: B027
         """Removes from the disk what has been overwritten, where the database allows that."""

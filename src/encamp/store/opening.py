@@ -14,12 +14,12 @@ import sqlalchemy as sa
 from encamp.errors import OperationError
 from encamp.store import tables
 from encamp.store.database import Database, setting
-from encamp.store.sealing import Key, write_new
+from encamp.store.sealing import Key, RotatedError, write_new
 from encamp.store.sqlite import Sqlite
 
 STATE_FILE, URL_FILE, KEY_FILE = "state.db", "database.url", "secret.key"
 SQLITE = ""  # as a URL: the folder's own file, whatever the environment says
-_KEY_SETTING = "key"
+KEY_SETTING = "key"
 
 # A provider is told only the folder, and must reach the same database as the server that it runs in.
 _in_use: WeakValueDictionary[Path, Location] = WeakValueDictionary()
@@ -62,15 +62,15 @@ class Location:
 
     def key(self, connection: sa.Connection) -> Key | None:
         """The key that the database is sealed with, if it is."""
-        stored = setting(connection, _KEY_SETTING)
+        stored = setting(connection, KEY_SETTING)
         if not stored:
             return None
         note = json.loads(stored)
         usual = [self.home / KEY_FILE, Path(note["path"])]
         paths = [self.key_file] if self.key_file else [path for path in usual if os.access(path, os.R_OK)] or usual[:1]
-        for path in paths:
+        for path in [*paths, *(each for each in map(successor_of, paths) if os.access(each, os.R_OK))]:
             key = Key(path)
-            if key.open(bytes.fromhex(note["proof"]), _KEY_SETTING) is not None:
+            if _proves(stored, key):
                 return key
         raise OperationError(
             f"{paths[0]} is not the key that this state is encrypted with. Nothing was changed. "
@@ -80,9 +80,28 @@ class Location:
     def first_key(self, connection: sa.Connection) -> Key:
         """Makes one if need be, and notes in the database how to tell it from any other."""
         key = Key.made_if_missing(self.key_file or self.home / KEY_FILE)
-        note = {"path": str(key.path), "proof": key.seal(b"", _KEY_SETTING).hex()}
-        connection.execute(tables.settings.insert().values(name=_KEY_SETTING, value=json.dumps(note)))
+        connection.execute(tables.settings.insert().values(name=KEY_SETTING, value=key_note(key, key.path)))
         return key
+
+
+def successor_of(key_file: Path) -> Path:
+    """Returns where `encamp rotate-key` keeps the next key, which is the right one if that was killed near its end."""
+    return key_file.with_name(f"{key_file.name}.next")
+
+
+def key_note(key: Key, path: Path) -> str:
+    return json.dumps({"path": str(path), "proof": key.seal(b"", KEY_SETTING).hex()})
+
+
+def check_key(connection: sa.Connection, key: Key | None) -> None:
+    """Refuses a process that still has the key from before a rotation, as nobody could read what it wrote."""
+    stored = setting(connection, KEY_SETTING) if key else None
+    if key and stored and not _proves(stored, key):
+        raise RotatedError
+
+
+def _proves(note: str, key: Key) -> bool:
+    return key.open(bytes.fromhex(json.loads(note)["proof"]), KEY_SETTING) is not None
 
 
 def _remembered(home: Path) -> str | None:

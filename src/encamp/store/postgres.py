@@ -82,7 +82,13 @@ class Postgres(Database):
             # After an upgrade, a process of the older version must not write rows as it knew them.
             if self._prepared and connection.scalar(sa.select(tables.version.c.version_num)) != schema.REVISION:
                 raise OperationError(f"a newer Encamp wrote {self.name}; upgrade Encamp to use it")
+            if self.check_writer:
+                self.check_writer(connection)
             yield connection
+
+    def shut_out_writers(self, connection: sa.Connection) -> None:
+        allow_pauses(connection)
+        connection.exec_driver_sql("LOCK TABLE settings IN ACCESS EXCLUSIVE MODE")  # where each checks its key
 
     def unfenced(self) -> AbstractContextManager[sa.Connection]:
         """Starts a transaction that needs no lock, for work on the locks themselves."""

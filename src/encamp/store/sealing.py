@@ -18,6 +18,11 @@ _NONCE_BYTES, _KEY_BYTES = 12, 32
 _FIELD = "$sealed"
 
 
+class RotatedError(OperationError):
+    def __init__(self) -> None:
+        super().__init__("this state's key has been changed since this process began; start it again with the new one")
+
+
 class Key:
     """A file of 32 random bytes in base64, as `openssl rand -base64 32` prints them."""
 
@@ -81,6 +86,9 @@ class Sealer:
         self.key = self.key or self._find_key()  # a server may have sealed the store since we opened it
         opened = self.key.open(data, context) if self.key else data
         if opened is None:
+            latest = self._find_key()
+            if latest and latest.open(data, context) is not None:
+                raise RotatedError
             raise OperationError(f"the stored {context} is damaged, and cannot be decrypted; restore it from a backup")
         return opened
 

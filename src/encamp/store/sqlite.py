@@ -67,6 +67,8 @@ class Sqlite(Database):
         try:
             with self._connection(may_be_read_only=not writes) as connection, connection.begin():
                 connection.exec_driver_sql("BEGIN IMMEDIATE" if writes else "BEGIN")
+                if writes and self.check_writer:
+                    self.check_writer(connection)
                 yield connection
         except sa.exc.IntegrityError:
             raise

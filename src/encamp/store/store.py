@@ -19,7 +19,7 @@ from encamp.records import EnvironmentRecord, Record
 from encamp.store import tables
 from encamp.store.database import Database, setting
 from encamp.store.locks import Lock
-from encamp.store.opening import STATE_FILE, Location
+from encamp.store.opening import STATE_FILE, Location, check_key
 from encamp.store.sealing import Sealer
 from encamp.text import label_value
 
@@ -74,7 +74,8 @@ class Store:
             home.mkdir(mode=0o700, parents=True, exist_ok=True)
             self.location = location = Location.of(home, database, key_file)
             self.database = opened = location.open()
-            self.sealer = Sealer(lambda: _read(opened, location.key))
+            self.sealer = sealer = Sealer(lambda: _read(opened, location.key))
+            opened.check_writer = lambda connection: check_key(connection, sealer.key)
             try:
                 self.id, self.sealer.key = self.read(lambda at: (str(setting(at, "store")), location.key(at)))
                 if (seal or location.url) and not self.sealer.key:
