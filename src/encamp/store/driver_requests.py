@@ -40,6 +40,7 @@ class DriverRequests:
 
     def __init__(self, store: Store) -> None:
         self._store = store
+        self._topics: dict[str, str] = {}  # of what is in the outbox, where they are sealed
 
     def add(self, name: str, driver: str, subject: str, request: Mapping[str, Any]) -> None:
         """Stores a request, unless its id is known."""
@@ -74,12 +75,23 @@ class DriverRequests:
             first.setdefault(row.subject, (row.id, row.driver))
         return first
 
-    def unsent(self, most: int) -> dict[str, Message]:
-        messages = {}
-        for row in self._rows(outbox.select().order_by(outbox.c.created, outbox.c.id).limit(most)):
-            fields = self._opened(row.message, f"outbox/{row.id}")
-            messages[row.id] = Message(**{**fields, "value": base64.b64decode(fields["value"])})
-        return messages
+    def topics(self) -> dict[str, str]:
+        """The topic of each message in the outbox, by its id, oldest first."""
+        names = [row.id for row in self._rows(sa.select(outbox.c.id).order_by(outbox.c.created, outbox.c.id))]
+        known = {name: self._topics.get(name) or getattr(self._message(name), "topic", None) for name in names}
+        self._topics = {name: topic for name, topic in known.items() if topic}
+        return self._topics
+
+    def unsent(self, most: int, topic: str | None = None) -> dict[str, Message]:
+        names = [name for name, its in self.topics().items() if topic in (None, its)][:most]
+        return {name: message for name in names if (message := self._message(name))}
+
+    def _message(self, name: str) -> Message | None:
+        """None if another process has sent it meanwhile."""
+        for row in self._rows(outbox.select().filter_by(id=name)):
+            fields = self._opened(row.message, f"outbox/{name}")
+            return Message(**{**fields, "value": base64.b64decode(fields["value"])})
+        return None
 
     def count_unsent(self) -> int:
         return int(self._rows(sa.select(sa.func.count()).select_from(outbox))[0][0])

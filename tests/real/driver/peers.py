@@ -83,9 +83,9 @@ def messages(broker, topic, count):
     return asyncio.run(read())
 
 
-def send(broker, topic, *values):
+def send(broker, topic, *values, compression=None):
     async def write():
-        async with AIOKafkaProducer(bootstrap_servers=broker) as producer:
+        async with AIOKafkaProducer(bootstrap_servers=broker, compression_type=compression) as producer:
             for value in values:
                 await producer.send_and_wait(topic, value, b"key")
 

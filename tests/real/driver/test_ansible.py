@@ -97,7 +97,8 @@ def test_each_request_gets_one_result_across_a_kill_and_broker_outages(project, 
             "deployment_location": {"name": "edge", "type": "Any"},
         }
         topic, good = "ansible_lifecycle_request_queue", json.dumps(queued).encode()
-        send(broker.address, topic, good, good, b"{not json")
+        for compression, value in (("lz4", good), ("snappy", good), ("zstd", b"{not json")):
+            send(broker.address, topic, value, compression=compression)
         assert [each.value for each in messages(broker.address, f"{topic}_failed", 1)] == [b"{not json"]
         results = [json.loads(each.value) for each in messages(broker.address, RESULTS, 3)[1:]]
         assert sorted((each["requestId"], each["failureDetails"]["description"][:24]) for each in results) == [

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import asyncio
+import dataclasses
+import json
 import logging
 import uuid
 from collections.abc import Awaitable, Callable, Mapping
@@ -14,6 +16,9 @@ from aiokafka.errors import MessageSizeTooLargeError
 
 from encamp.compat.driver.base import log
 from encamp.compat.driver.queue import RequestQueue
+from encamp.compat.driver.wire import RESULTS_TOPIC, Code, Outcome
+from encamp.engine.pacing import cancel
+from encamp.errors import OperationError
 from encamp.store.driver_requests import Message
 from encamp.text import digest
 
@@ -29,37 +34,64 @@ logging.getLogger("aiokafka").setLevel(logging.CRITICAL)
 
 
 async def publish(queue: RequestQueue, brokers: str) -> None:
-    """Sends the outbox's messages, each at least once: it leaves only after the broker has acknowledged it."""
+    """Sends the outbox's messages, each at least once: it leaves only after the broker has acknowledged it.
 
+    Each topic keeps its own order and has its own sender, so one that is missing or forbidden holds up no other.
+    """
+    news: dict[str, asyncio.Event] = {}
+    senders = []
+    try:
+        while True:
+            queue.finished.clear()
+            with suppress(OperationError):  # the database is away, which the health check reports
+                for topic in set(queue.stored.topics().values()):
+                    if topic not in news:
+                        news[topic] = asyncio.Event()
+                        senders.append(asyncio.create_task(_publish_to(topic, news[topic], queue, brokers)))
+                    news[topic].set()
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_LOOKING_SECONDS):
+                    await queue.finished.wait()
+    finally:
+        await cancel(senders)
+
+
+async def _publish_to(topic: str, news: asyncio.Event, queue: RequestQueue, brokers: str) -> None:
     async def session(working: Callable[[], None]) -> None:
         producer = AIOKafkaProducer(bootstrap_servers=brokers, acks="all", max_request_size=_LARGEST_MESSAGE)
         try:
             await asyncio.wait_for(producer.start(), _CALL_SECONDS)
             while True:
-                queue.finished.clear()
-                unsent = queue.stored.unsent(_AT_ONCE)
+                news.clear()
+                unsent = queue.stored.unsent(_AT_ONCE, topic)
                 for name, message in unsent.items():
-                    await _send(producer, message)
+                    await _deliver(producer, message)
                     queue.stored.sent(name)
                 working()
                 if not unsent:
-                    with suppress(TimeoutError):
-                        async with asyncio.timeout(_LOOKING_SECONDS):
-                            await queue.finished.wait()
+                    await news.wait()
         finally:
             await _stop(producer)
 
-    await _for_ever("publishing results", session)
+    await _for_ever(f"publishing to {topic}", session)
+
+
+async def _deliver(producer: Any, message: Message) -> None:
+    try:
+        await _send(producer, message)
+    except MessageSizeTooLargeError:  # it never will fit, and must not hold up the rest
+        log.error("the broker refuses a message as too large", extra={"fields": {"topic": message.topic}})
+        if message.topic == RESULTS_TOPIC:  # the orchestrator waits for one
+            why = "its result is larger than the broker takes; report less, or raise the broker's message.max.bytes"
+            failure = Outcome().failure(json.loads(message.value)["requestId"], Code.INTERNAL, why)
+            await _send(producer, dataclasses.replace(message, value=json.dumps(failure).encode()))
 
 
 async def _send(producer: Any, message: Message) -> None:
     headers = [("tenantId", message.tenant.encode())] if message.tenant else []
     key = message.key.encode() if message.key else None
-    try:
-        async with asyncio.timeout(_CALL_SECONDS):
-            await producer.send_and_wait(message.topic, message.value, key, headers=headers)
-    except MessageSizeTooLargeError:  # it never will fit, and must not hold up the rest
-        log.error("the broker refuses a message as too large", extra={"fields": {"topic": message.topic}})
+    async with asyncio.timeout(_CALL_SECONDS):
+        await producer.send_and_wait(message.topic, message.value, key, headers=headers)
 
 
 async def consume(queue: RequestQueue, brokers: str, drivers: Mapping[str, str]) -> None:
