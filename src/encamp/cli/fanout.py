@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import asyncio
+import json
 import sys
-from collections.abc import Awaitable, Callable, Sequence
+import tempfile
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
 
 import click
 
-from encamp.cli.printing import print_json
 from encamp.cli.running import execute
 from encamp.engine.pacing import together
 from encamp.errors import OperationError
@@ -21,6 +23,7 @@ from encamp.ssh.remote import Result
 from encamp.text import listed, without_terminal_codes
 
 _AT_ONCE = 64
+_CHARACTERS_AT_ONCE = 2**20
 
 
 class _Prefixed:
@@ -64,18 +67,51 @@ def run_everywhere(hosts: Sequence[Host], command: Sequence[str], *, as_json: bo
     async def run(host: Host) -> Result:
         prefix = f"{host.name:{width}} | " if len(hosts) > 1 else ""
         out, err = _Prefixed(sys.stdout.buffer, prefix), _Prefixed(sys.stderr.buffer, prefix)
-        result = await remote.run(route_of(host), shell_line(command), sinks=None if as_json else (out, err))
+        result = await remote.run(route_of(host), shell_line(command), sinks=(out, err))
         out.finish()
         err.finish()
         return result
 
-    results = _on_each(hosts, run)
-    if as_json:
-        print_json([{"machine": name, **vars(result)} for name, result in results.items()])
+    results = _run_for_json(hosts, command) if as_json else _on_each(hosts, run)
     if len(hosts) == 1:
         status = results[hosts[0].name].status
         return status if status >= 0 else 128 - status
     return _verdict(results)
+
+
+def _run_for_json(hosts: Sequence[Host], command: Sequence[str]) -> dict[str, Result]:
+    """Prints the results as JSON. Until then the output waits on disk, since it can be larger than the memory."""
+    with tempfile.TemporaryDirectory(prefix="encamp-") as folder:
+
+        async def run(host: Host) -> Result:
+            sinks = _appender(Path(folder, f"{host.name}.stdout")), _appender(Path(folder, f"{host.name}.stderr"))
+            return await remote.run(route_of(host), shell_line(command), sinks=sinks)
+
+        results, write = _on_each(hosts, run), sys.stdout.write
+        for number, (name, result) in enumerate(results.items()):
+            write(f'{"," if number else "["}\n  {{\n    "machine": {json.dumps(name)},\n    "status": {result.status}')
+            for part in ("stdout", "stderr"):
+                write(f',\n    "{part}": "')
+                for text in _text_in(Path(folder, f"{name}.{part}")):
+                    write(json.dumps(text)[1:-1])
+                write(json.dumps(getattr(result, part))[1:])  # why it could not run, if so, and the closing quote
+            write("\n  }")
+        click.echo("\n]")
+    return results
+
+
+def _appender(path: Path) -> remote.Sink:
+    def append(data: bytes) -> None:
+        with path.open("ab") as file:
+            file.write(data)
+
+    return append
+
+
+def _text_in(path: Path) -> Iterator[str]:
+    with suppress(FileNotFoundError), path.open(encoding="utf-8", errors="replace", newline="") as file:
+        while text := file.read(_CHARACTERS_AT_ONCE):
+            yield text
 
 
 def copy_everywhere(hosts: Sequence[Host], sources: list[str], target: str, *, upload: bool) -> int:
