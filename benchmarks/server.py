@@ -16,7 +16,7 @@ from contextlib import aclosing
 from datetime import datetime
 from pathlib import Path
 
-from tests.server.rig import Identity
+from tests.server.rig import Caller
 
 OWNERS, AT_ONCE = 10, 50
 SECONDS_OF_LOOKING = 30
@@ -51,7 +51,7 @@ async def serve(folder):
     cloud, router, listener = MemoryCloud(), APIRouter(), Listener.open("127.0.0.1", 0)
     core = Server(Store(folder / "state", seal=True), folder / "server.yaml", {"memory": provider_for(main=cloud)})
 
-    rounds = core.store.lock("server", "rounds", "patrol")
+    rounds = core.store.lock("server", "checks", "duty")
     assert rounds.acquire("the benchmark")  # or the server's own rounds would be counted too
 
     @router.get("/begin-rounds")
@@ -62,8 +62,8 @@ async def serve(folder):
     @router.get("/figures")
     async def figures():
         cloud.calls.clear()
-        await drift.notice(core)
-        await periodic.sweep(core)
+        await core.threads.at_work(drift.notice(core))
+        await core.threads.at_work(periodic.sweep(core))
         reads = cloud.count("observe").total()
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
         return {"reads": reads, "peak": peak, "resources": len(cloud.alive())}
@@ -150,7 +150,7 @@ def main():
         environ = {**os.environ, "XDG_CONFIG_HOME": folder}
         with subprocess.Popen(words, stdin=pipe, stdout=pipe, stderr=log, env=environ) as server:
             url, tokens = json.loads(server.stdout.readline() or sys.exit(Path(log.name).read_text()))
-            targets = measure([Identity(url, token) for token in tokens], given.environments, given.seconds)
+            targets = measure([Caller(url, token) for token in tokens], given.environments, given.seconds)
     for what, value, most in targets:
         print(f"{value:7.2f} {what} (at most {most}): {'met' if value <= most else 'MISSED'}")
     return int(any(value > most for _, value, most in targets))

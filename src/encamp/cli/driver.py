@@ -11,6 +11,7 @@ import click
 
 if TYPE_CHECKING:
     from encamp.compat.driver.listener import Settings
+    from encamp.spec.restrictions import SandboxLimits
     from encamp.store.store import Store
 
 _OPTIONS = {
@@ -42,9 +43,9 @@ def options(command: Callable[..., Any]) -> Callable[..., Any]:
     return gathered
 
 
-def serving(settings: Settings | None, store: Store) -> AbstractAsyncContextManager[object]:
+def serving(settings: Settings | None, store: Store, sandbox: SandboxLimits) -> AbstractAsyncContextManager[object]:
     if settings is None:
         return nullcontext()
     from encamp.compat.driver import listener
 
-    return listener.serving(settings, store)
+    return listener.serving(settings, store, sandbox)

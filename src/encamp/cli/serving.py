@@ -38,7 +38,7 @@ def run_server(
             asyncio.get_running_loop().add_signal_handler(number, stop.set)
         async with (
             aclosing(server),
-            driver.serving(driver_settings, server.store),
+            driver.serving(driver_settings, server.store, server.settings.sandbox),
             serving(server, _scheduler(server, temporal), listener, [blazar.router(server)]),
         ):
             _greet(server, listener)

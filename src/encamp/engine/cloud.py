@@ -175,6 +175,12 @@ class Clouds:
             self._clouds[provider] = Cloud(provider, self.clock)
         return self._clouds[provider]
 
+    async def close_unused(self, seconds: float) -> None:
+        """Lets go of clusters that have come and gone. A command that still holds one connects again."""
+        for provider in self.catalog.take_unused(seconds):
+            self._clouds.pop(provider, None)
+            await provider.close()
+
     async def close(self) -> None:
         while self._clouds:
             await self._clouds.popitem()[1].close()

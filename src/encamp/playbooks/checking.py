@@ -40,6 +40,7 @@ async def check_playbooks(
                 ignore,
                 context.sandboxed,
                 [context.journal.store.home],
+                limits=context.clouds.catalog.restrictions.sandbox,
                 warn=functools.partial(warn, step),
                 hide=hide.add,
                 on_question=ignore,

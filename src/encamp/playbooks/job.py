@@ -14,10 +14,15 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from encamp.errors import PermanentError
+from encamp.playbooks import overuse
 from encamp.playbooks.launch import Launch
+
+_LONGEST_TEXT = 2**16
 
 
 def _say(event: str, **data: Any) -> None:
+    if len(data.get("text", "")) > _LONGEST_TEXT:  # by whole lines, since half of a secret would not be hidden
+        data["text"] = "...\n" + data["text"][-_LONGEST_TEXT:].partition("\n")[2]
     with suppress(BrokenPipeError):
         print(json.dumps({"event": event, **data}, default=str), flush=True)
 
@@ -38,6 +43,8 @@ def do(job: dict[str, Any]) -> NoReturn:
     """Renders what the job gives a `context` for, runs its `playbook`, and ends the process with the outcome."""
     status = 1
     try:
+        if job.get("limits"):
+            overuse.restrain(job["limits"])
         os.environ.clear()
         os.environ.update(job["environment"], ANSIBLE_LOCAL_TEMP=str(Path(job["folder"], "tmp")))
         if "context" in job:

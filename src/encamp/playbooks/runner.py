@@ -22,6 +22,7 @@ from encamp.playbooks import facts, folders, output, sandbox, terminal
 from encamp.playbooks.lending import lent
 from encamp.playbooks.routes import routes
 from encamp.playbooks.transcript import PlayError, Transcript, UnreachableError, ignore
+from encamp.spec.restrictions import SandboxLimits
 from encamp.text import counted, digest, span
 
 T = TypeVar("T")
@@ -91,6 +92,7 @@ class Runner:
     hidden: Sequence[Path] = ()  # from the sandbox, wherever they are
     every: float = 5.0
     deadline: float = 0.0  # for attempts while a host is unreachable
+    limits: SandboxLimits | None = None  # of the sandbox, if not the usual ones
     warn: Callable[[str], None] = ignore
     hide: Callable[[Iterable[str]], None] = ignore  # gets the secrets that Ansible's settings hold
     on_question: Callable[[bool], None] | None = None  # with it, Ansible may ask the user at the terminal
@@ -207,6 +209,7 @@ class Runner:
     @asynccontextmanager
     async def _supervised(self) -> AsyncIterator[tuple[Path, Callable[[Any, str], Awaitable[Transcript]]]]:
         """The supervisor starts before anything is written, so that it can clean up after a kill at any moment."""
+        limits = (self.limits or SandboxLimits()) if self.sandboxed else None
         with folders.private_folder(self.scratch) as folder:
             process = await asyncio.create_subprocess_exec(
                 *(sys.executable, "-P", "-m", "encamp.playbooks.supervisor", folder),
@@ -214,7 +217,7 @@ class Runner:
                 stdout=asyncio.subprocess.PIPE,
                 stderr=asyncio.subprocess.STDOUT,
                 start_new_session=True,  # so that it outlives a signal to our group, and can clean up
-                limit=_LONGEST_EVENT,
+                limit=limits.output if limits else _LONGEST_EVENT,
             )
             stdin, stdout = process.stdin, process.stdout
             assert stdin
@@ -222,12 +225,8 @@ class Runner:
 
             async def do(job: Any, program: str) -> Transcript:
                 transcript = Transcript(self.progress, self.warn, self.hide)
-                stdin.write(json.dumps(job).encode() + b"\n")
-                try:
-                    async for line in stdout:
-                        transcript.take(_event(line))
-                except ValueError:
-                    raise PlayError(f"{program} gave a result over the limit of 64 MiB; make it smaller") from None
+                stdin.write(json.dumps({**job, "limits": limits and limits.model_dump()}).encode() + b"\n")
+                await _listen(stdout, transcript, program, limits)
                 transcript.judge(await process.wait(), program)
                 return transcript
 
@@ -238,6 +237,25 @@ class Runner:
                 while await stdout.read(2**16):
                     pass
                 await process.wait()
+
+
+async def _listen(
+    events: asyncio.StreamReader, transcript: Transcript, program: str, limits: SandboxLimits | None
+) -> None:
+    """Gives the transcript every event. From a sandbox, only so much is taken."""
+    size = 0
+    with suppress(ValueError):  # a line is over the reader's limit
+        async for line in events:
+            size += len(line)
+            if limits and size > limits.output:
+                break
+            transcript.take(_event(line))
+        else:
+            return
+    if limits:
+        limit = f"{limits.output / 2**20:g} MiB, the server's `sandbox.output`"
+        raise PlayError(f"{program} reported more than the limit of {limit}; make its outputs smaller")
+    raise PlayError(f"{program} gave a result over the limit of 64 MiB; make it smaller")
 
 
 def nearest_settings(top: Path, playbook: str) -> Path:

@@ -129,6 +129,7 @@ def runner_for(context: Context, key: str, progress: Callable[[str], None], retr
         progress,
         context.sandboxed,
         [home],
+        limits=context.clouds.catalog.restrictions.sandbox,
         warn=warn,
         hide=functools.partial(keep_secret, context),
         on_question=on_question,

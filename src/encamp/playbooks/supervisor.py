@@ -12,14 +12,15 @@ import sys
 import tempfile
 import threading
 import traceback
+from contextlib import suppress
 from pathlib import Path
-from queue import SimpleQueue
+from queue import Empty, SimpleQueue
 from typing import Any
 
 import psutil
 
 from encamp import processes
-from encamp.playbooks import folders
+from encamp.playbooks import folders, overuse
 from encamp.playbooks import job as jobs
 
 
@@ -48,8 +49,8 @@ def _start(job: dict[str, Any]) -> int:
         os._exit(1)
 
 
-def _wait(child: int) -> int | None:
-    """The child's status, or None if our input ends first."""
+def _wait(child: int, limits: dict[str, int] | None) -> int | None:
+    """The child's status, or None if our input ends first or it goes over a limit."""
     endings: SimpleQueue[int | None] = SimpleQueue()
 
     def watch_input() -> None:
@@ -65,6 +66,14 @@ def _wait(child: int) -> int | None:
 
     for watch in (watch_input, watch_child):
         threading.Thread(target=watch, daemon=True).start()
+    while limits:
+        with suppress(Empty):
+            return endings.get(timeout=overuse.SECONDS_BETWEEN_LOOKS)
+        if refusal := overuse.overuse(limits):
+            processes.kill_own_descendants()  # first, so that nothing writes into the middle of this line
+            with suppress(BrokenPipeError):
+                print("\n" + json.dumps({"event": "refusal", "text": refusal}), flush=True)
+            return None
     return endings.get()
 
 
@@ -72,7 +81,7 @@ def _supervise(job: dict[str, Any]) -> int:
     # Apart from the run's folder, whose path may be too long for a socket.
     sockets = tempfile.mkdtemp(prefix="encamp-", dir="/tmp")
     processes.adopt_orphans()
-    status = _wait(_start({**job, "sockets": sockets}))
+    status = _wait(_start({**job, "sockets": sockets}), job.get("limits"))
     if status is None or status < 0 or job.get("sandbox"):
         processes.kill_own_descendants()
     else:

@@ -13,6 +13,7 @@ from typing import Any
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 _SECONDS_FOR_THE_LAST_REPLY = 300.0  # which may still be on its way to a slow reader
+_TURNS_TO_SETTLE = 8  # of the loop, by when it has begun the requests that had come, and closed what was dropped
 _FILES_FOR_EACH = 2  # one for it, and one left for the database, the clouds and the playbooks
 
 
@@ -30,8 +31,7 @@ class _Connection(socket.socket):
     def __init__(self, accepted: socket.socket, peer: tuple[str, int], deadline: float) -> None:
         super().__init__(fileno=accepted.detach())
         self.peer, self.deadline = peer, deadline
-        self.request: dict[str, Any] = {}  # the state of the one under way
-        self.is_dropped = False
+        self.request: dict[str, Any] | None = None  # the state of the one under way
 
     @property
     def is_open(self) -> bool:
@@ -39,13 +39,17 @@ class _Connection(socket.socket):
 
     @property
     def has_caller(self) -> bool:
-        return "caller" in self.request
+        return "caller" in (self.request or ())
 
     def drop(self) -> None:
         """Ends it as its peer could have. Whoever has it open then closes it."""
-        self.is_dropped = True
         with suppress(OSError):
             self.shutdown(socket.SHUT_RDWR)
+
+
+async def _settle() -> None:
+    for _ in range(_TURNS_TO_SETTLE):
+        await asyncio.sleep(0)
 
 
 class Gate(socket.socket):
@@ -59,38 +63,44 @@ class Gate(socket.socket):
         super().__init__(fileno=bound.detach())
         self.most, self.patience = 1000, 10.0
         self._connections: dict[tuple[str, int], _Connection] = {}
+        self._is_full = asyncio.Event()
 
     def accept(self) -> tuple[socket.socket, Any]:
-        if len(self._connections) >= self.most:
-            self._make_room()
+        if len(self._connections) >= self.most and len(self._open()) >= self.most:
+            if all(each.has_caller for each in self._connections.values()):
+                super().accept()[0].close()
+            self._is_full.set()
+            raise BlockingIOError  # so the loop asks again at its next turn
         accepted, address = super().accept()
         connection = _Connection(accepted, address[:2], time.monotonic() + self.patience)
         self._connections[connection.peer] = connection
         return connection, address
 
-    def _make_room(self) -> None:
-        """Returns if there is room. BlockingIOError has the loop ask again at its next turn."""
-        if len(self._open()) < self.most:
-            return
-        strangers = [each for each in self._connections.values() if not each.has_caller]
-        if not strangers:
-            super().accept()[0].close()
-        elif not any(each.is_dropped for each in strangers):
-            [(crowded, _)] = Counter(each.peer[0] for each in strangers).most_common(1)
-            next(each for each in strangers if each.peer[0] == crowded).drop()  # the oldest
-        raise BlockingIOError
-
     def _open(self) -> list[_Connection]:
         self._connections = {peer: each for peer, each in self._connections.items() if each.is_open}
         return list(self._connections.values())
 
-    async def drop_the_slow(self) -> None:
+    async def keep_room(self) -> None:
         """Runs until cancelled, on the loop that accepts."""
         while True:
-            await asyncio.sleep(min(self.patience / 4, 1.0))
-            for each in self._open():
-                if not each.has_caller and each.deadline < time.monotonic():
-                    each.drop()
+            with suppress(TimeoutError):
+                async with asyncio.timeout(min(self.patience / 4, 1.0)):
+                    await self._is_full.wait()
+            known = self._open()
+            await _settle()
+            strangers = [each for each in known if each.is_open and not each.has_caller]
+            late = [each for each in strangers if each.deadline < time.monotonic()]
+            for each in late + (self._first_to_go(strangers) if self._is_full.is_set() else []):
+                each.drop()
+            await _settle()
+            self._is_full.clear()
+
+    def _first_to_go(self, strangers: list[_Connection]) -> list[_Connection]:
+        """Returns the oldest of the address that has the most. Several, so that a flood costs few turns."""
+        crowded = [address for address, _ in Counter(each.peer[0] for each in strangers).most_common(1)]
+        theirs = [each for each in strangers if each.peer[0] in crowded]
+        silent = [each for each in theirs if each.request is None]  # the others may be having their token checked
+        return (silent or theirs)[: self.most // 16 + 1]
 
     def watching(self, app: ASGIApp) -> ASGIApp:
         """Returns the application, such that the gate learns which connections have a caller."""
@@ -98,6 +108,7 @@ class Gate(socket.socket):
         async def watched(scope: Scope, receive: Receive, send: Send) -> None:
             connection = self._connections.get(tuple(scope.get("client") or ()))
             if connection is None:  # it has closed already
+                await app(scope, receive, send)
                 return
             connection.request = state = scope.setdefault("state", {})
             try:
@@ -106,6 +117,6 @@ class Gate(socket.socket):
                 seconds = _SECONDS_FOR_THE_LAST_REPLY if "caller" in state else self.patience
                 connection.deadline = time.monotonic() + seconds
                 if connection.request is state:  # else the next has begun
-                    connection.request = {}
+                    connection.request = None
 
         return watched

@@ -10,8 +10,6 @@ from concurrent.futures import Future
 from contextlib import suppress
 from typing import Generic, TypeVar
 
-from encamp.errors import EncampError
-
 K = TypeVar("K", bound=Hashable)
 M = TypeVar("M")
 
@@ -63,7 +61,7 @@ class Lookout(Generic[K, M]):
             if not keys:
                 return
             marks: Mapping[K, M] = {}
-            with suppress(EncampError):  # each waiter then meets the same error, and reports it
+            with suppress(Exception):  # each waiter then looks for itself, and reports what it meets
                 marks = self._look(keys)
             for key in keys:
                 self.tell(key, marks.get(key))

@@ -27,6 +27,7 @@ from encamp.text import counted
 
 _SECONDS_WHILE_HELD = 1.0
 _SECONDS_AFTER_A_FAILURE = 30.0
+_SECONDS_TO_KEEP_A_CLUSTER = 3600.0  # its client, after the last use
 
 
 async def run_pending(server: Server, owner: str, name: str) -> float | None:
@@ -49,6 +50,7 @@ async def run_pending(server: Server, owner: str, name: str) -> float | None:
             continue
         if environment is None or environment.status == "down":
             server.usage.settle(owner, name, None)
+            await server.clouds.close_unused(_SECONDS_TO_KEEP_A_CLUSTER)
             return server.tethers.drop_if_lapsed(owner, name, server.clock())  # till then, the name is its run's
         if environment.status != SCHEDULED:  # which keeps what it was admitted with
             machines = (each for each in server.store.records(environment.id).values() if each.kind == "machine")

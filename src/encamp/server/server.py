@@ -121,8 +121,8 @@ class Server:
         # Shallow copies: the same providers and watchers, under restrictions of its own.
         clouds = copy.copy(self.clouds)
         clouds.catalog = copy.copy(clouds.catalog)
-        clouds.catalog.restrictions = Policy(self.clouds.catalog, self.offer, self.settings.allow, admit)
-        clouds.catalog.restrictions.most_characters = self.settings.capacity.expanded
+        clouds.catalog.restrictions = policy = Policy(self.clouds.catalog, self.offer, self.settings.allow, admit)
+        policy.most_characters, policy.sandbox = self.settings.capacity.expanded, self.settings.sandbox
         service = Service.serving(self.store, clouds, owner, self.offer, listener)
         service.longest_ttl = self.settings.limits_of(owner).ttl
         return service

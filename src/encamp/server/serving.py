@@ -95,7 +95,7 @@ async def serving(
     http = _Server(config)
 
     async def answer() -> None:
-        dropping = asyncio.create_task(gate.drop_the_slow())
+        dropping = asyncio.create_task(gate.keep_room())
         try:
             await http.serve([gate])
         finally:

@@ -17,6 +17,7 @@ from encamp.spec import tree
 from encamp.spec.bundle import Bundle
 from encamp.spec.catalog import Catalog
 from encamp.spec.manifest import Manifest, config_folder, user_providers
+from encamp.spec.restrictions import SandboxLimits
 from encamp.spec.sites import Sites
 from encamp.spec.upload import Offer
 from encamp.spec.validation import Checker, origin_of
@@ -54,6 +55,7 @@ class ServerFile(Settings):
     limits: Limits = Field(default_factory=Limits)
     owners: dict[Text, Limits] = Field(default_factory=dict)
     capacity: Capacity = Field(default_factory=Capacity)
+    sandbox: SandboxLimits = Field(default_factory=SandboxLimits)
     metrics_token: Line | None = None
     drift_every: Duration = 60.0
     sweep_every: Duration = 600.0

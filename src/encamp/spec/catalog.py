@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Mapping
 from functools import cache
 from importlib import metadata
@@ -19,6 +20,7 @@ class Catalog:
         self._home = home
         self._classes = dict(extra or {})
         self._providers: dict[str, Provider] = {}
+        self._last_used: dict[str, float] = {}  # of the providers that one environment has made for itself
         self.restrictions = Restrictions()  # a server puts its own here (rule 13)
 
     @property
@@ -43,11 +45,20 @@ class Catalog:
     def provider(self, site: Site) -> Provider:
         """The provider for a site. Environments with the same options share one, and so its connections."""
         key = digest([site.type, site.options])
+        if site.made_by:
+            self._last_used[key] = time.monotonic()
         if key not in self._providers:
             provider_class = self.provider_class(site.type)
             options = provider_class.Options.model_validate(site.options, context={"stored": True})
             self._providers[key] = provider_class(options, self._home / site.type)
         return self._providers[key]
+
+    def take_unused(self, seconds: float) -> list[Provider]:
+        """Forgets and returns the providers of environments' own clusters that have been unused for so long."""
+        unused = [key for key, used in list(self._last_used.items()) if used + seconds <= time.monotonic()]
+        for key in unused:
+            del self._last_used[key]
+        return [self._providers.pop(key) for key in unused if key in self._providers]
 
     def site_id(self, site: Site) -> str:
         return f"{site.name}@{site.type}:{digest(self.provider(site).place)[:8]}"

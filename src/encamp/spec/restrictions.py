@@ -5,11 +5,22 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from pydantic import Field
+
 from encamp.declarations import Declaration
 from encamp.records import Node, Site
+from encamp.values import Count, Settings, Size
 
 if TYPE_CHECKING:
     from encamp.spec.manifest import Header
+
+
+class SandboxLimits(Settings):
+    """What one run of somebody else's playbook or template may take."""
+
+    memory: Size = Field(2 * 2**30, gt=0, description="Of all its processes, with its /tmp.")
+    processes: Count = Field(512, ge=1)
+    output: Size = Field(16 * 2**20, gt=0, description="Of what it reports: tasks, failures, warnings and outputs.")
 
 
 class Restrictions:
@@ -17,6 +28,9 @@ class Restrictions:
 
     most_characters = 128 * 2**20
     """Of text in all the entries, once `count` and `fallback` have multiplied it."""
+
+    sandbox: SandboxLimits | None = None
+    """None means the usual ones."""
 
     def refusals(
         self, site: Site, declared: bool, written: Mapping[str, Any], declaration: Declaration

@@ -40,8 +40,8 @@ class Job:
 
     def runner(self, deadline: float = 0.0) -> Runner:
         """A playbook runner, always in the sandbox: a caller's files are never the operator's own (rule 13)."""
-        hidden = [self.context.journal.store.home]
-        return Runner(self.folder, self.progress, sandboxed=True, hidden=hidden, deadline=deadline)
+        hidden, limits = [self.context.journal.store.home], self.context.clouds.catalog.restrictions.sandbox
+        return Runner(self.folder, self.progress, sandboxed=True, hidden=hidden, deadline=deadline, limits=limits)
 
 
 class Driver(ABC):

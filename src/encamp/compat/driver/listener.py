@@ -18,6 +18,7 @@ from encamp.compat.driver.queue import DRIVERS, RequestQueue
 from encamp.compat.driver.routes import application, is_loopback
 from encamp.engine.pacing import cancel
 from encamp.errors import InputError, OperationError
+from encamp.spec.restrictions import SandboxLimits
 from encamp.store.store import Store
 from encamp.text import suggest
 
@@ -77,9 +78,9 @@ class Settings:
 
 
 @asynccontextmanager
-async def serving(settings: Settings, store: Store) -> AsyncIterator[int | None]:
+async def serving(settings: Settings, store: Store, sandbox: SandboxLimits | None = None) -> AsyncIterator[int | None]:
     """Runs the driver, and gives the port that it listens on."""
-    queue, port = RequestQueue(store, publishes=bool(settings.brokers)), None
+    queue, port = RequestQueue(store, publishes=bool(settings.brokers), sandbox=sandbox), None
     async with AsyncExitStack() as stack:
         tasks: list[asyncio.Task[None]] = []
         stack.push_async_callback(cancel, tasks)

@@ -21,6 +21,7 @@ from encamp.errors import BusyError, InputError
 from encamp.playbooks.folders import private_folder
 from encamp.playbooks.properties import Topology
 from encamp.service import executor
+from encamp.spec.restrictions import SandboxLimits
 from encamp.store.driver_requests import DriverRequests, Message
 from encamp.store.store import Store
 from encamp.text import span
@@ -37,7 +38,8 @@ _LARGEST_RESULT = 1_000_000  # what a broker takes by default
 
 
 class RequestQueue:
-    def __init__(self, store: Store, *, publishes: bool) -> None:
+    def __init__(self, store: Store, *, publishes: bool, sandbox: SandboxLimits | None = None) -> None:
+        self._sandbox = sandbox
         self.stored = DriverRequests(store)
         self.finished = asyncio.Event()  # there is something new in the outbox
         self._store, self._publishes, self._scratch = store, publishes, store.home / "driver"
@@ -163,6 +165,7 @@ class RequestQueue:
             # One level down: the runner locks its scratch folder for a moment, and `held` is locked all along.
             (held / "job").mkdir(0o700)
             runtime = RequestRuntime(self._store, name, driver, request, held / "job")
+            runtime.clouds.catalog.restrictions.sandbox = self._sandbox
             try:
                 yield runtime
             finally:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import dataclasses
 import re
+from collections import deque
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -54,7 +55,7 @@ class Instance(TaggedKind):
     def __init__(self, provider: AwsProvider) -> None:
         super().__init__(provider)
         # One that EC2 ended stays listed for an hour. It shows as failed, with the reason, until we delete it.
-        self._cleared: set[str] = set()
+        self._cleared: deque[str] = deque(maxlen=10_000)
 
     def expand(self, declared: Declared[Machine]) -> Iterable[Resource]:
         return instance_spec.resources(declared, self.provider.options.login_from)
@@ -140,7 +141,7 @@ class Instance(TaggedKind):
         await self.delete_many([observed])
 
     async def delete_many(self, batch: Sequence[Observed]) -> None:
-        self._cleared.update(each.id for each in batch if each.phase == Phase.FAILED)
+        self._cleared.extend(each.id for each in batch if each.phase == Phase.FAILED)
         alive = [each for each in batch if each.phase != Phase.FAILED]
         if not alive:
             return

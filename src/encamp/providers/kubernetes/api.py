@@ -20,6 +20,7 @@ from encamp.providers.kubernetes.options import KubernetesOptions
 Object = dict[str, Any]
 
 _PAGE = "500"
+_MOST_CLIENTS = 4  # one for each of the latest logins
 _WATCH_SECONDS = 240  # the server ends a watch after this long, so a longer silence is a dead connection
 # A namespace gets its service account, and a quota its figures, a moment after it is made.
 _NOT_YET = ('serviceaccount "default" not found', "status unknown for quota")
@@ -82,6 +83,8 @@ class Api:
 
     async def call(self, method: str, path: str, body: Object | None = None, /, **query: str) -> Object:
         headers = {"Content-Type": "application/merge-patch+json"} if method == "PATCH" else {}
+        while len(self._clients) > _MOST_CLIENTS:
+            await self._clients.pop(0)[1].aclose()
         with self._classifying_errors():
             response = await self._connection().request(
                 method, path, json=body, params=query, headers=headers, extensions=self._extensions

@@ -10,6 +10,7 @@ import dataclasses
 import math
 import re
 import secrets
+from collections import deque
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
@@ -62,7 +63,8 @@ class HeatStack(NamedKind):
 
     def __init__(self, provider: OpenStackProvider) -> None:
         super().__init__(provider)
-        self._deleted: set[str] = set()  # so that a DELETE_FAILED of ours is told from one that we found
+        # So that a DELETE_FAILED of ours is told from one that we found.
+        self._deleted: deque[str] = deque(maxlen=10_000)
 
     @property
     def collection(self) -> ApiCollection:
@@ -154,7 +156,8 @@ class HeatStack(NamedKind):
             self._deleted.remove(observed.id)
             raise PermanentError(observed.message)
         await self.api.heat.try_call("DELETE", _path(stack), transient=[409])
-        self._deleted.add(observed.id)
+        if observed.id not in self._deleted:
+            self._deleted.append(observed.id)
 
 
 def _path(stack: Item) -> str:

@@ -22,6 +22,7 @@ description: Writes progress, outputs and failures to a descriptor that Encamp r
 """
 
 _OF_A_FAILURE = ("msg", "rc", "stdout", "stderr", "module_stdout", "module_stderr", "censored", "reason", "item")
+_LONGEST_PART = 2**16
 
 
 class CallbackModule(CallbackBase):  # type: ignore[misc]
@@ -106,7 +107,7 @@ class CallbackModule(CallbackBase):  # type: ignore[misc]
         values = _part(result, "result")
         failed = [item for item in _items(values) if item.get("failed") or item.get("unreachable")]
         cause = failed[0] if failed else values
-        kept = {name: cause[name] for name in _OF_A_FAILURE if cause.get(name) not in (None, "")}
+        kept = {name: _shortened(cause[name]) for name in _OF_A_FAILURE if cause.get(name) not in (None, "")}
         self._say(event, task=_name(_part(result, "task")), host=_part(result, "host").get_name(), **kept)
 
     def v2_playbook_on_stats(self, stats: Any) -> None:
@@ -117,6 +118,15 @@ class CallbackModule(CallbackBase):  # type: ignore[misc]
 def _part(result: Any, name: str) -> Any:
     """A result's `host`, `task` or `result`, which have an underscore before Ansible 2.19."""
     return getattr(result, name) if hasattr(result, name) else getattr(result, f"_{name}")
+
+
+def _shortened(value: Any) -> Any:
+    """The first and the last lines of a part that is too long. Half a line could hold half a secret, and show it."""
+    text, half = str(value), _LONGEST_PART // 2
+    if len(text) <= _LONGEST_PART:
+        return value
+    head, tail = text[:half].rpartition("\n")[0], text[-half:].partition("\n")[2]
+    return f"{head}\n({len(text) - len(head) - len(tail):,} characters are left out)\n{tail}"
 
 
 def _name(task: Any) -> str:
