@@ -58,12 +58,13 @@ def up(
     replace: Sequence[str] = (),
     home: PathLike | None = None,
     on_event: OnEvent | None = None,
+    owner: str | None = None,
 ) -> _PendingUp:
     """As `encamp up`. If it is cancelled, an environment that it was making from nothing is taken down."""
     lifetime = None if ttl is None else seconds(ttl)
     options = UpOptions(name=name, variables=vars or {}, ttl=lifetime, replace=names(replace))
 
-    open_backend = opener(home, on_event)
+    open_backend = opener(home, on_event, owner)
 
     async def bring_up() -> Environment:
         async with aclosing(open_backend()) as backend:
@@ -73,6 +74,8 @@ def up(
     return _PendingUp(bring_up())
 
 
-def attach(name: str, *, home: PathLike | None = None, on_event: OnEvent | None = None) -> Environment:
+def attach(
+    name: str, *, home: PathLike | None = None, on_event: OnEvent | None = None, owner: str | None = None
+) -> Environment:
     """An environment that is up already. Raises NotFoundError if there is none."""
-    return Environment(opener(home, on_event), name)
+    return Environment(opener(home, on_event, owner), name)

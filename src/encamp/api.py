@@ -22,12 +22,15 @@ def up(
     replace: Sequence[str] = (),
     home: PathLike | None = None,
     on_event: OnEvent | None = None,
+    owner: str | None = None,
 ) -> Environment:
     """As `encamp up`. If it is interrupted, an environment that it was making from nothing is taken down."""
-    made = wait(aio.up(file, name=name, vars=vars, ttl=ttl, replace=replace, home=home, on_event=on_event))
-    return attach(made.name, home=home, on_event=on_event)
+    made = wait(aio.up(file, name=name, vars=vars, ttl=ttl, replace=replace, home=home, on_event=on_event, owner=owner))
+    return attach(made.name, home=home, on_event=on_event, owner=owner)
 
 
-def attach(name: str, *, home: PathLike | None = None, on_event: OnEvent | None = None) -> Environment:
+def attach(
+    name: str, *, home: PathLike | None = None, on_event: OnEvent | None = None, owner: str | None = None
+) -> Environment:
     """An environment that is up already. Raises NotFoundError if there is none."""
-    return Environment(opener(home, on_event), name)
+    return Environment(opener(home, on_event, owner), name)

@@ -109,6 +109,13 @@ class BookedEntry(TypedDict):
     provider: str
 
 
+class SharedKey(TypedDict):
+    """The key pair that one colleague logs in with."""
+
+    private_key: str
+    public_key: str
+
+
 def machine_key(name: str) -> str:
     return f"machines.{name}"
 
@@ -167,6 +174,7 @@ class Record:
     ahead: list[str] = field(default_factory=list)  # the spec's keys whose change an abort could not undo
     identity: str = ""  # the cloud, account and region that it was made in, if its provider tells
     unseen_until: float = 0.0  # until then its id may be unknown to the cloud; 0 once it has been seen
+    colleagues: list[str] = field(default_factory=list)  # those whose keys may be on this machine
     creates: int = 0  # create calls that may have happened
     settles: float = 0.0  # from this time on, listings show the result of all those calls
     message: str = ""
@@ -232,8 +240,11 @@ class EnvironmentRecord:
     private_key: str = ""
     public_key: str = ""
     rsa_keys: list[str] = field(default_factory=list)  # private and public, once a password is to be generated
+    shares: dict[str, SharedKey] = field(default_factory=dict)  # by the colleague's name
+    revoked: list[str] = field(default_factory=list)  # those who have had a share, so that revoking can be repeated
     lease: dict[str, Any] | None = None  # as the file last had it
     starts: float | None = None  # set for a lease, whose start and end Encamp keeps by itself
+    waiting_since: float | None = None  # when it asked for the earliest start, which is its place in the line
     warned: float | None = None  # the end that the lease's warning was last given for
     booked: dict[str, BookedEntry] = field(default_factory=dict)  # by the entry's key
     groups: list[str] = field(default_factory=list)  # those with a `count`, which may be 0

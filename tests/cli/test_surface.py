@@ -67,6 +67,7 @@ def test_the_manual_gives_each_command_exactly_its_flags(words, command):
     assert len(found) == 1, f"give `{words}` one usage line in docs/, such as in the first block of commands.md"
     ((usage, page),) = found
     options = [each for each in command.params if isinstance(each, click.Option) and not each.hidden]
+    options = [each for each in options if each.expose_value]  # --owner is on so many that the manual gives it once
     written = re.findall(r"[\[ ](--?[a-z][a-z-]*)", usage)
     assert len(written) == len(options)
     for option in options:

@@ -239,3 +239,30 @@ def test_a_lease_schedules_machines_that_are_not_from_the_pool(lab):
     for time, status in (("08:59", "scheduled"), ("09:00", "ready"), ("10:00", "down")):
         lab.set_time(time)
         assert lab.json("status")["status"] == status
+
+
+def test_leases_that_asked_for_the_earliest_start_move_up_in_the_order_of_booking(lab):
+    lab.add(a="")
+    lab.book("holder", "now", "4h")
+    lab.book("fixed", "04:01", "1h")
+    for name, length in (("zoe", "3h"), ("long", "2h"), ("amy", "30m"), ("pinned", "10m")):
+        lab.book(name, "earliest", length, env={"ENCAMP_OWNER": name})
+    lab.run("move", at("20:00"), "-e", "pinned", env={"ENCAMP_OWNER": "pinned"})
+    lab.set_time("00:20")
+    lab.run("down", "-e", "holder")
+    assert "earliest window" in lab.book("newcomer", "now", "3h", status=3)
+    starts = {name: booked[0] for name, booked in lab.calendar().items()}
+    assert starts == {"zoe": "00:20", "amy": "03:20", "fixed": "04:01", "long": "05:01", "pinned": "20:00"}
+    assert lab.json("status", "-e", "zoe", env={"ENCAMP_OWNER": "zoe"})["status"] == "ready"
+
+
+def test_a_lease_does_not_move_up_to_fewer_hosts_than_it_has(lab):
+    lab.add(a="", b="")
+    lab.book("one", "now", "4h")
+    lab.book("other", "now", "4h")
+    lab.book("both", "05:00", "1h", m={"count": 2})
+    lab.book("wide", "earliest", "2h", m={"count": {"min": 1, "max": 2}})
+    lab.run("down", "-e", "one")
+    assert lab.calendar()["wide"] == ("06:00", "08:00", "a", "b")
+    lab.run("down", "-e", "other")
+    assert lab.json("status", "-e", "wide")["status"] == "ready"

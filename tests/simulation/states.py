@@ -98,6 +98,7 @@ class MemoryStore:
 
     def _put(self, environment):
         columns = {"id": environment.id, "owner": environment.owner, "name": environment.name}
+        columns["status"] = environment.status
         self._environments[environment.id] = (columns, _row(environment))
 
 

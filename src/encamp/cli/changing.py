@@ -223,6 +223,17 @@ def move(words: tuple[str, ...], **common: Any) -> None:
 
 
 @click.command()
+@click.argument("colleague", metavar="OWNER")
+@click.option("--revoke", is_flag=True, help="End it, and take their key off the machines.")
+@_changes
+def share(colleague: str, revoke: bool, **common: Any) -> None:
+    """Let a colleague on your server see it, and log in with a key of their own."""
+    from encamp.service.commands.share import Share
+
+    _change(Share(colleague, revoke), **common)
+
+
+@click.command()
 @click.argument("step")
 @_changes
 @click.option("--package", metavar="NAME", help="Run it in this package alone. Default: each that has it.")
@@ -287,6 +298,7 @@ def run(file: str | None, command: tuple[str, ...], **wanted: Any) -> None:
 
 @click.command()
 @options.file
+@options.owner
 @click.option("--provider", metavar="NAME", help="Look only here. Default: every provider this state or file knows.")
 @click.option("--yes", "-y", is_flag=True, help="Remove what is found.")
 @click.option(

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 
 import click
 
-from encamp.cli.options import wants_json, with_file
+from encamp.cli.options import wants_json, with_flags
 from encamp.cli.printing import print_json, say
 from encamp.errors import EncampError, InputError, Problem
 from encamp.text import without_terminal_codes
@@ -29,14 +29,14 @@ def report(error: BaseException, exit_code: int | None = None) -> int:
         lines = [": ".join(str(part) for part in (error.filename, error.strerror or error) if part)]
     elif not isinstance(error, EncampError):
         lines = [f"unexpected {type(error).__name__}: {error}\nThis is a bug in Encamp; ENCAMP_DEBUG=1 shows where."]
-    lines = [without_terminal_codes(with_file(line)) for line in lines]
+    lines = [without_terminal_codes(with_flags(line)) for line in lines]
     for line in lines:
         say(f"{click.style('error:', fg='red', bold=True)} {line}")
     return _conclude("\n".join(lines), exit_code or getattr(error, "exit_code", 1), getattr(error, "problems", ()))
 
 
 def report_interruption(signal: int, hint: str) -> int:
-    message = with_file(f"Interrupted. The state is whole: {hint}") if hint else "Interrupted."
+    message = with_flags(f"Interrupted. The state is whole: {hint}") if hint else "Interrupted."
     if hint:
         say(message)
     return _conclude(message, 128 + signal, ())

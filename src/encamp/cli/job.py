@@ -10,7 +10,7 @@ from contextlib import aclosing, closing, suppress
 from typing import TYPE_CHECKING, NoReturn
 
 from encamp.cli.failure import report
-from encamp.cli.options import OWN_FAILURE
+from encamp.cli.options import OWN_FAILURE, given_owner, with_flags
 from encamp.cli.printing import say
 from encamp.cli.progress import Progress, for_stderr
 from encamp.cli.running import Interruption
@@ -34,7 +34,7 @@ def run_job(file: str | None, options: UpOptions, command: Sequence[str]) -> int
     """Returns the status for `encamp run` to exit with."""
 
     async def main(progress: Progress) -> int:
-        async with aclosing(open_service(listener=progress)) as service:
+        async with aclosing(open_service(listener=progress, owner=given_owner())) as service:
             return await _Job(service, file, service.tether(file, options), command, progress).run()
 
     try:
@@ -69,7 +69,7 @@ class _Job:
         self._service, self._file, self._options = service, file, options
         self._command, self._progress = command, progress
         self._name = options.name or ""
-        self._standby = Standby(self._name)
+        self._standby = Standby(self._name, given_owner())
         self._interruption = _JobInterruption(progress, self._standby)
         self._has_started = False
 
@@ -95,7 +95,7 @@ class _Job:
             self._service.stored(name)
             if keep:
                 await self._service.untether(name)
-                say(f"Kept: see `encamp status -e {name}`, and remove it with `encamp down -e {name}`.")
+                say(with_flags(f"Kept: see `encamp status -e {name}`, and remove it with `encamp down -e {name}`."))
                 return
             await self._service.down(name)
             self._progress.close()

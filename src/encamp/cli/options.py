@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import shlex
 from collections.abc import Callable
 from contextlib import suppress
@@ -13,7 +14,8 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 OWN_FAILURE = 125  # of `run`, whose other exit codes are its command's
 
-_JSON, _FILE = "encamp.json", "encamp.file"
+_JSON, _FILE, _OWNER = "encamp.json", "encamp.file", "encamp.owner"
+_ON_AN_ENVIRONMENT = re.compile(r"`encamp (up|down|status|events|extend|move|scale|start|stop|share|list)\b")
 
 
 def _together(*decorators: Callable[[Any], Any]) -> Callable[[F], F]:
@@ -58,14 +60,21 @@ def _not_empty(ctx: click.Context, parameter: click.Parameter, value: str | None
     """Refuses an empty value, so that `down -e "$UNSET"` does not mean the default environment."""
     if value == "" and not ctx.resilient_parsing:
         raise click.BadParameter("it is empty")
-    if parameter.name == "file":
-        ctx.meta[_FILE] = value
+    if parameter.name in ("file", "owner"):
+        ctx.meta[_FILE if parameter.name == "file" else _OWNER] = value
     return value
 
 
-def with_file(advice: str) -> str:
-    """Adds this command's file to any advice to run `up`, which would otherwise apply another."""
-    file = click.get_current_context().meta.get(_FILE)
+def given_owner() -> str | None:
+    """Returns this command's --owner."""
+    return click.get_current_context().meta.get(_OWNER)
+
+
+def with_flags(advice: str) -> str:
+    """Adds this command's file and owner to the commands in some advice, which would otherwise mean others."""
+    file, whose = click.get_current_context().meta.get(_FILE), given_owner()
+    if whose:
+        advice = _ON_AN_ENVIRONMENT.sub(lambda found: f"{found[0]} --owner {shlex.quote(whose)}", advice)
     return advice.replace("`encamp up", f"`encamp up -f {shlex.quote(file)}") if file else advice
 
 
@@ -75,7 +84,7 @@ def _complete(names: Callable[[Any, click.Context], list[str]]) -> Callable[...,
         from encamp.errors import EncampError
 
         with suppress(EncampError):
-            return [name for name in names(open_service(), ctx) if name.startswith(start)]
+            return [name for name in names(open_service(owner=ctx.meta.get(_OWNER)), ctx) if name.startswith(start)]
         return []
 
     return complete
@@ -100,8 +109,16 @@ file = click.option(
     callback=_not_empty,
     help="The file, or its folder. Default: ./encamp.yaml.",
 )
+owner = click.option(
+    "--owner",
+    metavar="NAME",
+    callback=_not_empty,
+    expose_value=False,
+    help="Whose environments: anybody's for an administrator, or those shared with you. Default: your own.",
+)
 environment = _together(
     file,
+    owner,
     click.option(
         "-e",
         "--env",

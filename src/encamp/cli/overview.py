@@ -37,6 +37,7 @@ SECTIONS = {
         "sign": ("clusters:sign", "Sign a user's certificate request with a cluster's CA."),
     },
     "Sharing": {
+        "share": ("changing:share", "Let a colleague see an environment and log in, or revoke that."),
         "pool": ("pool:pool", "Manage the bookable hosts, and see when they are free."),
         "serve": ("server:serve", "Serve the API and the web page, and keep time for everybody."),
         "token": ("server:token", "Make, list and revoke a server's access tokens."),

@@ -90,7 +90,8 @@ def _print_rules(rules: RulesReport) -> None:
 
     names = ("gap", "max_length", "max_host_hours", "prepare", "clean", "user", "key")
     values = (span(rules.gap), *limits(rules), rules.prepare, rules.clean, rules.user, rules.key)
-    table(("RULE", "VALUE"), [(name, value or "none") for name, value in zip(names, values, strict=True)], coloured=-1)
+    rows = [(name, value or "none") for name, value in zip(names, values, strict=True)]
+    table(("RULE", "VALUE"), [*rows, ("show_holders", str(rules.show_holders).lower())], coloured=-1)
     if rules.owners:
         click.echo()
         owners = [(owner, *limits(each)) for owner, each in rules.owners.items()]

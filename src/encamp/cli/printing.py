@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from encamp.cli.options import with_file
+from encamp.cli.options import with_flags
 from encamp.text import counted, span
 
 if TYPE_CHECKING:
@@ -70,11 +70,13 @@ def headline(status: Status) -> None:
     details += [time_left(status.expires)] if status.status not in ("down", "scheduled") else []
     click.echo(f"{status.name or 'It'} is {state}" + (f" ({', '.join(details)})" if details else ""))
     if status.message:
-        click.echo(with_file(status.message))
+        click.echo(with_flags(status.message))
 
 
 def print_status(status: Status, *, everything: bool = True) -> None:
     headline(status)
+    if status.shared_with:
+        click.echo(f"shared with {', '.join(status.shared_with)}")
     machines = [
         (each.name, each.status, each.provider, each.address, each.port, each.user,
          ", ".join(group for group in each.groups if group != each.name), each.message)

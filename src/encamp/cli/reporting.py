@@ -19,21 +19,25 @@ _SECONDS_BETWEEN_READS = 0.25
 
 
 @click.command("list")
+@options.owner
+@click.option("--all", "everybody", is_flag=True, help="Everybody's. On a server, this is for administrators.")
 @options.as_json
-def list_(as_json: bool) -> None:
-    """List your environments, as their clouds have them."""
+def list_(everybody: bool, as_json: bool) -> None:
+    """List your environments and those shared with you, as their clouds have them."""
     from encamp.cli.printing import print_json, table, time_left
     from encamp.cli.running import execute
 
-    async def work(backend: Backend) -> list[Status]:
+    async def work(backend: Backend) -> tuple[list[Status], str]:
         await backend.catch_up()
-        return await backend.statuses()
+        return await backend.statuses(everybody=everybody), await backend.whose()
 
-    found = execute(work, live=False)
+    if everybody and options.given_owner():
+        raise click.UsageError("give either --all or --owner")
+    found, whose = execute(work, live=False)
     if as_json:
         print_json(found)
     elif not found:
-        click.echo("No environment is up.", err=True)
+        click.echo("No environment is up." if everybody else f"No environment of {whose} is up.", err=True)
     else:
         rows = [
             (
@@ -46,7 +50,11 @@ def list_(as_json: bool) -> None:
             )
             for each in found
         ]
-        table(("NAME", "STATUS", "ID", "MACHINES", "PROVIDERS", "TIME"), rows)
+        headings = ("NAME", "STATUS", "ID", "MACHINES", "PROVIDERS", "TIME")
+        if everybody or any(each.owner != whose for each in found):
+            table((*headings, "OWNER"), [(*row, each.owner) for row, each in zip(rows, found, strict=True)])
+        else:
+            table(headings, rows)
 
 
 @click.command()

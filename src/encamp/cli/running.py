@@ -11,6 +11,7 @@ from contextlib import aclosing, closing, contextmanager
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 from encamp.cli.failure import report_interruption
+from encamp.cli.options import given_owner
 from encamp.cli.printing import say
 from encamp.cli.progress import Progress, for_stderr
 from encamp.client import open_service
@@ -74,7 +75,7 @@ def execute(
     interruption = Interruption(progress)
 
     async def main() -> T:
-        async with aclosing(open_service(listener=progress, local=local)) as service:
+        async with aclosing(open_service(listener=progress, local=local, owner=given_owner())) as service:
             if lock_timeout is not None:
                 service.lock_timeout = lock_timeout
             task = asyncio.ensure_future(work(service))
@@ -91,7 +92,7 @@ def execute(
 @contextmanager
 def reading() -> Iterator[Backend]:
     """A backend for commands that need the store alone."""
-    with closing(open_service()) as service:
+    with closing(open_service(owner=given_owner())) as service:
         if service.is_behind():
             execute(lambda late: late.catch_up())
         yield service

@@ -18,13 +18,22 @@ def is_remote() -> bool:
 
 
 def open_service(
-    home: Path | None = None, listener: Callable[[Event], None] | None = None, *, local: bool = False
+    home: Path | None = None,
+    listener: Callable[[Event], None] | None = None,
+    *,
+    local: bool = False,
+    owner: str | None = None,
 ) -> Backend:
-    """Returns the server that ENCAMP_URL names. Without one, or with `local`, the work is done in this process."""
+    """Returns the server that ENCAMP_URL names. Without one, or with `local`, the work is done in this process.
+
+    It reaches the caller's own environments, unless `owner` names somebody else.
+    """
     if is_remote() and not local:
         from encamp.client.remote import Remote
 
-        return Remote(home, listener)
+        return Remote(home, listener, owner)
     from encamp.service.service import Service
 
-    return Service(home, listener)
+    service = Service(home, listener)
+    service.owner = owner or service.owner
+    return service

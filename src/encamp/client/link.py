@@ -36,8 +36,10 @@ class _AwayError(Exception):
 
 
 class Link:
-    def __init__(self, on_wait: Callable[[str], None] = lambda message: None) -> None:
-        self._on_wait, self._has_answered = on_wait, False
+    def __init__(self, on_wait: Callable[[str], None] = lambda message: None, owner: str | None = None) -> None:
+        if owner and not re.fullmatch(wire.OWNER, owner):
+            raise InputError(f"nobody on a server can be called {owner!r}; give the owner of their token")
+        self._on_wait, self._owner, self._has_answered = on_wait, owner, False
         self.url, self.token = os.environ["ENCAMP_URL"].strip().rstrip("/"), os.environ.get("ENCAMP_TOKEN", "").strip()
         try:
             self._parts = parts = urlsplit(self.url)
@@ -67,6 +69,7 @@ class Link:
 
         Unless it is `patient`, it does not wait for a server that is away.
         """
+        query["owner"] = self._owner
         given = {name: json.dumps(v) if isinstance(v, bool) else v for name, v in query.items() if v is not None}
         target = f"{self._parts.path}{wire.PREFIX}{path}" + (f"?{urlencode(given, errors='replace')}" if given else "")
         data = None if body is None else json.dumps(body, default=str).encode()

@@ -39,12 +39,14 @@ _SECONDS_BETWEEN_READS = 0.5
 
 
 class Remote(Backend):
-    def __init__(self, home: Path | None = None, listener: Callable[[Event], None] | None = None) -> None:
+    def __init__(
+        self, home: Path | None = None, listener: Callable[[Event], None] | None = None, owner: str | None = None
+    ) -> None:
         self.home = (home or default_home()).absolute()
-        self.owner = ""
+        self.owner = owner or ""
         self.listener = listener or (lambda event: None)
         self.lock_timeout = LOCK_SECONDS
-        self._link = Link(lambda message: self.warn(message, "waiting"))
+        self._link = Link(lambda message: self.warn(message, "waiting"), owner)
         self._folder = Folder(self.home / "remote" / digest([self._link.url, self._link.token])[:12])
         self._views: dict[str, View] = {}
         self._tethers: dict[str, threading.Event] = {}  # set to let go
@@ -154,6 +156,9 @@ class Remote(Backend):
     async def catch_up(self, but_start: str | None = None) -> None:
         """Does nothing, because the server keeps the time."""
 
+    async def whose(self) -> str:
+        return self.owner or (await self._link.ask(wire.Me, "GET", "/me")).owner
+
     def known(self, name: str) -> EnvironmentRecord | None:
         return next(iter(self._origins(name)), None) if re.fullmatch(wire.NAME, name) else None
 
@@ -185,10 +190,12 @@ class Remote(Backend):
             self.warn(view.problem)
         return status
 
-    async def statuses(self) -> list[Status]:
+    async def statuses(self, *, everybody: bool = False) -> list[Status]:
         """Returns them without paths, because keys are fetched only for the environment that a command is about."""
-        found = await aside(lambda: list(self._link.items(Status, "/environments", observe=True)))
-        self._folder.keep_only({each.id for each in found if each.status != "down"})
+        query = {"observe": True, "everybody": everybody, "shared": True}
+        found = await aside(lambda: list(self._link.items(Status, "/environments", **query)))
+        if not self.owner:
+            self._folder.keep_only({each.id for each in found if each.status != "down"})
         return found
 
     async def _with_local_paths(self, status: Status) -> Status:

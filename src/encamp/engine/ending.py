@@ -53,8 +53,9 @@ def end(context: Context, message: str) -> None:
     environment.manifest, environment.overrides, environment.outputs, environment.pins = {}, {}, {}, {}
     environment.last_ready = environment.expires = environment.ttl = None
     environment.private_key = environment.public_key = ""
-    environment.starts = environment.lease = environment.warned = None
+    environment.starts = environment.lease = environment.warned = environment.waiting_since = None
     environment.rsa_keys, environment.booked, environment.groups = [], {}, []
+    environment.shares, environment.revoked = {}, []
     environment.was_tethered |= environment.tethered
     environment.tethered, environment.lock_scope = False, ""
     if not context.records:

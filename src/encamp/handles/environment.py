@@ -20,6 +20,7 @@ from encamp.service.commands.do import Do
 from encamp.service.commands.power import Start, Stop
 from encamp.service.commands.scale import Scale
 from encamp.service.commands.schedule import Extend
+from encamp.service.commands.share import Share
 from encamp.service.hosts import KUBECONFIG
 from encamp.service.options import default_home
 from encamp.service.report import Status
@@ -46,10 +47,10 @@ def names(given: str | Sequence[str]) -> list[str]:
     return [given] if isinstance(given, str) else list(given)
 
 
-def opener(home: PathLike | None, on_event: OnEvent | None) -> Callable[[], Backend]:
+def opener(home: PathLike | None, on_event: OnEvent | None, owner: str | None) -> Callable[[], Backend]:
     """Returns what opens a backend. Each call opens its own, so that a handle belongs to no event loop."""
     folder = Path(home).absolute() if home else default_home()
-    return lambda: open_service(folder, on_event)
+    return lambda: open_service(folder, on_event, owner=owner)
 
 
 class _Machines(dict[str, M]):
@@ -127,6 +128,10 @@ class AsyncEnvironment(BaseEnvironment[AsyncMachine]):
         """Moves the end later."""
         await self._execute(Extend(seconds(by)))
 
+    async def share(self, owner: str, *, revoke: bool = False) -> None:
+        """Lets a colleague on the server see it and log in with a key of their own, or ends that."""
+        await self._execute(Share(owner, revoke))
+
     async def do(
         self,
         step: str,
@@ -160,6 +165,7 @@ class Environment(BaseEnvironment[Machine]):
     stop = blocking(AsyncEnvironment.stop)
     start = blocking(AsyncEnvironment.start)
     extend = blocking(AsyncEnvironment.extend)
+    share = blocking(AsyncEnvironment.share)
     do = blocking(AsyncEnvironment.do)
     down = blocking(AsyncEnvironment.down)
 

@@ -68,6 +68,7 @@ class Lease:
         if starts < int(now) and not late:
             raise InputError(f"{local(starts)} has passed; give a later time, `now` or `earliest`")
         self._set(max(starts, int(now)), starts + length)
+        self._environment.waiting_since = (self._environment.waiting_since or now) if self._earliest else None
 
     def _set(self, starts: float, ends: float) -> None:
         if ends <= self._context.clock():

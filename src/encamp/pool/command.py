@@ -49,8 +49,8 @@ class PoolCommand(ABC, Generic[R]):
 class PoolQuery(PoolCommand[R]):
     """Changes nothing, and is for everybody. Over HTTP, a result that is a list comes in pages."""
 
-    def hide(self, result: R, owner: str) -> R:
-        """Returns the result as an owner who is no administrator may see it."""
+    def hide(self, pool: LocalPool, result: R) -> R:
+        """Returns the result as the pool's user may see it, who is no administrator."""
         return result
 
 

@@ -2,32 +2,13 @@
 
 from __future__ import annotations
 
-import shlex
 from pathlib import Path
 
 from encamp.errors import PermanentError, SettingError
 from encamp.model import Host, Route
 from encamp.pool.model import PoolHost, Rules
 from encamp.spec.bundle import Bundle
-from encamp.ssh import remote
-
-# Replaces the lines that carry the tag in $1 by its input. On one line, for the sake of login shells such as csh.
-_SET_KEY = "; ".join(
-    (
-        "set -e",
-        "umask 077",
-        'mkdir -p "$HOME/.ssh"',
-        'cd "$HOME/.ssh"',
-        # Hosts may share one home folder.
-        "exec 9>>.encamp.lock",
-        "if command -v flock >/dev/null; then flock 9; fi",
-        "touch authorized_keys",
-        # Into a copy that is then moved, so that no moment leaves the pool's own key out.
-        'grep -vF "$1" authorized_keys >.encamp.new || [ $? = 1 ]',
-        "cat >>.encamp.new",
-        "mv -f .encamp.new authorized_keys",
-    )
-)
+from encamp.ssh import authorized
 
 
 def route_to(host: PoolHost, rules: Rules) -> Route:
@@ -54,21 +35,21 @@ class Handover:
     def __init__(self, host: PoolHost, rules: Rules, scratch: Path, store_id: str) -> None:
         self._host, self._rules, self._scratch = host, rules, scratch
         # Not by booking: a grant then also takes out an earlier key whose revoking failed.
-        self._tag = f"encamp:{store_id}:{host.name}:"
+        self._tag = authorized.tag_of(store_id, host.name)
 
     async def hand_over(self, public_key: str) -> None:
-        await self._set_key("granting the key", f"{public_key.strip()} {self._tag}\n")
+        await self._set_key("granting the key", public_key)
         await self._run_playbook("prepare", self._rules.prepare)
 
     async def take_back(self) -> None:
-        await self._set_key("revoking the key", "")
+        await self._set_key("revoking the key")
         await self._run_playbook("clean", self._rules.clean)
 
-    async def _set_key(self, what: str, line: str) -> None:
-        command = shlex.join(["sh", "-c", _SET_KEY, "sh", self._tag])
-        result = await remote.run(route_to(self._host, self._rules), command, stdin=line.encode(), connect_seconds=10)
-        if not result.ok:
-            raise PermanentError(f"{what} failed: {result.stderr.strip()[-300:] or f'exit {result.status}'}")
+    async def _set_key(self, what: str, *public_keys: str) -> None:
+        try:
+            await authorized.set_keys(route_to(self._host, self._rules), self._tag, public_keys)
+        except PermanentError as error:
+            raise PermanentError(f"{what} failed: {error}") from None
 
     async def _run_playbook(self, what: str, playbook: str | None) -> None:
         if playbook is None:

@@ -20,7 +20,7 @@ from encamp.records import Site
 from encamp.store.database import Database
 from encamp.store.pool_tables import allocations, bookings, hosts, tenancies
 from encamp.store.tables import settings
-from encamp.text import suggest
+from encamp.text import digest, suggest
 
 _STORED = {"stored": True}
 
@@ -203,6 +203,13 @@ class Ledger:
         query = sa.select(allocations.c.host).distinct()
         query = query.where(allocations.c.starts < end, allocations.c.ends > start, *_not_of(ignoring))
         return set(self.connection.scalars(query))
+
+    def fingerprint(self) -> str:
+        """Changes whenever there may be new room. It reads no single booking, so it is cheap to ask often."""
+        windows = sa.select(sa.func.count(), sa.func.sum(allocations.c.starts), sa.func.sum(allocations.c.ends))
+        known = sa.select(sa.func.count(), sa.func.count(hosts.c.quarantine), sa.func.sum(hosts.c.updated))
+        totals = [str(self.connection.execute(query).one()) for query in (windows, known)]
+        return digest([totals, self.setting("pool"), self.setting("pool-owners")])
 
     def host_seconds(self, owner: str) -> int:
         """What an owner has booked from now on."""

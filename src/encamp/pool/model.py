@@ -29,6 +29,7 @@ class Rules(Settings):
     clean: LocalPath | None = Field(None, description="A playbook to run on a whole host as a booking ends.")
     user: Word | None = Field(None, description="Who to log in as, where a host has no `user` property.")
     key: LocalPath | None = Field(None, description="The pool's private key, where a host has no `key` property.")
+    show_holders: bool = Field(False, description="Everybody sees who has a host, and for which environment.")
 
 
 class OwnerLimits(Settings):

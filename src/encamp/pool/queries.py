@@ -32,8 +32,8 @@ class ListHosts(PoolQuery[list[HostReport]]):
         with pool.reading() as ledger:
             return report_hosts(ledger, ledger.select(self.where))
 
-    def hide(self, result: list[HostReport], owner: str) -> list[HostReport]:
-        return [_hide_holder(host, owner) for host in result]
+    def hide(self, pool: LocalPool, result: list[HostReport]) -> list[HostReport]:
+        return result if _shows_holders(pool) else [_hide_holder(host, pool.runtime.owner) for host in result]
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ class FindWindow(PoolQuery[Window]):
 
 @dataclass(frozen=True)
 class GetCalendar(PoolQuery[Calendar]):
-    """Who has which host when. Other owners' bookings show only their hosts and times.
+    """Who has which host when. Other owners' bookings show only their hosts and times, unless `show_holders` is on.
 
     Without `length`, it goes to the end of the last booking, and at least for a day.
     """
@@ -85,7 +85,11 @@ class GetCalendar(PoolQuery[Calendar]):
         entries = [CalendarEntry.of(each) for each in bookings]
         return Calendar(start=timestamp(start), end=timestamp(end), hosts=hosts, bookings=entries)
 
-    def hide(self, result: Calendar, owner: str) -> Calendar:
+    def hide(self, pool: LocalPool, result: Calendar) -> Calendar:
+        if _shows_holders(pool):
+            return result
+        owner = pool.runtime.owner
+
         def hidden(entry: CalendarEntry) -> CalendarEntry:
             if entry.owner == owner or entry.status == MAINTENANCE:
                 return entry
@@ -109,8 +113,8 @@ class GetRules(PoolQuery[RulesReport]):
             }
             return RulesReport(**ledger.rules.model_dump(), owners=owners)
 
-    def hide(self, result: RulesReport, owner: str) -> RulesReport:
-        own = {name: limits for name, limits in result.owners.items() if name == owner}
+    def hide(self, pool: LocalPool, result: RulesReport) -> RulesReport:
+        own = {name: limits for name, limits in result.owners.items() if name == pool.runtime.owner}
         return replace(result, prepare=None, clean=None, key=None, owners=own)
 
 
@@ -143,6 +147,11 @@ def report_hosts(ledger: Ledger, hosts: Sequence[PoolHost]) -> list[HostReport]:
         )
         reports.append(report)
     return reports
+
+
+def _shows_holders(pool: LocalPool) -> bool:
+    with pool.reading() as ledger:
+        return ledger.rules.show_holders
 
 
 def _hide_holder(host: HostReport, owner: str) -> HostReport:

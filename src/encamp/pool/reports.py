@@ -95,3 +95,4 @@ class RulesReport(LimitsReport):
     user: str | None
     key: str | None
     owners: dict[str, LimitsReport]
+    show_holders: bool = False

@@ -29,15 +29,26 @@ class Opening:
     hosts: list[list[str]]
 
 
+def _demands(ledger: Ledger, asks: Sequence[Ask]) -> list[Demand]:
+    return [Demand(ledger.matching(ask), ask.least, ask.most) for ask in asks]
+
+
+def earliest_start(
+    ledger: Ledger, asks: Sequence[Ask], length: int, after: int | None = None, ignoring: Collection[str] = ()
+) -> int | None:
+    """When all of `asks` first fit, or None if they never do."""
+    after = max(after or 0, ledger.now)
+    held = ledger.held(after, ignoring=ignoring)
+    return allocation.earliest(_demands(ledger, asks), held, after, length + ledger.gap)
+
+
 def find_opening(
     ledger: Ledger, asks: Sequence[Ask], length: int, after: int | None = None, ignoring: Collection[str] = ()
 ) -> Opening:
     """The earliest window in which all of `asks` fit. Raises NoCapacityError if the pool can never have one."""
     for ask in asks:
         ledger.check_properties(ask.where)
-    after = max(after or 0, ledger.now)
-    demands = [Demand(ledger.matching(ask), ask.least, ask.most) for ask in asks]
-    start = allocation.earliest(demands, ledger.held(after, ignoring=ignoring), after, length + ledger.gap)
+    demands, start = _demands(ledger, asks), earliest_start(ledger, asks, length, after, ignoring)
     if start is None:
         shortfall = "; ".join(_needs(ask, demand.hosts) for ask, demand in zip(asks, demands, strict=True))
         advice = "they compete for the same hosts" if all(len(d.hosts) >= d.least for d in demands) else "too few match"
@@ -184,8 +195,9 @@ class _Placement:
         if clashing:
             other = ledger.bookings_on(clashing, start, end + ledger.gap)[0]
             latest = max(other.start - ledger.gap, start)
-            is_shown = other.state == MAINTENANCE or other.holder.owner == self._bookings[0].holder.owner
-            whose = other.holder.name if is_shown else "another owner"
+            whose = other.holder.name
+            if other.state != MAINTENANCE and other.holder.owner != self._bookings[0].holder.owner:
+                whose = f"{other.holder.owner} for {whose}" if ledger.rules.show_holders else "another owner"
             return NoCapacityError(
                 f"{listed(host for host in clashing if host in other.hosts.values())} is booked by {whose} "
                 f"from {local(other.start)}, and that cannot move to another host. The latest end is {local(latest)}"

@@ -13,6 +13,7 @@ import sqlalchemy as sa
 
 from encamp.errors import EncampError, NotFoundError, OperationError, OverLimitError
 from encamp.model import new_id
+from encamp.records import EnvironmentRecord
 from encamp.server import bodies, logs, uploads, views
 from encamp.server.room import CrowdedError
 from encamp.server.scheduler import Scheduler
@@ -22,7 +23,7 @@ from encamp.service.command import Stage
 from encamp.service.commands.down import Down
 from encamp.service.commands.up import Up
 from encamp.service.service import Service
-from encamp.store import audit, queue, tracking
+from encamp.store import audit, queue, shares, tracking
 from encamp.store.database import UnavailableError
 from encamp.store.queue import UNFINISHED, QueuedOperation
 from encamp.text import digest
@@ -33,7 +34,7 @@ _SECONDS_TO_WAKE = 2.0
 
 
 class Caller:
-    """Acts on the environments of `owner`, who is the caller unless that is an administrator.
+    """Acts on the environments of `owner`, who is the caller unless that is an administrator or a colleague.
 
     Its plain methods call the database, so a route reaches them through `read` or `write`.
     """
@@ -64,6 +65,16 @@ class Caller:
         if not self.identity.admin:
             await self.write(self.require_admin, what)
 
+    @property
+    def is_colleague(self) -> bool:
+        """True if all that lets the caller in is a share."""
+        return self.owner != self.identity.owner and not self.identity.admin
+
+    def shared(self, name: str | None = None) -> list[EnvironmentRecord]:
+        """Returns the owner's environments that are shared with the caller: all, or the one of this name."""
+        found = [self.service.known(name)] if name else shares.shared_with(self.server.store, self.identity.owner)
+        return [each for each in found if each and each.owner == self.owner and self.identity.owner in each.shares]
+
     def whose(self, everybody: bool, what: str) -> str | None:
         """Returns the owner that a listing is for, or None for an administrator who asks for everybody's."""
         if everybody:
@@ -81,7 +92,7 @@ class Caller:
             "token": self.identity.token,
             "request_id": logs.REQUEST_ID.get(),
             "action": action,
-            "owner": (owner or self.owner) if self.identity.admin else self.identity.owner,
+            "owner": (owner or self.owner) if self.identity.admin or outcome != "forbidden" else self.identity.owner,
             "subject": subject,
             "outcome": outcome,
         }

@@ -8,6 +8,7 @@ from contextlib import suppress
 
 from encamp.engine.pacing import give_way, together
 from encamp.errors import OperationError, ProviderError
+from encamp.leases.waiting import Lookout
 from encamp.records import Site, place_of
 from encamp.server import drift, metrics
 from encamp.server.server import SERVER, Server, log, log_warning
@@ -16,20 +17,29 @@ from encamp.service.providers import Directory
 from encamp.text import Redactor
 
 _SECONDS_TO_REMEMBER = 7 * 86400
+_SECONDS_BETWEEN_LOOKS_AT_THE_POOL = 2.0
 _SECONDS_BEFORE_THE_FIRST = 10.0  # unfinished work goes first
 
 
 async def run_periodic_checks(server: Server) -> None:
     """Runs until cancelled. Of several servers on one database, one at a time does the checks."""
     settings, lock = server.settings, server.store.lock("server", "checks", "duty")
+    lookout = Lookout(server.service(SERVER, log_warning))
+
+    async def move_up(_: Server) -> None:
+        await lookout.follow(await asyncio.to_thread(lookout.pool_state))
+
+    duties = [
+        (settings.drift_every, _look),
+        (settings.sweep_every, sweep),
+        (_SECONDS_BETWEEN_LOOKS_AT_THE_POOL, move_up),
+    ]
     while True:
         await asyncio.sleep(min(settings.drift_every, settings.sweep_every, _SECONDS_BEFORE_THE_FIRST))
         with suppress(OperationError):  # the database is away, or the lock has been lost
             if lock.acquire("encamp serve"):
                 try:
-                    await together(
-                        [_every(settings.drift_every, server, _look), _every(settings.sweep_every, server, sweep)]
-                    )
+                    await together(_every(seconds, server, work) for seconds, work in duties)
                 finally:
                     lock.release()
 

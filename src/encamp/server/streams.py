@@ -22,7 +22,7 @@ class EventStream:
         self._seen: object = None
 
     async def lines(self) -> AsyncIterator[str]:
-        """Yields the events until the environment is down, or until the token stops being valid."""
+        """Yields the events until the environment is down, or until the token or the share stops being valid."""
         caller, sent_at = self._caller, -_SECONDS_BETWEEN_SIGNS_OF_LIFE
         key = (caller.owner, self._name, caller.identity.token)
         with suppress(EncampError):  # with no `end`, so the caller connects again, and then hears why
@@ -42,6 +42,8 @@ class EventStream:
         server.check_running()
         if caller.identity.token:
             server.check_token(caller.identity.token)
+        if caller.is_colleague and not caller.shared(self._name):
+            raise wire.ForbiddenError("it is no longer shared")
         awaited = not self._followed and caller.is_awaited(self._name)
         environment = caller.service.known(self._name)
         if awaited and (environment is None or environment.status == "down"):

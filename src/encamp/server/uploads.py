@@ -46,7 +46,8 @@ def _packed(upload: bodies.Upload) -> bytes:
 def source_of(server: Server, upload: bodies.Upload) -> Uploaded:
     """Unpacks and parses an upload, which is slow enough to belong in a thread."""
     files = uploads.unpack(_packed(upload))
-    return Uploaded(upload.file, upload.file_name, upload.source, upload.env, files, server.offer, upload.time_zone)
+    offer = server.offer.with_types(but=server.settings.allow)  # a type that is allowed is a provider by itself
+    return Uploaded(upload.file, upload.file_name, upload.source, upload.env, files, offer, upload.time_zone)
 
 
 def project_of(server: Server, owner: str, name: str, upload: bodies.Upload, source: Uploaded) -> Project:

@@ -13,7 +13,7 @@ from encamp.clusters.records import ClusterRecords
 from encamp.engine.context import Context
 from encamp.errors import EncampError
 from encamp.model import Host, Route
-from encamp.service import wire
+from encamp.service import sharing, wire
 from encamp.service.report import Status
 from encamp.service.status import hosts_of, recorded_status
 from encamp.service.workspace import Workspace
@@ -70,6 +70,16 @@ def logins(context: Context) -> wire.Logins:
         keys=portable.files,
         outputs=environment.outputs,
         secrets=sorted({*environment.manifest.get("uploaded_secrets", ()), *named}),
+    )
+
+
+def colleagues_logins(context: Context, colleague: str) -> wire.Logins:
+    if colleague not in context.environment.shares:
+        raise wire.ForbiddenError(f"{context.environment.name} is no longer shared with you")
+    portable, status = _PortableRoutes(context), public(recorded_status(context))
+    hosts = [portable.host(host) for host in sharing.hosts_for(context, colleague, hosts_of(context))]
+    return wire.Logins(
+        status=status, hosts=hosts, folder=FOLDER, keys=portable.files, outputs=status.outputs, secrets=[]
     )
 
 

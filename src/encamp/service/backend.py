@@ -38,7 +38,7 @@ class Backend(naming.Names, Protocol):
     """One owner's environments."""
 
     home: Path  # where keys and output files are kept on this computer
-    owner: str  # empty on a client, whose token decides
+    owner: str  # empty on a client whose token decides
     listener: Callable[[Event], None]
     lock_timeout: float
 
@@ -110,6 +110,10 @@ class Backend(naming.Names, Protocol):
 
     # Queries, which change nothing
 
+    async def whose(self) -> str:
+        """Returns the owner's name, which a client may have to ask for."""
+        return self.owner
+
     def name_of(self, file: File, name: str | None) -> str:
         """Returns the name of the environment that `-f` and `-e` mean."""
         return naming.name_of_existing(self, file, name)
@@ -122,8 +126,11 @@ class Backend(naming.Names, Protocol):
         """Asks the cloud how an environment stands."""
 
     @abstractmethod
-    async def statuses(self) -> list[Status]:
-        """Asks the clouds about every environment that is up, or that has retained something."""
+    async def statuses(self, *, everybody: bool = False) -> list[Status]:
+        """Asks the clouds about the owner's environments, and those shared with them, or else `everybody`'s.
+
+        Those that are down are left out, unless they have retained something.
+        """
 
     @abstractmethod
     def view(self, name: str) -> View:

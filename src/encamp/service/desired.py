@@ -18,6 +18,7 @@ from encamp.leases.lease import Lease
 from encamp.pool.hypervisors import heal
 from encamp.pool.model import SCHEDULED, Booking
 from encamp.records import BookedEntry, Node, name_of, profile_of
+from encamp.service import sharing
 from encamp.service.access import Access
 from encamp.service.logins import LoginChecker, require_winrm
 from encamp.service.overrides import Overrides
@@ -311,7 +312,13 @@ class Desired:
                 if notice:
                     journal.say("", "notice", notice, "warning")
             can_spare = functools.partial(self.lease.can_spare, self._bookings)
-            return await lifecycle.bring_up(context, admission, logins.probe, remember, can_spare)
+            try:
+                is_done = await lifecycle.bring_up(context, admission, logins.probe, remember, can_spare)
+            except OperationError:
+                await sharing.follow(context)  # a machine may have started, with a revoked key on it
+                raise
+            await sharing.follow(context)
+            return is_done
 
     def _store_manifest(self) -> None:
         """Stores the file with all it names, and keeps only the files that an abort or a step may still need."""

@@ -96,6 +96,7 @@ class Status(_Reported):
     message: str = ""
     files: dict[str, str] = field(default_factory=dict)  # paths, by output format
     counts: dict[str, int] = field(default_factory=dict)  # how many machines each group that can be scaled has
+    shared_with: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -123,7 +123,7 @@ class Service(Runtime, Backend):
         await self.execute(name, _Untether())
 
     def is_behind(self) -> bool:
-        return not self.on_server and bool(timekeeping.leases_due(self))
+        return not self.on_server and timekeeping.is_behind(self)
 
     async def catch_up(self, but_start: str | None = None) -> None:
         if not self.on_server:
@@ -142,8 +142,9 @@ class Service(Runtime, Backend):
     async def status(self, name: str) -> Status:
         return await self._observe(self.stored(name, ended=True))
 
-    async def statuses(self) -> list[Status]:
-        alive = [each for each in self.all_known() if each.status != "down" or self.store.records(each.id)]
+    async def statuses(self, *, everybody: bool = False) -> list[Status]:
+        known = sorted(self.store.environments(), key=lambda each: each.owner) if everybody else self.all_known()
+        alive = [each for each in known if each.status != "down" or self.store.records(each.id)]
         return await together(map(self._observe, alive))
 
     async def _observe(self, environment: EnvironmentRecord) -> Status:

@@ -114,6 +114,7 @@ def recorded_status(context: Context, *, with_keys: bool = True) -> Status:
         resources=[_resource(record) for record in records],
         clusters=clusters.statuses(context),
         owner=environment.owner,
+        shared_with=sorted(environment.shares),
         created=timestamp(environment.created),
         message=environment.message,
         files={} if environment.status == "down" else dict(workspace.paths()),

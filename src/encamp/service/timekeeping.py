@@ -10,6 +10,7 @@ from pathlib import Path
 
 from encamp.engine.pacing import together
 from encamp.errors import BusyError, EncampError
+from encamp.leases import waiting
 from encamp.pool.model import SCHEDULED
 from encamp.records import EnvironmentRecord
 from encamp.service import executor
@@ -32,11 +33,16 @@ def leases_due(runtime: Runtime, kind: type[Timed] = Timed) -> list[EnvironmentR
     return [each for each in runtime.store.leases(now) if isinstance(due(each, now), kind)]
 
 
+def is_behind(runtime: Runtime) -> bool:
+    return bool(leases_due(runtime) or waiting.next_move(runtime))
+
+
 async def catch_up(runtime: Runtime, *, but_start: str | None = None) -> None:
     """Runs all that is due. Ends come first, since they free the hosts that starts need."""
-    if not leases_due(runtime):
+    if not is_behind(runtime):
         return
     await end_expired(runtime)
+    await waiting.move_up(runtime)
     starts = [each for each in leases_due(runtime, BeginLease) if (each.owner, each.name) != (runtime.owner, but_start)]
     await together(run_due(runtime, each) for each in starts)
     await together(run_due(runtime, each) for each in leases_due(runtime, WarnOfEnd))
@@ -109,9 +115,10 @@ def see_to_lease(runtime: Runtime, environment: EnvironmentRecord, *, keep: bool
 
 
 async def wait_for_start(runtime: Runtime, name: str) -> None:
-    """Returns at a lease's start, wherever that is moved to. It sees to no other lease, as that could make it late."""
-    announced = None
+    """Returns at a lease's start, wherever that is moved to. It starts or ends no other, which could make it late."""
+    announced, lookout = None, waiting.Lookout(runtime)
     while True:
+        await lookout.follow(lookout.pool_state())
         environment = runtime.stored(name)
         starts = environment.starts or 0
         left = starts - runtime.clouds.clock()

@@ -7,7 +7,8 @@ import io
 import re
 import tarfile
 import zlib
-from collections.abc import Iterator, Mapping
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
@@ -41,6 +42,14 @@ class Offer:
     written: Mapping[str, Any] = field(default_factory=dict)
     sites: Mapping[str, Site] = field(default_factory=dict)
     secrets: tuple[str, ...] = ()
+
+    def with_types(self, but: Collection[str]) -> Offer:
+        """Returns it with each provider that is the only one of its type under that type's name too."""
+        counts = Counter(site.type for site in self.sites.values())
+        sole = {site.type: name for name, site in self.sites.items() if counts[site.type] == 1 and site.type not in but}
+        names = {**sole, **{name: name for name in self.sites}}
+        written = {alias: self.written[name] for alias, name in names.items()}
+        return Offer(written, {alias: self.sites[name] for alias, name in names.items()}, self.secrets)
 
     def manifest(self) -> Manifest:
         """Of nothing but them."""

@@ -167,3 +167,17 @@ def test_another_site_can_neither_act_as_the_user_nor_frame_the_page(serve, page
         other.shutdown()
     assert answer.value.status == 401
     assert alice.state("mine") == "ready"
+
+
+def test_a_colleague_sees_what_is_shared_and_is_offered_no_change(serve, page):
+    server = serve()
+    alice, bob = server.caller("alice"), server.caller("bob")
+    alice.up("later", "lease: {start: +1d, for: 1h}\nmachines: {box: {provider: lab}}")
+    alice.do("later", "share", colleague="bob")
+    sign_in(page, bob)
+    page.get_by_role("link", name="later").click()
+    expect(page.locator(".summary")).to_contain_text("shared with bob")
+    expect(region(page, "Playbook output")).to_contain_text("No step")
+    expect(region(page, "Actions")).to_be_hidden()
+    alice.do("later", "share", colleague="bob", revoke=True)
+    expect(region(page, "Refused")).to_contain_text("not shared with you")

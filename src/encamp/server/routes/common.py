@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import re
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Annotated, Any
 
@@ -47,6 +48,20 @@ async def _caller(
     return caller
 
 
+async def _onlooker(
+    request: Request,
+    owner: Annotated[
+        str | None, Query(pattern=wire.OWNER, description="For administrators, and those it is shared with: its owner.")
+    ] = None,
+) -> Caller:
+    caller = Caller(request.app.state.server, request.app.state.scheduler, request.state.caller, owner)
+    name = request.path_params.get("name") or request.query_params.get("name", "")
+    is_a_name = not name or bool(re.fullmatch(wire.NAME, name))  # the route has not checked it yet
+    if caller.is_colleague and not (is_a_name and await caller.read(lambda: bool(caller.shared(name)))):
+        await caller.admin_only("look at what another owner has not shared with you")
+    return caller
+
+
 def reads(route: Callable[..., Any]) -> Callable[..., Awaitable[Any]]:
     """Runs a route that only reads the database in a thread. An `async` route must never call the database itself."""
     return _in_thread(route, Caller.read)
@@ -67,6 +82,8 @@ def _in_thread(route: Callable[..., Any], run: Callable[..., Awaitable[Any]]) ->
 
 
 CurrentCaller = Annotated[Caller, Depends(_caller)]
+Onlooker = Annotated[Caller, Depends(_onlooker)]
+"""The caller of a route that a colleague may use too. It must change nothing, and give no secret of the owner's."""
 Name = Annotated[str, Path(pattern=wire.NAME, description="The environment's.")]
 Id = Annotated[str, Path(pattern=r"^[A-Za-z0-9-]{1,64}$")]
 Everybody = Annotated[bool, Query(description="For administrators: every owner's.")]

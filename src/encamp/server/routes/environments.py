@@ -20,6 +20,7 @@ from encamp.server.routes.common import (
     Limit,
     Name,
     Number,
+    Onlooker,
     first_page,
     page_of,
     reads,
@@ -29,6 +30,7 @@ from encamp.server.streams import EventStream
 from encamp.service import wire
 from encamp.service.report import LogReport, PlanReport, Status
 from encamp.service.status import observed_status, recorded_status
+from encamp.store import shares
 from encamp.text import Redactor
 
 router = common.api_router("environments")
@@ -80,16 +82,19 @@ async def list_environments(
     limit: Limit = 100,
     observe: Observe = False,
     everybody: Everybody = False,
+    shared: Annotated[bool, Query(description="Add those shared with the owner to the last page.")] = False,
 ) -> wire.Page[Status]:
     """Those that are up, or have retained something, by name."""
     owner = await caller.read(caller.whose, everybody, "list everybody's environments")
     found, following = await caller.read(lambda: _environments(caller, owner, cursor, limit, ended=False))
+    if shared and owner and following is None:
+        found += await caller.read(shares.shared_with, caller.server.store, owner)
     items = await (_observed(caller, found) if observe else caller.read(lambda: [_recorded(caller, e) for e in found]))
     return wire.Page(items=items, next=following)
 
 
 @router.get("/environments/{name}")
-async def get_environment(caller: CurrentCaller, name: Name, observe: Observe = False) -> Status:
+async def get_environment(caller: Onlooker, name: Name, observe: Observe = False) -> Status:
     """As recorded, with the drift that the server last noticed."""
 
     def look() -> Status | EnvironmentRecord:
@@ -106,9 +111,7 @@ async def get_environment(caller: CurrentCaller, name: Name, observe: Observe = 
 
 @router.get("/environments/{name}/resources")
 @reads
-def list_resources(
-    caller: CurrentCaller, name: Name, cursor: Number = None, limit: Limit = 100
-) -> wire.Page[wire.Resource]:
+def list_resources(caller: Onlooker, name: Name, cursor: Number = None, limit: Limit = 100) -> wire.Page[wire.Resource]:
     context = caller.service.reading(caller.service.stored(name, ended=True))
     drift.recall(context, caller.server.drift.last_seen(context.environment), at_work=True)
     after = {key: list(dict.fromkeys([*record.after, *record.holds])) for key, record in context.records.items()}
@@ -118,34 +121,37 @@ def list_resources(
 
 
 @router.get("/environments/{name}/outputs")
-async def get_outputs(caller: CurrentCaller, name: Name, secrets: bool = False) -> dict[str, Any]:
+async def get_outputs(caller: Onlooker, name: Name, secrets: bool = False) -> dict[str, Any]:
     """The file's `outputs`. Secrets read `***` unless they are asked for."""
     environment = await caller.read(caller.service.stored, name)
     if secrets:
+        if caller.is_colleague:
+            await caller.admin_only("read another owner's secrets")
         await caller.write(caller.note, "secrets.read", name)
     return environment.outputs if secrets else Redactor(environment.secrets)(environment.outputs)
 
 
 @router.get("/environments/{name}/logs")
 @reads
-def list_logs(caller: CurrentCaller, name: Name, cursor: Number = None, limit: Limit = 100) -> wire.Page[LogReport]:
+def list_logs(caller: Onlooker, name: Name, cursor: Number = None, limit: Limit = 100) -> wire.Page[LogReport]:
     """The steps whose output is stored, the latest last."""
     return page_of(caller.service.logs(name), cursor, limit)
 
 
 @router.get("/environments/{name}/logs/{step}", response_class=PlainTextResponse, responses=common.PLAIN_FAILURES)
 @reads
-def get_log(caller: CurrentCaller, name: Name, step: str) -> str:
+def get_log(caller: Onlooker, name: Name, step: str) -> str:
     """What a step printed in the last command that ran it: at most 1 MiB, with secrets hidden."""
     return caller.service.log(name, step)
 
 
 @router.get("/environments/{name}/logins")
-async def get_logins(caller: CurrentCaller, name: Name) -> wire.Logins:
-    """The machines, with the keys and passwords to log in with."""
+async def get_logins(caller: Onlooker, name: Name) -> wire.Logins:
+    """The machines, with the keys and passwords to log in with. A colleague gets a key of their own, and no more."""
 
     async def gather() -> wire.Logins:
-        return views.logins(caller.service.reading(caller.service.stored(name)))
+        context = caller.service.reading(caller.service.stored(name))
+        return views.colleagues_logins(context, caller.identity.owner) if caller.is_colleague else views.logins(context)
 
     logins = await caller.server.threads.at_work(gather())  # it writes key files, which a `down` there removes
     await caller.write(caller.note, "secrets.read", name)
@@ -172,7 +178,7 @@ def sign_certificate(caller: CurrentCaller, name: Name, body: bodies.Signing) ->
 @router.get("/environments/{name}/events")
 @reads
 def list_events(
-    caller: CurrentCaller, name: Name, cursor: Number = None, limit: Limit = 100
+    caller: Onlooker, name: Name, cursor: Number = None, limit: Limit = 100
 ) -> wire.Page[wire.NumberedEvent]:
     """The oldest first. Any event's `number` will do as a cursor."""
     found = caller.server.store.events(caller.service.stored(name, ended=True).id, cursor or 0, limit + 1)
@@ -185,7 +191,7 @@ def list_events(
     responses={200: {"content": {"text/event-stream": {}}}, **common.PLAIN_FAILURES},
 )
 async def stream_events(
-    caller: CurrentCaller,
+    caller: Onlooker,
     name: Name,
     cursor: Number = None,
     last_event_id: Annotated[int | None, Header(ge=0, le=common.LAST_NUMBER)] = None,
@@ -219,13 +225,15 @@ async def list_needs(caller: CurrentCaller, name: Name, body: bodies.Upload) -> 
 @router.get("/origins")
 @reads
 def list_origins(
-    caller: CurrentCaller,
+    caller: Onlooker,
     name: Annotated[str | None, Query(pattern=wire.NAME)] = None,
     cursor: Cursor = None,
     limit: Limit = 100,
 ) -> wire.Page[wire.Origin]:
     """Which file each environment came from, ended ones too."""
-    if name:
+    if caller.is_colleague:
+        found, following = caller.shared(name), None
+    elif name:
         found, following = list(filter(None, [caller.service.known(name)])), None
     else:
         found, following = _environments(caller, caller.owner, cursor, limit, ended=True)

@@ -41,7 +41,7 @@ async def _ask(caller: Caller, query: PoolCommand[Any]) -> Any:
 async def _execute(caller: Caller, command: PoolCommand[Any]) -> Any:
     if isinstance(command, PoolQuery):
         result = await _ask(caller, command)
-        return result if caller.identity.admin else command.hide(result, caller.owner)
+        return result if caller.identity.admin else await caller.read(command.hide, caller.service.pool, result)
     assert isinstance(command, PoolChange)
     if isinstance(command, ImportHypervisors):
         check_offered(caller, command.provider)

@@ -63,6 +63,7 @@ class Move(Command[Status]):
 
     async def perform(self, change: Change) -> Status:
         from encamp.leases.lease import Lease
+        from encamp.leases.waiting import move_up
 
         context, environment = change.context, change.environment
         if environment.status != SCHEDULED or environment.starts is None or environment.expires is None:
@@ -70,6 +71,7 @@ class Move(Command[Status]):
             raise InputError(f"{why}; `encamp extend` moves an end")
         lease = Lease(context)
         lease.move(self.start, environment.expires - environment.starts)
+        await move_up(change.runtime)  # those who wait come first to any hosts that have just come free
         lease.book()
         overrides = Overrides(environment.overrides)
         overrides.set("ttl", "", {"by": "move", "ttl": None, "expires": environment.expires}, environment.ttl)

@@ -33,6 +33,7 @@ class Up(ProjectCommand[Status]):
         return Consent(from_file=True)  # admission adds what --replace names
 
     async def perform(self, change: Change) -> Status:
+        from encamp.leases.waiting import move_up
         from encamp.service.desired import Desired
 
         environment, source, options = change.environment, self.project.source, self.project.options
@@ -51,6 +52,8 @@ class Up(ProjectCommand[Status]):
         desired.set_expiry(options.ttl, TETHERED_TTL if environment.tethered else options.default_ttl)
         if self.keep_on_failure:
             desired.blueprint.header = desired.blueprint.header.model_copy(update={"on_failure": "keep"})
+        if desired.blueprint.asks:
+            await move_up(change.runtime)  # those who wait come first to any hosts that have just come free
         await desired.apply(options.replace)
         return change.status()
 

@@ -18,6 +18,7 @@ function summaryOf(status) {
     badge(stateOf(status)),
     h("span", {}, timeLeft(status) + ends),
     h("span", { class: "quiet" }, `${status.owner} · ${status.id ?? "no id yet"}`),
+    status.shared_with.length > 0 && h("span", { class: "quiet" }, `shared with ${status.shared_with.join(", ")}`),
     status.message && h("p", {}, message(status.message)),
   ];
 }

@@ -48,7 +48,7 @@ export function listView() {
   async function refresh() {
     const everybody = session.me.admin;
     const [found, { items: failed }] = await Promise.all([
-      all("environments", { everybody }),
+      all("environments", { everybody, shared: true }),
       get("operations", { everybody, status: "failed", limit: FAILURES_SHOWN }),
     ]);
     update(environments, [found, found.map(timeLeft)], () => environmentsTable(found));

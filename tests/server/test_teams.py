@@ -1,0 +1,140 @@
+"""Who may see and do what with another owner's environment. tests/real/podman/test_sharing.py has the logins."""
+
+import json
+import re
+
+import pytest
+
+import encamp
+from encamp.errors import PermanentError
+from encamp.ssh import authorized
+from tests.server.rig import LAB
+from tests.server.test_access import BODIES, routes
+from tests.support import eventually
+
+SHOP = """
+ttl: 1h
+machines:
+  box: {provider: lab, vars: {word: "${secret.WORD}", ansible_password: plain-one, tier: front}}
+outputs: {word: "${secret.WORD}"}
+"""
+FOR_COLLEAGUES = {"get_environment", "list_resources", "get_outputs", "get_logins", "list_events", "list_logs"}
+
+
+@pytest.fixture
+def keys(monkeypatch):
+    """The keys on each machine, by its tag. With the key `broken`, no machine answers."""
+    found = {}
+
+    async def set_keys(route, tag, public_keys):
+        if "broken" in found:
+            raise PermanentError("no route to host")
+        found[tag] = list(public_keys)
+
+    async def try_login(route):
+        pass
+
+    monkeypatch.setattr(authorized, "set_keys", set_keys)
+    monkeypatch.setattr(authorized, "try_login", try_login)
+    return found
+
+
+def test_a_colleague_sees_that_environment_alone_gets_no_secret_and_changes_nothing(server, alice, keys):
+    bob = server.caller("bob")
+    alice.up("shop", SHOP, env={"WORD": "hunter-two"})
+    alice.up("other")
+    assert alice.do("shop", "share", colleague="bob")["shared_with"] == ["bob"]
+    [hers] = alice.get("environments/shop/logins")["keys"].values()
+    allowed = set()
+    for method, path, what in routes(server):
+        for name in ("other", "shop")[: 1 if what == "stream_events" else 2]:
+            address = re.sub(r"\{\w+\}", "x", path.replace("{name}", name))
+            body = None if method in ("GET", "DELETE") else BODIES.get(what, {})
+            reply = bob(method, f"{address}?owner=alice&length=60", body)
+            assert reply.status in (200, 403, 404), what
+            if reply.status == 200:
+                allowed.add((name, what))
+            for secret in ("hunter-two", "plain-one", json.dumps(hers)[1:-1], '"other"'):
+                assert secret not in reply.text, what
+    assert allowed == {
+        *(("shop", what) for what in FOR_COLLEAGUES),
+        ("shop", "list_origins"),
+        ("other", "list_origins"),
+    }
+    bob("GET", "environments/shop/outputs?owner=alice&secrets=true", status=403)
+    assert bob.get("environments/shop/logins?owner=alice")["hosts"][0]["variables"] == {"word": "***", "tier": "front"}
+    assert ("bob", "secrets.read") in [(each["actor"], each["action"]) for each in alice.get("audit")["items"]]
+    assert [each["name"] for each in bob.get("environments?shared=true")["items"]] == ["shop"]
+
+    stream = bob.open("GET", "environments/shop/events/stream?owner=alice").getresponse()
+    alice.do("shop", "share", colleague="bob", revoke=True)
+    assert stream.status == 200
+    assert b"event: end" not in stream.read()
+    bob("GET", "environments/shop?owner=alice", status=403)
+    alice.do("shop", "share", colleague="bob")
+    alice.do("shop", "down")
+    alice.up("shop")
+    assert bob.get("environments?shared=true")["items"] == []
+
+
+def test_a_slip_is_refused_and_a_revoke_that_misses_a_machine_fails_until_it_is_repeated(server, alice, cli, keys):
+    bob = server.caller("bob")
+    alice.up("shop")
+    cli.use(alice)
+    assert "nobody on this server is called 'bbo'" in cli.run("share", "bbo", "-e", "shop", status=2).stderr
+    encamp.attach("shop").share("bob")
+    assert "did you mean 'bob'" in cli.run("share", "--revoke", "bobb", "-e", "shop", status=2).stderr
+    keys["broken"] = []
+    said = cli.run("share", "--revoke", "bob", "-e", "shop", status=1).stderr
+    assert "machines.box: no route to host" in said
+    assert "may still be able to log in" in said
+    bob("GET", "environments/shop?owner=alice", status=403)
+    del keys["broken"]
+    assert [len(each) for each in keys.values()] == [1]
+    encamp.attach("shop").share("bob", revoke=True)
+    assert list(keys.values()) == [[]]
+
+
+def test_an_administrator_lists_and_changes_anybodys_and_a_member_cannot(server, alice, cli):
+    root = server.caller("root", admin=True)
+    alice.up("shop", "ttl: 1h\nmachines: {web: {provider: lab, count: 1}}")
+    cli.use(root)
+    assert "No environment of root is up" in cli.run("list").stderr
+    root.up("shop")
+    assert [line.split()[-1] for line in cli.run("list", "--all").stdout.splitlines()] == ["OWNER", "alice", "root"]
+    assert len(cli.json("scale", "web=2", "-e", "shop", "--owner", "alice")["machines"]) == 2
+    assert "`encamp up --owner alice`" in cli.run("status", "-e", "shp", "--owner", "alice", status=2).stderr
+    encamp.attach("shop", owner="alice").down()
+    assert (alice.state("shop"), root.state("shop")) == ("down", "ready")
+    cli.use(alice)
+    for words in (["list", "--all"], ["down", "-e", "shop", "--owner", "root"]):
+        assert "only an administrator" in cli.run(*words, status=2).stderr
+
+
+def test_a_server_moves_a_waiting_lease_up_and_shows_holders_if_asked(serve):
+    server = serve(drift_every="0.1s")
+    root, alice, bob = server.caller("root", admin=True), server.caller("alice"), server.caller("bob")
+    root("POST", "pool/hosts", {"name": "metal"}, status=201)
+    hosts = "machines: {m: {provider: pool}}"
+    root("POST", "pool/maintenance", {"names": ["metal"], "start": "now", "length": 3600}, status=201)
+    first = alice.up("first", f"lease: {{start: earliest, for: 1h}}\n{hosts}")
+    assert bob.up("second", f"lease: {{start: earliest, for: 1h}}\n{hosts}")["starts"] == first["expires"]
+    assert [each["owner"] for each in bob.get("pool/calendar")["bookings"]] == ["root", "", "bob"]
+    root("PATCH", "pool/rules", {"changes": {"show_holders": "yes"}}, status=200)
+    assert [each["owner"] for each in bob.get("pool/calendar")["bookings"]] == ["root", "alice", "bob"]
+    alice.do("first", "down")
+    assert eventually(lambda: bob.get("environments/second")["starts"] == first["starts"])
+
+
+def test_a_type_names_the_only_provider_of_that_type(serve):
+    alice = serve().caller("alice")
+    [machine] = alice.up("shop", "machines: {box: {provider: memory, count: 1}}")["machines"]
+    assert machine["provider"] == "lab"
+    assert len(alice.do("shop", "scale", counts={"box": 2})["machines"]) == 2
+    assert alice.up("shop", "machines: {box: {provider: lab, count: 1}}")["machines"][0]["id"] == machine["id"]
+
+
+def test_a_type_with_two_providers_names_neither(serve):
+    alice = serve(providers={**LAB, "spare": LAB["lab"]}).caller("alice")
+    refused = alice("PUT", "environments/shop", {"file": "machines: {box: {provider: memory}}"}, status=422)
+    assert "offers lab, spare" in refused.error["message"]
