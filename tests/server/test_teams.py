@@ -64,6 +64,7 @@ def test_a_colleague_sees_that_environment_alone_gets_no_secret_and_changes_noth
     bob("GET", "environments/shop/outputs?owner=alice&secrets=true", status=403)
     assert bob.get("environments/shop/logins?owner=alice")["hosts"][0]["variables"] == {"word": "***", "tier": "front"}
     assert ("bob", "secrets.read") in [(each["actor"], each["action"]) for each in alice.get("audit")["items"]]
+    assert "add --owner alice" in bob("GET", "environments/shop", status=404).error["message"]
     assert [each["name"] for each in bob.get("environments?shared=true")["items"]] == ["shop"]
 
     stream = bob.open("GET", "environments/shop/events/stream?owner=alice").getresponse()

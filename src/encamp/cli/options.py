@@ -15,7 +15,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 OWN_FAILURE = 125  # of `run`, whose other exit codes are its command's
 
 _JSON, _FILE, _OWNER = "encamp.json", "encamp.file", "encamp.owner"
-_ON_AN_ENVIRONMENT = re.compile(r"`encamp (up|down|status|events|extend|move|scale|start|stop|share|list)\b")
+_ON_AN_ENVIRONMENT = re.compile(r"`encamp (up|down|status|events|extend|move|scale|start|stop|share)\b")
 
 
 def _together(*decorators: Callable[[Any], Any]) -> Callable[[F], F]:

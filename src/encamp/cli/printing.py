@@ -76,7 +76,7 @@ def headline(status: Status) -> None:
 def print_status(status: Status, *, everything: bool = True) -> None:
     headline(status)
     if status.shared_with:
-        click.echo(f"shared with {', '.join(status.shared_with)}")
+        click.echo(f"Shared with {', '.join(status.shared_with)}: `encamp ssh --owner {status.owner} -e {status.name}`")
     machines = [
         (each.name, each.status, each.provider, each.address, each.port, each.user,
          ", ".join(group for group in each.groups if group != each.name), each.message)

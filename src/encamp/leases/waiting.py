@@ -7,7 +7,7 @@ import dataclasses
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from encamp.errors import BusyError, NoCapacityError
+from encamp.errors import BusyError, InputError, NoCapacityError
 from encamp.leases.lease import Lease
 from encamp.pool import reservations
 from encamp.pool.ledger import Ledger, reading
@@ -76,7 +76,7 @@ async def move_up(runtime: Runtime) -> bool:
             await executor.execute_if_unchanged(runtime, *found)
         except BusyError:
             return False  # those behind it must not take its turn
-        except NoCapacityError:  # its owner's limits have been lowered since, or somebody was quicker
+        except (NoCapacityError, InputError):  # its owner's limits or the pool have changed since
             passed_over.append(found[0].id)
     return True
 

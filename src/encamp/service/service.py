@@ -31,6 +31,7 @@ from encamp.service.report import Collection, Finding, LogReport, PlanReport, St
 from encamp.service.runtime import Runtime
 from encamp.service.status import hosts_of, observed_status, recorded_status
 from encamp.spec.manifest import Source
+from encamp.store import shares
 from encamp.store.locks import Lock
 from encamp.text import listed, suggest
 
@@ -52,6 +53,15 @@ class Service(Runtime, Backend):
     @cached_property
     def pool(self) -> LocalPool:
         return LocalPool(self)
+
+    def stored(self, name: str, *, ended: bool = False) -> EnvironmentRecord:
+        try:
+            return super().stored(name, ended=ended)
+        except NotFoundError:
+            for shared in shares.shared_with(self.store, self.owner) if self.on_server else ():
+                if shared.name == name:
+                    raise NotFoundError(f"{name} is {shared.owner}'s, so add --owner {shared.owner}") from None
+            raise
 
     async def execute(self, name: str, command: Command[R]) -> R:
         return await executor.execute(self, name, command)

@@ -134,8 +134,7 @@ def test_every_view_and_message_fits_a_phone(server, page, photograph, tomorrow)
     find(page, tomorrow)
     accept(page, "lab")
     says("choose another name")
-    page.get_by_role("group", name="Hosts and their bookings").evaluate(
-        "it => it.scroll(999, 0) ?? it.scrollIntoView()"
-    )
+    calendar = page.get_by_role("group", name="Hosts and their bookings")
+    assert calendar.evaluate("it => (it.scrollIntoView(), it.scrollLeft = 999, it.scrollLeft)") > 300
     expect(region(page, "Calendar").get_by_text("node-1")).to_be_in_viewport(ratio=0.9)
     fits("pool")

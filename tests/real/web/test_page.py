@@ -180,4 +180,4 @@ def test_a_colleague_sees_what_is_shared_and_is_offered_no_change(serve, page):
     expect(region(page, "Playbook output")).to_contain_text("No step")
     expect(region(page, "Actions")).to_be_hidden()
     alice.do("later", "share", colleague="bob", revoke=True)
-    expect(region(page, "Refused")).to_contain_text("not shared with you")
+    expect(region(page, "Refused")).to_contain_text("not shared that with you")

@@ -58,7 +58,9 @@ async def _onlooker(
     name = request.path_params.get("name") or request.query_params.get("name", "")
     is_a_name = not name or bool(re.fullmatch(wire.NAME, name))  # the route has not checked it yet
     if caller.is_colleague and not (is_a_name and await caller.read(lambda: bool(caller.shared(name)))):
-        await caller.admin_only("look at what another owner has not shared with you")
+        await caller.write(caller.note, "refused", "look at another owner's", "forbidden")
+        why = f"{owner} has not shared that with you, so only an administrator may see it"
+        raise wire.ForbiddenError(f"{why}; `encamp list` shows what you can")
     return caller
 
 

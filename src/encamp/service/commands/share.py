@@ -40,8 +40,7 @@ class Share(Command[Status]):
             environment.shares[colleague] = {"private_key": private_key, "public_key": public_key}
         shares.store(context.journal.store, environment)
         context.take_over()
-        how = f"`encamp ssh --owner {environment.owner} -e {environment.name}`"
-        change.say("shared", f"with {colleague}, who logs in with {how}")
+        change.say("shared", f"with {colleague}")
         if closed := [each.key for each in sharing.machines_of(context) if not sharing.can_share(each)]:
             why = "only a machine that Encamp has made, and reaches by SSH, takes a key"
             change.say("warning", f"{colleague} cannot log in to {listed(closed)}: {why}", "warning")
