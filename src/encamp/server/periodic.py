@@ -8,12 +8,12 @@ from contextlib import suppress
 
 from encamp.engine.pacing import give_way, together
 from encamp.errors import OperationError, ProviderError
-from encamp.leases.waiting import Lookout
 from encamp.records import Site, place_of
 from encamp.server import drift, metrics
 from encamp.server.server import SERVER, Server, log, log_warning
 from encamp.service.collecting import GRACE_SECONDS, Collector
 from encamp.service.providers import Directory
+from encamp.service.waiting import Lookout
 from encamp.text import Redactor
 
 _SECONDS_TO_REMEMBER = 7 * 86400

@@ -10,10 +10,9 @@ from pathlib import Path
 
 from encamp.engine.pacing import together
 from encamp.errors import BusyError, EncampError
-from encamp.leases import waiting
 from encamp.pool.model import SCHEDULED
 from encamp.records import EnvironmentRecord
-from encamp.service import executor
+from encamp.service import executor, waiting
 from encamp.service.due import BeginLease, EndLease, Timed, WarnOfEnd, due
 from encamp.service.runtime import Runtime
 from encamp.service.workspace import Workspace

@@ -63,7 +63,7 @@ class Move(Command[Status]):
 
     async def perform(self, change: Change) -> Status:
         from encamp.leases.lease import Lease
-        from encamp.leases.waiting import move_up
+        from encamp.service.waiting import move_up
 
         context, environment = change.context, change.environment
         if environment.status != SCHEDULED or environment.starts is None or environment.expires is None:

@@ -33,8 +33,8 @@ class Up(ProjectCommand[Status]):
         return Consent(from_file=True)  # admission adds what --replace names
 
     async def perform(self, change: Change) -> Status:
-        from encamp.leases.waiting import move_up
         from encamp.service.desired import Desired
+        from encamp.service.waiting import move_up
 
         environment, source, options = change.environment, self.project.source, self.project.options
         environment.source = str(source.path)
