@@ -30,7 +30,7 @@ def test_the_public_names_are_pinned(lab):
         for env in (blocking, encamp.aio.attach(blocking.name)):
             assert public(env) == {
                 *("name", "id", "expires", "outputs", "machines", "inventory", "select", "output"),
-                *("status", "scale", "stop", "start", "extend", "do", "down"),
+                *("status", "scale", "share", "stop", "start", "extend", "do", "down"),
             }
             assert public(env.machines["box"]) == {
                 *("name", "id", "provider", "hostname", "groups", "role", "address", "addresses", "port", "user"),
