@@ -24,7 +24,7 @@ from urllib.parse import urlsplit
 from benchmarks.server import percentile
 from tests.server.rig import ONE, Caller, bundle
 
-OPEN_FILES, STATUSES_A_SECOND, LEASES = 1024, 25, 5
+OPEN_FILES, LEASES = 1024, 5
 LOUD = """
 - hosts: localhost
   gather_facts: false
@@ -36,8 +36,8 @@ LOUD = """
 class Crowd:
     """Each public method is one owner, who repeats it a second after it has ended. It returns what it was answered."""
 
-    def __init__(self, url, home):
-        self._url, self._home = url, home
+    def __init__(self, url, home, margin):
+        self._url, self._home, self._margin = url, home, margin
         self._large = json.dumps({"file": ONE, "bundle": bundle(("zeros", bytes(250 * 10**6)))})
         self._values = json.dumps({"file": ONE, "vars": {"many": [[]] * 2_500_000}})
         self._streams, self._halves = [], []
@@ -83,7 +83,7 @@ class Crowd:
         return [each.status for each in self._replies]
 
     def long_queue(self, caller):
-        lease = caller.up("queued", ONE + "lease: {for: 8s}")
+        lease = caller.up("queued", f"{ONE}lease: {{for: {self._margin + 4}s}}")
         for action in ["stop", "start"] * 50:
             caller("POST", "environments/queued/operations", {"action": action})
         return [lateness(caller, lease)]
@@ -98,10 +98,10 @@ class Crowd:
 CALLERS = [name for name in vars(Crowd) if not name.startswith("_")]
 
 
-def throng(url, home, tokens, has_begun, stop, results):
+def throng(url, home, margin, tokens, has_begun, stop, results):
     """Runs in a process of its own, so that it takes no turns from the one that measures."""
     resource.setrlimit(resource.RLIMIT_NOFILE, (2048, resource.getrlimit(resource.RLIMIT_NOFILE)[1]))
-    crowd = Crowd(url, home)
+    crowd = Crowd(url, home, margin)
 
     def repeat(name):
         answers = []
@@ -139,18 +139,18 @@ async def serve(folder):
         await asyncio.to_thread(sys.stdin.read)
 
 
-def statuses(caller, seconds):
+def statuses(caller, seconds, rate):
     """Milliseconds for each. They are sent on a schedule, and timed from when they were due."""
     began = time.perf_counter()
 
     def one(turn):
-        due = began + turn / STATUSES_A_SECOND
+        due = began + turn / rate
         time.sleep(max(due - time.perf_counter(), 0))
         assert caller.state("shop") == "ready"
         return (time.perf_counter() - due) * 1000
 
-    with ThreadPoolExecutor(STATUSES_A_SECOND) as pool:
-        return list(pool.map(one, range(seconds * STATUSES_A_SECOND)))
+    with ThreadPoolExecutor(25) as pool:
+        return list(pool.map(one, range(seconds * rate)))
 
 
 def lateness(caller, lease):
@@ -163,22 +163,24 @@ def lateness(caller, lease):
     return began["time"] - datetime.fromisoformat(lease["expires"]).timestamp()
 
 
-def measure(url, home, tokens, names, seconds):
+def measure(url, home, tokens, names, seconds, rate):
     ann = Caller(url, tokens["ann"])
+    began = time.perf_counter()
     ann.up("shop", "networks: {net: {}}\nmachines: {web: {provider: lab, count: 9, networks: [net]}}")
-    statuses(ann, 1)
-    idle = statuses(ann, seconds)
+    margin = round(5 + 5 * (time.perf_counter() - began))  # so that a lease is up before it ends
+    statuses(ann, 1, rate)
+    idle = statuses(ann, seconds, rate)
     spawning = multiprocessing.get_context("spawn")  # a fork would keep the server's input open
     has_begun, stop, (answers, results) = spawning.Event(), spawning.Event(), spawning.Pipe(False)
     theirs = {name: tokens[name] for name in names}
-    crowd = spawning.Process(target=throng, args=(url, home, theirs, has_begun, stop, results), daemon=True)
+    crowd = spawning.Process(target=throng, args=(url, home, margin, theirs, has_begun, stop, results), daemon=True)
     crowd.start()
     results.close()
     has_begun.wait()
-    lengths = [round(seconds * (number + 2) / (LEASES + 2)) for number in range(LEASES)]
+    lengths = [margin + number * seconds // (LEASES + 2) for number in range(LEASES)]
     with ThreadPoolExecutor(LEASES) as pool:
         booking = pool.map(lambda n: ann.up(f"lease-{n}", f"{ONE}lease: {{for: {lengths[n]}s}}"), range(LEASES))
-        crowded = statuses(ann, seconds)
+        crowded = statuses(ann, seconds, rate)
         late = [lateness(ann, lease) for lease in booking]
     stop.set()
     answered = answers.recv()
@@ -197,6 +199,7 @@ def measure(url, home, tokens, names, seconds):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seconds", type=int, default=30, help="of asking for statuses, idle and again in the crowd")
+    parser.add_argument("--rate", type=int, default=25, help="statuses a second; fewer for a busy machine")
     parser.add_argument("--only", nargs="+", choices=CALLERS, default=CALLERS, help="the callers to bring")
     parser.add_argument("--serve", type=Path, help=argparse.SUPPRESS)
     given = parser.parse_args()
@@ -208,7 +211,7 @@ def main():
         environ = {**os.environ, "XDG_CONFIG_HOME": folder}
         with subprocess.Popen(words, stdin=pipe, stdout=pipe, stderr=log, env=environ) as server:
             url, tokens = json.loads(server.stdout.readline() or sys.exit(Path(log.name).read_text()))
-            targets = measure(url, Path(folder, "state"), tokens, given.only, given.seconds)
+            targets = measure(url, Path(folder, "state"), tokens, given.only, given.seconds, given.rate)
             peak = re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{server.pid}/status").read_text())[1]
             targets.append(("MiB at the server's peak", int(peak) / 1024, 600))
         errors = [line for line in Path(log.name).read_text().splitlines() if '"level": "error"' in line]

@@ -88,6 +88,21 @@ def test_room_is_shared_and_a_waiter_that_leaves_takes_none():
     asyncio.run(main())
 
 
+def test_owners_take_turns_however_long_anothers_queue_is():
+    async def main():
+        room, served = Room("it", 1, 1), []
+
+        async def use(owner):
+            async with room.taken(owner, 1, None):
+                served.append(owner)
+                await asyncio.sleep(0)
+
+        await asyncio.gather(*map(use, "aaaabbbc"))
+        assert "".join(served) == "aabcabab"
+
+    asyncio.run(main())
+
+
 def test_connections_without_a_token_give_way_and_one_owner_gets_only_half(serve):
     server = serve(capacity={"connections": 8, "patience": "2s"})
     alice, bob = server.caller("alice"), server.caller("bob")

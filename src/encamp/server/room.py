@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import threading
 from collections import Counter
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
 from concurrent.futures import Future
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
@@ -31,14 +31,14 @@ class Room:
         self._what, self._size, self._share = what, size, max(share, 1)
         self._guard = threading.Lock()
         self._held: Counter[str] = Counter()
-        self._waiting: list[Claim] = []
+        self._waiting: dict[str, list[Claim]] = {}  # by owner, in the order of their turns
 
     async def take(self, owner: str, amount: int, patience: float | None) -> Claim:
         """Waits for room, and raises CrowdedError after `patience`. More than a share takes the whole share."""
         claim = Claim(owner, min(amount, self._share))
         claim.granted.set_running_or_notify_cancel()  # so that a waiter that leaves cannot cancel it
         with self._guard:
-            self._waiting.append(claim)
+            self._waiting.setdefault(owner, []).append(claim)
             self._grant()
         try:
             if not claim.granted.done():
@@ -56,7 +56,7 @@ class Room:
             if claim.granted.done():
                 self._held -= Counter({claim.owner: claim.amount})
             else:
-                self._waiting.remove(claim)
+                self._end_turn(claim)
             self._grant()
 
     @asynccontextmanager
@@ -68,11 +68,20 @@ class Room:
             self.give_back(claim)
 
     def _grant(self) -> None:
-        """Serves in the order of asking, and passes over what does not fit yet."""
+        """Serves the owners in turn, so that a long queue of one's delays another by one place only."""
+        while claim := next(self._fitting(), None):
+            self._end_turn(claim)
+            self._held[claim.owner] += claim.amount
+            claim.granted.set_result(None)
+
+    def _fitting(self) -> Iterator[Claim]:
         free = self._size - self._held.total()
-        for claim in list(self._waiting):
-            if claim.amount <= min(free, self._share - self._held[claim.owner]):
-                self._waiting.remove(claim)
-                self._held[claim.owner] += claim.amount
-                free -= claim.amount
-                claim.granted.set_result(None)
+        for owner, claims in self._waiting.items():
+            most = min(free, self._share - self._held[owner])
+            yield from (claim for claim in claims if claim.amount <= most)
+
+    def _end_turn(self, claim: Claim) -> None:
+        theirs = self._waiting.pop(claim.owner)
+        theirs.remove(claim)
+        if theirs:
+            self._waiting[claim.owner] = theirs
