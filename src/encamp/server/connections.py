@@ -31,7 +31,7 @@ class _Connection(socket.socket):
     def __init__(self, accepted: socket.socket, peer: tuple[str, int], deadline: float) -> None:
         super().__init__(fileno=accepted.detach())
         self.peer, self.deadline = peer, deadline
-        self.request: dict[str, Any] | None = None  # the state of the one under way
+        self.request: dict[str, Any] = {}  # the state of the one under way
 
     @property
     def is_open(self) -> bool:
@@ -39,7 +39,12 @@ class _Connection(socket.socket):
 
     @property
     def has_caller(self) -> bool:
-        return "caller" in (self.request or ())
+        return "caller" in self.request
+
+    @property
+    def is_being_checked(self) -> bool:
+        """Whether it has shown a token, and waits for the server."""
+        return bool(self.request.get("is_being_checked"))
 
     def drop(self) -> None:
         """Ends it as its peer could have. Whoever has it open then closes it."""
@@ -89,8 +94,11 @@ class Gate(socket.socket):
             known = self._open()
             await _settle()
             strangers = [each for each in known if each.is_open and not each.has_caller]
-            late = [each for each in strangers if each.deadline < time.monotonic()]
-            for each in late + (self._first_to_go(strangers) if self._is_full.is_set() else []):
+            idle = [each for each in strangers if not each.is_being_checked]
+            late = [each for each in idle if each.deadline < time.monotonic()]
+            # Those being checked go only if they are a flood themselves.
+            spare = strangers if len(strangers) - len(idle) > self.most // 2 else idle
+            for each in late + (self._first_to_go(spare) if self._is_full.is_set() else []):
                 each.drop()
             await _settle()
             self._is_full.clear()
@@ -98,9 +106,7 @@ class Gate(socket.socket):
     def _first_to_go(self, strangers: list[_Connection]) -> list[_Connection]:
         """Returns the oldest of the address that has the most. Several, so that a flood costs few turns."""
         crowded = [address for address, _ in Counter(each.peer[0] for each in strangers).most_common(1)]
-        theirs = [each for each in strangers if each.peer[0] in crowded]
-        silent = [each for each in theirs if each.request is None]  # the others may be having their token checked
-        return (silent or theirs)[: self.most // 16 + 1]
+        return [each for each in strangers if each.peer[0] in crowded][: self.most // 16 + 1]
 
     def watching(self, app: ASGIApp) -> ASGIApp:
         """Returns the application, such that the gate learns which connections have a caller."""
@@ -117,6 +123,6 @@ class Gate(socket.socket):
                 seconds = _SECONDS_FOR_THE_LAST_REPLY if "caller" in state else self.patience
                 connection.deadline = time.monotonic() + seconds
                 if connection.request is state:  # else the next has begun
-                    connection.request = None
+                    connection.request = {}
 
         return watched

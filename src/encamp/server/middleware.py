@@ -97,9 +97,13 @@ class Middleware:
         token = bearer(headers)
         if not token:
             raise wire.UnauthorizedError("there is no token; send `Authorization: Bearer TOKEN`, or set ENCAMP_TOKEN")
-        # Nobody is known yet, so each token has a share of the threads.
-        caller = await self._server.threads.reads.run(token, self._server.authenticate, token)
-        scope.setdefault("state", {})["caller"] = caller
+        state = scope.setdefault("state", {})
+        state["is_being_checked"] = True  # for the gate
+        try:
+            # Nobody is known yet, so each token has a share of the threads.
+            state["caller"] = caller = await self._server.threads.reads.run(token, self._server.authenticate, token)
+        finally:
+            state["is_being_checked"] = False
         return caller
 
     @contextmanager
