@@ -8,7 +8,7 @@ providers:
 defaults: {image: "${vars.image}", size: "${vars.size}"}
 
 networks:
-  backend: {cidr: 10.10.0.0/24}
+  backend: {cidr: 10.10.0.0/24}   # add `openstack: {dns: [ADDRESS]}` if your cloud gives its networks no name server
 volumes:
   data: {size: 1GiB}
 security_groups:

@@ -108,10 +108,21 @@ class Declared(Generic[D]):
     hosts: tuple[str, ...] = ()  # for a booking: its hypervisors' names. Empty until they are booked
     users: tuple[Declared[Machine], ...] = ()  # for a network, volume or group: the machines that name it
     folder: str = ""  # the file's, where its relative paths start
+    serves: tuple[int, ...] = ()  # for a machine: TCP ports that Encamp calls beside the login's, as a cluster's API
 
     @property
     def first_user(self) -> Declared[Machine] | None:
         return self.users[0] if self.users else None
+
+    @property
+    def dialled_ports(self) -> list[int]:
+        """For a machine: the TCP ports that this computer must reach at its address, with no jump host between."""
+        machine = self.settings
+        assert isinstance(machine, Machine)
+        by_proxy = {"proxycommand", "proxyjump", "hostname"} & set(map(str.lower, machine.ssh.options))
+        is_indirect = machine.connection == "ssh" and (by_proxy or machine.ssh.jump not in (None, self.name))
+        login = machine.ssh.port or (5986 if machine.connection == "winrm" else 22)
+        return [*([] if is_indirect or machine.ready == "none" else [login]), *self.serves]
 
 
 @dataclass(frozen=True, slots=True)

@@ -16,7 +16,7 @@ from encamp.spec.blueprint import compile_manifest
 from tests.providers.support import LABELS, TOKEN, Lookups, closed_port, request_for
 
 HEAD = "providers: {ec2: {type: aws, region: eu-west-1}}\ndefaults: {provider: ec2, image: ami-1}\n"
-IMAGE = {"id": "ami-1", "root_device": "/dev/xvda", "disks": ["/dev/xvda"], "user": "admin"}
+IMAGE = {"id": "ami-1", "root_device": "/dev/xvda", "disks": ["/dev/xvda"], "sizes": {"/dev/xvda": 8}, "user": "admin"}
 MACHINE = request_for("machine", {"password": False, "networks": []}, {"subnets": [], "image": IMAGE}, id="i-1")
 LINK = request_for("attachment", {"volume": "vol-1", "machine": "i-1"})
 _shared_loader = functools.cache(Loader)
@@ -96,7 +96,8 @@ def sent(canned, action):
         (400, refusal("Unsupported", "Not in your Availability Zone."), NoCapacityError, None, "Availability Zone"),
         (400, refusal("Unsupported"), PermanentError, None, "Unsupported: It says why"),
         (503, refusal("RequestLimitExceeded"), TransientError, True, "RequestLimitExceeded"),
-        (400, refusal("RequestExpired"), TransientError, True, "renew the AWS credentials"),
+        (400, refusal("RequestExpired"), PermanentError, None, "have expired.*renew them"),
+        (400, refusal("AuthFailure.ServiceLinkedRoleCreationNotPermitted"), NoCapacityError, None, "linked-role"),
         (500, refusal("InternalError"), TransientError, False, "InternalError"),
         (502, "<html><body>Bad gateway</body></html>", TransientError, False, "502"),
         (200, "<cut", TransientError, False, "no whole answer"),
@@ -143,6 +144,7 @@ def test_a_machine_is_launched_in_one_call_with_its_token_and_labels(folder, kin
         ("MetadataOptions.HttpTokens", "required"),
         ("InstanceMarketOptions.SpotOptions.SpotInstanceType", "one-time"),
         ("BlockDeviceMapping.1.Ebs.DeleteOnTermination", "true"),
+        ("BlockDeviceMapping.1.Ebs.VolumeSize", "8"),
         ("BlockDeviceMapping.2.Ebs.VolumeSize", "2"),
     }
     keys = [name for name in call if name.startswith("TagSpecification.1.") and name.endswith(".Key")]
@@ -231,7 +233,7 @@ def test_an_image_is_the_newest_of_trusted_owners_and_must_suit_the_size(folder,
 @pytest.mark.parametrize(
     ("entry", "words"),
     [
-        ("machines: {a: {volumes: [{size: 1G, mount: /srv}]}}", "mounts nothing"),
+        ("machines: {a: {volumes: [{size: 1G, mount: /srv}], external: true}}", "`mount` needs"),
         ("machines: {a: {aws: {key_pair: k}}}", "needs that pair's private key"),
         ("machines: {a: {aws: {auto_public_ip: true}}}", "needs exactly one network"),
         ("machines: {a: {aws: {tags: {encamp.id: x}}}}", "is reserved"),

@@ -21,7 +21,7 @@ def test_a_file_gives_the_resources_that_the_release_made_of_it(folder, monkeypa
     graph = compile_manifest(manifest, folder.catalog, lambda path, rsa: "ssh-ed25519 AAAA").graph({})
     released = [json.loads(line) for line in (RELEASED / f"{cloud}.jsonl").read_text().splitlines()]
 
-    assert set(graph) == {each["key"] for each in released}
+    assert set(graph) - {"names.machines"} == {each["key"] for each in released}
     for each in released:
         node = graph[each["key"]]
         assert (node.site, list(node.uses)) == (each["site"], each["uses"])

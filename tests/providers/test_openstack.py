@@ -31,7 +31,7 @@ MACHINE = request_for(
 pytestmark = pytest.mark.filterwarnings("ignore:Support for InfluxDB")  # the SDK says it whatever the settings
 
 
-def catalog(canned, **regions):
+def catalog(canned, token=(), **regions):
     """By service type, the regions that have it, in order."""
     services = [
         {
@@ -48,6 +48,7 @@ def catalog(canned, **regions):
         "expires_at": "2999-01-01T00:00:00Z",
         "project": {"id": "p1"},
         "catalog": services,
+        **dict(token),
     }
     canned.answer("POST /v3/auth/tokens", {"token": token}, 201, X_Subject_Token="token")
 
@@ -88,6 +89,7 @@ def server(status="ACTIVE", task=None, **more):
     [
         (409, {"NeutronError": {"message": "Quota exceeded for resources"}}, NoCapacityError, None, "Quota exceeded"),
         (400, {"NeutronError": {"message": "Invalid input."}}, PermanentError, None, "Neutron answered 400: Invalid"),
+        (403, {"forbidden": {"message": "Project p1 is over a limit for VGPU"}}, NoCapacityError, None, "VGPU"),
         (429, "slow down", TransientError, True, "slow down"),
         (503, "<h1>Away</h1>", TransientError, False, "503: Away"),
         (200, "<h1>Log in to the proxy</h1>", TransientError, False, "no JSON"),
@@ -214,7 +216,7 @@ def test_an_attachment_is_found_though_the_listing_lacks_its_volume(kinds, canne
     canned.answer("GET .*/volumes/v1", {"volume": volume})
     link = request_for("attachment", {"as": "data", "volume": "v1", "server": "s1"})
     [found] = run(kinds["attachment"].observe(Query({}, [link])))
-    assert (found.phase, found.outputs) == (Phase.READY, {"devices": {"data": "/dev/vdb"}})
+    assert (found.phase, found.outputs["devices"]) == (Phase.READY, {"data": "/dev/disk/by-id/virtio-v1"})
 
 
 def test_pages_are_followed_by_their_marker_and_not_by_their_link(kinds, canned, run):

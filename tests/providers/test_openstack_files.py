@@ -59,7 +59,7 @@ def test_a_faulty_template_is_named_with_its_cause(folder, template, words):
     ("entry", "words"),
     [
         ("machines: {a: {}}", "needs one, or a volume with `boot: true`"),
-        ("machines: {a: {image: i, volumes: [{size: 1G, mount: /srv}]}}", "mounts nothing"),
+        ("machines: {a: {image: i, volumes: [{size: 1G, mount: /srv}], external: true}}", "`mount` needs"),
         ("machines: {a: {image: i, volumes: [{size: 1G, boot: true}, {size: 1G, boot: true}]}}", "only one disk"),
         ("machines: {a: {image: i, openstack: {key_pair: k}}}", "needs that pair's private key"),
         ("machines: {a: {image: i, openstack: {metadata: {encamp.id: x}}}}", "is reserved"),

@@ -16,7 +16,7 @@ WHOLE = """
     networks:
       front: {cidr: 10.10.0.0/24}
       back: {cidr: 10.10.1.0/24}
-    volumes: {data: {size: 10GiB, retain: true, aws: {type: st1}}}
+    volumes: {data: {size: 10GiB, retain: true, aws: {type: io2, iops: 3000}}}
     security_groups:
       web: {allow: [22, {port: 8000, to: 8100, from: 10.10.0.0/24}]}
       more: {allow: [{protocol: icmp}]}
@@ -93,7 +93,7 @@ def test_every_setting_reaches_ec2_and_changes_in_place_and_only_what_was_to_sta
 
     camp.do("down")
     assert account.kinds() == ["vol", "vol"]
-    assert sorted((each["Size"], each["VolumeType"] == "st1") for each in account.volumes().values()) == [
+    assert sorted((each["Size"], each["VolumeType"] == "io2") for each in account.volumes().values()) == [
         (10, True),
         (15, False),
     ]
@@ -218,7 +218,7 @@ def test_one_of_chooses_by_free_addresses(camp, account, spread, count, expected
         },
         {
             "{image: null}": "an AWS machine needs one",
-            "{volumes: [{size: 1GiB, mount: /srv}]}": "EC2 mounts nothing",
+            "{volumes: [{size: 1GiB, mount: srv}]}": "must be an absolute path",
             "{aws: {tags: {'aws:x': y}}}": "is reserved",
             "{aws: {auto_public_ip: true}}": "needs exactly one network",
             "{aws: {spott: true}}": "did you mean 'spot'",

@@ -1,5 +1,6 @@
 """The example, which uses every kind, from `up` to `down`. Its name sorts first, as it takes longest."""
 
+import re
 import shutil
 
 import pytest
@@ -29,7 +30,7 @@ def test_every_kind_goes_up_changes_stops_starts_and_leaves_nothing(lab):
         port["id"],
         "10.10.0.50",
     )
-    assert status["outputs"]["disk"] == data["attachments"][0]["device"]
+    assert re.fullmatch(f"/dev/disk/by-id/.*{data['id'][:20]}.*", status["outputs"]["disk"])
     assert status["outputs"]["notice"] == "Kept for the standby machines.\n"
     assert status["outputs"]["standby"][0].startswith("10.10.0.")
     assert len(port["security_groups"]) == 2  # `web` and the project's default

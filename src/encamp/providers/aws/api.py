@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import sys
 import threading
 import time
 from collections.abc import Collection, Mapping, Sequence
@@ -47,6 +48,7 @@ class Api:
         self._threads = ThreadPoolExecutor(_THREADS, "aws")
         self._lock = threading.Lock()  # a client may be shared by threads, and a session may not
         self._session: Any = None
+        self._signed = threading.local()  # the key of each thread's latest call
         self._clients: dict[str, Any] = {}
         self._answered = False
         self._silent_since: float | None = None
@@ -98,14 +100,11 @@ class Api:
     def _client(self, service: str) -> Any:
         # These take a third of a second to load, which commands that make no call need not pay.
         from botocore.config import Config
-        from botocore.session import Session
 
         options = self._options
         with self._lock:
             if service not in self._clients:
-                self._session = self._session or Session(profile=options.profile)
-                if self._session.get_credentials() is None:
-                    raise sdk.NoCredentialsError
+                self._session = self._session or self._new_session()
                 if not options.region:
                     raise PermanentError("no AWS region is set; give the provider a `region`, or set AWS_REGION")
                 config = Config(
@@ -117,8 +116,25 @@ class Api:
                 )
                 url = options.endpoint if service == "ec2" else self.stand_in
                 client = self._session.create_client(service, options.region, endpoint_url=url, config=config)
+                client.meta.events.register("before-send", self._note_key)
                 self._clients[service] = client
             return self._clients[service]
+
+    def _new_session(self) -> Any:
+        from botocore.session import Session
+
+        session = Session(profile=self._options.profile)
+        # Before the credentials: the SDK assumes a role with a client of its own, which must keep to the same place.
+        session.set_config_variable("region", self._options.region)
+        if self.stand_in:
+            session.register("before-call.sts", lambda params, **_: params.update(url=self.stand_in))
+        credentials = session.get_credentials()
+        if credentials is None:
+            raise sdk.NoCredentialsError
+        asks_for_a_code = credentials.method == "assume-role" and "mfa_serial" in session.get_scoped_config()
+        if asks_for_a_code and not (sys.stdin and sys.stdin.isatty()):
+            raise PermanentError(errors.NO_MFA_PROMPT)
+        return session
 
     def _send(self, service: str, action: str, arguments: dict[str, Any], transient: Collection[str]) -> Item:
         from botocore.parsers import ResponseParserError
@@ -129,15 +145,20 @@ class Api:
             self._answered = True
             said, status = error.response.get("Error", {}), error.response["ResponseMetadata"]["HTTPStatusCode"]
             code = said.get("Code") or str(status)
-            if code in errors.EXPIRED:
+            is_login = error.operation_name.startswith("AssumeRole")
+            if code in errors.EXPIRED and not is_login and self._has_new_key():
+                raise TransientError(f"{code}: the credentials have been renewed", refused=True) from error
+            if is_login or code in errors.EXPIRED:
                 self._forget_credentials()
-            name = f"{service}:{error.operation_name}"
+            name = f"{'sts' if is_login else service}:{error.operation_name}"
             raise errors.classify(name, status, code, said.get("Message") or "", transient) from error
         except sdk.ConnectionError as error:
             raise self._unreachable(error) from error
         except (sdk.HTTPClientError, sdk.IncompleteReadError, ResponseParserError) as error:
             said = _first_line(error).partition(", invalid XML")[0]
             raise TransientError(f"AWS gave no whole answer: {said}") from error
+        except EOFError:  # a profile further along the chain has asked
+            raise PermanentError(errors.NO_MFA_PROMPT) from None
         except sdk.NoCredentialsError as error:
             self._forget_credentials()
             raise PermanentError(f"there are no AWS credentials; {errors.LOG_IN}") from error
@@ -148,6 +169,22 @@ class Api:
             raise PermanentError(f"cannot log in to AWS: {_first_line(error)}; {errors.LOG_IN}") from error
         self._answered = True
         return answer
+
+    def _has_new_key(self) -> bool:
+        """Reads the credentials anew. Keys in the process's environment can never change, so waiting is of no use."""
+        with self._lock:
+            try:
+                session = self._new_session()
+                key = session.get_credentials().get_frozen_credentials().access_key
+            except (sdk.BotoCoreError, sdk.ClientError):
+                return False
+            if key == self._signed.key:
+                return False
+            self._session, self._clients, self.known_account = session, {}, None
+            return True
+
+    def _note_key(self, request: Any, **_: Any) -> None:
+        self._signed.key = str(request.headers.get("Authorization")).partition("Credential=")[2].partition("/")[0]
 
     def _forget_credentials(self) -> None:
         """Makes the next call read the credentials anew, and so see a renewed file."""

@@ -22,7 +22,12 @@ _UNKNOWN_CALLER = frozenset(
     {"AuthFailure", "InvalidClientTokenId", "SignatureDoesNotMatch", "UnrecognizedClientException"}
 )
 _FORBIDDEN = frozenset({"UnauthorizedOperation", "AccessDenied", "AccessDeniedException"})
-LOG_IN = "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or run `aws configure` or `aws sso login`"
+LOG_IN = "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or run `aws login`, `aws sso login` or `aws configure`"
+
+NO_MFA_PROMPT = (
+    "the AWS profile asks for an MFA code, and there is no terminal to ask on; "
+    'first run `eval "$(aws configure export-credentials --format env)"`'
+)
 
 
 class RefusalError(PermanentError):
@@ -42,7 +47,10 @@ def classify(action: str, status: int, code: str, said: str, transient: Collecti
     if code in _THROTTLED or status == 429 or code in transient:
         return TransientError(words, refused=True)
     if code in EXPIRED:
-        return TransientError(f"{words}; renew the AWS credentials, and check the clock", refused=True)
+        return PermanentError(f"the AWS credentials have expired ({words}); renew them, and check the clock")
+    if code == "AuthFailure.ServiceLinkedRoleCreationNotPermitted":  # a `fallback` that is not spot can still work
+        fix = "have an administrator run `aws iam create-service-linked-role --aws-service-name spot.amazonaws.com`"
+        return NoCapacityError(f"{words}; {fix}", never=True)
     if status >= 500:
         return TransientError(words)
     if code in _UNKNOWN_CALLER:

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from typing import TypedDict
+from typing import NotRequired, TypedDict
 
 from encamp.provider import Lookups, SettingError
 from encamp.providers.aws.api import Api, Item, filters
 
 _ID = re.compile(r"ami-[0-9a-f]+")
 _NO_SUCH_IMAGE = ("InvalidAMIID.NotFound", "InvalidAMIID.Malformed", "InvalidAMIID.Unavailable")
+_SEARCH_SECONDS = 600.0  # for all the pages of a search, which EC2 is slow at
 _TRUSTED = ("self", "amazon")
 # EC2 does not say whom an image lets in, but its name gives the distribution away.
 _USERS = {"ubuntu": "ubuntu", "debian": "admin", "fedora-coreos": "core", "fedora": "fedora", "rocky": "rocky"}
@@ -22,6 +23,7 @@ class Image(TypedDict):
     root_device: str | None  # None unless it boots from EBS
     root_size: int  # GiB
     disks: list[str]  # the devices that are EBS volumes
+    sizes: NotRequired[dict[str, int]]  # theirs, in GiB
     windows: bool
     user: str
 
@@ -29,7 +31,7 @@ class Image(TypedDict):
 async def resolve(api: Api, lookups: Lookups, name: str, size: str, owners: Sequence[str]) -> Image:
     architectures = await lookups.once(f"type {size}", lambda: _architectures(api, size))
     what = f"image for {','.join(architectures)} of {','.join(owners)}"
-    image = await lookups.pin(what, name, lambda name: _find(api, name, architectures, owners))
+    image = await lookups.pin(what, name, lambda name: _find(api, name, architectures, owners), _SEARCH_SECONDS)
     if image["architecture"] not in architectures:
         runs = " or ".join(architectures)
         raise SettingError("size", f"{size} runs {runs}, and the image is for {image['architecture']}; change one")
@@ -92,6 +94,7 @@ def _summary(image: Item) -> Image:
         "root_device": root if image.get("RootDeviceType") == "ebs" else None,
         "root_size": disks.get(root, {}).get("VolumeSize", 0),
         "disks": [device for device, disk in disks.items() if disk],
+        "sizes": {device: disk["VolumeSize"] for device, disk in disks.items() if disk.get("VolumeSize")},
         "windows": windows,
         "user": "Administrator" if windows else next((_USERS[word] for word in _USERS if word in name), "ec2-user"),
     }

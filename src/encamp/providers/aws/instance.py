@@ -22,7 +22,7 @@ from encamp.provider import (
     Resource,
     SettingError,
 )
-from encamp.providers.aws import instance_spec, launch_request
+from encamp.providers.aws import devices, instance_spec, launch_request
 from encamp.providers.aws.api import Item
 from encamp.providers.aws.base import TaggedKind, tags_of
 from encamp.providers.aws.errors import NO_CAPACITY, RefusalError
@@ -41,10 +41,10 @@ class Instance(TaggedKind):
         {"image", "size", "networks", "volumes", "security_groups", "public_ip", "user_data", "password"}
     )
     Options = MachineOptions
-    outputs = frozenset({"private_address", "zone", "interface", "size", "image"})
+    outputs = frozenset({"private_address", "zone", "interface", "size", "image", "devices"})
     # `near` and `key_name` matter only at launch. A changed `public_ip` is worth a new look at the addresses.
     updatable = frozenset({"tags", "security_groups", "near", "key_name", "public_ip"})
-    holds_data = stoppable = idempotent = True
+    boots_a_guest = holds_data = stoppable = idempotent = True
     timeout = 900.0  # what AWS tells us to allow for a Windows password
     delete_batch = 200
     resource_type = "instance"
@@ -77,7 +77,8 @@ class Instance(TaggedKind):
 
     def observed(self, item: Item, request: Request | None) -> Observed | None:
         state, reason, labels = item["State"]["Name"], item.get("StateReason") or {}, tags_of(item)
-        if labels.get(Label.TOKEN) != item.get("ClientToken"):
+        is_recorded = request is not None and request.id == item["InstanceId"]
+        if labels.get(Label.TOKEN) != item.get("ClientToken") and not is_recorded:
             labels = {}  # somebody's copy of ours, tags and all
         if state == "terminated":
             code = reason.get("Code", "")
@@ -137,6 +138,14 @@ class Instance(TaggedKind):
                 InstanceIds=[observed.id],
             )
 
+    async def console(self, request: Request) -> str:
+        # Only Nitro has the latest. Any other gives what EC2 saved a few minutes after the boot.
+        answer = await self.api.try_call(
+            "get_console_output", ["UnsupportedOperation"], InstanceId=request.id, Latest=True
+        )
+        answer = answer or await self.api.call("get_console_output", InstanceId=request.id)
+        return str(answer.get("Output") or "")
+
     async def delete(self, observed: Observed) -> None:
         await self.delete_many([observed])
 
@@ -174,5 +183,16 @@ def _outputs(instance: Item, interfaces: Sequence[Item], request: Request | None
         "interface": interfaces[0]["NetworkInterfaceId"] if interfaces else None,
         "size": instance["InstanceType"],
         "image": instance["ImageId"],
+        "devices": _own_devices(instance, request) if request else {},
         "disposable": True,
+    }
+
+
+def _own_devices(instance: Item, request: Request) -> dict[str, str]:
+    mappings = instance.get("BlockDeviceMappings", ())
+    volumes = {each["DeviceName"]: each["Ebs"]["VolumeId"] for each in mappings if "Ebs" in each}
+    return {
+        f"disk{number}": devices.path(instance["InstanceType"], volumes[disk["device"]], disk["device"])
+        for number, disk in enumerate(request.spec.get("volumes", ()), 1)
+        if disk["device"] in volumes
     }

@@ -75,7 +75,18 @@ def resources(declared: Declared[Machine], login_from: str) -> Iterator[Resource
     networks = [f"networks.{interface.network}" for interface in machine.networks if interface.network]
     # Not the key pair: a running machine does without it.
     uses = dict.fromkeys([*networks, *(key for keys in groups for key in keys)])
-    yield Resource(declared.key, "machine", spec, tuple(uses))
+    by_jump = machine.connection == "ssh" and machine.ready != "none" and machine.ssh.jump not in (None, declared.name)
+    notes = {
+        "ports": declared.dialled_ports,
+        "serves": declared.serves,
+        "jump": machine.ssh.jump,
+        "ports_by_jump": [machine.ssh.port or _SSH] if by_jump else [],
+        "public": bool(machine.public_ip or options.auto_public_ip),
+        "networks": [interface.network for interface in machine.networks if interface.network],
+        "groups": groups,
+        "default_groups": not machine.security_groups,
+    }
+    yield Resource(declared.key, "machine", spec, tuple(uses), notes=notes)
     yield from links(declared, first_position=len(own))
 
 
@@ -113,8 +124,6 @@ def check_disks(machine: Machine) -> None:
     if sum(disk.boot for disk in machine.volumes) > 1:
         raise SettingError("volumes", "only one disk can have `boot`")
     for disk in machine.volumes:
-        if disk.mount:
-            raise SettingError("volumes", "EC2 mounts nothing; drop `mount`, and mount it in `user_data` or a playbook")
         if disk.boot and (disk.volume or disk.device):
             raise SettingError("volumes", "the root disk is made from the image; write {size: 20GiB, boot: true}")
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any, cast
 
 from encamp.provider import Lookups, Request, SettingError, is_pending
-from encamp.providers.aws import images, placement, zones
+from encamp.providers.aws import images, placement, reach, zones
 from encamp.providers.aws.instance_spec import InstanceSpec
 from encamp.providers.aws.options import MachineOptions
 
@@ -22,6 +22,7 @@ async def resolve(provider: AwsProvider, request: Request, lookups: Lookups) -> 
     length = len((spec["user_data"] or "").encode())
     if length > _MOST_USER_DATA:
         raise SettingError("user_data", f"is {length} bytes, and EC2 takes {_MOST_USER_DATA}; move some to a playbook")
+    reach.check(request, lookups, provider.options.login_from)
     image = None
     if not any(map(is_pending, (spec["image"], spec["size"], *options.image_owners))):
         image = await images.resolve(provider.api, lookups, spec["image"], spec["size"], options.image_owners)
@@ -82,6 +83,8 @@ def arguments(request: Request) -> dict[str, Any]:
 def _disks(spec: InstanceSpec, image: images.Image, options: MachineOptions) -> list[dict[str, Any]]:
     """The image's disks and the machine's own. Each goes with the machine, even where the image says otherwise."""
     disks: dict[str, dict[str, Any]] = {device: {} for device in image["disks"]}
+    # EC2 would take the image's sizes by itself, but emulators insist on being told.
+    disks.update((device, {"VolumeSize": size}) for device, size in image.get("sizes", {}).items())
     if spec["root_size"] and image["root_device"]:
         disks[image["root_device"]] = {"VolumeSize": spec["root_size"]}
     disks.update((disk["device"], {"VolumeSize": disk["size"], "VolumeType": "gp3"}) for disk in spec["volumes"])

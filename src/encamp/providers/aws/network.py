@@ -20,15 +20,17 @@ from encamp.provider import (
     SettingError,
     TransientError,
     is_pending,
+    listed,
     reference,
 )
-from encamp.providers.aws import zones
+from encamp.providers.aws import guard_duty, zones
 from encamp.providers.aws.api import Item
 from encamp.providers.aws.base import TaggedKind, tags_of
 from encamp.providers.aws.options import ZoneOptions
 
 _WIDEST, _NARROWEST = 16, 28
 _ANYWHERE = "0.0.0.0/0"
+_INTERFACES = ("describe_network_interfaces", "NetworkInterfaces")
 _TABLES = ("describe_route_tables", "RouteTables")
 
 
@@ -81,7 +83,18 @@ class Subnet(TaggedKind):
         return Observed(made["Subnet"]["SubnetId"], Phase.PENDING, request.labels)
 
     async def delete(self, observed: Observed) -> None:
-        await self.remove("delete_subnet", SubnetId=observed.id)
+        try:
+            await self.remove("delete_subnet", SubnetId=observed.id)
+        except TransientError as error:
+            if "DependencyViolation" not in str(error):
+                raise
+            holders = await self.api.describe(*_INTERFACES, {"subnet-id": observed.id})
+            for vpc in {each["VpcId"] for each in holders if each.get("InterfaceType") == "vpc_endpoint"}:
+                await guard_duty.leave_subnet(self.api, vpc, observed.id)
+            named = [
+                f"{each['NetworkInterfaceId']} ({each.get('Description') or 'no description'})" for each in holders
+            ]
+            raise TransientError(f"{error}; it holds {listed(named)}" if named else str(error), refused=True) from error
 
 
 class Vpc(TaggedKind):
@@ -100,7 +113,12 @@ class Vpc(TaggedKind):
         return Observed(made["Vpc"]["VpcId"], Phase.PENDING, request.labels)
 
     async def delete(self, observed: Observed) -> None:
-        await self.remove("delete_vpc", VpcId=observed.id)
+        try:
+            await self.remove("delete_vpc", VpcId=observed.id)
+        except TransientError as error:
+            if "DependencyViolation" in str(error):
+                await guard_duty.leave_vpc(self.api, observed.id)
+            raise
 
 
 class Gateway(TaggedKind):

@@ -92,6 +92,7 @@ class VolumeOptions(ZoneOptions):
     """What an EBS volume alone understands."""
 
     type: Word = Field("gp3", description="The EBS volume type.")
+    iops: int | None = Field(None, gt=0, description="For gp3, io1 and io2. The last two need it.")
 
 
 class MachineOptions(ZoneOptions):

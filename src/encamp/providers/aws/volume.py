@@ -19,13 +19,14 @@ from encamp.provider import (
     TransientError,
     Volume,
 )
-from encamp.providers.aws import placement, zones
+from encamp.providers.aws import devices, placement, zones
 from encamp.providers.aws.api import Item
 from encamp.providers.aws.base import AwsKind, TaggedKind, tags_of
 from encamp.providers.aws.errors import RefusalError
 from encamp.providers.aws.options import MachineOptions, VolumeOptions
 
 DEVICES = tuple(f"/dev/sd{letter}" for letter in "fghijklmnopqrstuvwxyz")
+_LEAST_HARD_DISK = 125  # GiB
 _PHASES = {"available": Phase.READY, "in-use": Phase.READY, "deleting": Phase.DELETING, "error": Phase.FAILED}
 _LINK_PHASES = {"attached": Phase.READY, "busy": Phase.READY, "attaching": Phase.PENDING, "detaching": Phase.DELETING}
 _NOT_ATTACHED = ("InvalidVolume.NotFound", "InvalidAttachment.NotFound", "InvalidInstanceID.NotFound", "IncorrectState")
@@ -59,6 +60,11 @@ class EbsVolume(TaggedKind):
         return [Resource(declared.key, "volume", spec)]
 
     async def resolve(self, request: Request, lookups: Lookups) -> Mapping[str, Any]:
+        kind = request.spec["type"]
+        if kind in ("io1", "io2") and not request.spec.get("iops"):
+            raise SettingError("aws.type", f"{kind} needs `iops`; add one such as 3000")
+        if kind in ("st1", "sc1") and request.spec["size"] < _LEAST_HARD_DISK:
+            raise SettingError("size", f"{kind} takes at least {_LEAST_HARD_DISK}GiB")
         zone = request.spec["zone"] or await placement.locate(self.provider, lookups, request.spec["near"], "zone")
         return {"zone": await zones.choose(self.api, lookups, zone)}
 
@@ -75,6 +81,7 @@ class EbsVolume(TaggedKind):
             AvailabilityZone=request.resolved["zone"],
             Size=request.spec["size"],
             VolumeType=request.spec["type"],
+            Iops=request.spec.get("iops"),
             TagSpecifications=self.tag_specifications(request),
         )
         return Observed(made["VolumeId"], Phase.PENDING, request.labels)
@@ -97,13 +104,16 @@ class Attachment(AwsKind):
     async def observe(self, query: Query) -> Iterable[Observed]:
         wanted = {request.spec["volume"] for request in query.expected}
         volumes = await self.api.describe_each(*EbsVolume.listing, "volume-id", wanted)
-        states = {
-            f"{volume['VolumeId']}:{link['InstanceId']}": link["State"]
+        links = {
+            f"{volume['VolumeId']}:{link['InstanceId']}": link
             for volume in volumes
             for link in volume.get("Attachments", ())
             if link["State"] in _LINK_PHASES
         }
-        return [_attachment(request, states[_id(request)]) for request in query.expected if _id(request) in states]
+        attached = {link["InstanceId"] for link in links.values() if link["State"] == "attached" and query.outputs}
+        reservations = await self.api.describe_each("describe_instances", "Reservations", "instance-id", attached)
+        types = {each["InstanceId"]: each["InstanceType"] for one in reservations for each in one["Instances"]}
+        return [_attachment(each, links[_id(each)], types) for each in query.expected if _id(each) in links]
 
     async def create(self, request: Request) -> Observed:
         spec = request.spec
@@ -148,10 +158,15 @@ class Attachment(AwsKind):
         await self.api.try_call("detach_volume", _NOT_ATTACHED, VolumeId=volume, InstanceId=machine, Force=force)
 
 
-def _attachment(request: Request, state: str) -> Observed:
+def _attachment(request: Request, link: Item, instance_types: Mapping[str, str]) -> Observed:
+    state, outputs = link["State"], None
+    if link["InstanceId"] in instance_types:
+        name = request.key.partition(".")[2].rpartition("@")[0]
+        path = devices.path(instance_types[link["InstanceId"]], request.spec["volume"], link["Device"])
+        outputs = {"devices": {name: path}}
     # "busy" is a detach that the machine holds up, which it may do for ever.
     message = "the machine keeps the volume mounted; unmount it first" if state == "busy" else ""
-    return Observed(_id(request), _LINK_PHASES[state], request.labels, message=message)
+    return Observed(_id(request), _LINK_PHASES[state], request.labels, outputs, message)
 
 
 def _id(request: Request) -> str:

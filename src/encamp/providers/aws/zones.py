@@ -14,4 +14,6 @@ async def choose(api: Api, lookups: Lookups, wanted: str | None) -> str:
     names = [zone["ZoneName"] for zone in zones]
     if wanted and not is_pending(wanted) and wanted not in names:
         raise SettingError("aws.zone", f"there is no zone {wanted!r} in this region; {suggest(wanted, names)}")
-    return wanted or str(min(zone["ZoneName"] for zone in zones if zone.get("ZoneType") != "local-zone"))
+    # Not a local or a Wavelength zone, which may sort first.
+    ordinary = [zone["ZoneName"] for zone in zones if zone.get("ZoneType") in (None, "availability-zone")]
+    return wanted or str(min(ordinary))

@@ -9,18 +9,18 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, cast
 
 from encamp.provider import Label, Lookups, Request, SettingError, is_pending, suggest
-from encamp.providers.openstack import images, labels, placement
+from encamp.providers.openstack import images, labels, placement, reach, security_group
 from encamp.providers.openstack.api import Api
 from encamp.providers.openstack.base import without_none
 from encamp.providers.openstack.options import MachineOptions
-from encamp.providers.openstack.security_group import default_groups
 from encamp.providers.openstack.server_spec import ServerSpec
 
 if TYPE_CHECKING:
     from encamp.providers.openstack import OpenStackProvider
 
 _MOST_USER_DATA = 49149  # bytes, which base64 makes Nova's 65535 characters
-_TAKES_HOSTNAME, _TAKES_DOMAIN = 90, 94  # microversions
+_REFUSES_NO_DISK, _TAKES_HOSTNAME, _TAKES_DOMAIN = 72, 90, 94  # microversions
+_USUAL_ROOT = 20  # GiB
 
 
 def tags(wanted: Mapping[str, str]) -> list[str]:
@@ -35,7 +35,7 @@ async def resolve(provider: OpenStackProvider, request: Request, lookups: Lookup
     if length > _MOST_USER_DATA:
         raise SettingError("user_data", f"is {length} bytes, and Nova takes {_MOST_USER_DATA}; move some to a playbook")
     found: list[Any] = await asyncio.gather(
-        images.image(api, lookups, spec["image"]) if spec["image"] and not is_pending(spec["image"]) else _nothing(),
+        _image(api, lookups, spec),
         _nothing() if is_pending(spec["size"]) else images.flavor(api, lookups, spec["size"]),
         _interfaces(api, lookups, spec),
         _zone(api, lookups, spec),
@@ -47,6 +47,9 @@ async def resolve(provider: OpenStackProvider, request: Request, lookups: Lookup
             raise each
     image, flavor, wiring, zone, groups = found
     root = (spec["volumes"] or {}).get("size", 0)
+    if request.notes:  # it is to be made
+        await _check_room(api, spec, image, flavor)
+        await reach.check(provider, request, lookups)
     needs = {
         "instances": 1,
         "cores": flavor.get("vcpus", 0),
@@ -55,7 +58,37 @@ async def resolve(provider: OpenStackProvider, request: Request, lookups: Lookup
         "volumes": int(root > 0),
         "GiB of volumes": root,
     }
-    return {"image": image, "flavor": flavor.get("id"), "zone": zone, "groups": groups, "needs": needs, **wiring}
+    resolved = {"image": image, "flavor": flavor.get("id"), "zone": zone, "groups": groups, "needs": needs, **wiring}
+    # With no router there may be no metadata service, and then only the drive can bring the key.
+    return {**resolved, "config_drive": reach.is_cut_off(request, lookups)}
+
+
+async def _image(api: Api, lookups: Lookups, spec: ServerSpec) -> dict[str, Any]:
+    volume = (spec["volumes"] or {}).get("id")
+    if volume and not is_pending(volume):
+        return await images.in_volume(api, volume)
+    return await images.image(api, lookups, spec["image"]) if spec["image"] and not is_pending(spec["image"]) else {}
+
+
+async def _check_room(api: Api, spec: ServerSpec, image: Mapping[str, Any], flavor: Mapping[str, Any]) -> None:
+    """Refuses a flavor or a root disk that the image does not fit, as Nova would once the networks were made."""
+    if not flavor:
+        return
+    if flavor["ram"] < image.get("min_ram", 0):
+        raise SettingError("size", f"it has {flavor['ram']}MiB, and the image needs {image['min_ram']}; take a larger")
+    least = image.get("min_disk", 0)
+    fix = f"`volumes: [{{size: {max(least, _USUAL_ROOT)}GiB, boot: true}}]`"
+    if spec["volumes"]:
+        if spec["volumes"].get("size", least) < least:
+            raise SettingError("volumes", f"the image needs a root disk of at least {least}GiB")
+    elif flavor.get("disk") == 0:
+        is_allowed = "admin" in (await api.identity()).roles or await api.nova.microversion() < _REFUSES_NO_DISK
+        if not is_allowed:
+            raise SettingError("size", f"the flavor has no disk, so Nova boots it only from a volume; add {fix}")
+    elif flavor.get("disk", least) < least:
+        raise SettingError(
+            "size", f"its disk has {flavor['disk']}GiB, and the image needs {least}; take a larger, or {fix}"
+        )
 
 
 async def _nothing() -> dict[str, Any]:
@@ -66,7 +99,7 @@ async def _groups(provider: OpenStackProvider, lookups: Lookups, spec: ServerSpe
     names = provider.options.default_groups
     if names == ("default",) and not spec["security_groups"]:
         return []  # left to itself Nova applies `default`, and passes it over on a network that takes no groups
-    return await default_groups(provider.api, lookups, names)
+    return await security_group.default_groups(provider.api, lookups, names)
 
 
 async def _interfaces(api: Api, lookups: Lookups, spec: ServerSpec) -> dict[str, Any]:
@@ -116,7 +149,7 @@ def body(request: Request, microversion: int) -> dict[str, Any]:
         "security_groups": [{"name": group} for group in groups] or None,
         "key_name": spec["key_name"],
         "user_data": base64.b64encode(spec["user_data"].encode()).decode() if spec["user_data"] else None,
-        "config_drive": options.config_drive or None,
+        "config_drive": options.config_drive or resolved.get("config_drive") or None,
         "availability_zone": resolved["zone"],
         "metadata": {**management, **options.metadata, **request.labels},
         "tags": tags(request.labels),

@@ -16,7 +16,7 @@ _LONGEST_MESSAGE = 600
 _NO_ROOM = re.compile(
     r"No valid host|NoValidHost|Quota exceeded|OverQuota|exceeds allowed .* quota|Maximum number of .* exceeded"
     r"|No more IP addresses|No fixed IP addresses|Unable to find any IP address|maximum stacks per tenant"
-    r"|Could not find any available weighted backend|No valid backend",
+    r"|Could not find any available weighted backend|No valid backend|is over a limit for",
     re.IGNORECASE,
 )
 
@@ -44,6 +44,8 @@ def classify(service: str, status: int, body: str, retry_after: str | None) -> E
     message = f"{service} answered {status}" + (f": {said}" if said else "")
     if status < 500 and as_no_capacity(said):
         return NoCapacityError(f"{service}: {said}")
+    if "larger than maximum allowed limit" in said:  # Cinder asks for a retry, though none can pass
+        return RefusalError(status, message)
     if status in (401, 408, 412, 429) or (status == 413 and retry_after):
         return TransientError(message, refused=True, retry_after=_seconds(retry_after))
     if status >= 500:

@@ -2,31 +2,59 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any
 
-from encamp.provider import Lookups, SettingError, suggest
+from encamp.provider import Lookups, SettingError, listed, suggest
 from encamp.providers.openstack.api import Api, Item
 from encamp.providers.openstack.collection import ApiCollection
 
-# Few images say whom they let in, but their names give the distribution away.
+# Few images say whom they let in, but their names give the distribution away. The first that matches counts.
 _USERS = {
-    "coreos": "core",
+    "coreos|flatcar": "core",
     "alma": "almalinux",
-    **{name: name for name in ("ubuntu", "debian", "fedora", "rocky", "cirros", "freebsd")},
+    "ubuntu|bionic|focal|jammy|noble|resolute": "ubuntu",
+    "debian|bullseye|bookworm|trixie": "debian",
+    r"centos\D?[678](?!\d|.?stream)": "centos",
+    r"archlinux|\barch\b": "arch",
+    **{name: name for name in ("fedora", "rocky", "cirros", "freebsd", "opensuse", "sles", "alpine")},
 }
 
 
 async def image(api: Api, lookups: Lookups, name: str, setting: str = "image") -> dict[str, Any]:
     images = ApiCollection(api.glance, "image", "/images", "images", {"limit": 500})
-    found = await lookups.pin("image", name, lambda name: images.require(name, setting))
+
+    async def require(wanted: str) -> Item:
+        try:
+            return await images.require(wanted, setting)
+        except SettingError:
+            # Glance lists these only on request, and for a reason: any project can publish one under any name.
+            shared = [each for each in await images.all(name=wanted, visibility="community") if each["name"] == wanted]
+            if not shared:
+                raise
+        which = listed(f"{each['id']} of the project {each.get('owner')}" for each in shared)
+        raise SettingError(setting, f"{wanted!r} names a community image: {which}; if you trust it, give its id")
+
+    found = await lookups.pin("image", name, require)
     if found["status"] != "active":
         raise SettingError(setting, f"the image {name!r} is {found['status']}, so nothing can boot from it")
-    words = f"{found.get('os_distro')} {found['name']}".lower()
+    least = {"min_disk": found.get("min_disk") or 0, "min_ram": found.get("min_ram") or 0}
+    return {"id": found["id"], **least, **_described(found, found["name"])}
+
+
+async def in_volume(api: Api, volume: str) -> dict[str, Any]:
+    """What Cinder has kept of the image that filled a volume."""
+    found = (await api.cinder.call("GET", f"/volumes/{volume}"))["volume"].get("volume_image_metadata") or {}
+    return _described(found, found.get("image_name"))
+
+
+def _described(properties: Item, name: str | None) -> dict[str, Any]:
+    named = properties.get("os_admin_user") or properties.get("image_original_user")
+    words = f"{properties.get('os_distro')} {name}".lower()
     return {
-        "id": found["id"],
-        "user": found.get("os_admin_user") or next((user for word, user in _USERS.items() if word in words), None),
-        "named_user": found.get("os_admin_user"),
-        "properties": {key: value for key, value in found.items() if key.startswith("meta_")},
+        "user": named or next((user for pattern, user in _USERS.items() if re.search(pattern, words)), None),
+        "named_user": named,
+        "properties": {key: value for key, value in properties.items() if key.startswith("meta_")},
     }
 
 

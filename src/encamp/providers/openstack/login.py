@@ -32,6 +32,8 @@ class Identity(NamedTuple):
     project: str
     region: str
     url: str
+    roles: list[str]
+    is_restricted: bool | None  # None unless it is an application credential
 
 
 class Login:
@@ -50,7 +52,12 @@ class Login:
         region = self._config.get_region_name("compute")
         if not region:  # the first that has a Nova
             region = next((each.get("region_id") or each.get("region") for each in self._catalog("compute")), "")
-        return Identity(project, region or "", session.auth.auth_url)
+        access = self._guarded("Keystone", lambda: session.auth.get_access(session))
+        try:
+            is_restricted = access.application_credential["restricted"]
+        except (AttributeError, KeyError):  # it is another kind of login
+            is_restricted = None
+        return Identity(project, region or "", session.auth.auth_url, access.role_names, is_restricted)
 
     def endpoint(self, service_type: str) -> str | None:
         """The URL of a service, or None if the cloud has none."""
@@ -130,6 +137,8 @@ class Login:
         auth = clouds[name].get("auth") or {}
         if auth.keys() & {"username", "user_id"} and "password" not in auth and os.environ.get("OS_PASSWORD"):
             given["password"] = os.environ["OS_PASSWORD"]  # as Horizon's clouds.yaml leaves it out
+        if os.environ.get("OS_CACERT") and not clouds[name].keys() & {"cacert", "verify", "insecure"}:
+            given["cacert"] = os.environ["OS_CACERT"]
         return config.get_one(name, **given)
 
     def _guarded(self, service: str, call: Any) -> Any:

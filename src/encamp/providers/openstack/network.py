@@ -11,6 +11,7 @@ from typing import Any
 from encamp.provider import (
     Declared,
     Lookups,
+    Machine,
     Network,
     Observed,
     Phase,
@@ -44,18 +45,23 @@ class NeutronNetwork(NeutronKind):
         if stateless and ipaddress.ip_network(ipv6).prefixlen != 64:
             raise SettingError("openstack.ipv6_mode", f"{options.ipv6_mode} needs a /64; change one")
         spec = {"cidr": cidr, "ipv6_cidr": options.ipv6_cidr, "ipv6_mode": options.ipv6_mode, "dns": list(options.dns)}
-        yield Resource(key, "network", spec)
         management = self.provider.options.management_network
         public = options.router or any(
             server_spec.public_network(user, management) == declared.name for user in declared.users
         )
+        # Beside another interface, a default route that leads nowhere may be the one that the guest takes.
+        is_beside = bool(declared.users) and all(
+            _has_another(user, declared.name, management) for user in declared.users
+        )
+        no_gateway = is_beside and not (public or ipv6 or options.gateway)
+        yield Resource(key, "network", spec, notes={"no_gateway": no_gateway})
         if public or ipv6:  # a guest learns its IPv6 prefix from the router
             router = {"network": reference(key), "managed": reference(key, "managed"), "public": public}
             external = declared.settings.external  # a network that turns out to exist keeps its own routing
             yield Resource(server_spec.router_key(declared.name), "router", router, (key,), external=external)
 
     async def resolve(self, request: Request, lookups: Lookups) -> Mapping[str, Any]:
-        return {"needs": {"networks": 1, "subnets": len(_cidrs(request))}}
+        return {"needs": {"networks": 1, "subnets": len(_cidrs(request))}, **request.notes}
 
     async def _with_subnets(self, networks: list[Item]) -> list[Item]:
         ids = {each["id"] for each in networks}
@@ -73,6 +79,8 @@ class NeutronNetwork(NeutronKind):
         ipv6 = next((subnet for subnet in subnets if subnet["ip_version"] == 6), None)
         if subnets:
             outputs |= {"cidr": subnets[0]["cidr"], "subnet": subnets[0]["id"], "gateway": subnets[0]["gateway_ip"]}
+            if labels_of(item) and not outputs["gateway"]:
+                outputs["gateway"] = gateway_address(subnets[0]["cidr"])
         if ipv6:
             outputs |= {"ipv6_cidr": ipv6["cidr"], "ipv6_subnet": ipv6["id"]}
         whole = request is None or set(_cidrs(request)) <= {subnet["cidr"] for subnet in subnets}
@@ -92,11 +100,24 @@ class NeutronNetwork(NeutronKind):
                 mode = request.spec["ipv6_mode"]
                 ipv6 = {"ip_version": 6, "ipv6_ra_mode": mode, "ipv6_address_mode": mode}
                 body = {**fields, **(ipv6 if ":" in cidr else {"ip_version": 4})}
+                if request.resolved.get("no_gateway"):
+                    addresses = ipaddress.ip_network(cidr)  # the first stays free, for a router that comes later
+                    pool = {"start": str(addresses[2]), "end": str(addresses[-2])}
+                    body |= {"gateway_ip": None, "allocation_pools": [pool]}
                 subnets[cidr] = (await self.api.neutron.call("POST", "/subnets", {"subnet": body}))["subnet"]
             elif subnets[cidr]["dns_nameservers"] != dns:
                 path = f"/subnets/{subnets[cidr]['id']}"
                 await self.api.neutron.call("PUT", path, {"subnet": {"dns_nameservers": dns}})
         return self.observed({**network, "found": list(subnets.values())}, request)
+
+
+def gateway_address(cidr: str) -> str:
+    return str(ipaddress.ip_network(cidr)[1])
+
+
+def _has_another(user: Declared[Machine], network: str, management: str | None) -> bool:
+    """Whether a machine is on another network too."""
+    return management not in (None, network) or any(each.network != network for each in user.settings.networks)
 
 
 def _cidrs(request: Request) -> list[str]:

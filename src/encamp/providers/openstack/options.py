@@ -71,6 +71,7 @@ class NetworkOptions(Settings):
     ipv6_mode: Literal["dhcpv6-stateful", "dhcpv6-stateless", "slaac"] = "dhcpv6-stateful"
     dns: Annotated[tuple[IpAddress, ...], BeforeValidator(as_list)] = Field((), description="Name servers.")
     router: bool = Field(False, description="Gives it a way out even when no machine on it has `public_ip`.")
+    gateway: bool = Field(False, description="A new one names a default route even where it has no router.")
 
     @field_validator("ipv6_cidr")
     @classmethod

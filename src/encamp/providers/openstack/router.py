@@ -9,6 +9,7 @@ from encamp.provider import Lookups, Observed, Phase, Request
 from encamp.providers.openstack import placement
 from encamp.providers.openstack.api import Item
 from encamp.providers.openstack.base import Expected, NeutronKind, labels_of, ports_of, token_of
+from encamp.providers.openstack.network import gateway_address
 
 _INTERFACES = (
     "network:router_interface",
@@ -33,14 +34,14 @@ class Router(NeutronKind):
         loose = await self._unrouted(wanted) if outputs else {}
         return [self.observed({**each, "loose": loose.get(each["id"])}, None) for each in items]
 
-    async def _unrouted(self, wanted: Mapping[str, Request]) -> dict[str, list[str]]:
+    async def _unrouted(self, wanted: Mapping[str, Request]) -> dict[str, list[Item]]:
         """For each router, the subnets of its network that it has no interface on."""
         networks = {request.spec["network"] for request in wanted.values()}
         subnets = await self.api.neutron.pages_for("/subnets", "subnets", "network_id", networks)
         ports = await ports_of(self.api, wanted)
         return {
             router: [
-                subnet["id"]
+                subnet
                 for subnet in subnets
                 if subnet["network_id"] == request.spec["network"]
                 and not any(fixed["subnet_id"] == subnet["id"] for port in ports[router] for fixed in port["fixed_ips"])
@@ -61,7 +62,11 @@ class Router(NeutronKind):
             body = {"router": {"external_gateway_info": _gateway(request)}}
             await self.api.neutron.call("PUT", f"{self.path}/{observed.id}", body, transient=[409])
         for subnet in (await self._unrouted({observed.id: request}))[observed.id]:
-            await self.api.neutron.call("PUT", f"{self.path}/{observed.id}/add_router_interface", {"subnet_id": subnet})
+            if not subnet["gateway_ip"]:  # it was made with no router
+                gateway = {"subnet": {"gateway_ip": gateway_address(subnet["cidr"])}}
+                await self.api.neutron.call("PUT", f"/subnets/{subnet['id']}", gateway)
+            path = f"{self.path}/{observed.id}/add_router_interface"
+            await self.api.neutron.call("PUT", path, {"subnet_id": subnet["id"]})
         return Observed(observed.id, Phase.READY, request.labels)
 
     async def delete(self, observed: Observed) -> None:

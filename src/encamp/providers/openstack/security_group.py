@@ -27,11 +27,22 @@ _ANYWHERE = {"IPv4": "0.0.0.0/0", "IPv6": "::/0"}
 
 
 async def default_groups(api: Api, lookups: Lookups, names: Iterable[str]) -> list[str]:
-    """The ids of these groups of our project. An administrator also sees the `default` of every other."""
+    return [group["id"] for group in await named(api, lookups, names)]
+
+
+async def named(api: Api, lookups: Lookups, names: Iterable[str]) -> list[Item]:
+    """These groups of our project. An administrator also sees the `default` of every other."""
     scope = {"project_id": await api.project()}
     own = ApiCollection(api.neutron, "security group", "/security-groups", "security_groups", scope)
-    found = [await lookups.pin("group", name, lambda name: own.require(name, "security_groups")) for name in names]
-    return [group["id"] for group in found]
+    return [await lookups.pin("group", name, lambda name: own.require(name, "security_groups")) for name in names]
+
+
+def admits(rules: Iterable[_Rule], port: int) -> bool:
+    """Whether a rule opens this TCP port to a range of addresses, and not just to the members of a group."""
+    return any(
+        protocol in (None, "tcp", "6") and (first or 1) <= port <= (last or 65535) and "/" in source
+        for protocol, first, last, source in rules
+    )
 
 
 class Group(NeutronKind):
@@ -50,7 +61,7 @@ class Group(NeutronKind):
         return [item for item in await super().ours(query) if _is_marker(item) == isinstance(self, Marker)]
 
     def observed(self, item: Item, request: Request | None) -> Observed:
-        whole = request is None or _rules_in(item).keys() == _wanted(request)
+        whole = request is None or rules_in(item).keys() == _wanted(request)
         phase, message = (Phase.READY, "") if whole else (Phase.INCOMPLETE, "its rules differ from the file's")
         return Observed(item["id"], phase, labels_of(item), {"managed": True, "name": item["name"]}, message)
 
@@ -61,7 +72,7 @@ class Group(NeutronKind):
         group = await self.collection.by_id(observed.id)
         if group is None:
             return None
-        present, wanted = _rules_in(group), _wanted(request)
+        present, wanted = rules_in(group), _wanted(request)
         new = [_body(rule, observed.id) for rule in wanted - present.keys()]
         if new:
             await self.api.neutron.call("POST", "/security-group-rules", {"security_group_rules": new})
@@ -165,7 +176,7 @@ def _wanted(request: Request) -> set[_Rule]:
     return {tuple(rule) for rule in request.spec.get("rules", ())}
 
 
-def _rules_in(group: Item) -> dict[_Rule, str]:
+def rules_in(group: Item) -> dict[_Rule, str]:
     """The id of each rule for traffic in. Those for traffic out stay as the cloud made them."""
     return {
         (rule["protocol"], rule["port_range_min"], rule["port_range_max"], _source(rule)): rule["id"]

@@ -33,6 +33,7 @@ from encamp.providers.openstack.options import MachineOptions
 _AT_REST = {"ACTIVE": Phase.READY, "SHUTOFF": Phase.STOPPED}
 # Somebody has put it aside. It still holds their work, so it is not a failure to mend by replacing it.
 _SET_ASIDE = ("PAUSED", "SUSPENDED", "SHELVED", "SHELVED_OFFLOADED", "RESCUE", "VERIFY_RESIZE")
+_CONSOLE_LINES = 100
 _FAULT_LAG = 15.0  # seconds
 _POWER_TASKS = ("powering-on", "powering-off")
 
@@ -60,7 +61,7 @@ class Server(NamedKind):
     )
     # These matter only at boot. From then on, its links see to ports and groups.
     updatable = frozenset({"boot_order", "security_groups", "key_name", "hostname", "ip_version"})
-    holds_data = stoppable = relabels = always_offered = True
+    boots_a_guest = holds_data = stoppable = relabels = always_offered = True
     timeout = 900.0
 
     @property
@@ -149,6 +150,10 @@ class Server(NamedKind):
             # A 409 is a server that is there already, or on its way. A 404 is one that has only just been built.
             action = {"os-start" if request.running else "os-stop": None}
             await self.api.nova.try_call("POST", f"{path}/action", action, [409], transient=[404])
+
+    async def console(self, request: Request) -> str:
+        action = {"os-getConsoleOutput": {"length": _CONSOLE_LINES}}
+        return str((await self.api.nova.call("POST", f"/servers/{request.id}/action", action))["output"] or "")
 
     async def delete(self, observed: Observed) -> None:
         await delete_server(self.api.nova, observed.id)

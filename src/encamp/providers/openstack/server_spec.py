@@ -103,7 +103,20 @@ def resources(declared: Declared[Machine], site: OpenStackOptions) -> Iterator[R
     }
     # Not the key pair, the groups or the later ports: a running machine does without them.
     networks = [f"networks.{each['as']}" for each in fixed if "network" in each]
-    yield Resource(declared.key, "machine", spec, (*networks, *filter(None, (root, booking))))
+    named = [each.network for each in machine.networks if each.network]
+    is_only_on_those = len(named) == len(machine.networks) and site.management_network in (None, *named)
+    notes = {
+        "ports": declared.dialled_ports,
+        "serves": declared.serves,
+        "public": bool(machine.public_ip),
+        "networks": named if is_only_on_those else [],
+        "groups": list(groups.values()),
+    }
+    # A router serves the metadata, and cloud-init does not wait for that.
+    routers = tuple(map(router_key, named))
+    yield Resource(
+        declared.key, "machine", spec, (*networks, *filter(None, (root, booking))), after=routers, notes=notes
+    )
     yield from _links(declared, site, groups)
 
 
@@ -137,12 +150,9 @@ def _links(declared: Declared[Machine], site: OpenStackOptions, groups: dict[str
     spared = [reference(port.key) for port in _held_ports(declared)]
     for group, key in groups.items():
         yield _link(declared, "membership", group, key, {"group": reference(key), "spared": spared})
-    own = 0
-    for disk in (disk for disk in machine.volumes if not disk.boot):
-        called, key = disk.volume or "", f"volumes.{disk.volume}"
+    for called, disk in machine.named_disks.items():
+        key = f"disks.{called}@{name}" if disk.size else f"volumes.{called}"
         if disk.size:
-            own += 1
-            called, key = f"disk{own}", f"disks.disk{own}@{name}"
             size = {"size": gibibytes(disk.size), "near": reference(declared.key, "zone")}
             yield Resource(key, "disk", size, part_of=declared.key)
         device = None if disk.device == "auto" else disk.device
@@ -257,8 +267,6 @@ def _login_group(declared: Declared[Machine]) -> Resource:
 def _check_disks(machine: Machine) -> None:
     if sum(disk.boot for disk in machine.volumes) > 1:
         raise SettingError("volumes", "only one disk can have `boot`")
-    if any(disk.mount for disk in machine.volumes):
-        raise SettingError("volumes", "Nova mounts nothing; drop `mount`, and mount it in `user_data` or a playbook")
 
 
 def _refuse_the_impossible(declared: Declared[Machine]) -> None:

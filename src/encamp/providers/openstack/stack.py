@@ -80,6 +80,12 @@ class HeatStack(NamedKind):
         return [Resource(declared.key, "stack", spec, tuple(dict.fromkeys(_USED.findall(str(stack.parameters)))))]
 
     async def resolve(self, request: Request, lookups: Lookups) -> Mapping[str, Any]:
+        is_restricted, fix = (await self.api.identity()).is_restricted, "log in by password"
+        if is_restricted:
+            raise SettingError("", f"Heat makes a trust, which a restricted application credential may not; {fix}")
+        if is_restricted is not None:
+            message = "Heat makes a trust, which a patched Keystone refuses to every application credential"
+            lookups.warn(request, "", f"{message}; if it fails, {fix}")
         parameters = request.spec["parameters"]
         known = {name: value for name, value in parameters.items() if not is_pending(str(value))}
         package = {**_package(request), "parameters": known}

@@ -32,6 +32,7 @@ from encamp.providers.openstack.options import VolumeOptions
 
 _WORKING = ("creating", "downloading", "extending")
 _ATTACHING = ("reserved", "attaching")
+_SERIAL_LENGTH = 20  # what virtio and ATA keep
 _ATTACHED_TO = "encamp.attached"  # the external server that we attached it to
 
 
@@ -202,6 +203,25 @@ def _id(request: Request) -> str:
     return f"{request.spec['volume']}:{request.spec['server']}"
 
 
+def _paths(volume: str, device: str) -> list[str]:
+    """Where the guest may find a volume, the likeliest first.
+
+    Nova's `device` tells only the bus, since a guest numbers its disks as it meets them. The id is the disk's serial.
+    """
+    serial = volume[:_SERIAL_LENGTH]
+    if device.startswith("/dev/xvd"):  # Xen gives the name that it is asked for
+        return [device]
+    if device.startswith("/dev/sd"):
+        names = [
+            f"scsi-0QEMU_QEMU_HARDDISK_{volume}",
+            f"scsi-0QEMU_QEMU_HARDDISK_{serial}",
+            f"ata-QEMU_HARDDISK_{serial}",
+        ]
+    else:
+        names = [f"virtio-{serial}"]
+    return [f"/dev/disk/by-id/{name}" for name in names]
+
+
 def _attachment(request: Request, volume: Item | None) -> Observed | None:
     if volume is None:
         return None
@@ -210,8 +230,9 @@ def _attachment(request: Request, volume: Item | None) -> Observed | None:
     if ours and status == "detaching" and len(links) == 1:
         return Observed(_id(request), Phase.DELETING, request.labels, message="it is detaching")
     if ours and (status not in _ATTACHING or len(links) > 1):
-        # The hypervisor may have given it another device than the one asked for.
-        return Observed(_id(request), Phase.READY, request.labels, {"devices": {request.spec["as"]: ours["device"]}})
+        name, paths = request.spec["as"], _paths(volume["id"], ours["device"] or "")
+        outputs = {"devices": {name: paths[0]}, "device_candidates": {name: paths}}
+        return Observed(_id(request), Phase.READY, request.labels, outputs)
     if status in _ATTACHING:  # until it is done, Cinder does not say to which server
         return Observed(_id(request), Phase.PENDING, request.labels, message="it is attaching")
     return None
