@@ -48,6 +48,7 @@ class Lookups:
 class Call:
     line: str  # METHOD PATH
     body: str
+    headers: dict
 
     @property
     def json(self):
@@ -87,7 +88,9 @@ class Canned:
         class Handler(BaseHTTPRequestHandler):
             def handle_any(self):
                 body = self.rfile.read(int(self.headers.get("Content-Length", 0))).decode()
-                status, text, headers = canned._answer_for(Call(f"{self.command} {self.path}", body))
+                status, text, headers = canned._answer_for(
+                    Call(f"{self.command} {self.path}", body, dict(self.headers))
+                )
                 if status is not None:
                     self.send_response(status)
                     for name, value in {**headers, "Content-Length": len(text.encode())}.items():

@@ -1,16 +1,18 @@
 """The Kubernetes provider with its real client, against written-down answers. tests/real/kubernetes has a cluster."""
 
+import asyncio
 import json
 
 import pytest
 
 from encamp.provider import NoCapacityError, Observed, PermanentError, Phase, Query, TransientError
-from encamp.providers.kubernetes import KubernetesProvider
+from encamp.providers.kubernetes import KubernetesProvider, kubeconfig, pod_spec
 from encamp.providers.kubernetes.options import KubernetesOptions
 from tests.providers.support import LABELS, Lookups, closed_port, request_for
 
 NAME = request_for("machine").name
 HEAD = "providers: {k8s: {type: kubernetes, kubeconfig: /nowhere}}\ndefaults: {provider: k8s, image: debian}\n"
+LONG_AGO = "2020-01-01T00:00:00Z"
 READY = {"conditions": [{"type": "Ready", "status": "True"}], "containerStatuses": [{"name": "machine", "ready": True}]}
 
 
@@ -18,11 +20,12 @@ READY = {"conditions": [{"type": "Ready", "status": "True"}], "containerStatuses
 def connect(canned, tmp_path, run):
     made = []
 
-    def connect(**options):
+    def connect(user=(), **options):
         config = {
+            "users": [{"name": "it", "user": dict(user)}],
             "current-context": "it",
             "clusters": [{"name": "it", "cluster": {"server": canned.url}}],
-            "contexts": [{"name": "it", "context": {"cluster": "it", "namespace": "qa"}}],
+            "contexts": [{"name": "it", "context": {"cluster": "it", "user": "it", "namespace": "qa"}}],
         }
         (tmp_path / "kubeconfig").write_text(json.dumps(config))
         made.append(KubernetesProvider(KubernetesOptions(kubeconfig=str(tmp_path / "kubeconfig"), **options), tmp_path))
@@ -46,6 +49,10 @@ def pod(status, **metadata):
 
 def container(**state):
     return {"containerStatuses": [{"name": "machine", "image": "debian", "state": state}]}
+
+
+def pulling(message, since="2999-01-01T00:00:00Z"):
+    return {**container(waiting={"reason": "ErrImagePull", "message": message}), "startTime": since}
 
 
 def unschedulable(message):
@@ -106,8 +113,11 @@ def test_a_pod_is_made_as_declared_and_a_repeated_create_finds_it(folder, kinds,
         (pod(unschedulable("Insufficient cpu")), Phase.FAILED, NoCapacityError, "Insufficient cpu"),
         (pod(unschedulable("has unbound immediate PersistentVolumeClaims")), Phase.PENDING, None, "unbound"),
         (pod({"phase": "Failed", "reason": "Evicted"}), Phase.FAILED, None, "Evicted"),
-        (pod(container(waiting={"reason": "ErrImagePull"})), Phase.FAILED, PermanentError, "cannot pull"),
-        (pod(container(waiting={"reason": "ErrImagePull", "message": "QPS exceeded"})), Phase.PENDING, None, ""),
+        (pod({**unschedulable("full"), "nominatedNodeName": "n"}), Phase.PENDING, None, "full"),
+        (pod(pulling("debian: not found")), Phase.FAILED, PermanentError, "cannot pull"),
+        (pod(pulling("TLS handshake timeout")), Phase.PENDING, None, "TLS handshake"),
+        (pod(pulling("TLS handshake timeout", LONG_AGO)), Phase.FAILED, None, "TLS handshake"),
+        (pod(pulling("QPS exceeded", LONG_AGO)), Phase.PENDING, None, "QPS"),
         (pod(container(terminated={"exitCode": 0})), Phase.FAILED, PermanentError, "must keep running"),
     ],
 )
@@ -170,3 +180,88 @@ def test_a_quota_is_short_for_now_or_for_ever(connect, canned, run, hard, used, 
 )
 def test_an_impossible_setting_is_refused_from_the_file_alone(folder, entry, words):
     assert words in folder.problem(HEAD + entry).message
+
+
+def plug_in(tmp_path, script):
+    (tmp_path / "plug-in").write_text(f"#!/bin/sh\ncd {tmp_path}\n{script}\n")
+    (tmp_path / "plug-in").chmod(0o755)
+    return {"exec": {"command": "./plug-in", "apiVersion": "client.authentication.k8s.io/v1"}}
+
+
+def test_a_plug_in_runs_once_for_all_calls_shows_its_prompt_and_outlasts_a_deadline(
+    connect, canned, run, tmp_path, capsys
+):
+    script = """echo >>runs; echo open this URL >&2; until [ -e typed ]; do sleep 0.01; done
+    echo "{\\"status\\": {\\"token\\": \\"t$(wc -l <runs)\\"}}" """
+    api = connect(plug_in(tmp_path, script)).api
+    canned.answer("GET", {})
+
+    async def calls():
+        await asyncio.gather(*(api.call("GET", "/version") for _ in range(4)))
+
+    with pytest.raises(TimeoutError):
+        run(asyncio.wait_for(calls(), 0.05))
+    (tmp_path / "typed").touch()
+    run(calls())
+    assert [call.headers["Authorization"] for call in canned.calls] == ["Bearer t1"] * 4
+    canned.answer("GET", {}, 401)
+    with pytest.raises(PermanentError, match="does not accept"):
+        run(api.call("GET", "/version"))
+    assert canned.calls[-1].headers["Authorization"] == "Bearer t2"
+    assert "open this URL" in capsys.readouterr().err
+
+
+def test_a_login_that_fails_says_what_would_mend_it(connect, run, tmp_path):
+    for user, words in [
+        (lambda: {"exec": {"command": "/absent", "installHint": "brew install it"}}, "/absent.*brew install it"),
+        (lambda: plug_in(tmp_path, "echo session over >&2; exit 3"), "exited with 3: session over"),
+        (lambda: plug_in(tmp_path, "echo hello"), "printed no token or certificate"),
+        (lambda: {"auth-provider": {"name": "oidc"}}, "run kubectl once"),
+    ]:
+        with pytest.raises(PermanentError, match=words):
+            run(connect(user()).diagnose())
+
+
+def test_in_a_pod_the_login_is_its_service_accounts_unless_a_kubeconfig_is_named(tmp_path, monkeypatch):
+    for name in ("token", "namespace"):
+        (tmp_path / name).write_text("ci")
+    monkeypatch.setattr(kubeconfig, "_SERVICE_ACCOUNT", tmp_path)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
+    monkeypatch.delenv("KUBECONFIG", raising=False)
+    monkeypatch.delenv("KUBERNETES_SERVICE_PORT", raising=False)
+    options = KubernetesOptions()
+    assert (options.server, options.namespace) == ("https://127.0.0.1:443", "ci")
+    assert KubernetesOptions(kubeconfig=str(tmp_path / "misspelt")).server is None
+
+
+@pytest.mark.parametrize(("no_proxy", "proxy"), [("example.test, 192.0.2.0/24", None), ("10.0.0.0/8", "http://proxy")])
+def test_no_proxy_takes_ranges(monkeypatch, no_proxy, proxy):
+    monkeypatch.setenv("https_proxy", "proxy")
+    monkeypatch.setenv("no_proxy", no_proxy)
+    assert kubeconfig.Context("it", "https://192.0.2.2:8443", "qa", {}, {}).proxy() == proxy
+
+
+@pytest.mark.parametrize(("status", "words"), [(200, " (ProvisioningFailed: no disks left)"), (403, "")])
+def test_a_stuck_pod_shows_the_latest_warning_of_its_claim(kinds, canned, run, status, words):
+    stuck = pod({}, creationTimestamp=LONG_AGO)
+    stuck["spec"]["volumes"] = [{"persistentVolumeClaim": {"claimName": "data"}}]
+    events = [
+        {"involvedObject": {"name": name}, "reason": "ProvisioningFailed", "message": said, "lastTimestamp": at}
+        for name, said, at in [("data", "earlier", "1"), ("data", "no disks left", "2"), ("other", "theirs", "3")]
+    ]
+    canned.answer(r"GET .*/pods\?", {"items": [stuck], "metadata": {}})
+    canned.answer(r"GET .*/events\?", {"items": events, "metadata": {}}, status)
+    [found] = run(kinds["machine"].observe(Query(LABELS, [request_for("machine", id=NAME)])))
+    assert found.message == f"waiting for a node{words}"
+
+
+@pytest.mark.parametrize(("options", "together"), [("{}", True), ("{config: {type: macvlan}}", False)])
+def test_pods_on_a_default_bridge_are_kept_on_one_node(folder, kinds, canned, run, options, together):
+    network = f"networks: {{n: {{cidr: 10.1.0.0/24, kubernetes: {options}}}}}"
+    graph = folder.graph(HEAD + network + "\nmachines: {a: {networks: n, connection: exec}}")
+    spec = graph["machines.a"].spec
+    canned.answer("POST", pod({}))
+    resolved = run(kinds["machine"].check(request_for("machine", spec), Lookups(graph)))
+    body = pod_spec.pod_body(request_for("machine", spec, resolved))
+    assert ("affinity" in body["spec"], "encamp.bridged" in body["metadata"]["labels"]) == (together, together)

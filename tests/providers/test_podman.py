@@ -1,14 +1,17 @@
 """The Podman provider without Podman: what it would ask for, and what it makes of the answers."""
 
 import asyncio
+import base64
+import json
+import sys
 import tempfile
 
 import pytest
 from aiohttp import web
 
 from encamp.provider import NoCapacityError, Observed, PermanentError, Phase, Request, TransientError
-from encamp.providers.podman import PodmanProvider, specs, startup
-from encamp.providers.podman.service import PodmanOptions
+from encamp.providers.podman import PodmanProvider, registries, specs, startup
+from encamp.providers.podman.service import PodmanOptions, Service
 from encamp.spec import references
 from tests.spec.conftest import folder  # noqa: F401
 
@@ -33,7 +36,9 @@ def ask(question, answers):
     async def answer(request):
         status, body = answers.get(request.path.removeprefix("/v4.0.0"), (404, {"cause": "", "message": "no such"}))
         return (
-            web.json_response(body, status=status) if isinstance(body, dict) else web.Response(status=status, text=body)
+            web.json_response(body, status=status)
+            if isinstance(body, dict | list)
+            else web.Response(status=status, text=body)
         )
 
     async def main(socket):
@@ -182,3 +187,39 @@ def test_a_container_that_is_asked_for_by_id_comes_with_its_way_in(spec_of):
         40022,
         {"default": "10.1.0.5"},
     ]
+
+
+@pytest.mark.parametrize(
+    ("image", "login"),
+    [
+        ("quay.test/team/app:1", {"quay.test": "team"}),
+        ("quay.test/teammate/app@sha256:0", {"quay.test": "all"}),
+        ("me/app", {"docker.io": "hub"}),
+        ("quay.test.evil/team/app", {}),
+    ],
+)
+def test_a_pull_is_sent_the_login_of_its_own_registry_alone(tmp_path, monkeypatch, image, login):
+    users = {"quay.test": "all", "quay.test/team": "team", "https://index.docker.io/v1/": "hub"}
+    auths = {scope: {"auth": base64.b64encode(f"{user}:secret".encode()).decode()} for scope, user in users.items()}
+    (tmp_path / "auth.json").write_text(json.dumps({"auths": auths}))
+    monkeypatch.setenv("REGISTRY_AUTH_FILE", str(tmp_path / "auth.json"))
+    sent = json.loads(base64.urlsafe_b64decode(registries.headers(image).get("X-Registry-Auth", "e30=")))
+    assert {registry: each["username"] for registry, each in sent.items()} == login
+
+
+def test_a_network_that_stays_behind_a_200_is_no_success():
+    answers = {"/libpod/networks/c1": (200, [{"Err": {}}]), "/libpod/networks/c1/json": (200, {"id": "c1"})}
+    with pytest.raises(TransientError, match="podman network rm c1"):
+        ask(lambda kinds: kinds["network"].delete(Observed("c1", Phase.READY)), answers)
+
+
+def test_on_a_mac_the_socket_is_that_of_podmans_machine(tmp_path, monkeypatch):
+    (tmp_path / "podman").write_text('#!/bin/sh\n[ "$1 $2" = "machine inspect" ] && echo /in/the/machine.sock\n')
+    (tmp_path / "podman").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    service = Service(PodmanOptions(socket=None, environment={"CONTAINERS_CONF": "/dev/null"}))
+    with asyncio.Runner() as runner, monkeypatch.context() as patch:
+        runner.get_loop()
+        patch.setattr(sys, "platform", "darwin")
+        assert str(runner.run(service.socket())) == "/in/the/machine.sock"
+    assert "podman machine start" in service.refused()

@@ -1,7 +1,8 @@
-"""The API server, as plain JSON over lightkube's logged-in connection, with failures sorted into their kinds."""
+"""The API server, as plain JSON, with failures sorted into their kinds."""
 
 from __future__ import annotations
 
+import importlib.util
 import json
 import ssl
 from collections.abc import AsyncIterator, Iterator, Mapping
@@ -10,12 +11,14 @@ from typing import Any
 from urllib.parse import quote
 
 import httpx2
-import lightkube
-from lightkube.config import client_adapter
 
 from encamp.provider import Label, NoCapacityError, PermanentError, ProviderError, TransientError
-from encamp.providers.kubernetes import kubeconfig
+from encamp.providers.kubernetes import credentials, kubeconfig
 from encamp.providers.kubernetes.options import KubernetesOptions
+from encamp.providers.kubernetes.plugin import PluginRuns
+
+if importlib.util.find_spec("lightkube") is None:  # it is slow to load, so that waits for a quota to read
+    raise ModuleNotFoundError(name="lightkube")
 
 Object = dict[str, Any]
 
@@ -59,7 +62,8 @@ class Api:
         self._options = options
         self._loaded: tuple[object, kubeconfig.Context] | None = None
         # The last is in use. An earlier one, with older credentials, may still carry a watch.
-        self._clients: list[tuple[kubeconfig.Context, httpx2.AsyncClient]] = []
+        self._clients: list[tuple[object, httpx2.AsyncClient]] = []
+        self._plugin = PluginRuns()
         self.has_answered = False
 
     @property
@@ -85,10 +89,17 @@ class Api:
         headers = {"Content-Type": "application/merge-patch+json"} if method == "PATCH" else {}
         while len(self._clients) > _MOST_CLIENTS:
             await self._clients.pop(0)[1].aclose()
-        with self._classifying_errors():
-            response = await self._connection().request(
-                method, path, json=body, params=query, headers=headers, extensions=self._extensions
+
+        async def send() -> httpx2.Response:
+            client, login = await self._connection()
+            return await client.request(
+                method, path, json=body, params=query, headers=headers | login, extensions=self._extensions
             )
+
+        with self._classifying_errors():
+            response = await send()
+            if response.status_code == 401 and self._plugin.forget(response.request.headers.get("Authorization")):
+                response = await send()
             self._raise_for(response)
             answer: Object = response.json()
         return answer
@@ -130,11 +141,14 @@ class Api:
             await self.call("DELETE", path, **query)
 
     async def watch(self, path: str, **query: str) -> AsyncIterator[Object]:
-        """The events of one connection. lightkube's own watch would reconnect, which is the reconciler's job."""
+        """The events of one connection. To reconnect is the reconciler's job."""
         query.update(watch="true", allowWatchBookmarks="true", timeoutSeconds=str(_WATCH_SECONDS))
         timeout = httpx2.Timeout(10, read=_WATCH_SECONDS + 30)
         with self._classifying_errors():
-            stream = self._connection().stream("GET", path, params=query, timeout=timeout, extensions=self._extensions)
+            client, login = await self._connection()
+            stream = client.stream(
+                "GET", path, params=query, headers=login, timeout=timeout, extensions=self._extensions
+            )
             async with stream as response:
                 if not response.is_success:
                     await response.aread()
@@ -149,6 +163,7 @@ class Api:
                         yield event
 
     async def close(self) -> None:
+        self._plugin.close()
         while self._clients:
             await self._clients.pop()[1].aclose()
 
@@ -157,22 +172,30 @@ class Api:
         name = self.context.cluster.get("tls-server-name")
         return {"sni_hostname": name} if name else {}
 
-    def _connection(self) -> httpx2.AsyncClient:
+    async def _connection(self) -> tuple[httpx2.AsyncClient, dict[str, str]]:
+        """The client for the present login, and the headers that each request needs."""
         context = self.context
-        if not self._clients or self._clients[-1][0] != context:
-            # The reconciler gives each call its deadline.
-            parameters = client_adapter.ConnectionParams(httpx2.Timeout(None, connect=10), False, proxy=context.proxy())
-            try:
-                self._clients.append((context, client_adapter.AsyncClient(context.for_lightkube(), parameters)))
-            except (OSError, TypeError, ValueError, ImportError, lightkube.ConfigError) as error:
-                raise self._unusable(error) from None
-        return self._clients[-1][1]
-
-    def _unusable(self, error: Exception) -> PermanentError:
-        said = " ".join(str(error).split())[-300:]
-        return PermanentError(
-            f"cannot use the credentials of the context {self.context.name!r}: {said}; log in to the cluster again"
-        )
+        try:
+            issued = await self._plugin.issued(context)
+            header = credentials.authorization(context, issued)
+            login = (context, issued.get("clientCertificateData"))
+            if not self._clients or self._clients[-1][0] != login:
+                client = httpx2.AsyncClient(
+                    base_url=context.server,
+                    verify=credentials.tls(context, issued),
+                    timeout=httpx2.Timeout(None, connect=10),  # the reconciler gives each call its deadline
+                    trust_env=False,
+                    proxy=context.proxy(),
+                )
+                self._clients.append((login, client))
+        except kubeconfig.KubeconfigError as error:
+            raise PermanentError(f"cannot log in to the context {context.name!r}: {error}") from None
+        except (OSError, TypeError, ValueError, KeyError, ImportError) as error:
+            said = " ".join(str(error).split())[-300:]
+            raise PermanentError(
+                f"cannot use the credentials of the context {context.name!r}: {said}; log in to the cluster again"
+            ) from None
+        return self._clients[-1][1], {"Authorization": header} if header else {}
 
     @contextmanager
     def _classifying_errors(self) -> Iterator[None]:
@@ -181,8 +204,10 @@ class Api:
             yield
         except (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError) as error:
             if "CERTIFICATE_VERIFY_FAILED" in str(error):
+                why = str(error).rpartition("verify failed: ")[2].partition(" (_ssl")[0]
+                fix = "get a new kubeconfig from the cluster"
                 raise PermanentError(
-                    f"the kubeconfig does not trust the certificate of {server}; get a new kubeconfig from the cluster"
+                    f"the kubeconfig does not trust the certificate of {server} ({why}); {fix}"
                 ) from None
             message = f"nothing answers at {server}; start the cluster, or check the provider's `context` and `server`"
             raise TransientError(message, refused=True) from None
@@ -190,8 +215,6 @@ class Api:
             raise TransientError(f"{server} dropped the connection: {str(error) or type(error).__name__}") from None
         except json.JSONDecodeError:
             raise TransientError(f"{server} does not answer as Kubernetes does; check the kubeconfig") from None
-        except (lightkube.ConfigError, OSError, KeyError) as error:  # from a credential plug-in or a token file
-            raise self._unusable(error) from None
 
     def _raise_for(self, response: httpx2.Response) -> None:
         self.has_answered = True

@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
-import json
 import os
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 import yaml
 
-if TYPE_CHECKING:
-    from lightkube import SingleConfig
-
 _PATHS = ("certificate-authority", "client-certificate", "client-key", "tokenFile")
+_IN_CLUSTER = "in-cluster"
+_SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
 
@@ -41,28 +39,21 @@ class Context(NamedTuple):
             return None
         import urllib.request
 
-        if urllib.request.proxy_bypass(url.netloc):
+        no_proxy = os.environ.get("no_proxy") or os.environ.get("NO_PROXY", "")
+        if urllib.request.proxy_bypass(url.netloc) or _is_in_a_range(url.hostname or "", no_proxy):
             return None
         return proxy if "://" in proxy else f"http://{proxy}"
 
-    def for_lightkube(self) -> SingleConfig:
-        from lightkube import KubeConfig
 
-        user = dict(self.user)
-        plugin = user.get("exec")
-        if plugin:
-            # lightkube refuses the current version of this protocol by its name alone, and does not tell the plug-in.
-            info = {"apiVersion": plugin.get("apiVersion"), "kind": "ExecCredential", "spec": {"interactive": False}}
-            variables = [*(plugin.get("env") or ()), {"name": "KUBERNETES_EXEC_INFO", "value": json.dumps(info)}]
-            user["exec"] = {**plugin, "apiVersion": "client.authentication.k8s.io/v1beta1", "env": variables}
-        document = {
-            "clusters": [{"name": "it", "cluster": {**self.cluster, "server": self.server}}],
-            "users": [{"name": "it", "user": user}],
-            "contexts": [{"name": "it", "context": {"cluster": "it", "user": "it"}}],
-        }
-        config = KubeConfig.from_dict(document).get("it")
-        assert config is not None
-        return config
+def _is_in_a_range(host: str, no_proxy: str) -> bool:
+    """kubectl takes ranges in NO_PROXY, which Python passes over."""
+    import ipaddress
+
+    for entry in no_proxy.split(","):
+        with suppress(ValueError):
+            if ipaddress.ip_address(host) in ipaddress.ip_network(entry.strip(), strict=False):
+                return True
+    return False
 
 
 def usual_files() -> list[str]:
@@ -85,6 +76,9 @@ def load(files: Sequence[str], name: str | None, server: str | None = None) -> C
     where = " or ".join(files)
     present = [Path(file) for file in files if os.path.exists(file)]  # noqa: PTH110 (Path's own can raise)
     if not present:
+        own = _in_cluster(files, name, server)
+        if own:
+            return own
         raise KubeconfigError(f"there is no kubeconfig at {where}; set $KUBECONFIG, or the provider's `kubeconfig`")
     named: dict[str, dict[str, dict[str, Any]]] = {"context": {}, "cluster": {}, "user": {}}
     for path in present:
@@ -102,6 +96,21 @@ def load(files: Sequence[str], name: str | None, server: str | None = None) -> C
         raise KubeconfigError(f"the context {name!r} in {where} leads to no https:// server; mend its cluster")
     user = named["user"].get(str(context.get("user")), {})
     return Context(name, server.rstrip("/"), str(context.get("namespace") or "default"), cluster, user)
+
+
+def _in_cluster(files: Sequence[str], name: str | None, server: str | None) -> Context | None:
+    """The login of the pod that we run in, unless a kubeconfig or a context was asked for."""
+    host, port = os.environ.get("KUBERNETES_SERVICE_HOST"), os.environ.get("KUBERNETES_SERVICE_PORT", "443")
+    is_unasked = list(files) == [str(Path("~/.kube/config").expanduser())] and name in (None, _IN_CLUSTER)
+    if not (host and is_unasked and (_SERVICE_ACCOUNT / "token").exists()):
+        return None
+    server = server or (f"https://[{host}]:{port}" if ":" in host else f"https://{host}:{port}")
+    namespace = (_SERVICE_ACCOUNT / "namespace").read_text().strip()
+    cluster, user = (
+        {"certificate-authority": str(_SERVICE_ACCOUNT / "ca.crt")},
+        {"tokenFile": str(_SERVICE_ACCOUNT / "token")},
+    )
+    return Context(_IN_CLUSTER, server, namespace, cluster, user)
 
 
 def is_url(server: str) -> bool:

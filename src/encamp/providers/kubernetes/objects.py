@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from encamp.provider import Kind, Label, Observed, Phase, Query, Request
+from encamp.providers.kubernetes import events
 from encamp.providers.kubernetes.api import Api, Object, item, selector
 
 if TYPE_CHECKING:
@@ -95,7 +96,8 @@ class ObjectKind(Kind["KubernetesProvider"]):
 
     async def observe(self, query: Query) -> Iterable[Observed]:
         listed = await self.api.listing(self.path, labelSelector=selector(query.labels))
-        return [self.current_state(found) for found in listed if is_ours(found)]
+        ours = list(filter(is_ours, listed))
+        return await events.explained(self.api, query, list(map(self.current_state, ours)), ours)
 
     async def observe_by_id(self, request: Request) -> Observed | None:
         found = await self.api.find(item(self.path, str(request.id)))

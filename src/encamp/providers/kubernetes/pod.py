@@ -47,9 +47,14 @@ class Pod(ObjectKind):
         volumes = [{**volume, "claim": _TRIAL_NAME} for volume in request.spec["volumes"]]
         spec = {**request.spec, "hostname": _TRIAL_NAME, "networks": [], "volumes": volumes}
         body = self.body(dataclasses.replace(request, name=_TRIAL_NAME, spec=spec))
+        networks = filter(None, (lookups.planned(f"networks.{each['as']}") for each in request.spec["networks"]))
+        is_bridged = any(not (each["bridge"] or each["config"].keys() & {"type", "ipam"}) for each in networks)
         if is_pending(json.dumps(spec)):
-            return {"needs": {"pods": 1}}
-        return {"needs": await lookups.once(f"pod {digest(spec)}", lambda: self._try_out(body))}
+            return {"needs": {"pods": 1}, "is_bridged": is_bridged}
+        return {
+            "needs": await lookups.once(f"pod {digest(spec)}", lambda: self._try_out(body)),
+            "is_bridged": is_bridged,
+        }
 
     async def _try_out(self, body: Object) -> Mapping[str, float]:
         """What a pod takes of the quotas, by a dry run, which also meets the cluster's validation and policies."""

@@ -12,6 +12,7 @@ from pydantic import Field
 
 from encamp.provider import (
     Declared,
+    Label,
     Line,
     Machine,
     Request,
@@ -29,6 +30,9 @@ from encamp.providers.kubernetes.volume import KubernetesVolumeOptions, claim_sp
 
 CONTAINER = "machine"
 _NETWORKS = "k8s.v1.cni.cncf.io/networks"
+_BRIDGED = "encamp.bridged"
+# An idle machine still holds somebody's files, so an autoscaler must not evict it to save a node.
+_STAYS = {"karpenter.sh/do-not-disrupt": "true", "cluster-autoscaler.kubernetes.io/safe-to-evict": "false"}
 # Takes the user and the key as arguments. With no right to chown, it is running as that user already.
 _AUTHORIZE = """
 while IFS=: read -r name _ uid gid _ home _; do
@@ -134,8 +138,15 @@ def pod_body(request: Request) -> Object:
     meta["labels"][POD_LABEL] = request.name
     if spec["networks"]:
         meta["annotations"][_NETWORKS] = json.dumps([_network_request(each) for each in spec["networks"]])
+    if request.resolved.get("is_bridged"):
+        # A bridge ends at its node, and each node would hand out the same addresses.
+        together = {_BRIDGED: request.labels[Label.ID]}
+        meta["labels"].update(together)
+        term = {"labelSelector": {"matchLabels": together}, "topologyKey": "kubernetes.io/hostname"}
+        pod["affinity"] = {"podAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}
     for part in ("labels", "annotations"):
         meta[part] = {**{name: str(value) for name, value in own.get(part, {}).items()}, **meta[part]}
+    meta["annotations"] = {**_STAYS, **meta["annotations"]}
     return {"apiVersion": "v1", "kind": "Pod", "metadata": meta, "spec": merged(pod, own.get("pod", {}))}
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import time
+from datetime import datetime
 from typing import NamedTuple
 
 from encamp.provider import NoCapacityError, PermanentError, Phase
@@ -9,7 +11,14 @@ from encamp.providers.kubernetes.api import Object
 from encamp.providers.kubernetes.objects import annotation, notes_on
 
 _NETWORK_STATUS = ("k8s.v1.cni.cncf.io/network-status", "k8s.v1.cni.cncf.io/networks-status")
-_NO_IMAGE = ("ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName")
+_FAILED_PULL = ("ErrImagePull", "ImagePullBackOff")
+_NO_IMAGE = (*_FAILED_PULL, "ErrImageNeverPull", "InvalidImageName")
+# The kubelet tries every failed pull again. These are the failures that say the name or the login is wrong.
+_NO_SUCH_IMAGE = (
+    *("not found", "notfound", "manifest unknown", "name unknown", "does not exist", "no match for platform"),
+    *("unauthorized", "denied", "forbidden", "no basic auth", "no such host", "connection refused", "x509:"),
+)
+_SECONDS_TO_PULL = 90.0  # in which the kubelet tries four times
 _NO_START = ("CreateContainerConfigError", "CreateContainerError", "RunContainerError")
 # The kubelet's own limits and caches, which clear by themselves.
 _PASSING = ("QPS exceeded", "timed out waiting for the condition", "context deadline exceeded", "is reserved for")
@@ -37,11 +46,18 @@ def state_of(pod: Object, *, autoscaling: bool) -> PodState:
     if failure:
         disrupted = conditions.get("DisruptionTarget", {}).get("status") == "True"
         return PodState(Phase.FAILED, failure, None if disrupted else PermanentError(failure))
+    pull = _passing_pull_failure(status)
+    if pull:  # a new pod may do better, on another node
+        is_late = time.time() - datetime.fromisoformat(status["startTime"]).timestamp() > _SECONDS_TO_PULL
+        return PodState(
+            Phase.FAILED if is_late and not any(words in pull for words in _PASSING) else Phase.PENDING, pull
+        )
     scheduled = conditions.get("PodScheduled", {})
     if scheduled.get("reason") == "Unschedulable":
         message = "it cannot be scheduled: " + _line(scheduled.get("message", "")).partition(" preemption:")[0]
-        if autoscaling or any(words in message for words in _UNBOUND):
+        if autoscaling or status.get("nominatedNodeName") or any(words in message for words in _UNBOUND):
             return PodState(Phase.PENDING, message)
+        message = message.rstrip(".") + ". If the cluster adds nodes as needed, set the provider's `autoscaling: true`"
         return PodState(Phase.FAILED, message, NoCapacityError(message))
     ready = {each["name"] for each in status.get("containerStatuses") or () if each.get("ready")}
     unready = [each["name"] for each in pod["spec"]["containers"] if each["name"] not in ready]
@@ -81,7 +97,10 @@ def _failure(pod: Object, status: Object) -> str | None:
         state = container.get("state") or {}
         waiting, ended = state.get("waiting") or {}, state.get("terminated")
         reason, said = waiting.get("reason"), _line(waiting.get("message", ""))
-        if reason in (*_NO_IMAGE, *_NO_START) and not any(words in said for words in _PASSING):
+        may_pass = any(words in said for words in _PASSING)
+        if reason in _FAILED_PULL:
+            may_pass = not any(words in said.lower() for words in _NO_SUCH_IMAGE)
+        if reason in (*_NO_IMAGE, *_NO_START) and not may_pass:
             what = f"cannot pull the image {container['image']}" if reason in _NO_IMAGE else "cannot start"
             return f"{who} {what}: {reason}: {said}"
         if reason == "CrashLoopBackOff":
@@ -97,6 +116,14 @@ def _failure(pod: Object, status: Object) -> str | None:
             return f"{who} {_ending(ended)}"
     if status.get("phase") in ("Failed", "Succeeded"):
         return "it has ended; its command must keep running"
+    return None
+
+
+def _passing_pull_failure(status: Object) -> str | None:
+    for container in (*(status.get("initContainerStatuses") or ()), *(status.get("containerStatuses") or ())):
+        waiting = (container.get("state") or {}).get("waiting") or {}
+        if waiting.get("reason") in _FAILED_PULL:
+            return f"it cannot pull the image {container['image']} yet: {_line(waiting.get('message', ''))}"
     return None
 
 

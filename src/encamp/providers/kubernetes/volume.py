@@ -26,6 +26,7 @@ from encamp.provider import (
     is_pending,
     suggest,
 )
+from encamp.providers.kubernetes import events
 from encamp.providers.kubernetes.api import Object, item, selector
 from encamp.providers.kubernetes.objects import (
     ObjectKind,
@@ -75,11 +76,11 @@ class Claim(ObjectKind):
 
     async def check(self, request: Request, lookups: Lookups) -> Mapping[str, Any]:
         needs = {"persistentvolumeclaims": 1, "requests.storage": request.spec["size"]}
-        return {"needs": needs, "binds_late": await self._binds_late(request.spec, lookups)}
+        return {"needs": needs, "binds_late": await self._binds_late(request, lookups)}
 
-    async def _binds_late(self, spec: Mapping[str, Any], lookups: Lookups) -> bool:
+    async def _binds_late(self, request: Request, lookups: Lookups) -> bool:
         """Whether it may stay unbound until a pod uses it. Raises if nothing could ever bind it."""
-        wanted = spec["storage_class"]
+        spec, wanted = request.spec, request.spec["storage_class"]
 
         async def listed(path: str) -> list[Object] | None:
             return await lookups.once(path, lambda: self.api.listing_if_allowed(path))
@@ -95,6 +96,9 @@ class Claim(ObjectKind):
         for each in sorted(classes, key=lambda each: each["metadata"]["creationTimestamp"], reverse=True):
             is_default = (each["metadata"].get("annotations") or {}).get(_IS_DEFAULT) == "true"
             if each["metadata"]["name"] == wanted or (is_default and not wanted):
+                if each.get("reclaimPolicy") == "Retain":
+                    message = f"the storage class {each['metadata']['name']} keeps a volume's disk after `down`"
+                    lookups.warn(request, "", f"{message}; delete its PersistentVolume yourself, or name another class")
                 return bool(each.get("volumeBindingMode") == "WaitForFirstConsumer")
         # Volumes made by hand need no class object.
         volumes = await listed(_VOLUMES)
@@ -118,7 +122,7 @@ class Claim(ObjectKind):
         for path, listed in ((self.path, claims), (_VOLUMES, here)):
             for found in filter(is_ours, listed):
                 pairs.setdefault(found["metadata"]["name"], {})[path] = found
-        return [self._observe_pair(pair) for pair in pairs.values()]
+        return await events.explained(self.api, query, list(map(self._observe_pair, pairs.values())), claims)
 
     async def observe_by_id(self, request: Request) -> Observed | None:
         paths = [self.path, _VOLUMES] if request.spec["host_path"] else [self.path]

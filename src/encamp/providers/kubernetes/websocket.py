@@ -1,4 +1,4 @@
-"""A websocket to the API server, for the `exec` program. It loads lightkube only for a credential plug-in."""
+"""A websocket to the API server, for the `exec` program."""
 
 from __future__ import annotations
 
@@ -6,13 +6,12 @@ import base64
 import json
 import socket
 import ssl
-import tempfile
 from collections.abc import Iterator
-from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 from wsproto import ConnectionType, WSConnection, events
 
+from encamp.providers.kubernetes import credentials
 from encamp.providers.kubernetes.kubeconfig import Context
 
 _CONNECT_SECONDS = 30.0
@@ -28,9 +27,10 @@ class WebSocket:
 
     def __init__(self, context: Context, path: str, protocol: str) -> None:
         url = urlsplit(context.server)
-        token = _authorization(context)
+        issued = credentials.Plugin(context).result() if credentials.needs_plugin(context) else {}
+        token = credentials.authorization(context, issued)
         headers = [(b"Authorization", token.encode())] if token else []
-        self._socket = _connect(context)
+        self._socket = _connect(context, issued)
         self._connection = WSConnection(ConnectionType.CLIENT)
         self._message = bytearray()
         self.unsent = bytearray()
@@ -111,7 +111,7 @@ def _refusal(status: int, body: bytes) -> str:
     return f"{said}; exec needs Kubernetes 1.30 or later" if "protocol" in said else said
 
 
-def _connect(context: Context) -> socket.socket:
+def _connect(context: Context, issued: credentials.Issued) -> socket.socket:
     url = urlsplit(context.server)
     address = (url.hostname or "", url.port or (443 if url.scheme == "https" else 80))
     proxy = context.proxy()
@@ -119,7 +119,8 @@ def _connect(context: Context) -> socket.socket:
     plain.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     if url.scheme != "https":
         return plain
-    return _tls(context).wrap_socket(plain, server_hostname=context.cluster.get("tls-server-name") or url.hostname)
+    name = context.cluster.get("tls-server-name") or url.hostname
+    return credentials.tls(context, issued).wrap_socket(plain, server_hostname=name)
 
 
 def _tunnel(proxy: str, address: tuple[str, int]) -> socket.socket:
@@ -137,44 +138,3 @@ def _tunnel(proxy: str, address: tuple[str, int]) -> socket.socket:
     connection.connect()
     tunnel: socket.socket = connection.sock
     return tunnel
-
-
-def _tls(context: Context) -> ssl.SSLContext:
-    def pem(settings: dict[str, str], name: str) -> bytes:
-        if settings.get(f"{name}-data"):
-            return base64.b64decode(settings[f"{name}-data"])
-        return Path(settings[name]).read_bytes() if settings.get(name) else b""
-
-    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    authority, certificate = pem(context.cluster, "certificate-authority"), pem(context.user, "client-certificate")
-    if authority:
-        tls.load_verify_locations(cadata=authority.decode("ascii", errors="ignore"))
-    elif context.cluster.get("insecure-skip-tls-verify"):
-        tls.check_hostname, tls.verify_mode = False, ssl.CERT_NONE
-    else:
-        tls.load_default_certs()
-    if certificate:
-        with tempfile.NamedTemporaryFile() as file:  # OpenSSL reads a key from a file only
-            file.write(certificate + b"\n" + pem(context.user, "client-key"))
-            file.flush()
-            tls.load_cert_chain(file.name)
-    return tls
-
-
-def _authorization(context: Context) -> str | None:
-    user = context.user
-    token = Path(user["tokenFile"]).read_text().strip() if user.get("tokenFile") else user.get("token")
-    if token:
-        return f"Bearer {token}"
-    if not user.keys() & {"exec", "username"}:
-        return None
-    import httpx2
-    from lightkube import ConfigError
-    from lightkube.config.client_adapter import user_auth
-
-    try:
-        login = user_auth(context.for_lightkube().user)
-        signed = login and next(login.sync_auth_flow(httpx2.Request("GET", context.server)))
-    except (ConfigError, KeyError) as error:
-        raise WebSocketError(f"the kubeconfig's credential plug-in failed: {error}") from None
-    return signed.headers["Authorization"] if signed else None

@@ -51,11 +51,11 @@ class Api:
         except MissingError:
             return None
 
-    async def delete(self, path: str, **query: str) -> None:
+    async def delete(self, path: str, **query: str) -> Any:
         try:
-            await self.call("DELETE", path, **query)
+            return await self.call("DELETE", path, **query)
         except MissingError:
-            return
+            return None
 
     async def call(self, method: str, path: str, body: Any = None, /, **query: str) -> Any:
         """The answer as JSON data, or as bytes if it is anything else."""
@@ -67,8 +67,10 @@ class Api:
         async with self._request("GET", path, None, query) as response:
             return await response.read()
 
-    async def stream(self, method: str, path: str, **query: str) -> AsyncIterator[Any]:
-        async with self._request(method, path, None, query) as response:
+    async def stream(
+        self, method: str, path: str, headers: Mapping[str, str] | None = None, /, **query: str
+    ) -> AsyncIterator[Any]:
+        async with self._request(method, path, None, query, headers) as response:
             async for line in response.content:
                 if line.strip():
                     yield json.loads(line)
@@ -80,7 +82,7 @@ class Api:
 
     @asynccontextmanager
     async def _request(
-        self, method: str, path: str, body: Any, query: Mapping[str, str]
+        self, method: str, path: str, body: Any, query: Mapping[str, str], headers: Mapping[str, str] | None = None
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         socket = await self.service.socket()
         if socket not in self._sessions:
@@ -89,7 +91,9 @@ class Api:
         content: dict[str, Any] = {"data": body} if isinstance(body, bytes) else {"json": body}
         url = f"http://podman/v4.0.0{path}"
         try:
-            async with self._sessions[socket].request(method, url, params=query, **content) as response:
+            async with self._sessions[socket].request(
+                method, url, params=query, headers=headers, **content
+            ) as response:
                 if response.status >= 400:
                     raise _error(response.status, await response.text(errors="replace"))
                 yield response

@@ -93,9 +93,17 @@ class Container(Kind["PodmanProvider"]):
             if await self._awaits_setup(request, container["Id"]):
                 phase = Phase.INCOMPLETE
             else:
-                outputs = _outputs(_network_settings(container), request, rootless=False)
+                outputs = _outputs(await self._settings(container, request), request, rootless=False)
         message = await self._ending(container, request) if container.get("Exited") else ""
         return Observed(container["Id"], phase, container["Labels"], outputs, message, raw=container["State"])
+
+    async def _settings(self, container: Mapping[str, Any], request: Request) -> Mapping[str, Any]:
+        """Its networks and ports. Before 5.5, Podman lists only the first of several consecutive ports."""
+        settings = _network_settings(container)
+        if all(f"{port['port']}/{port['protocol']}" in settings["Ports"] for port in request.spec["ports"]):
+            return settings
+        inspected = await self.provider.api.find(f"/libpod/containers/{container['Id']}/json")
+        return inspected["NetworkSettings"] if inspected else settings
 
     async def observe_by_id(self, request: Request) -> Observed | None:
         container = await self.provider.api.find(f"/libpod/containers/{request.id}/json")

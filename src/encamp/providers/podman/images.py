@@ -5,10 +5,14 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from encamp.provider import Lookups, PermanentError, SettingError, suggest
+from encamp.provider import Lookups, PermanentError, SettingError, TransientError, suggest
+from encamp.providers.podman import registries
 from encamp.providers.podman.api import Api, segment
 
 PULL_SECONDS = 1800.0
+
+_PASSING = ("timeout", "timed out", "connection reset", "unexpected eof", "502 bad", "503 service", "toomanyrequests")
+_NO_LOGIN = ("unauthorized", "authentication required", "denied", "invalid username")
 
 
 async def resolve(api: Api, name: str, lookups: Lookups) -> Mapping[str, Any]:
@@ -24,6 +28,15 @@ async def resolve(api: Api, name: str, lookups: Lookups) -> Mapping[str, Any]:
             return {"id": None}
         return _described(await api.get(f"/libpod/images/{await _pull(api, name, lookups)}/json"))
     except PermanentError as error:
+        said = str(error).lower()
+        if any(words in said for words in _PASSING):
+            raise TransientError(f"cannot pull {name}: {error}") from None
+        if "short-name" in said or "cannot prompt" in said:
+            raise SettingError("image", f"{error}; write its registry too, as in docker.io/library/debian") from None
+        if any(words in said for words in _NO_LOGIN):
+            raise SettingError(
+                "image", f"cannot get the image {name!r}: {error}. Check its name, or run `podman login`"
+            ) from None
         raise await _no_image(api, name, str(error)) from None
 
 
@@ -37,13 +50,17 @@ async def _ask_registry(api: Api, name: str) -> None:
         await api.get(f"/libpod/manifests/{segment(name)}/json")
     except PermanentError as error:
         # Podman has fetched the manifest, and minds only that it is not a list.
-        if not any(words in str(error) for words in ("manifest list", "not a list", "single image")):
+        is_there = any(words in str(error) for words in ("manifest list", "not a list", "single image"))
+        # Older ones take no login with this call, so only the pull can tell.
+        if not (is_there or (registries.headers(name) and any(words in str(error).lower() for words in _NO_LOGIN))):
             raise
 
 
 async def _pull(api: Api, name: str, lookups: Lookups) -> str:
     image = None
-    async for line in api.stream("POST", "/libpod/images/pull", reference=name, policy="missing"):
+    async for line in api.stream(
+        "POST", "/libpod/images/pull", registries.headers(name), reference=name, policy="missing"
+    ):
         if line.get("error"):
             raise PermanentError(line["error"])
         said = line.get("stream", "").strip()

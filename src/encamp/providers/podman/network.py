@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import Field
 
-from encamp.provider import Declared, Kind, Network, Observed, Phase, Query, Request, Resource, Settings
+from encamp.provider import Declared, Kind, Network, Observed, Phase, Query, Request, Resource, Settings, TransientError
 from encamp.providers.podman.api import is_ours, label_filter, segment
 
 if TYPE_CHECKING:
@@ -59,7 +59,11 @@ class PodmanNetwork(Kind["PodmanProvider"]):
 
     async def delete(self, observed: Observed) -> None:
         # Never forced: that would delete anybody's containers on it.
-        await self.provider.api.delete(f"/libpod/networks/{observed.id}")
+        reports = await self.provider.api.delete(f"/libpod/networks/{observed.id}")
+        # A failure can come within a 200, and Go writes most errors as {}.
+        has_failed = isinstance(reports, list) and any(report.get("Err") is not None for report in reports)
+        if has_failed and await self.provider.api.find(f"/libpod/networks/{observed.id}/json"):
+            raise TransientError(f"Podman cannot remove it; see what `podman network rm {observed.id}` says")
 
 
 def _observed(network: Mapping[str, Any]) -> Observed:

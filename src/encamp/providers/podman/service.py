@@ -7,6 +7,7 @@ import os
 import secrets
 import shutil
 import stat
+import sys
 import tempfile
 from contextlib import suppress
 from pathlib import Path
@@ -55,6 +56,7 @@ class Service:
     def __init__(self, options: PodmanOptions) -> None:
         self._options = options
         self._private: Path | None = None
+        self._of_machine: Path | None = None  # on macOS, where Podman runs in a virtual machine
         self._process: asyncio.subprocess.Process | None = None
         self._log: IO[bytes] | None = None
         self._starting = asyncio.Lock()
@@ -74,6 +76,8 @@ class Service:
     def _shared_socket(self) -> Path | None:
         if self._options.socket:
             return Path(self._options.socket)
+        if self._of_machine:
+            return self._of_machine
         usable = not self._options.environment and os.access(_usual_socket(), os.W_OK)
         return _usual_socket() if usable else None
 
@@ -87,6 +91,9 @@ class Service:
         shared = None if self._private else self._shared_socket()
         if shared:
             return shared
+        if sys.platform == "darwin":  # its client has no `system service`
+            self._of_machine = await _machine_socket()
+            return self._of_machine
         async with self._starting:
             self._private = self._private or _private_socket()
             if self._process is None or self._process.returncode == 0:
@@ -102,14 +109,14 @@ class Service:
         if self._private:
             return "the private Podman service does not answer; see what `podman info` says"
         shared = self._shared_socket()
+        if self._of_machine:
+            return f"nothing answers at {shared}; run `podman machine start`"
         if not self._options.socket:  # left by a service that has gone
             self._private = _private_socket()
         return f"nothing answers at {shared}; start it with `podman system service --time 0 unix://{shared}`"
 
     async def _start(self, socket: Path) -> None:
-        program = shutil.which("podman")
-        if not program:
-            raise PermanentError("there is no Podman here; install it, or give the provider a `socket`")
+        program = _program()
         self._log = self._log or tempfile.TemporaryFile()  # noqa: SIM115 (closed with the service)
         inherited = {name: value for name, value in os.environ.items() if not name.startswith("CONTAINER_")}
         for name in _CONFIGURATION:
@@ -133,6 +140,27 @@ class Service:
             self._log.close()
         if self._private:
             self._private.unlink(missing_ok=True)
+
+
+def _program() -> str:
+    program = shutil.which("podman")
+    if not program:
+        raise PermanentError("there is no Podman here; install it, or give the provider a `socket`")
+    return program
+
+
+async def _machine_socket() -> Path:
+    process = await asyncio.create_subprocess_exec(
+        *(_program(), "machine", "inspect", "--format", "{{.ConnectionInfo.PodmanSocket.Path}}"),
+        stdin=asyncio.subprocess.DEVNULL,
+        stdout=asyncio.subprocess.PIPE,
+        stderr=asyncio.subprocess.DEVNULL,
+    )
+    path = os.fsdecode((await process.communicate())[0]).strip()
+    if process.returncode or not path.startswith("/"):
+        fix = "run `podman machine init --now`, or give the provider a `socket`"
+        raise PermanentError(f"Podman has no default machine; {fix}")
+    return Path(path)
 
 
 def _private_socket() -> Path:
