@@ -68,6 +68,36 @@ def test_a_named_node_goes_first_and_is_drained_before_its_machine_is_deleted(la
     assert nodes(lab) == [2, 3]
 
 
+def test_a_node_that_is_replaced_is_drained_first_and_then_takes_work_again(lab, plane):
+    lab.up(FILE % 2)
+    before = lab.ids()
+    plane.run("web", "k8s-node-1")
+    plane.protected.add("web")
+
+    async def relent():
+        await asyncio.sleep(60)
+        assert (lab.ids(), plane.cordoned()) == (before, ["k8s-node-1"])
+        plane.protected.clear()
+
+    lab.run(lab.starting(replace=["k8s-node-1"]), relent())
+    assert [key for key, made in lab.ids().items() if made != before[key]] == ["machines.k8s-node-1"]
+    assert (plane.pods, plane.cordoned(), lab.plan().changes) == ([], [], [])
+
+
+def test_a_replacement_waits_for_a_budget_but_not_for_an_api_that_is_gone(lab, plane):
+    file = "clusters: {k8s: {template: own, ready: none}}"
+    lab.up(file)
+    before = lab.ids()
+    plane.run("db", "k8s-node-1")
+    plane.protected.add("db")
+    with pytest.raises(OperationError, match="default/db"):
+        lab.up(replace=["k8s-node-1"])
+    assert (lab.ids(), plane.cordoned()) == (before, [])
+    plane.is_up = False
+    lab.up(replace=["k8s-node-1"])
+    assert (lab.ids() != before, "replacing k8s-node-1 undrained" in lab.warnings()) == (True, True)
+
+
 def test_a_drain_that_times_out_says_so_keeps_the_node_and_can_be_tried_again(lab, plane):
     lab.up(FILE % 2)
     plane.run("db", "k8s-node-2")

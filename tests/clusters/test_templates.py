@@ -80,3 +80,15 @@ def test_the_files_own_steps_wait_for_the_cluster_and_its_outputs_can_be_used(la
 def test_a_machine_cannot_take_the_name_of_a_clusters_group(lab, plane):
     found = problem(lab, "{clusters: {k8s: {template: own}}, machines: {k8s-node: {}}}")
     assert found.message.startswith("machines.k8s-node: the cluster k8s")
+
+
+@pytest.mark.parametrize(
+    ("cidr", "parameters", "words"),
+    [
+        ("10.96.4.0/24", "{}", "service_cidr 10.96.0.0/16 overlaps networks.lan"),
+        ("10.99.4.0/24", "{pod_cidr: 10.96.0.0/15}", "pod_cidr 10.96.0.0/15 overlaps service_cidr"),
+    ],
+)
+def test_ranges_that_clash_are_refused(lab, cidr, parameters, words):
+    cluster = f"template: kubernetes, machine: {{networks: lan}}, parameters: {parameters}"
+    assert words in problem(lab, f"networks: {{lan: {{cidr: {cidr}}}}}\nclusters: {{k8s: {{{cluster}}}}}").message

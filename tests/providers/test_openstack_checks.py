@@ -9,6 +9,7 @@ from encamp.provider import Observed, PermanentError, Phase, SettingError
 from encamp.providers.openstack import errors
 from tests.providers.support import Lookups, request_for
 from tests.providers.test_openstack import catalog, connect, kinds, pytestmark  # noqa: F401
+from tests.support import ROOT
 
 HEAD = """
 defaults: {provider: openstack, image: linux, size: small}
@@ -28,13 +29,13 @@ AMONG_MEMBERS = {
 def check(folder, kinds, canned, run):
     """Checks one resource of a file with this machine. Gives its request, ready to be sent, and the warnings."""
 
-    def check(machine, key="machines.a", image=(), flavor=(), rules=(AMONG_MEMBERS,), **spec):
+    def check(machine, key="machines.a", image=(), flavor=(), rules=(AMONG_MEMBERS,), file=None, **spec):
         canned.answer("GET .*/images", {"images": [{"id": "i1", "name": "linux", "status": "active", **dict(image)}]})
         small = {"id": "f1", "name": "small", "vcpus": 1, "ram": 512, "disk": 10, **dict(flavor)}
         canned.answer("GET .*/flavors/detail", {"flavors": [small]})
         group = {"id": "g1", "name": "default", "security_group_rules": list(rules)}
         canned.answer("GET .*/security-groups", {"security_groups": [group]})
-        graph = folder.graph(HEAD + f"machines: {{a: {{{machine}}}}}")
+        graph = folder.graph(file or HEAD + f"machines: {{a: {{{machine}}}}}")
         node, lookups = graph[key], Lookups(graph)
         request = request_for(node.kind, {**node.spec, **spec}, notes=node.notes)
         return dataclasses.replace(request, resolved=run(kinds[node.kind].check(request, lookups))), lookups.warnings
@@ -134,3 +135,13 @@ def test_a_restricted_application_credential_makes_no_stack(kinds, canned, run):
 def test_a_volume_over_the_size_limit_is_not_asked_for_again():
     said = '{"overLimit": {"message": "Requested volume size 9G is larger than maximum allowed limit 5G."}}'
     assert isinstance(errors.classify("Cinder", 413, said, "0"), PermanentError)
+
+
+def test_the_manuals_cluster_is_within_reach_and_one_with_its_api_shut_is_refused(check):
+    example = (ROOT / "docs/clusters.md").read_text().split("```")[1].removeprefix("yaml").partition("\nmachines:")[0]
+    example = example.replace("provider: lab, image: debian-12-kubeadm, size: m1.medium", "networks: own")
+    head = HEAD.partition("security_groups")[0]
+    for name in ("master-1", "node-1"):
+        assert check("", f"machines.k8s-{name}", file=head + example)[1] == []
+    with pytest.raises(SettingError, match="opens port 6443"):
+        check("", "machines.k8s-master-1", file=head + example.replace(", security_groups: [api]", ""))

@@ -1,4 +1,4 @@
-"""The three actions of a cluster: its authority, the drain before it shrinks, and the wait for its nodes."""
+"""The three actions of a cluster: its authority, the drain before a node goes, and the wait for its nodes."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ from encamp.clusters.records import ClusterRecords
 from encamp.engine.context import Actor
 from encamp.engine.pacing import Deadline, UnhealthyError
 from encamp.errors import PermanentError, TransientError
+from encamp.records import machine_key
 from encamp.service.workspace import Workspace
 from encamp.text import listed
 
@@ -71,7 +72,15 @@ class DrainActor(_ClusterAction):
     """Moves the pods off the nodes that are about to go.
 
     `resolved` keeps every node that may have joined, since a growth that was undone leaves some behind.
+    Under "replacing" it keeps those that were drained for `--replace`, until they take work again.
     """
+
+    def is_done(self, spec: Mapping[str, Any]) -> bool:
+        return super().is_done(spec) and not (self._named_for_replacement() or self.record.resolved.get("replacing"))
+
+    def _named_for_replacement(self) -> list[str]:
+        standing = self.cluster.last("node_addresses") or {}
+        return [name for name in standing if machine_key(name) in self.context.consent.named]
 
     async def perform(self) -> Mapping[str, Any]:
         cluster, wanted = self.cluster, self.record.spec["nodes"]
@@ -80,18 +89,24 @@ class DrainActor(_ClusterAction):
         self._leaving = [name for name in known if name not in wanted]
         # The last drain may also have ended well, in a resize that then failed.
         returning = self._addresses.keys() & wanted & set(self.record.outputs.get("nodes", ()))
-        was_cut_short = self.record.resolved.get("cordoned", False) or bool(returning)
+        was_cut_short = bool(self.record.resolved.get("cordoned") or self.record.resolved.get("replacing") or returning)
         self.record.resolved = {"nodes": known, "cordoned": was_cut_short}
         login = cluster.login()
-        if login and self.record.spec["drain"] and (self._leaving or was_cut_short):
+        self._replacing = self._named_for_replacement() if self.record.spec["drain"] else []
+        if login and self.record.spec["drain"] and (self._leaving or self._replacing or was_cut_short):
             await self._drain(login)
-        self.record.resolved = {"nodes": wanted}
+        self.record.resolved = {"nodes": wanted, "replacing": self._replacing}
         return {"nodes": self._leaving}
 
     async def _drain(self, login: Login) -> None:
         try:
             await self.until(login, _answers, _SECONDS_TO_ANSWER)
         except PermanentError as error:
+            if self._replacing and not self._leaving:  # replacing machines may be how its user is mending it
+                message = f"cannot drain: {error}; replacing {listed(self._replacing)} undrained"
+                self.context.journal.say(self.record.key, "warning", message, "warning")
+                self._replacing = []
+                return
             raise PermanentError(f"cannot drain: {error}. With `drain: false`, nodes go undrained") from None
         self.record.resolved["cordoned"] = True
         self.context.journal.save(self.record)
@@ -100,13 +115,13 @@ class DrainActor(_ClusterAction):
             await self.until(login, self._evict)
         except PermanentError:
             # The nodes stay, so they must take work again.
-            self._leaving = []
+            self._leaving, self._replacing = [], []
             await self.until(login, self._evict, _SECONDS_TO_ANSWER)
             raise
 
     async def _evict(self, api: NodeApi) -> str:
         nodes = await api.nodes()
-        leaving = {node_of(nodes, name, self._addresses.get(name)) for name in self._leaving}
+        leaving = {node_of(nodes, name, self._addresses.get(name)) for name in (*self._leaving, *self._replacing)}
         for node in nodes:
             if node.leaving != (node in leaving):
                 await api.mark(node, leaving=node in leaving)
@@ -147,6 +162,11 @@ class ClusterActor(_ClusterAction):
         assert login
         if spec["ready"] == "nodes":
             await self.until(login, lambda api: _not_ready(api, masters | nodes))
+        if cluster.drain and cluster.drain.resolved.get("replacing"):
+            replaced = {name: nodes[name] for name in cluster.drain.resolved["replacing"] if name in nodes}
+            await self.until(login, lambda api: _uncordon(api, replaced))
+            cluster.drain.resolved["replacing"] = []
+            self.context.journal.save(cluster.drain)
         # Last, since a failure keeps their machines, and a node that has been forgotten does not come back by itself.
         if spec["drained"] and cluster.drain and cluster.drain.spec["drain"]:
             await self.until(login, _forget_leavers)
@@ -182,6 +202,16 @@ class ClusterActor(_ClusterAction):
         assert login
         self.workspace.write(name, kubeconfig([login]))
         return {"kubeconfig": [str(self.workspace.folder / name)], "server": login.address, "namespace": "default"}
+
+
+async def _uncordon(api: NodeApi, members: Mapping[str, str]) -> str:
+    """A new machine may have taken over the Node of the one that was drained."""
+    nodes = await api.nodes()
+    for name, address in members.items():
+        node = node_of(nodes, name, address)
+        if node and node.leaving:
+            await api.mark(node, leaving=False)
+    return ""
 
 
 async def _forget_leavers(api: NodeApi) -> str:

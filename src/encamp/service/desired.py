@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import aclosing
 from typing import Any
 
-from encamp.clusters import resizing
+from encamp.clusters import ranges, resizing
 from encamp.engine import lifecycle
 from encamp.engine.admission import Admission
 from encamp.engine.context import Context
@@ -219,6 +219,7 @@ class Desired:
 
     async def _follow_clusters(self) -> None:
         resizing.refuse_changes(self._context, self.blueprint)
+        ranges.refuse_clashes(self._context, self.blueprint)
         if await resizing.follow_file(self._context, self.blueprint, self.overrides):
             self._recompile(self._bookings)
 

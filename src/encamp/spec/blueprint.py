@@ -90,6 +90,12 @@ def _as_maker(node: Node, cluster: str) -> Node:
     return dataclasses.replace(node, after=(*machines, f"{cluster}.drain"))
 
 
+def _after(option: Option, key: str, earlier: str) -> Option:
+    return tuple(
+        dataclasses.replace(node, after=(*node.after, earlier)) if node.key == key else node for node in option
+    )
+
+
 class _Compiler:
     def __init__(
         self,
@@ -176,7 +182,7 @@ class _Compiler:
         return steps
 
     def _order_clusters(self) -> None:
-        """A cluster is drained before it shrinks, and stands before any step of the file runs on its machines."""
+        """A cluster is drained before a node goes, and stands before any step of the file runs on its machines."""
         options = self._result.options
         for layout in self._result.clusters.values():
             key = layout.entry.key
@@ -186,6 +192,8 @@ class _Compiler:
             options[layout.maker] = [
                 tuple(_as_maker(node, key) if node.key == layout.maker else node for node in maker)
             ]
+            for member in options.keys() & {f"machines.{name}" for name in layout.nodes}:  # it may be replaced
+                options[member] = [_after(option, member, f"{key}.drain") for option in options[member]]
             own = {f"machines.{name}" for name in (*layout.masters, *layout.nodes)}
             for other, choices in options.items():
                 step = choices[0][0]

@@ -129,7 +129,17 @@ class Layout:
         for role, count in (("master", self.settings.masters), ("node", self.settings.nodes)):
             theirs = (self._filled(self.template.written.get(part, {})) for part in ("machine", role))
             ours = (own.get(part) or {} for part in ("machine", role))
-            yield Entry("machines", f"{name}-{role}", tree.merged(*theirs, provider, *ours, {"count": count}), mark)
+            settings = tree.merged(*theirs, provider, *ours, {"count": count})
+            yield Entry("machines", f"{name}-{role}", settings, mark, self._api_ports() if role == "master" else ())
+
+    def _api_ports(self) -> tuple[int, ...]:
+        port = self.template.definition.api_port
+        is_called = self.settings.ready == "nodes" and not self._parameters().get("api_endpoint")
+        return (port,) if port and is_called else ()
+
+    def ranges(self) -> dict[str, str]:
+        """The ranges of addresses that the cluster keeps for itself, by parameter."""
+        return {name: str(self._parameters()[name]) for name in self.template.definition.ranges}
 
     def step(self) -> dict[str, Any] | None:
         """Its entry of `configure`."""

@@ -32,6 +32,7 @@ class Entry:
     name: str
     settings: dict[str, Any]
     mark: tree.Mark | None
+    serves: tuple[int, ...] = ()  # the ports that Encamp calls on its first machine, beside the login's
 
     @property
     def key(self) -> str:

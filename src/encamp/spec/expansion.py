@@ -183,6 +183,7 @@ class Expander:
             *(key, name, name_of(checked.site), settings, checked.options, self._text, hostname, public_key),
             entry=entry.key,
             index=index,
+            serves=entry.serves if index == 1 else (),
             hosts=tuple(self._booked.get(key, {}).values()),
             users=tuple(self._named_by.get(key, ())),
             folder=references.escaped(self._manifest.bundle.directory),

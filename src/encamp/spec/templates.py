@@ -16,7 +16,7 @@ from encamp.spec import references, tree
 from encamp.spec.bundle import Bundle
 from encamp.spec.validation import Checker, origin_of
 from encamp.text import listed, suggest
-from encamp.values import Data, Line, Lines, Settings, Text
+from encamp.values import Data, Line, Lines, PortNumber, Settings, Text
 
 FILE_NAME = "cluster.yaml"
 CLUSTER_VALUES = ("name", "masters", "nodes", "removed", "ca_certificate", "ca_key", "token")
@@ -55,6 +55,8 @@ class Definition(Settings):
     node: Data = Field(default_factory=dict)
     heat: Heat | None = None
     outputs: Reported
+    api_port: PortNumber | None = None  # of the first master, unless the parameter `api_endpoint` is set
+    ranges: Lines = ()  # the parameters that are ranges of addresses, which may overlap nothing
 
     @model_validator(mode="after")
     def _has_one_form(self) -> Definition:
@@ -123,6 +125,10 @@ def _check_references(template: Template, checker: Checker) -> None:
         for name, setting in references.found_in(template.written.get(part), part):
             if name not in (*known, *more):
                 checker.add(template.origin, setting, f"${{{name}}} is not declared; {suggest(name, known + more)}")
+    for name in set(template.definition.ranges) - template.definition.parameters.keys():
+        checker.add(
+            template.origin, "ranges", f"{name} is no parameter; {suggest(name, template.definition.parameters)}"
+        )
     if template.definition.heat and not (template.maps("nodes") and template.maps("removed")):
         message = "to be resized, the stack must be given ${cluster.nodes} and ${cluster.removed}; map both"
         checker.add(template.origin, "heat.parameters", message)

@@ -1,4 +1,5 @@
 description: Kubernetes by kubeadm on OpenStack servers, as one Heat stack with one master.
+ranges: [cidr, pod_cidr]
 
 parameters:
   image: {description: "An image with cloud-init, containerd and kubeadm."}

@@ -1,5 +1,9 @@
 #!/bin/sh
 set -eu
+modprobe br_netfilter
+echo br_netfilter >/etc/modules-load.d/encamp-kubernetes.conf
+printf '%s = 1\n' net.ipv4.ip_forward net.bridge.bridge-nf-call-iptables >/etc/sysctl.d/90-encamp-kubernetes.conf
+sysctl --load /etc/sysctl.d/90-encamp-kubernetes.conf
 umask 077
 mkdir -p /etc/kubernetes/pki
 cat >/etc/kubernetes/pki/ca.crt <<'END'
@@ -20,5 +24,7 @@ kind: ClusterConfiguration
 apiServer: {certSANs: ["@PUBLIC_ADDRESS@"]}
 networking: {podSubnet: "@POD_CIDR@"}
 END
+# Left open, kubeadm would ask the internet for a newer patch than the image holds.
+echo "kubernetesVersion: $(kubeadm version -o short)" >>/etc/kubernetes/kubeadm.yaml
 kubeadm init --config /etc/kubernetes/kubeadm.yaml --skip-token-print
 kubectl --kubeconfig /etc/kubernetes/admin.conf apply --filename '@POD_NETWORK@'

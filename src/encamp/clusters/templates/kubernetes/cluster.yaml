@@ -1,5 +1,7 @@
 description: Kubernetes by kubeadm, on machines with systemd. See README.md beside this file.
 package: package
+api_port: 6443
+ranges: [pod_cidr, service_cidr]
 
 parameters:
   version:
@@ -24,7 +26,7 @@ parameters:
     default: 10.244.0.0/16
     description: The pods' addresses. Each machine takes a /24 of it.
   service_cidr:
-    default: 10.96.0.0/12
+    default: 10.96.0.0/16
     description: The Services' addresses.
   pod_network:
     default: vxlan

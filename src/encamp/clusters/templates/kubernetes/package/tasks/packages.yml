@@ -5,6 +5,8 @@
       exit 1
     }
     printf '%s\n' {{ lacking.stdout_lines | unique | join(' ') }} >{{ state }}/installing
+    # It may still be setting the mirrors, or installing packages of its own.
+    ! command -v cloud-init >/dev/null || timeout 600 cloud-init status --wait >/dev/null || true
     dpkg --configure --pending --force-confold || true
 
 - name: Install kubeadm, the kubelet and kubectl
@@ -32,7 +34,7 @@
     - name: Install the packages, and keep upgrades away from them
       ansible.builtin.shell: |
         set -e
-        {{ apt }} update
+        {{ apt_update }}
         {{ apt }} install kubeadm kubelet kubectl
         apt-mark hold kubeadm kubelet kubectl
 
@@ -54,6 +56,6 @@
     options = { SystemdCgroup = {{ (kubelet_configuration.cgroupDriver | default('systemd') == 'systemd') | lower }} }
     END
     {% endif %}
-    {{ apt }} update
+    {{ apt_update }}
     {{ apt }} install iptables iproute2 kmod {{ 'containerd' if 'containerd' in lacking.stdout_lines else '' }}
     rm {{ state }}/installing

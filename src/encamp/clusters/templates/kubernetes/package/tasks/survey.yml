@@ -25,3 +25,16 @@
     node_address: "{{ survey.stdout_lines[0] }}"
     kubeadm_version: "{{ survey.stdout_lines[1] }}"
     joined_at: "{{ survey.stdout_lines[2] }}"
+
+- name: Check that no pod or Service can take the machine's address
+  vars:
+    bits: "{{ '{:08b}' * 4 }}"
+    length: "{{ item.partition('/')[2] }}"
+  ansible.builtin.assert:
+    that: >-
+      bits.format(*node_address.split('.') | map('int'))[:length | int]
+      != bits.format(*item.partition('/')[0].split('.') | map('int'))[:length | int]
+    fail_msg: "its address {{ node_address }} lies in {{ item }}; change the cluster's pod_cidr or service_cidr"
+    quiet: true
+  loop: "{{ (pod_cidr ~ ',' ~ service_cidr).split(',') | reject('search', ':') | list }}"
+  when: joined_at == 'never'

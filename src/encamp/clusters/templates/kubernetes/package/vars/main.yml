@@ -14,3 +14,7 @@ reset: >-
 apt: >-
   env DEBIAN_FRONTEND=noninteractive apt-get --quiet --yes --no-install-recommends
   -o DPkg::Lock::Timeout=600 -o Dpkg::Options::=--force-confold
+# That time-out covers dpkg's lock, but not the one on the lists.
+apt_update: >-
+  for try in $(seq 120); do said=$({{ apt }} update 2>&1) && break;
+  case $try:$said in 120:*) ;; *"get lock"*) sleep 5; continue ;; esac; echo "$said" >&2; exit 1; done
