@@ -66,6 +66,7 @@ def test_every_call_has_a_deadline(lab, verb, what):
     with pytest.raises(OperationError, match="tried for 2m"):
         lab.up(SITE)
     assert lab.things() == {}
+    assert any(event.message.startswith("trying again: ") for event in lab.events), "it waited in silence"
 
 
 def test_a_build_that_takes_too_long_times_out(lab):

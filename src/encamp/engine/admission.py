@@ -170,7 +170,9 @@ class Admission:
         if checked is None or checked.spec != spec:
             request, lookups = self._request(node, spec), self._lookups_for(node.site)
             cloud, kind = self._context.cloud(node.site), self._context.kind(node)
-            resolved = await cloud.call(lambda: kind.check(request, lookups), timeout=_CHECK_SECONDS)
+            resolved = await cloud.call(
+                lambda: kind.check(request, lookups), timeout=_CHECK_SECONDS, progress=lookups.progress
+            )
             checked = self._checked[node.site, node.key] = dataclasses.replace(request, resolved=resolved)
         return checked
 
@@ -233,7 +235,9 @@ class Admission:
     async def _make_room(self, site: str | None, requests: list[Request]) -> None:
         cloud, lookups = self._context.cloud(site), self._lookups_for(site)
         try:
-            self._placed.update(await cloud.call(lambda: cloud.provider.admit(requests, lookups)))
+            self._placed.update(
+                await cloud.call(lambda: cloud.provider.admit(requests, lookups), progress=lookups.progress)
+            )
         except NoCapacityError as error:
             keys = [request.key for request in requests]
             named = set(error.keys)

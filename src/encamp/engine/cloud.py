@@ -57,6 +57,7 @@ class Cloud:
         deletes: bool = False,
         timeout: float | None = None,
         patience: float | None = None,
+        progress: Callable[[str], None] | None = None,
     ) -> T:
         """Tries until it is answered. Only for calls that are safe to repeat."""
         backoff = Backoff(patience or self.provider.patience)
@@ -65,6 +66,8 @@ class Cloud:
                 async with self._delete_slots if deletes else self.slots if changes else nullcontext():
                     return await self.once(call, timeout)
             except TransientError as error:
+                if progress:
+                    progress(f"trying again: {error}")
                 await backoff.wait(error)
 
     def offers(self, kind: str, method: str) -> bool:

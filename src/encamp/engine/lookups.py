@@ -39,7 +39,8 @@ class SiteLookups:
 
     async def once(self, what: str, ask: Callable[[], Awaitable[T]], timeout: float | None = None) -> T:
         if what not in self._answers:
-            self._answers[what] = asyncio.create_task(self._context.cloud(self._site).call(ask, timeout=timeout))
+            asking = self._context.cloud(self._site).call(ask, timeout=timeout, progress=self.progress)
+            self._answers[what] = asyncio.create_task(asking)
         answer: T = await asyncio.shield(self._answers[what])
         return answer
 

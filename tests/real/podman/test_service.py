@@ -1,5 +1,6 @@
 """The private API service, and pulling. Both use the bed's storage, through a service that Encamp starts."""
 
+import base64
 import hashlib
 import io
 import json
@@ -98,6 +99,12 @@ def registry(project, runtime, bed):
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
+            if server.login not in (None, self.headers.get("Authorization")):
+                self.send_response(401)
+                self.send_header("WWW-Authenticate", 'Basic realm="tests"')
+                self.send_header("Content-Length", "0")
+                self.end_headers()
+                return
             if self.path.endswith(layer):
                 server.downloads += 1
                 server.may_send.wait(60)
@@ -113,7 +120,7 @@ def registry(project, runtime, bed):
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.downloads, server.host = 0, f"127.0.0.1:{server.server_port}"
-        server.may_send = threading.Event()
+        server.may_send, server.login = threading.Event(), None
         settings = project.write(f'[[registry]]\nlocation = "{server.host}"\ninsecure = true\n', "registries.conf")
         project.environ["CONTAINERS_REGISTRIES_CONF"] = str(settings)
         threading.Thread(target=server.serve_forever).start()
@@ -140,3 +147,22 @@ def test_up_pulls_an_absent_image_once_with_progress_and_check_only_asks(project
     assert process.returncode == 0, said
     assert registry.downloads == 1
     assert [each["State"] for each in bed.containers(name)] == ["running"] * 3
+
+
+def test_a_private_image_is_pulled_with_the_users_login_and_consecutive_ports_stay_known(project, declare, registry):
+    login = base64.b64encode(b"me:secret").decode()
+    registry.login = f"Basic {login}"
+    registry.may_send.set()
+    declare(f"""
+        machines: {{box: {{image: '{registry.host}/tiny:1', ready: none, ports: ['28080:80', '28081:81']}}}}
+        outputs: {{second: "${{machines.box.ports.81}}"}}
+    """)
+    assert "run `podman login`" in project.run("up", status=2).stderr
+    # The service is given no such variable, as one on another computer would not be.
+    file = project.write(json.dumps({"auths": {registry.host: {"auth": login}}}), "auth.json")
+    project.write(f'#!/bin/sh\nunset REGISTRY_AUTH_FILE\nexec {shutil.which("podman")} "$@"\n', "bin/podman").chmod(
+        0o755
+    )
+    project.environ |= {"REGISTRY_AUTH_FILE": str(file), "PATH": f"{project.folder}/bin:{project.environ['PATH']}"}
+    project.run("check")
+    assert [project.json("up")["outputs"]["second"] for _ in range(2)] == [28081, 28081]

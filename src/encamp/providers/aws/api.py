@@ -178,7 +178,7 @@ class Api:
                 key = session.get_credentials().get_frozen_credentials().access_key
             except (sdk.BotoCoreError, sdk.ClientError):
                 return False
-            if key == self._signed.key:
+            if key == getattr(self._signed, "key", key):
                 return False
             self._session, self._clients, self.known_account = session, {}, None
             return True

@@ -36,4 +36,6 @@ class KeyPair(TaggedKind):
         return await self.by_name(observed.id)
 
     async def delete(self, observed: Observed) -> None:
-        await self.remove("delete_key_pair", KeyPairId=observed.id)
+        # EC2 takes either. Emulators know only the name, which holds our token and so is as sure.
+        name = (observed.outputs or {}).get("name")
+        await self.remove("delete_key_pair", KeyName=name, KeyPairId=None if name else observed.id)
