@@ -79,8 +79,10 @@ class DrainActor(_ClusterAction):
         return super().is_done(spec) and not (self._named_for_replacement() or self.record.resolved.get("replacing"))
 
     def _named_for_replacement(self) -> list[str]:
-        standing = self.cluster.last("node_addresses") or {}
-        return [name for name in standing if machine_key(name) in self.context.consent.named]
+        named = self.context.consent.named
+        if named.issuperset(map(machine_key, self.cluster.wanted("masters"))):
+            return []  # the pods go with the cluster that knows of them
+        return [name for name in self.cluster.last("node_addresses") or () if machine_key(name) in named]
 
     async def perform(self) -> Mapping[str, Any]:
         cluster, wanted = self.cluster, self.record.spec["nodes"]

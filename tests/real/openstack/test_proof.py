@@ -62,7 +62,7 @@ def test_a_server_whose_cell_is_down_is_waited_for(lab):
 def test_another_region_in_clouds_yaml_makes_no_command_forget(lab):
     lab.cloud.network("private", "198.51.100.0/25")
     before = lab.cloud.everything()
-    lab.log_in(region_name=None)
+    lab.log_in(region_name="")
     lab.declare("machines: {box: {ready: none}}")
     lab.run("up")
     made = lab.cloud.everything()

@@ -55,6 +55,8 @@ async def _closed_ports(provider: OpenStackProvider, request: Request, lookups: 
     own = [lookups.planned(key) for key in request.notes["groups"]]
     if None in own or any("port" in each for each in request.spec["networks"]):
         return []  # an external group or port has rules of its own
+    if not (own or provider.options.default_groups):
+        return []  # as for a network that takes no groups
     rules = [rule for group in own if group for rule in group["rules"]]
     closed = [port for port in request.notes["ports"] if not security_group.admits(rules, port)]
     if closed:
