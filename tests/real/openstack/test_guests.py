@@ -1,6 +1,7 @@
 """What a guest is given, as far as the control plane shows it."""
 
 import pytest
+from keystoneauth1.exceptions import Forbidden
 
 from tests.real.openstack.bed import admin
 
@@ -33,8 +34,9 @@ def test_check_refuses_what_nova_or_its_groups_would_and_a_failed_login_quotes_t
     lab.cloud.network("private", "198.51.100.0/25")
     flavor = admin().make("compute", "/flavors", "flavor", name=lab.name, vcpus=1, ram=512, disk=0)
     lab.undo.callback(admin(), "compute", "DELETE", f"/flavors/{flavor['id']}")
-    with pytest.raises(Exception, match="Only volume-backed servers are allowed"):
+    with pytest.raises(Forbidden) as caught:
         lab.cloud.boot("theirs", None, flavorRef=flavor["id"])
+    assert "Only volume-backed servers are allowed" in caught.value.response.text
     lab.declare(f"""
         networks: {{own: {{}}}}
         security_groups: {{web: {{allow: [443]}}}}
@@ -51,7 +53,7 @@ def test_check_refuses_what_nova_or_its_groups_would_and_a_failed_login_quotes_t
     ):
         assert words in said
 
-    lab.declare("machines: {box: {user: nobody, timeout: 40s}}")
+    lab.declare("machines: {box: {user: absent, timeout: 40s}}")
     said = lab.run("up", status=1).stderr
     assert "unless this computer is in one" in said
     assert "check `user`" in said

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib.util
 import json
 import ssl
 from collections.abc import AsyncIterator, Iterator, Mapping
@@ -11,14 +10,12 @@ from typing import Any
 from urllib.parse import quote
 
 import httpx2
+import lightkube  # noqa: F401 (`quota` needs it, and a missing extra should show at once)
 
 from encamp.provider import Label, NoCapacityError, PermanentError, ProviderError, TransientError
 from encamp.providers.kubernetes import credentials, kubeconfig
 from encamp.providers.kubernetes.options import KubernetesOptions
 from encamp.providers.kubernetes.plugin import PluginRuns
-
-if importlib.util.find_spec("lightkube") is None:  # it is slow to load, so that waits for a quota to read
-    raise ModuleNotFoundError(name="lightkube")
 
 Object = dict[str, Any]
 

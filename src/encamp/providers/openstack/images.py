@@ -49,7 +49,8 @@ async def in_volume(api: Api, volume: str) -> dict[str, Any]:
 
 
 def _described(properties: Item, name: str | None) -> dict[str, Any]:
-    named = properties.get("os_admin_user") or properties.get("image_original_user")
+    given = (properties.get("os_admin_user"), properties.get("image_original_user"))
+    named = next((user for user in given if user not in (None, "", "none")), None)
     words = f"{properties.get('os_distro')} {name}".lower()
     return {
         "user": named or next((user for pattern, user in _USERS.items() if re.search(pattern, words)), None),
