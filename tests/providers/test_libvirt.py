@@ -30,6 +30,7 @@ HEAD = "defaults: {provider: libvirt, image: a.qcow2}\nnetworks: {net: {}}\nvolu
         ("machines: {a: {count: 2, volumes: [data]}}", "a-1, a-2 name it"),
         ("machines: {a: {volumes: [{volume: data, boot: true}]}}", "made from the image"),
         ("machines: {a: {volumes: [{volume: data, device: /dev/vdc}]}}", "the output `devices`"),
+        ("machines: {a: {external: true, volumes: [data]}}", "no disk to an external domain"),
         ("machines: {a: {libvirt: {checksum: abc}}}", "64 hex digits"),
     ],
 )

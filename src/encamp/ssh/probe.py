@@ -9,7 +9,7 @@ import os
 import re
 import warnings
 from collections.abc import Mapping
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from typing import Any
 
 from encamp.errors import KeyRefusedError, NoLoginError, NotReadyError, PermanentError, TransientError
@@ -157,13 +157,29 @@ class Prober:
                 trouble = await self._described(route.jump, error)
                 raise NoLoginError(f"the jump host {causes.place(route.jump)} {trouble}", _fix_for(error)) from None
         user, options = route.user or getpass.getuser(), self._options_by_key[route.key]
-        connecting = asyncssh.connect(
-            route.address, route.port, tunnel=tunnel, config=None, options=options, username=user
-        )
-        async with asyncio.timeout(_CONNECT_SECONDS):
-            connection = await connecting
+        async with asyncio.timeout(_CONNECT_SECONDS) as limit:
+            connection, _ = await asyncssh.create_connection(
+                lambda: _Patient(limit),
+                route.address,
+                route.port,
+                tunnel=tunnel,
+                config=None,
+                options=options,
+                username=user,
+            )
         stack.callback(connection.close)  # with no wait for a goodbye, which a dead peer would never say
         return connection
+
+
+class _Patient(asyncssh.SSHClient):
+    """Allows more time once the port has answered. An emulated guest is slow, and each abandoned login adds load."""
+
+    def __init__(self, limit: asyncio.Timeout) -> None:
+        self._limit = limit
+
+    def connection_made(self, conn: asyncssh.SSHClientConnection) -> None:
+        with suppress(RuntimeError):  # the time ran out at this very moment
+            self._limit.reschedule(asyncio.get_running_loop().time() + 3 * _CONNECT_SECONDS)
 
 
 def _options_for(key: str) -> asyncssh.SSHClientConnectionOptions | None:

@@ -30,8 +30,9 @@ def everything(name):
     """All that the environment `name` has on the host. Its files are read from the disk, not from libvirt's list."""
     found = [f"domain {each}" for each in virsh("list", "--all", "--name").split()]
     found += [f"network {each}" for each in virsh("net-list", "--all", "--name").split()]
-    secrets = [line.split()[0] for line in virsh("secret-list").splitlines()]
-    found += [f"secret {name}" for each in secrets if name in virsh("secret-dumpxml", each)]
+    secrets = "".join(f"secret-dumpxml {line.split()[0]}; " for line in virsh("secret-list").splitlines())
+    # In one call, which goes on if another test's secret has gone meanwhile.
+    found += [f"secret {each.strip()}" for each in virsh(f"{secrets}hostname").splitlines()]
     state = os.path.dirname(os.environ["TESTBED_LIBVIRT_POOL"])  # noqa: PTH120
     found += [f"file {file}" for _, _, files in os.walk(f"{state}/lib") for file in files]
     return sorted(each for each in found if name in each)

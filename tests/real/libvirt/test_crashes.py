@@ -38,7 +38,11 @@ if os.environ.get("CRASH_POINTS") == "all":
 KILLING = """#!/bin/sh
 if [ "${{5%% *}}" = {call} ]; then
     echo >>{count}
-    [ "$(wc -l <{count})" != {number} ] || kill -9 $PPID
+    if [ "$(wc -l <{count})" = {number} ]; then
+        cat >{count}.input
+        kill -9 $PPID
+        exec {virsh} "$@" <{count}.input >/dev/null
+    fi
 fi
 exec {virsh} "$@"
 """

@@ -29,16 +29,17 @@ class Interface(TypedDict):
     borrowed: bool  # the network is not ours
 
 
-def check(wanted: Mapping[str, Any]) -> None:
-    """Refuses a fixed address that its network cannot give."""
-    address, cidr = wanted["address"], wanted["cidr"]
+def check(wanted: Mapping[str, Any], planned: Mapping[str, Any] | None) -> None:
+    """Refuses a fixed address that its network cannot give. `planned` is that network's spec, if we make it."""
+    address, cidr = wanted["address"], planned["cidr"] if planned else wanted["cidr"]
     if not address or is_pending(address) or is_pending(cidr):
         return
     if not cidr:
-        raise SettingError("networks", f"libvirt runs no DHCP on {wanted['as']}, so it cannot fix an `address` there")
+        needs = "a `cidr`" if planned else "libvirt's own DHCP"
+        raise SettingError("networks", f"a fixed `address` needs {needs} on the network {wanted['as']}")
     subnet = IPv4Network(cidr)
-    if ":" in address or not subnet[0] < IPv4Address(address) < subnet[-1] or address == wanted["gateway"]:
-        fix = f"choose one from {subnet[2]} to {subnet[-2]}, or give the network a `cidr`"
+    if ":" in address or not subnet[1] < IPv4Address(address) < subnet[-1] or address == wanted["gateway"]:
+        fix = f"choose one from {subnet[2]} to {subnet[-2]}"
         raise SettingError("networks", f"{wanted['as']} cannot give the address {address}; {fix}")
 
 

@@ -46,6 +46,7 @@ class Shelf:
 
     def __init__(self, pool: Pool, home: Path, lookups: Lookups) -> None:
         self._pool, self._home, self._lookups = pool, home, lookups
+        self._said = ""
 
     async def resolve(self, image: str, folder: str, checksum: str | None) -> Image:
         """Takes a path, a URL or an id. A dry run fetches nothing, and so may learn neither `id` nor `size`."""
@@ -92,6 +93,7 @@ class Shelf:
                 response.raise_for_status()
                 if self._lookups.dry_run:
                     return {"id": None, "size": None}
+                known = None  # it is out of date
                 with self._scratch() as file:
                     async for chunk in response.content.iter_chunked(_CHUNK):
                         file.write(chunk)
@@ -134,8 +136,6 @@ class Shelf:
         while chunk := file.read(_CHUNK):
             self._report(f"copying {name} to libvirt", file.tell(), total)
             yield chunk
-
-    _said = ""
 
     def _report(self, doing: str, done: int, total: int | None) -> None:
         if total:

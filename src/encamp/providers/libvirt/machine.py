@@ -88,6 +88,10 @@ class Guest(Kind["LibvirtProvider"]):
     def expand(self, declared: Declared[Machine]) -> Iterable[Resource]:
         return machine_spec.resources(declared)
 
+    def adopt(self, declared: Declared[Machine], itself: Resource) -> Iterable[Resource]:
+        machine_spec.check_disks(declared.settings)
+        return [itself]
+
     async def check(self, request: Request, lookups: Lookups) -> Mapping[str, Any]:
         provider, spec = self.provider, request.spec
         hypervisor = await lookups.once("host", lambda: host.describe(provider.virsh))
@@ -96,7 +100,7 @@ class Guest(Kind["LibvirtProvider"]):
             message = f"{spec['memory'] >> 20}MiB of memory is more than the host's {hypervisor.memory >> 20}MiB"
             raise NoCapacityError(message, never=True)
         for network in spec["networks"]:
-            addresses.check(network)
+            addresses.check(network, lookups.planned(f"networks.{network['as']}"))
         folder = await lookups.once("pool", provider.pool.folder)
         firmware = spec["libvirt"].get("firmware") or ("bios" if hypervisor.arch == "x86_64" else "uefi")
         # `pc` boots quickest, and takes a disk at any time. Not every QEMU has it, nor every UEFI a build for it.

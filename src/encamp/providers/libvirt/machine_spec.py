@@ -17,7 +17,7 @@ def resources(declared: Declared[Machine]) -> Iterator[Resource]:
     """The domain, with the default network, the disks of its own and the attachments that it needs."""
     machine, key = declared.settings, declared.key
     _refuse_the_impossible(machine)
-    _check_disks(machine)
+    check_disks(machine)
     networks = [(f"networks.{each.network}", each.network, each.address) for each in machine.networks]
     if not networks:
         # libvirt's own `default` is often not running, and everybody shares it.
@@ -65,7 +65,7 @@ def _refuse_the_impossible(machine: Machine) -> None:
         raise SettingError("networks", "names a network twice; remove one")
 
 
-def _check_disks(machine: Machine) -> None:
+def check_disks(machine: Machine) -> None:
     if sum(disk.boot for disk in machine.volumes) > 1:
         raise SettingError("volumes", "only one disk can have `boot`")
     if len(machine.named_disks) < sum(not disk.boot for disk in machine.volumes):

@@ -35,7 +35,8 @@ class LibvirtOptions(Settings):
                 f"{uri} cannot make networks, so its guests could reach neither each other nor be logged in to; "
                 "set `uri: qemu:///system`, and join the group `libvirt`"
             )
-        if parts.scheme.partition("+")[0] != "qemu" or parts.path != "/system" or parts.port == 0:
+        _ = parts.port  # which raises unless it is a number
+        if parts.scheme.partition("+")[0] != "qemu" or parts.path != "/system":
             raise ValueError(f"{uri!r} is not a system QEMU; write qemu:///system or qemu+ssh://USER@HOST/system")
         return uri
 

@@ -36,7 +36,10 @@ class Pool:
         *_, listing, running = await self._virsh.ask(
             *([["pool-refresh", self.name]] if refresh else []), ["vol-list", self.name], ["pool-list", "--name"]
         )
-        return {line.split()[0] for line in listing.splitlines()} if self.name in running.split() else None
+        if self.name not in running.split():
+            return None
+        listing = listing or await self._virsh.run("vol-list", self.name)  # a failure must not pass for an empty pool
+        return {line.split()[0] for line in listing.splitlines() if line.strip()}
 
     async def open(self, *, refresh: bool = False) -> set[str]:
         """As `files`, but starts the pool if need be, and makes it if it is our own."""

@@ -12,6 +12,7 @@ from xml.etree.ElementTree import Element
 from encamp.provider import (
     Declared,
     Kind,
+    Label,
     Lookups,
     Observed,
     PermanentError,
@@ -126,6 +127,8 @@ class Disk(Kind["LibvirtProvider"]):
         if written is None:
             return
         if user := await _user(virsh, written["path"]):  # libvirt would delete it all the same
+            if user.notes.get("labels", {}).get(Label.ENV) == written["labels"][Label.ENV]:
+                return  # its machine got no further than being defined, and is going too; this is asked again
             raise TransientError(f"the domain {user.name} still has it", refused=True)
         await Pool(virsh, written["pool"]).delete_all(written["file"].removesuffix(".qcow2"))
         await virsh.run("secret-undefine", observed.id)
