@@ -53,7 +53,7 @@ def test_an_environment_is_watched_and_changed_by_keyboard_alone(serve, page, ph
     expect(region(page, "Timeline").get_by_role("listitem").filter(has_text="machines.db")).to_have_text(
         re.compile(r"[1-9]\d*(\.\d)?s$")
     )
-    photograph("environment-light")
+    photograph("environment-light", whole=True)
     background = "getComputedStyle(document.body).backgroundColor"
     light = page.evaluate(background)
     press(page, "Switch theme")

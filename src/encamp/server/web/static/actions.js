@@ -64,7 +64,8 @@ export function actions(owner, name) {
   const start = form("Start", [], sending(() => ({ action: "start" })));
   const [scale, down] = [scaling(owner, name), takingDown(owner, name)];
   const power = h("div", { class: "controls power" }, stop, start, down);
-  const element = h("section", { class: "controls", "aria-label": "Actions", hidden: true }, extend, scale.element, power);
+  const forms = [extend, scale.element, power];
+  const element = h("section", { class: "controls", "aria-label": "Actions", hidden: true }, forms);
 
   function follow(status) {
     const machines = status.resources.filter(isStoppable);

@@ -8,17 +8,20 @@ import { listed } from "./questions.js";
 import { HOUR, during, epoch, hoursInput, iso, now } from "./time.js";
 
 const NAME = /^[A-Za-z0-9]([\w.-]{0,61}[A-Za-z0-9])?$/;
+const EXAMPLE = 'memory_mb >= 64GiB and gpu == "a100"';
 const TAKEN = "That window is no longer free. Find gives the next.";
 
 // Returns the booked environment's status.
 async function book(name, { start, length, count, where }, notice) {
   if (!NAME.test(name)) {
-    throw new Refusal("A name has up to 63 letters, digits, dots, hyphens and underscores, and no spaces, such as gpu-test.");
+    throw new Refusal("A name has up to 63 letters, digits, dots, hyphens and underscores, and no spaces.");
   }
   notice.say(`Booking ${name}.`, "busy");
   // An `up` under the name of another environment would delete that one's machines.
   const namesake = await patiently(() => get(`environments/${name}`)).catch(noneIfMissing);
-  if (namesake && namesake.status !== "down") throw new Refusal(`You have an environment called ${name}; choose another name.`);
+  if (namesake && namesake.status !== "down") {
+    throw new Refusal(`You have an environment called ${name}; choose another name.`);
+  }
   const lease = { start: epoch(start) > now() ? start : "now", for: `${length}s` };
   const host = { provider: "pool", count, where: where.replaceAll("${", () => "$${") };
   const file = JSON.stringify({ lease, machines: { host } });
@@ -55,7 +58,7 @@ export class Finder {
     const fields = [
       field("Hosts", h("input", { name: "count", type: "number", value: 1, min: 1, max: 10000, required: true })),
       field("Hours", h("input", hoursInput(8))),
-      field("Requirement", h("input", { name: "where", size: 36, placeholder: 'memory_mb >= 64GiB and gpu == "a100"' })),
+      field("Requirement", h("input", { name: "where", size: 36, placeholder: EXAMPLE })),
       field("Not before", this.#after),
     ];
     const search = form("Find", fields, (values) => this.#find(values));

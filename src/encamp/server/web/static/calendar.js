@@ -13,7 +13,8 @@ function ticks({ start, length }) {
   const found = [];
   const date = new Date(start * 1000);
   for (date.setHours(0, 0, 0, 0); date / 1000 < start + length; date.setHours(date.getHours() + step)) {
-    if (date / 1000 >= start) found.push({ left: percent(date / 1000 - start, length), label: moment(date / 1000, parts) });
+    const time = date / 1000;
+    if (time >= start) found.push({ left: percent(time - start, length), label: moment(time, parts) });
   }
   return found;
 }
@@ -30,7 +31,8 @@ function block(booking, style) {
   const kind = tone(status) === "warn" ? "warn" : owner === session.me.owner ? "mine" : "idle";
   const attributes = { class: `block ${kind}`, title, "aria-label": title, style };
   if (status === "maintenance") return h("span", { ...attributes, role: "img" }, name);
-  return session.mayChange(owner) ? link(owner, name, attributes) : h("span", { ...attributes, role: "img" }, owner || "booked");
+  if (session.mayChange(owner)) return link(owner, name, attributes);
+  return h("span", { ...attributes, role: "img" }, owner || "booked");
 }
 
 // `offer` is the free window that was found, if any. `pick` is given the time that the user clicks on.
@@ -38,6 +40,7 @@ export function calendar({ hosts, bookings }, range, offer, pick) {
   if (!hosts.length) return quiet("No host matches. An administrator adds hosts with ", code("encamp pool add"), ".");
   const marks = ticks(range);
   const isOn = (host, window) => window?.hosts.includes(host) && place(window, range);
+  const free = () => h("span", { class: "block found", title: during(offer), style: place(offer, range) }, "free");
   const click = ({ target, currentTarget, offsetX }) =>
     target === currentTarget && pick(range.start + (offsetX / currentTarget.clientWidth) * range.length);
 
@@ -48,16 +51,18 @@ export function calendar({ hosts, bookings }, range, offer, pick) {
       { class: "track", on: { click } },
       marks.map(({ left }) => h("span", { class: "tick", style: { left } })),
       bookings.filter((each) => isOn(name, each)).map((each) => block(each, place(each, range))),
-      isOn(name, offer) && h("span", { class: "block found", title: during(offer), style: place(offer, range) }, "free"),
+      isOn(name, offer) && free(),
     );
-    return h("li", {}, h("span", { class: "name", title: about }, name, status === "quarantined" && badge(status)), track);
+    const label = h("span", { class: "name", title: about }, name, status === "quarantined" && badge(status));
+    return h("li", {}, label, track);
   }
 
-  const scale = h("span", { class: "track" }, marks.map(({ left, label }) => h("span", { class: "label", style: { left } }, label)));
-  const head = h("li", { "aria-hidden": "true" }, h("span", { class: "name" }), scale);
+  const labels = marks.map(({ left, label }) => h("span", { class: "label", style: { left } }, label));
+  const head = h("li", { "aria-hidden": "true" }, h("span", { class: "name" }), h("span", { class: "track" }, labels));
   const shown = hosts.filter(({ name }, at) => at < MOST_HOSTS || offer?.hosts.includes(name));
   return [
     h("ol", { class: "calendar" }, head, shown.map(row)),
-    hosts.length > shown.length && quiet(`These are ${shown.length} of ${hosts.length} hosts. A requirement narrows them.`),
+    hosts.length > shown.length &&
+      quiet(`These are ${shown.length} of ${hosts.length} hosts. A requirement narrows them.`),
   ];
 }

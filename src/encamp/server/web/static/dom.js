@@ -32,7 +32,8 @@ export const quiet = (...text) => h("p", { class: "quiet" }, text);
 export const code = (text) => h("code", {}, text);
 export const field = (label, input) => h("label", {}, h("span", {}, label), input);
 export const card = (title, ...content) => h("section", { "aria-label": title }, h("h2", {}, title), content);
-export const button = (label, click, attributes) => h("button", { type: "button", on: { click }, ...attributes }, label);
+export const button = (label, click, attributes) =>
+  h("button", { type: "button", on: { click }, ...attributes }, label);
 export const scroller = (label, ...content) =>
   h("div", { class: "scroll", tabindex: 0, role: "group", "aria-label": label }, content);
 
@@ -73,5 +74,6 @@ export function setOptions(select, options) {
   const [chosen] = select.selectedOptions;
   const isLost = chosen && !options.some(([value]) => value === chosen.value);
   const all = isLost ? [...options, [chosen.value, chosen.text]] : options;
-  update(select, all, () => all.map(([value, text]) => h("option", { value, selected: value === chosen?.value }, text)));
+  const option = ([value, text]) => h("option", { value, selected: value === chosen?.value }, text);
+  update(select, all, () => all.map(option));
 }

@@ -41,6 +41,8 @@ function details({ machines, clusters, outputs }) {
   ];
 }
 
+const optionFor = ({ start, end }) => [String(start), `${moment(start)}, ${span(end - start)}`];
+
 // The graph of its resources, and the timeline of the work on them.
 function pictures(owner, name) {
   const [picture, bars] = [scroller("Graph of resources"), h("div")];
@@ -62,7 +64,7 @@ function pictures(owner, name) {
     const isBusy = [status, ...resources].some((each) => tone(each.status) === "busy");
     found = spells(events, isBusy && status.status !== "interrupted");
     update(picture, resources, () => graph(resources));
-    const earlier = found.slice(0, -1).map(({ start, end }) => [String(start), `${moment(start)}, ${span(end - start)}`]);
+    const earlier = found.slice(0, -1).map(optionFor);
     setOptions(chosen, [["", "Latest"], ...earlier]);
     chosen.hidden = !earlier.length;
     drawTimeline();

@@ -34,12 +34,13 @@ export function form(label, fields, work, attributes = {}) {
 export function confirm({ title, details, yes, no }) {
   // `detail` counts the clicks in a row, and the second of the two that opened this is no answer.
   const answer = (value) => (event) => event.detail < 2 && dialog.close(value);
+  const buttons = [button(no, answer(""), { autofocus: true }), button(yes, answer("yes"), { class: "danger" })];
   const dialog = h(
     "dialog",
     { "aria-label": title, on: ONE_PRESS },
     h("h2", {}, title),
     details.filter(Boolean).map((text) => h("p", {}, text)),
-    h("div", { class: "controls" }, button(no, answer(""), { autofocus: true }), button(yes, answer("yes"), { class: "danger" })),
+    h("div", { class: "controls" }, buttons),
   );
   document.querySelector("main").append(dialog);
   dialog.showModal();

@@ -15,12 +15,15 @@ function boxesOf(resources) {
       const worst = group.reduce((one, other) => (rank(other) < rank(one) ? other : one));
       const alike = group.filter(({ status }) => status === worst.status).length;
       const note = group.length > 1 ? `${alike}/${group.length} ${worst.status}` : worst.status;
-      const box = { ...worst, key: group.length > 1 ? stem : worst.key, note, after: group.flatMap((each) => each.after) };
+      const after = group.flatMap((each) => each.after);
+      const box = { ...worst, key: group.length > 1 ? stem : worst.key, note, after };
       for (const member of group) boxes.set(member.key, box);
     }
   }
   const distinct = [...new Set(boxes.values())];
-  for (const box of distinct) box.needs = [...new Set(box.after.map((key) => boxes.get(key)))].filter((other) => other && other !== box);
+  for (const box of distinct) {
+    box.needs = [...new Set(box.after.map((key) => boxes.get(key)))].filter((other) => other && other !== box);
+  }
   return distinct;
 }
 
@@ -70,7 +73,8 @@ function edges(to) {
   return to.from.map((from) => {
     const [x, y, end] = [from.x + BOX.width, middle(from), middle(to)];
     const onward = to.height ? "" : `h${BOX.width}`;
-    return svg("path", { class: "edge", d: `M${x} ${y}C${x + bend} ${y} ${to.x - bend} ${end} ${to.x} ${end}${onward}` });
+    const curve = `M${x} ${y}C${x + bend} ${y} ${to.x - bend} ${end} ${to.x} ${end}`;
+    return svg("path", { class: "edge", d: curve + onward });
   });
 }
 

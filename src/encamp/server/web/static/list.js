@@ -33,8 +33,8 @@ function environmentsTable(found) {
       message(each.message),
     ];
   };
-  const advice = ["None is up. Run ", code("encamp up"), " with ENCAMP_URL and ENCAMP_TOKEN set, or book hosts in the pool."];
-  return found.length ? table(["Name", "Status", "Owner", "Machines", "Providers", "Time", "Note"], found.map(row)) : quiet(advice);
+  if (found.length) return table(["Name", "Status", "Owner", "Machines", "Providers", "Time", "Note"], found.map(row));
+  return quiet("None is up. Run ", code("encamp up"), " with ENCAMP_URL and ENCAMP_TOKEN set, or book hosts in Pool.");
 }
 
 function failuresTable(failed) {

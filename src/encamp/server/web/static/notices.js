@@ -17,7 +17,8 @@ export class Notice {
     this.clear();
     this.#text = text;
     this.#element.className = `notice ${tone}`;
-    this.#element.replaceChildren(message(text), button("×", () => this.#element.remove(), { "aria-label": "Dismiss" }));
+    const dismiss = button("×", () => this.#element.remove(), { "aria-label": "Dismiss" });
+    this.#element.replaceChildren(message(text), dismiss);
     board.prepend(this.#element);
     if (tone === "good") this.#timer = setTimeout(() => this.clear(), SECONDS_FOR_GOOD_NEWS * 1000);
   }

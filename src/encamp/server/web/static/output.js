@@ -6,7 +6,8 @@ import { moment } from "./time.js";
 
 const TROUBLE = /^((?:fatal|failed|\[ERROR\]):.*)$/m;
 
-const marked = (text) => text.trim().split(TROUBLE).map((part, at) => (at % 2 ? h("span", { class: "error" }, part) : part));
+const marked = (text) =>
+  text.trim().split(TROUBLE).map((part, at) => (at % 2 ? h("span", { class: "error" }, part) : part));
 
 export function output(owner, name) {
   const [chosen, lines] = [h("select", { "aria-label": "Step", hidden: true }), scroller("Lines of output")];

@@ -44,8 +44,9 @@ export function timeline(spell) {
       title: `${what}: ${span(end - start)}`,
       style: { left: percent(start - spell.start, whole), width: percent(end - start, whole) },
     });
+  const track = (stages) => h("span", { class: "track" }, stages.map(bar));
   const row = ([key, stages]) =>
-    h("li", {}, h("span", { class: "name", title: key }, key), h("span", { class: "track" }, stages.map(bar)), span(took(stages)));
+    h("li", {}, h("span", { class: "name", title: key }, key), track(stages), span(took(stages)));
   const rest = spell.rows.size > MOST_ROWS ? ` These are the slowest ${MOST_ROWS} of ${spell.rows.size}.` : "";
   return [
     h("ol", { class: "timeline" }, [...spell.rows].filter(([, stages]) => slowest.has(stages)).map(row)),
