@@ -1,6 +1,7 @@
 import pytest
 
 from encamp.errors import InputError
+from encamp.spec import templates
 from tests.clusters.conftest import TEMPLATE
 
 FILE = "clusters: {k8s: {template: own}}"
@@ -92,3 +93,19 @@ def test_a_machine_cannot_take_the_name_of_a_clusters_group(lab, plane):
 def test_ranges_that_clash_are_refused(lab, cidr, parameters, words):
     cluster = f"template: kubernetes, machine: {{networks: lan}}, parameters: {parameters}"
     assert words in problem(lab, f"networks: {{lan: {{cidr: {cidr}}}}}\nclusters: {{k8s: {{{cluster}}}}}").message
+
+
+def test_a_cluster_that_stands_keeps_its_built_in_template_through_an_upgrade(lab, plane, monkeypatch):
+    shipped = lab.folder / "shipped"
+    shipped.mkdir()
+    (lab.folder / "own").rename(shipped / "own")
+    monkeypatch.setattr(templates, "_BUILT_IN", shipped)
+    lab.up(FILE)
+    before = lab.ids()
+    (shipped / "own/cluster.yaml").write_text(TEMPLATE.replace("small", "large"))
+    (shipped / "own/package/Install.yml").write_text("- hosts: masters\n")
+    lab.up(FILE)
+    assert (lab.ids(), [given["flavor"] for given in plane.given]) == (before, ["small"])
+    lab.down()
+    lab.up(FILE)
+    assert plane.given[-1]["flavor"] == "large"

@@ -59,6 +59,10 @@ class Desired:
         manifest = source.manifest(variables, overrides.variables(in_file))
         for name, value in variables.items():
             overrides.set("var", name, value, in_file.get(name))
+        if environment.manifest and any(key.startswith("clusters.") for key in context.records):
+            # A newer Encamp's built-in template would change a cluster that stands.
+            files = context.journal.store.files(environment.id)
+            manifest.bundle.earlier = Manifest.restored(environment.manifest, files).bundle
         context.from_checkout = True
         return cls(context, manifest, overrides)
 

@@ -43,6 +43,7 @@ class Bundle:
         self._listings: dict[str, list[str]] = dict((stored or {}).get("playbooks", {}))
         self._projects: dict[str, dict[str, Any]] = dict((stored or {}).get("projects", {}))
         self._size = 0
+        self.earlier: Bundle | None = None  # the one that is stored, whose copies of Encamp's own folders still hold
         self._disk = Shelf(uploaded or {}) if directory == UPLOADED else Disk()
         self.asked: dict[tuple[str, ...], None] = {}  # each call's name and arguments, for a client to repeat
 
@@ -117,11 +118,15 @@ class Bundle:
         return self._listed(key)
 
     def mount(self, name: str, folder: Path) -> None:
-        """Takes in one of Encamp's own folders as `name`, unless it holds that already."""
+        """Takes in one of Encamp's own folders as `name`, unless it or the `earlier` bundle holds that already."""
         if f"{name}/" in self._listings:
             return
-        for file in sorted(path for path in folder.rglob("*") if path.is_file() and "__pycache__" not in path.parts):
-            content, path = file.read_bytes(), f"{name}/{file.relative_to(folder)}"
+        if self.earlier and f"{name}/" in self.earlier._listings:
+            contents = {path: self.earlier._read(path, "") for path in self.earlier._listings[f"{name}/"]}
+        else:
+            files = sorted(path for path in folder.rglob("*") if path.is_file() and "__pycache__" not in path.parts)
+            contents = {f"{name}/{file.relative_to(folder)}": file.read_bytes() for file in files}
+        for path, content in contents.items():
             self.digests[path] = digest(content)
             self.contents[digest(content)] = content
             for parent in (parent for parent in Path(path).parents if parent.is_relative_to(name)):

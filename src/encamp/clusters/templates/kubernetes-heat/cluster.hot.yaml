@@ -75,7 +75,6 @@ resources:
       key_name: {if: [has_key_pair, {get_param: key_pair}, null]}
       networks: [{port: {get_resource: master_port}}]
       user_data_format: RAW
-      user_data_update_policy: IGNORE # or a newer script would make Heat replace the server
       user_data:
         str_replace:
           template: {get_file: master.sh}
@@ -107,7 +106,6 @@ resources:
           networks: [{subnet: {get_resource: subnet}}]
           security_groups: [{get_resource: firewall}]
           user_data_format: RAW
-          user_data_update_policy: IGNORE
           user_data:
             str_replace:
               template: {get_file: node.sh}
