@@ -49,6 +49,15 @@ def test_a_backup_from_before_an_extension_goes_by_the_clouds_end(lab, relabels,
     assert lab.things() == {}
 
 
+def test_a_backup_from_before_the_first_resource_goes_by_the_clouds_end(lab):
+    lab.up("machines: {web: {count: 0}}", ttl=HOUR)
+    lab.copy("state", "backup")
+    lab.up(SITE, ttl=48 * HOUR)
+    before = lab.ids()
+    lab.wait(3 * HOUR)
+    assert (lab.gc("backup").garbage, lab.ids()) == ([], before)
+
+
 def test_an_end_that_this_state_has_brought_forward_holds_although_labels_cannot_change(lab):
     lab.up(SITE, ttl=48 * HOUR)
     lab.up(ttl=HOUR)

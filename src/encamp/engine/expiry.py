@@ -70,7 +70,7 @@ async def confirm_end(context: Context) -> bool:
 async def _end_set_elsewhere(context: Context) -> float:
     """The latest end on any label that this state did not write. Its own may give an end that it has since cut."""
     records = _labelled(context)
-    made = {site: kinds for site, kinds in sweeping.kinds_made(context).items() if not context.maker_of(site)}
+    made = {site: kinds for site, kinds in sweeping.kinds_to_end(context).items() if not context.maker_of(site)}
     listed = []
     for site, kinds in made.items():
         listed += await sweeping.find_all_kinds(context.cloud(site), context.selector, {*kinds, MARKER})

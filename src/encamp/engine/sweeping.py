@@ -173,11 +173,17 @@ def kinds_made(context: Context) -> dict[str, set[str]]:
     return made
 
 
+def kinds_to_end(context: Context) -> dict[str, set[str]]:
+    """Where `down` looks. That is its providers if it has made nothing: this may be a backup from when it was empty."""
+    made = kinds_made(context)
+    if not made and context.environment.last_ready:
+        return {site: set() for site in context.environment.sites}
+    return made
+
+
 async def sweep_strays(context: Context) -> None:
     """Deletes what carries this environment's id and matches no record, as far as the guard allows."""
-    made = kinds_made(context)
-    if not made and context.consent.everything and context.environment.last_ready:
-        made = {site: set() for site in context.environment.sites}  # it may be a backup from when it was still empty
+    made = kinds_to_end(context) if context.consent.everything else kinds_made(context)
     if context.environment.status in ("deleting", "aborting"):  # a site of its own goes with all that is on it
         made = {site: kinds for site, kinds in made.items() if not context.maker_of(site)}
     await together(_sweep_site(context, site, kinds) for site, kinds in made.items())
