@@ -62,6 +62,9 @@ class CloudServer:
         match call.verb:
             case "observe":
                 return [_shown(*each) for each in cloud.listing(call.kind, call.labels, at)]
+            case "get":
+                found = cloud.get(call.id, at)
+                return found and _shown(*found)
             case "create":
                 return _shown(cloud.create(call, at), Phase.PENDING)
             case "update":
@@ -89,6 +92,10 @@ class _Remote:
 
     async def observe(self, query):
         return map(_seen, await self.provider.call("observe", self.name, labels=dict(query.labels)))
+
+    async def observe_by_id(self, request):
+        found = await self.provider.call("get", self.name, id=request.id)
+        return found and _seen(found)
 
     async def create(self, request):
         return _seen(await self.provider.call("create", self.name, **_described(request)))
