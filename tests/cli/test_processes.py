@@ -53,7 +53,7 @@ def test_an_interrupted_up_leaves_a_state_that_down_clears(project, number, code
 
 def test_only_a_second_ctrl_c_does_not_wait_for_the_clean_up(project):
     script = """if True:
-        import asyncio, sys
+        import asyncio, click, sys
         from encamp.cli.running import Interruption, execute
 
         Interruption.after_signal = lambda self, number: number == 15 and print("heard", file=sys.stderr)
@@ -66,7 +66,7 @@ def test_only_a_second_ctrl_c_does_not_wait_for_the_clean_up(project):
                 print("tidying", file=sys.stderr)
                 await asyncio.Future()
 
-        execute(work)
+        click.command()(lambda: execute(work))()
     """
     with subprocess.Popen([sys.executable, "-c", script], stderr=subprocess.PIPE, text=True) as stuck:
         for word, number in (("begun", signal.SIGINT), ("tidying", signal.SIGTERM), ("heard", signal.SIGINT)):
