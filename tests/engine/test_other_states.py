@@ -107,6 +107,19 @@ def test_a_backup_from_before_a_replacement_takes_the_new_machine(lab):
     assert (lab.up(home="backup").machines[0].id, lab.ids()) == (before["machines.db"], before)
 
 
+def test_a_state_whose_create_went_unanswered_takes_the_machine_that_its_backup_has_made_since(lab):
+    file = "{on_failure: keep, machines: {db: {count: %d}}}"
+    lab.up(file % 1)
+    lab.copy("state", "backup")
+    lab.cloud.fail("create", "machines.db-2", TransientError("503"))
+    with pytest.raises(OperationError):
+        lab.up(file % 2)
+    lab.cloud.mishaps.clear()
+    lab.up(home="backup")
+    before = lab.ids()
+    assert (lab.up().status, lab.ids(), lab.cloud.twins) == ("ready", before, [])
+
+
 def test_two_that_stand_for_one_machine_go_only_when_it_is_named(lab):
     lab.up("machines: {db: {}}")
     other = lab.cloud.plant("machine", "db", lab.things()["machines.db"].labels | {Label.TOKEN: "x"}, foreign=False)

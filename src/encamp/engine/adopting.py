@@ -110,7 +110,11 @@ def is_vacant(context: Context, node: Node, seen: Mapping[str, Sighting]) -> boo
     if node.site is None or node.external is True:
         return False
     record = context.records.get(node.key)
-    return record is None or (record.token in seen and seen[record.token].is_gone)
+    if record is None:
+        return True
+    sighting = seen.get(record.token)
+    # With no id, nothing has ever shown that its create was carried out.
+    return sighting is not None and sighting.found is None and (sighting.settled or record.id is None)
 
 
 def adopt_unrecorded(
