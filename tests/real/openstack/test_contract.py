@@ -21,4 +21,5 @@ class TestOpenStack(ProviderContract):
             networks: [backend]
             volumes: [data]
             security_groups: [web]
+            public_ip: true
     """
