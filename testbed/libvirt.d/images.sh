@@ -13,11 +13,13 @@ bootstrap() {
     suite=$(. /etc/os-release && echo "$VERSION_CODENAME")
     # shellcheck disable=SC2016  # $(REPO_URI) is apt's syntax
     mirror=$(apt-get indextargets --format '$(REPO_URI)' "Origin: Debian" "Codename: $suite" | sed -n 1p)
-    # The initramfs gets the modules of a guest's disk, not those of this machine's.
+    # The initramfs gets the modules of a guest's disk, not those of this machine's. Also those of
+    # Nova's config drive, as cloud-init looks for that before udev has started.
     # shellcheck disable=SC2016  # $1 is the hook's argument
     mmdebstrap --quiet --variant=apt --include="$GUEST_PACKAGES" \
         --setup-hook='mkdir -p "$1/etc/tiny-initramfs"' \
-        --setup-hook='printf "%s\n" AUTO_MODULES=no MICROCODE=no INCLUDE_MODULES=virtio_pci,virtio_blk \
+        --setup-hook='printf "%s\n" AUTO_MODULES=no MICROCODE=no \
+            INCLUDE_MODULES=virtio_pci,virtio_blk,ata_piix,sr_mod \
             >"$1/etc/tiny-initramfs/tiny-initramfs.conf"' \
         --dpkgopt='force-unsafe-io' --dpkgopt='path-exclude=/usr/share/doc/*' \
         --dpkgopt='path-exclude=/usr/share/man/*' --dpkgopt='path-exclude=/usr/share/locale/*' \
