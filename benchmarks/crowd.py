@@ -92,7 +92,8 @@ class Crowd:
         file = "networks: {net: {provider: lab}}\non_failure: keep\nconfigure: [{playbook: loud.yml}]"
         operation = caller.submit("loud", "up", file=file, bundle=bundle(("loud.yml", LOUD.encode())))
         said = caller.ended(operation, "failed")["error"]["message"]
-        return ["failed, quoting its output" if "0123456789" in said else said]
+        assert "0123456789" in said, said
+        return ["failed, quoting its output"]
 
 
 CALLERS = [name for name in vars(Crowd) if not name.startswith("_")]
