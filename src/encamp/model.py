@@ -90,3 +90,4 @@ class Host:
     variables: Mapping[str, Any] = field(default_factory=dict)
     unprivileged: bool = False  # it refuses privilege escalation
     disposable: bool = False  # it goes with the environment, and so does whatever is left on it
+    withheld: str | None = None  # why it has no route for this caller, if that is not for want of an address

@@ -139,3 +139,19 @@ def test_a_type_with_two_providers_names_neither(serve):
     alice = serve(providers={**LAB, "spare": LAB["lab"]}).caller("alice")
     refused = alice("PUT", "environments/shop", {"file": "machines: {box: {provider: memory}}"}, status=422)
     assert "offers lab, spare" in refused.error["message"]
+
+
+@pytest.mark.parametrize(
+    ("settings", "why"),
+    [("connection: exec", "has `connection: exec`"), ("connection: winrm, password: x1", "has `connection: winrm`")],
+)
+def test_a_colleague_is_told_why_a_machine_takes_no_key(serve, cli, keys, settings, why):
+    server = serve(allow=["connection.exec"])
+    alice, bob = server.caller("alice"), server.caller("bob")
+    alice.up("shop", f"machines: {{box: {{provider: lab, {settings}}}}}")
+    cli.use(alice)
+    assert "bob cannot log in to machines.box" in cli.run("share", "bob", "-e", "shop").stderr
+    cli.use(bob)
+    for command, *words in (["ssh", "box"], ["password", "box"], ["cp", "box:a", "."]):
+        said = cli.run(command, "--owner", "alice", "-e", "shop", *words, status=1).stderr
+        assert f"you cannot log in to box: it {why}" in said

@@ -98,14 +98,21 @@ def hosts_for(context: Context, colleague: str, hosts: Iterable[Host]) -> list[H
     key, hide = _key_file(context, colleague), context.journal.hide
 
     def for_colleague(host: Host) -> Host:
-        is_shared = can_share(context.records[machine_key(host.name)])
-        route = _without_options(_with_key(host.route, key)) if host.route and is_shared else None
+        withheld = _why_withheld(context.records[machine_key(host.name)], context.environment.owner)
+        route = _without_options(_with_key(host.route, key)) if host.route and not withheld else None
         # These may hold a password, or have Ansible run a program on the colleague's computer.
         variables = {name: value for name, value in host.variables.items() if not name.startswith("ansible_")}
         words = {name: hide(getattr(host, name)) for name in ("id", "hostname", "role", "domain", "os")}
-        return dataclasses.replace(host, route=route, variables=hide(variables), **words)
+        return dataclasses.replace(host, route=route, withheld=withheld, variables=hide(variables), **words)
 
     return [for_colleague(host) for host in hosts]
+
+
+def _why_withheld(machine: Record, owner: str) -> str | None:
+    if can_share(machine) or machine.profile is None:
+        return None
+    what = "is external" if machine.external else f"has `connection: {profile_of(machine)['connection']}`"
+    return f"it {what}, so it takes no colleague's key; ask {owner} to do it"
 
 
 def _key_file(context: Context, colleague: str) -> str:

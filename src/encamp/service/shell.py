@@ -10,6 +10,8 @@ from encamp.model import Host, Route
 
 
 def route_of(host: Host) -> Route:
+    if host.withheld:
+        raise OperationError(f"you cannot log in to {host.name}: {host.withheld}")
     if host.route is None:
         raise OperationError(f"{host.name} has no address yet; `encamp status` says why, and `encamp up` mends it")
     return host.route
