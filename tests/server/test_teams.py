@@ -8,7 +8,7 @@ import pytest
 import encamp
 from encamp.errors import PermanentError
 from encamp.ssh import authorized
-from tests.server.rig import LAB
+from tests.server.rig import LAB, ONE
 from tests.server.test_access import BODIES, routes
 from tests.support import eventually
 
@@ -155,3 +155,14 @@ def test_a_colleague_is_told_why_a_machine_takes_no_key(serve, cli, keys, settin
     for command, *words in (["ssh", "box"], ["password", "box"], ["cp", "box:a", "."]):
         said = cli.run(command, "--owner", "alice", "-e", "shop", *words, status=1).stderr
         assert f"you cannot log in to box: it {why}" in said
+
+
+def test_a_change_for_a_misspelt_owner_is_refused(server, alice, cli):
+    root = server.caller("root", admin=True)
+    alice.up("shop")
+    cli.use(root)
+    said = cli.run("down", "-e", "shop", "--owner", "alcie", status=2).stderr
+    assert "nobody on this server is called 'alcie'" in said
+    assert root.get("operations?owner=alcie")["items"] == []
+    root.ended(root("PUT", "environments/job?owner=tokenless", {"file": ONE}, status=202).json)
+    cli.run("down", "-e", "job", "--owner", "tokenless")

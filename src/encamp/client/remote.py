@@ -20,7 +20,7 @@ from encamp.client.folder import Folder, FolderError
 from encamp.client.following import Follower
 from encamp.client.link import Link
 from encamp.client.pool import RemotePool
-from encamp.errors import EncampError, NotFoundError, OperationError
+from encamp.errors import EncampError, InputError, NotFoundError, OperationError
 from encamp.model import Event
 from encamp.pool.model import SCHEDULED
 from encamp.records import EnvironmentRecord
@@ -72,11 +72,18 @@ class Remote(Backend):
     async def _submit(self, name: str, command: Command[Any]) -> wire.Operation:
         """Sends a command, and follows its operation to the end."""
         path = self._path(name)
+        if self.owner:
+            await aside(self._check_owner)
         body = command.in_zone(sending.local_zone()).to_json()
         if isinstance(command, ProjectCommand):
             body |= await aside(lambda: sending.upload_of(self._link, name, command.project))
         self._views.pop(name, None)
         return await Follower(self._link, self.listener, self.lock_timeout).run(path, body)
+
+    def _check_owner(self) -> None:
+        """Refuses a misspelt owner, for whom a `down` would succeed and an `up` would make what nobody sees."""
+        if not (next(self._link.items(wire.TokenReport, "/tokens"), None) or self.all_known()):
+            raise InputError(f"nobody on this server is called {self.owner!r}; `encamp token list` names the owners")
 
     async def _result_of(self, operation: wire.Operation) -> Any:
         if operation.result is None:
