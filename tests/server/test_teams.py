@@ -166,3 +166,13 @@ def test_a_change_for_a_misspelt_owner_is_refused(server, alice, cli):
     assert root.get("operations?owner=alcie")["items"] == []
     root.ended(root("PUT", "environments/job?owner=tokenless", {"file": ONE}, status=202).json)
     cli.run("down", "-e", "job", "--owner", "tokenless")
+
+
+def test_pool_list_says_whose_environment_holds_a_host_once_holders_are_shown(server, alice, cli, keys):
+    root = server.caller("root", admin=True)
+    root("POST", "pool/hosts", {"name": "metal"}, status=201)
+    alice.up("shop", "ttl: 1h\nmachines: {m: {provider: pool, ready: none}}")
+    cli.use(server.caller("bob"))
+    assert not {"shop", "alice"} & {*cli.run("pool", "list").stdout.split()}
+    root("PATCH", "pool/rules", {"changes": {"show_holders": "yes"}}, status=200)
+    assert cli.run("pool", "list").stdout.splitlines()[1].split()[:4] == ["metal", "booked", "shop", "alice"]

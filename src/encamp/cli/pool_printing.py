@@ -59,12 +59,12 @@ def _shown(timestamp: str) -> str:
 
 def _print_hosts(hosts: Sequence[HostReport]) -> None:
     rows = [
-        (host.name, host.status, host.holder, host.until and _shown(host.until),
+        (host.name, host.status, host.holder, host.owner, host.until and _shown(host.until),
          None if host.provider == "pool" else host.provider,
          " ".join(f"{name}={shlex.quote(_cut(value))}" for name, value in host.properties.items()), host.message)
         for host in hosts
     ]  # fmt: skip
-    table(("HOST", "STATUS", "HOLDER", "UNTIL", "PROVIDER", "PROPERTIES", "NOTE"), rows)
+    table(("HOST", "STATUS", "HOLDER", "OWNER", "UNTIL", "PROVIDER", "PROPERTIES", "NOTE"), rows)
     if not rows:
         say(_EMPTY)
 
