@@ -176,3 +176,12 @@ def test_pool_list_says_whose_environment_holds_a_host_once_holders_are_shown(se
     assert not {"shop", "alice"} & {*cli.run("pool", "list").stdout.split()}
     root("PATCH", "pool/rules", {"changes": {"show_holders": "yes"}}, status=200)
     assert cli.run("pool", "list").stdout.splitlines()[1].split()[:4] == ["metal", "booked", "shop", "alice"]
+
+
+def test_a_colleagues_down_says_that_what_is_shared_stays_up(server, alice, cli, keys):
+    cli.use(server.caller("bob"))
+    alice.up("shop")
+    assert "alice" not in cli.run("down", "-e", "shop").stderr
+    alice.do("shop", "share", colleague="bob")
+    assert "alice's shop, which is shared with you, stays up" in cli.run("down", "-e", "shop").stderr
+    assert alice.state("shop") == "ready"

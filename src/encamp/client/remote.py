@@ -125,6 +125,14 @@ class Remote(Backend):
                 announced = True
             await asyncio.sleep(_SECONDS_BETWEEN_READS)
 
+    async def down(self, name: str, *, purge: bool = False) -> Status:
+        status = await super().down(name, purge=purge)
+        if status.id is None and not self.owner:  # only a warning, or a share would break somebody's clean-up
+            for each in await aside(lambda: list(self._link.items(Status, "/environments", shared=True))):
+                if each.name == name:
+                    self.warn(f"{each.owner}'s {name}, which is shared with you, stays up; only they can end it")
+        return status
+
     async def erase(self, environment_id: str, provider: str, file: File, *, purge: bool) -> list[str]:
         body = {"id": environment_id, "provider": provider, "purge": purge}
         gone = await self._link.ask(list[str], "POST", "/gc/erase", body, repeatable=True)
