@@ -185,3 +185,14 @@ def test_a_colleagues_down_says_that_what_is_shared_stays_up(server, alice, cli,
     alice.do("shop", "share", colleague="bob")
     assert "alice's shop, which is shared with you, stays up" in cli.run("down", "-e", "shop").stderr
     assert alice.state("shop") == "ready"
+
+
+def test_an_owner_who_may_queue_nothing_can_still_be_cleaned_up_after(serve):
+    server = serve()
+    alice = server.caller("alice")
+    alice.up("shop")
+    server.__exit__()
+    server._config.write_text(json.dumps({"providers": LAB, "owners": {"alice": {"operations": 0}}}))
+    server.__enter__()
+    alice("POST", "environments/shop/operations", {"action": "stop"}, status=429)
+    assert alice.do("shop", "down")["status"] == "down"

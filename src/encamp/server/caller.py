@@ -156,7 +156,7 @@ class Caller:
         settings, owner, name = self.server.settings, self.owner, operation.name
         most = settings.limits_of(owner).operations
         if operation.action == Down.action:  # there is always room to clean up
-            most *= 2
+            most = max(2 * most, 1)
 
         def admit(connection: sa.Connection, unfinished: int) -> None:
             if unfinished >= most:
