@@ -1,9 +1,12 @@
 import json
 from contextlib import closing
 
+import pytest
 from click.testing import CliRunner
 
 from encamp.cli.scale_out import rotate_key
+from encamp.errors import InputError
+from encamp.store import rotating
 from encamp.store.store import Store
 from tests.store import rotation
 
@@ -26,3 +29,10 @@ def test_the_command_refuses_a_state_with_no_key_and_names_both_keys(tmp_path):
     with closing(Store(tmp_path, seal=True)):
         named = json.loads(run().stdout)
     assert sorted(named.values()) == sorted(map(str, tmp_path.glob("secret.key*")))
+
+
+@pytest.mark.parametrize("to", [".", "missing/new.key"])
+def test_a_place_that_cannot_hold_the_new_key_is_named_as_the_fault(tmp_path, to):
+    Store(tmp_path, seal=True).close()
+    with pytest.raises(InputError, match="--to must name a file"):
+        rotating.rotate_key(tmp_path, None, None, tmp_path / to)

@@ -79,6 +79,8 @@ def _undisturbed(store: Store) -> Iterator[None]:
 
 
 def _rotate_to(store: Store, old: Key, to: Path) -> Rotated:
+    if to.is_dir() or not to.parent.is_dir():  # or the advice would be about the old key
+        raise InputError(f"--to must name a file in a folder that exists, not {to}. Nothing was changed")
     new = _made_like(old, to)
     if new.open(old.seal(b"", KEY_SETTING), KEY_SETTING) is None:
         _seal_again(store, old, new, to)
