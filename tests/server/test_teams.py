@@ -1,5 +1,6 @@
 """Who may see and do what with another owner's environment. tests/real/podman/test_sharing.py has the logins."""
 
+import dataclasses
 import json
 import re
 
@@ -7,7 +8,10 @@ import pytest
 
 import encamp
 from encamp.errors import PermanentError
+from encamp.provider import Provider
+from encamp.service.access import Access
 from encamp.ssh import authorized
+from encamp.testing._memory import _Machine
 from tests.server.rig import LAB, ONE
 from tests.server.test_access import BODIES, routes
 from tests.support import eventually
@@ -145,7 +149,15 @@ def test_a_type_with_two_providers_names_neither(serve):
     ("settings", "why"),
     [("connection: exec", "has `connection: exec`"), ("connection: winrm, password: x1", "has `connection: winrm`")],
 )
-def test_a_colleague_is_told_why_a_machine_takes_no_key(serve, cli, keys, settings, why):
+def test_a_colleague_is_told_why_a_machine_takes_no_key(serve, cli, keys, monkeypatch, settings, why):
+    monkeypatch.setattr(Provider, "connections", frozenset({"exec", "winrm"}))
+    monkeypatch.setattr(_Machine, "understands", _Machine.understands | {"password"})
+    route = Access.route  # the memory provider has no program to reach a machine with
+
+    def with_a_program(self, record):
+        return route(self, dataclasses.replace(record, facts={**record.facts, "exec": ["true"]}))
+
+    monkeypatch.setattr(Access, "route", with_a_program)
     server = serve(allow=["connection.exec"])
     alice, bob = server.caller("alice"), server.caller("bob")
     alice.up("shop", f"machines: {{box: {{provider: lab, {settings}}}}}")
