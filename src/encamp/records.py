@@ -175,6 +175,7 @@ class Record:
     identity: str = ""  # the cloud, account and region that it was made in, if its provider tells
     unseen_until: float = 0.0  # until then its id may be unknown to the cloud; 0 once it has been seen
     colleagues: list[str] = field(default_factory=list)  # those whose keys may be on this machine
+    shared_accounts: list[str] = field(default_factory=list)  # where those keys may be, as `user` can change
     creates: int = 0  # create calls that may have happened
     settles: float = 0.0  # from this time on, listings show the result of all those calls
     message: str = ""

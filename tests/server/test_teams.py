@@ -208,3 +208,28 @@ def test_an_owner_who_may_queue_nothing_can_still_be_cleaned_up_after(serve):
     server.__enter__()
     alice("POST", "environments/shop/operations", {"action": "stop"}, status=429)
     assert alice.do("shop", "down")["status"] == "down"
+
+
+def test_a_colleagues_key_leaves_the_account_that_a_machine_had_before(server, alice, keys, monkeypatch):
+    counts, closed = {}, set()
+
+    async def set_keys(route, tag, public_keys):
+        if route.user in closed:
+            raise PermanentError("permission denied")
+        counts[route.user] = len(public_keys)
+
+    def log_in_as(user):
+        alice.up("shop", f"machines: {{box: {{provider: lab, user: {user}}}}}")
+
+    monkeypatch.setattr(authorized, "set_keys", set_keys)
+    server.caller("bob")
+    log_in_as("first")
+    alice.do("shop", "share", colleague="bob")
+    log_in_as("second")
+    assert counts == {"first": 0, "second": 1}
+    closed.add("second")
+    log_in_as("third")
+    assert "may still be in the account of second" in json.dumps(alice.get("environments/shop/events"))
+    closed.clear()
+    alice.do("shop", "share", colleague="bob", revoke=True)
+    assert counts == {"first": 0, "second": 0, "third": 0}

@@ -46,6 +46,8 @@ async def bring_in_line(context: Context) -> dict[str, str]:
         return {}
     for machine in machines:  # record, then act: whoever comes after a kill knows where a key may be
         machine.colleagues = sorted({*machine.colleagues, *shares})
+        if user := machine.facts.get("user"):
+            machine.shared_accounts = sorted({*machine.shared_accounts, user})
         journal.save(machine)
     await journal.commit()
 
@@ -53,6 +55,13 @@ async def bring_in_line(context: Context) -> dict[str, str]:
         # It starts as the pool's tag for a host does, so that these keys go too when a host is given back.
         tag = f"{authorized.tag_of(journal.store.id, machine.id or '')}share"
         await authorized.set_keys(route, tag, [share["public_key"] for share in shares.values()])
+        for former in [each for each in machine.shared_accounts if each != route.user]:
+            try:
+                await authorized.set_keys(dataclasses.replace(route, user=former), tag, [])
+                machine.shared_accounts = [each for each in machine.shared_accounts if each != former]
+            except PermanentError as error:  # it may have been closed on purpose, and must not fail every revoke
+                left = f"colleagues' keys may still be in the account of {former}, its earlier `user`: {error}"
+                journal.say(machine.key, "warning", left, "warning")
         machine.colleagues = sorted(shares)
         journal.save(machine)
 
