@@ -15,12 +15,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from encamp.engine.cloud import Clouds
+from encamp.errors import InputError
 from encamp.model import Event
 from encamp.records import Site
 from encamp.server import periodic
 from encamp.server.intake import ValueCounter
 from encamp.server.relay import Attempt
 from encamp.server.room import CrowdedError, Room
+from encamp.server.settings import load
 from encamp.spec import expansion, upload
 from encamp.spec.catalog import Catalog
 from encamp.testing import _memory
@@ -213,6 +215,13 @@ def test_an_extend_that_came_in_time_goes_ahead_of_the_end(server, alice):
     alice.ended(extend)
     assert alice.ended(stop, "failed")["started"]
     assert server.cloud.alive("machine")
+
+
+@pytest.mark.parametrize("token", ["", "''", "'word '"])
+def test_a_metrics_token_that_is_blank_or_cannot_be_sent_stops_the_start(tmp_path, token):
+    (tmp_path / "server.yaml").write_text(f"metrics_token: {token}")
+    with pytest.raises(InputError, match="metrics_token"):
+        load(tmp_path / "server.yaml", Catalog(tmp_path))
 
 
 def test_attempts_the_audit_trail_and_the_metrics(serve):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -79,15 +80,18 @@ def load(path: Path | None, catalog: Catalog) -> Configuration:
     path = path or (usual if os.path.exists(usual) else None)  # noqa: PTH110 (Path's own can raise)
     if path and not path.is_file():
         raise InputError(Problem("no such file; correct the path given to --config", str(path)))
-    written = tree.without(tree.read(path, str(path), problems)) if path else tree.Map()
+    as_typed = tree.read(path, str(path), problems) if path else tree.Map()
     variables = Variables({}, {}, os.environ, problems)
-    written, folder = variables.fill(written), str((path or usual).absolute().parent)
+    written, folder = variables.fill(tree.without(as_typed)), str((path or usual).absolute().parent)
     own = written.get("providers")
     providers = tree.merged(variables.fill(user_providers(problems)), own if isinstance(own, dict) else {}, depth=0)
     checker, top = Checker(folder, problems, variables.secrets), origin_of("", written, (str(path), 1))
     file = checker.read(ServerFile, written, top)
     for position, message in check_allowances(file.allow if file else (), catalog):
         checker.add(top, f"allow.{position}", message)
+    if file and "metrics_token" in as_typed and not re.fullmatch(r"[!-~]+", file.metrics_token or ""):
+        # A blank one would leave /metrics open, and no scraper could send the others.
+        checker.add(top, "metrics_token", "give a token of ASCII with no spaces, or leave this line out")
     manifest = Manifest({"providers": providers}, Bundle(folder))
     sites = Sites(manifest, catalog, checker)
     for name in providers:
