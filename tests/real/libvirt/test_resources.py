@@ -127,3 +127,19 @@ def test_mracks_virt_hosts_come_and_go(project, stub):
     assert Path(variables["ansible_ssh_private_key_file"]).exists()
     project.run("mrack", "destroy")
     assert everything(entry["rawdata"]["encamp"]["environment"]) == []
+
+
+def test_down_spares_the_users_copies_and_takes_a_snapshots_overlay(project, declare, name):
+    declare("volumes: {data: {size: 8MiB}}\nmachines: {db: {volumes: [data]}}")
+    (machine,) = project.machines("up").values()
+    project.run("stop")
+    disks = [each.split()[1] for each in everything(name) if each.startswith("file") and each.endswith(".qcow2")]
+    for disk in disks:
+        virsh("vol-clone", "--pool", POOL, disk, f"{disk}.bak")
+    virsh("snapshot-create-as", machine["id"], "before", "--disk-only", "--diskspec", "vdc,snapshot=no")
+    project.run("down")
+
+    assert len(disks) == 2
+    assert everything(name) == [f"file {disk}.bak" for disk in disks]
+    for disk in disks:
+        virsh("vol-delete", "--pool", POOL, f"{disk}.bak")

@@ -26,6 +26,13 @@ def console_of(name: str) -> str:
     return f"{name}.console.log"
 
 
+def files_of(xml: Element) -> set[str]:
+    """A domain's own files, with the overlays that snapshots have put on its root. A user's copy is none of them."""
+    name = xml.findtext("name", "")
+    used = {source.get("file", "").rpartition("/")[2] for source in xml.iterfind("devices/disk//source")}
+    return {root_of(name), seed_of(name), console_of(name), *(each for each in used if each.startswith(f"{name}."))}
+
+
 def disk(path: str, target: str, serial: str | None = None) -> Element:
     """By path, and not as a pool's volume, which AppArmor would not let QEMU open."""
     return element(

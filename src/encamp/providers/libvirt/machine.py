@@ -241,7 +241,7 @@ class Guest(Kind["LibvirtProvider"]):
             return
         if found.is_active:
             await _power(virsh, found, "destroy")
-        await Pool(virsh, found.notes["pool"]).delete_all(found.name)
+        await Pool(virsh, found.notes["pool"]).delete(*domain_xml.files_of(found.xml))
         await addresses.release(virsh, found.notes["interfaces"])
         try:
             await virsh.run("undefine", found.uuid, *_EVERYTHING)

@@ -83,11 +83,10 @@ class Pool:
         (described,) = await self._virsh.ask(["vol-dumpxml", "--pool", self.name, name])
         return ElementTree.fromstring(described) if described else None
 
-    async def delete_all(self, stem: str) -> None:
-        """Deletes the files called `stem.*`."""
-        for name in sorted(await self.open(refresh=True)):
-            if name.startswith(f"{stem}."):
-                try:
-                    await self._virsh.run("vol-delete", "--pool", self.name, name)
-                except RefusalError as error:  # it may still be being made, or have just gone
-                    raise TransientError(str(error)) from None
+    async def delete(self, *names: str) -> None:
+        """Deletes those of these files that exist."""
+        for name in sorted((await self.open(refresh=True)).intersection(names)):
+            try:
+                await self._virsh.run("vol-delete", "--pool", self.name, name)
+            except RefusalError as error:  # it may still be being made, or have just gone
+                raise TransientError(str(error)) from None

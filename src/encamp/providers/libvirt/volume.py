@@ -130,7 +130,7 @@ class Disk(Kind["LibvirtProvider"]):
             if user.notes.get("labels", {}).get(Label.ENV) == written["labels"][Label.ENV]:
                 return  # its machine got no further than being defined, and is going too; this is asked again
             raise TransientError(f"the domain {user.name} still has it", refused=True)
-        await Pool(virsh, written["pool"]).delete_all(written["file"].removesuffix(".qcow2"))
+        await Pool(virsh, written["pool"]).delete(written["file"])
         await virsh.run("secret-undefine", observed.id)
 
 
