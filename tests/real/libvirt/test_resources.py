@@ -143,3 +143,15 @@ def test_down_spares_the_users_copies_and_takes_a_snapshots_overlay(project, dec
     assert everything(name) == [f"file {disk}.bak" for disk in disks]
     for disk in disks:
         virsh("vol-delete", "--pool", POOL, f"{disk}.bak")
+
+
+def test_an_image_deleted_from_the_pool_is_copied_again(project, declare, name, stub):
+    image = stub.read_bytes() + name.encode()  # so that no other test uses it
+    (project.folder / "my disk.qcow2").write_bytes(image)
+    declare("machines: {a: {image: my disk.qcow2}}")
+    project.run("up")
+    project.run("down")
+    virsh("vol-delete", "--pool", POOL, f"image-{hashlib.sha256(image).hexdigest()}.qcow2")
+
+    project.run("up")
+    project.run("down")

@@ -120,7 +120,10 @@ class Shelf:
                 await in_thread(lambda: _unpack(file, unpacked, name))
                 return await self._shelve(unpacked, name.removesuffix(".xz"), None, source, unless)
         size, image_id = _size_of(file, name), await in_thread(lambda: _digest_of(file, "sha256"))
-        if _mark_of(image_id) not in await self._pool.open():
+        files = await self._pool.open(refresh=True)
+        if not {file_of(image_id), _mark_of(image_id)} <= files:
+            if _mark_of(image_id) in files:  # its image was deleted, and it must not vouch for half of the next
+                await self._pool.delete(_mark_of(image_id))
             # Two commands may do this at once, and then both write the same bytes.
             await self._pool.create_empty(file_of(image_id))
             await self._pool.write(file_of(image_id), self._chunks(file, name))
@@ -148,11 +151,11 @@ class Shelf:
             self._lookups.progress(said)
 
     async def _held(self, image_id: str) -> Image | None:
-        if not {file_of(image_id), _mark_of(image_id)} <= (await self._pool.files() or set()):
+        # libvirt misses a file's removal by `rm`, and may not have read this one since it was made empty.
+        if not {file_of(image_id), _mark_of(image_id)} <= (await self._pool.files(refresh=True) or set()):
             return None
         if remembered := self._memo(image_id).get("image"):
             return dict(remembered)
-        await self._pool.files(refresh=True)  # it was made empty, and libvirt may not have read it since
         volume = await self._pool.describe(file_of(image_id))
         return None if volume is None else {"id": image_id, "size": int(volume.findtext("capacity", "0"))}
 
