@@ -100,6 +100,23 @@ def test_an_image_that_is_no_whole_qcow2_file_is_refused(tmp_path, run, content,
         run(images.Shelf(None, tmp_path, lookups).resolve("disk.img", str(tmp_path), None))
 
 
+@pytest.mark.parametrize("flags", [0, 2**62], ids=["plain", "compressed"])
+def test_an_image_that_is_cut_short_is_refused(tmp_path, run, flags):
+    header = struct.pack(">4sI12xIQ4xIQ", b"QFI\xfb", 3, 9, 2**15, 1, 512)
+    clusters = [header, struct.pack(">Q", 1024), struct.pack(">Q", flags | 1536), b"data"]
+    whole, lookups = b"".join(each.ljust(512, b"\0") for each in clusters), Lookups()
+    lookups.dry_run = True
+
+    def resolve(length):
+        (tmp_path / "disk.img").write_bytes(whole[:length])
+        return run(images.Shelf(None, tmp_path, lookups).resolve("disk.img", str(tmp_path), None))
+
+    assert resolve(2048)["size"] == 2**15
+    for length in (30, 512, 1100, 1536):
+        with pytest.raises(SettingError, match="is cut short"):
+            resolve(length)
+
+
 def test_init_writes_an_images_path_as_seen_from_the_file(project):
     project.write("", "base.qcow2")
     project.run("init", "--provider", "libvirt", "--image", "base.qcow2", "-f", "lab")

@@ -22,7 +22,9 @@ FETCH_SECONDS = 3600.0
 _CHUNK = 2**20
 _QCOW2, _XZ = b"QFI\xfb", b"\xfd7zXZ\x00"
 _HEADER = struct.Struct(">4sIQ8xQ40xQ")  # magic, version, backing file, size, and from version 3 the features
-_EXTERNAL_DATA = 4
+_TABLES = struct.Struct(">20xI12xIQ")  # a cluster's size in bits, and the top table's length and place
+_EXTERNAL_DATA, _WIDE_ENTRIES = 4, 16  # features
+_OFFSET, _COMPRESSED = 2**56 - 2**9, 2**62  # in a table's entry
 
 Image = dict[str, Any]
 """`id` is `sha256:` and the digest of the qcow2 file, and `size` that of the disk in it."""
@@ -203,6 +205,28 @@ def _unpack(packed: IO[bytes], target: IO[bytes], name: str) -> None:
         raise SettingError("image", f"cannot unpack {name}: {error}; fetch it again") from None
 
 
+def _is_cut_short(file: IO[bytes], features: int) -> bool:
+    """Whether a qcow2 file's tables point past its end. Files are written in order, so the last table tells."""
+    end = file.seek(0, os.SEEK_END)
+    file.seek(0)
+    bits, count, start = _TABLES.unpack(file.read(_TABLES.size).ljust(_TABLES.size, b"\0"))
+    if not 9 <= bits <= 21 or max(start + count * 8, _HEADER.size) > end:
+        return True
+    last = max((entry & _OFFSET for entry in _entries(file, start, count)), default=0)
+    if not last:  # an empty disk
+        return False
+    if last + 2**bits > end:
+        return True
+    packed_offset = 2 ** (70 - bits) - 1
+    entries = _entries(file, last, 2**bits // 8)[:: 2 if features & _WIDE_ENTRIES else 1]
+    return any(entry & (packed_offset if entry & _COMPRESSED else _OFFSET) >= end for entry in entries)
+
+
+def _entries(file: IO[bytes], start: int, count: int) -> tuple[int, ...]:
+    file.seek(start)
+    return struct.unpack(f">{count}Q", file.read(count * 8))
+
+
 def _size_of(file: IO[bytes], name: str) -> int:
     """The size of the disk in a qcow2 file. One that names other files is refused: QEMU would open the host's."""
     file.seek(0)
@@ -212,6 +236,9 @@ def _size_of(file: IO[bytes], name: str) -> int:
         raise SettingError(
             "image", f"{name} is no qcow2 file; take the qcow2 cloud image, or convert a disk with {fix}"
         )
-    if backing or (version > 2 and features & _EXTERNAL_DATA):
+    features = features if version > 2 else 0
+    if backing or features & _EXTERNAL_DATA:
         raise SettingError("image", f"{name} needs another file beside it; make it whole with {fix}")
+    if _is_cut_short(file, features):
+        raise SettingError("image", f"{name} is cut short, as by a download that broke off; fetch it again")
     return int(size)
