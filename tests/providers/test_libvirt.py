@@ -1,7 +1,9 @@
 """What the libvirt provider decides with no libvirt. tests/real/libvirt has the rest."""
 
+import errno
 import io
 import json
+import lzma
 import os
 import struct
 
@@ -115,6 +117,24 @@ def test_an_image_that_is_cut_short_is_refused(tmp_path, run, flags):
     for length in (30, 512, 1100, 1536):
         with pytest.raises(SettingError, match="is cut short"):
             resolve(length)
+
+
+@pytest.mark.parametrize(("url", "words"), [("http://[::1/a", "is no URL"), ("ftp://127.0.0.1/a", "cannot fetch")])
+def test_a_url_that_cannot_be_fetched_is_bad_input(tmp_path, run, url, words):
+    with pytest.raises(SettingError, match=words):
+        run(images.Shelf(None, tmp_path, Lookups()).resolve(url, str(tmp_path), None))
+
+
+def test_a_full_disk_is_not_blamed_on_the_image(tmp_path, run, monkeypatch):
+    def full(**_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    (tmp_path / "disk.xz").write_bytes(lzma.compress(b""))
+    monkeypatch.setattr(images.tempfile, "TemporaryFile", full)
+    lookups = Lookups()
+    lookups.progress = lambda message: None
+    with pytest.raises(PermanentError, match="has no room"):
+        run(images.Shelf(None, tmp_path, lookups).resolve("disk.xz", str(tmp_path), None))
 
 
 def test_init_writes_an_images_path_as_seen_from_the_file(project):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import hashlib
 import json
 import lzma
@@ -14,7 +15,7 @@ from pathlib import Path
 from typing import IO, Any
 from urllib.parse import unquote, urlsplit
 
-from encamp.provider import Lookups, SettingError, TransientError, digest, in_thread
+from encamp.provider import Lookups, PermanentError, SettingError, TransientError, digest, in_thread
 from encamp.providers.libvirt.storage import Pool
 
 FETCH_SECONDS = 3600.0
@@ -28,10 +29,6 @@ _OFFSET, _COMPRESSED = 2**56 - 2**9, 2**62  # in a table's entry
 
 Image = dict[str, Any]
 """`id` is `sha256:` and the digest of the qcow2 file, and `size` that of the disk in it."""
-
-
-def is_url(image: str) -> bool:
-    return image.startswith(("http://", "https://"))
 
 
 def file_of(image_id: str) -> str:
@@ -57,12 +54,20 @@ class Shelf:
             if held is None:
                 raise SettingError("image", f"the pool {self._pool.name} has no such image; give its path or URL")
             return held
-        if is_url(image):
-            return await self._from_url(image, checksum)
-        path = unquote(urlsplit(image).path) if image.startswith("file://") else os.path.expanduser(image)  # noqa: PTH111
         try:
+            url = urlsplit(image) if "://" in image else None
+        except ValueError as error:
+            raise SettingError("image", f"{image} is no URL: {error}") from None
+        if url and url.scheme not in ("http", "https", "file"):
+            raise SettingError("image", f"cannot fetch {image}; give an http(s) URL, or download it and give its path")
+        try:
+            if url and url.scheme != "file":
+                return await self._from_url(image, checksum)
+            path = unquote(url.path) if url else os.path.expanduser(image)  # noqa: PTH111
             return await self._from_path(Path(folder, path), checksum)
         except OSError as error:
+            if error.errno in (errno.ENOSPC, errno.EDQUOT):
+                raise PermanentError(f"{self._home} has no room to download or unpack {image}; free some") from None
             fix = "give the path of a qcow2 cloud image, from this file's folder, or its http(s) URL"
             raise SettingError("image", f"cannot read {error.filename or image}: {error.strerror}; {fix}") from None
 
