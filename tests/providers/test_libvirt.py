@@ -28,6 +28,7 @@ HEAD = "defaults: {provider: libvirt, image: a.qcow2}\nnetworks: {net: {}}\nvolu
         ("machines: {a: {cpus: 0.5}}", "whole CPUs"),
         ("machines: {a: {memory: 512B}}", "write the unit"),
         ("machines: {a: {networks: [net, net]}}", "a network twice"),
+        ("machines: {a: {count: 2, networks: [{network: net, address: 10.0.0.5}]}}", "a-1 and a-2 both ask for"),
         ("machines: {a: {volumes: [data, data]}}", "a volume twice"),
         ("machines: {a: {count: 2, volumes: [data]}}", "a-1, a-2 name it"),
         ("machines: {a: {volumes: [{volume: data, boot: true}]}}", "made from the image"),

@@ -155,3 +155,17 @@ def test_an_image_deleted_from_the_pool_is_copied_again(project, declare, name, 
 
     project.run("up")
     project.run("down")
+
+
+def test_the_networks_of_one_file_keep_clear_of_each_other(project, declare):
+    file = "providers: {libvirt: {subnets: 192.168.64.0/23}}\nmachines: {}\nnetworks: {%s}"
+    declare(file % "x: {cidr: 192.168.64.0/24}, y: {cidr: 192.168.64.128/25}")
+    assert " of networks." in project.run("check", status=2).stderr
+
+    declare(file % "any: {}, x: {cidr: 192.168.64.0/24}")
+    project.run("up")
+    declare(file % "any: {}, x: {cidr: 192.168.64.0/24}, y: {cidr: 192.168.65.128/25}")
+    assert "overlaps 192.168.65.0/24" in project.run("check", status=2).stderr
+    declare(file % "any: {}, x: {cidr: 192.168.64.0/25}")
+    project.run("check")
+    project.run("down")

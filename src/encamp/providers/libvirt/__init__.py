@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, ClassVar
 from urllib.parse import parse_qs, urlsplit
 
-from encamp.provider import Kind, Lookups, Machine, Provider, Request
+from encamp.provider import Kind, Lookups, Machine, Provider, Request, is_pending
 from encamp.providers.libvirt import host
 from encamp.providers.libvirt.machine import Guest
 from encamp.providers.libvirt.network import VirtualNetwork
@@ -65,7 +65,9 @@ class LibvirtProvider(Provider):
         return f"{found}, with KVM" if hypervisor.has_kvm else f"{found}. {host.NO_KVM}"
 
     async def admit(self, requests: Sequence[Request], lookups: Lookups) -> Mapping[str, Mapping[str, Any]]:
-        """Keeps the machines that take any address from taking those that the others have fixed."""
+        """Keeps those that take any address or subnet from taking one that the others have fixed."""
         machines = [request for request in requests if request.kind == "machine"]
         fixed = [each["address"] for request in machines for each in request.spec["networks"] if each["address"]]
-        return {request.key: {"promised": fixed} for request in machines}
+        cidrs = [request.spec["cidr"] for request in requests if request.kind == "network"]
+        promised = {"machine": fixed, "network": [cidr for cidr in cidrs if cidr and not is_pending(cidr)]}
+        return {request.key: {"promised": promised[request.kind]} for request in requests if request.kind in promised}

@@ -52,17 +52,30 @@ class VirtualNetwork(Kind["LibvirtProvider"]):
             subnet = ipaddress.ip_network(cidr)
             if subnet.version != 4 or not 16 < subnet.prefixlen < 30:
                 raise SettingError("cidr", "libvirt's DHCP takes an IPv4 range from /17 to /29, such as 10.10.0.0/24")
+        holders: dict[str, str] = {}
+        for user in declared.users:
+            for each in user.settings.networks:
+                is_fixed_here = each.address and each.network == declared.name
+                if is_fixed_here and (first := holders.setdefault(str(each.address), user.name)) != user.name:
+                    raise SettingError("", f"{first} and {user.name} both ask for {each.address}; give each its own")
         return [Resource(declared.key, "network", {"cidr": cidr, "internal": declared.options.internal})]
 
     async def check(self, request: Request, lookups: Lookups) -> Mapping[str, Any]:
         cidr = request.spec["cidr"]
-        if cidr and not is_pending(cidr):
-            held = {each.id for each in lookups.held}
-            for xml in await lookups.once("networks", lambda: _documents(self.provider.virsh)):
-                subnet = subnet_of(xml)
-                if subnet and subnet.overlaps(IPv4Network(cidr)) and xml.findtext("uuid") not in held:
-                    other = f"{subnet} of libvirt's network {xml.findtext('name')}"
-                    raise SettingError("cidr", f"overlaps {other}; choose another, or leave it out for a free one")
+        if not cidr or is_pending(cidr):
+            return {}
+        wanted, existing = IPv4Network(cidr), await lookups.once("networks", lambda: _documents(self.provider.virsh))
+        leaving = {
+            each.id for each in lookups.held if each.key == request.key or lookups.planned(each.key) != each.spec
+        }
+        staying = (xml for xml in existing if xml.findtext("uuid") not in leaving)
+        asked = await lookups.once("subnets asked for", _nothing_yet)
+        others = {**{f"libvirt's network {xml.findtext('name')}": subnet_of(xml) for xml in staying}, **asked}
+        for name, subnet in others.items():
+            if subnet and subnet.overlaps(wanted) and name != request.key:
+                fix = "choose another, or leave it out for a free one"
+                raise SettingError("cidr", f"overlaps {subnet} of {name}; {fix}")
+        asked[request.key] = wanted
         return {}
 
     async def find(self, request: Request) -> Observed | None:
@@ -93,7 +106,7 @@ class VirtualNetwork(Kind["LibvirtProvider"]):
             return _observed(made if made is not None else await self._define(request, others), False)
 
     async def _define(self, request: Request, others: list[Element]) -> Element:
-        subnet = IPv4Network(request.spec["cidr"]) if request.spec["cidr"] else self._free_subnet(others)
+        subnet = IPv4Network(request.spec["cidr"]) if request.spec["cidr"] else self._free_subnet(request, others)
         addresses = element("range", start=subnet[2], end=subnet[-2])
         xml = element(
             "network",
@@ -107,10 +120,11 @@ class VirtualNetwork(Kind["LibvirtProvider"]):
         await self.provider.virsh.send("net-define", STDIN, xml=xml)
         return xml
 
-    def _free_subnet(self, others: list[Element]) -> IPv4Network:
+    def _free_subnet(self, request: Request, others: list[Element]) -> IPv4Network:
         """A random one, since another command may be choosing at this moment."""
         options = self.provider.options
         taken = [*filter(None, map(subnet_of, others)), *([] if options.host else _routed_here())]
+        taken += map(IPv4Network, request.resolved.get("promised", ()))
         free = [
             subnet
             for subnet in IPv4Network(options.subnets).subnets(new_prefix=24)
@@ -161,6 +175,11 @@ class VirtualNetwork(Kind["LibvirtProvider"]):
                 raise TransientError(f"the domain {domain.findtext('name')} is still on it", refused=True)
         await virsh.ask(["net-destroy", observed.id])  # which fails if it is not running
         await virsh.run("net-undefine", observed.id)
+
+
+async def _nothing_yet() -> dict[str, IPv4Network]:
+    """What the checks of one file share, so that each sees the subnets of those before it."""
+    return {}
 
 
 async def _documents(virsh: Virsh, only: str | None = None) -> list[Element]:
