@@ -169,3 +169,19 @@ def test_the_networks_of_one_file_keep_clear_of_each_other(project, declare):
     declare(file % "any: {}, x: {cidr: 192.168.64.0/25}")
     project.run("check")
     project.run("down")
+
+
+def test_a_volume_under_a_snapshot_is_still_attached_and_can_be_detached(project, declare, name):
+    file = "volumes: {data: {size: 8MiB}}\nmachines: {db: {volumes: [%s]}}"
+    declare(file % "data")
+    (machine,) = project.machines("up").values()
+    virsh("snapshot-create-as", machine["id"], "before", "--disk-only", "--diskspec", "vda,snapshot=no")
+    assert project.json("plan")["changes"] == []
+
+    project.run("stop")
+    declare(file.replace("{size", "{provider: libvirt, size") % "")
+    project.run("up")
+    assert "vdc" not in virsh("domblklist", machine["id"])
+    project.run("down")
+    (overlay,) = everything(name)
+    virsh("vol-delete", "--pool", POOL, overlay.split()[1])

@@ -158,7 +158,9 @@ async def _user(virsh: Virsh, path: str) -> Domain | None:
 
 
 def _disk_in(xml: Element, path: str) -> Element | None:
-    return next((disk for disk in xml.iterfind("devices/disk") if attribute(disk, "source", "file") == path), None)
+    """The disk that has this file, be it under the overlay of a snapshot."""
+    disks = xml.iterfind("devices/disk")
+    return next((disk for disk in disks if any(each.get("file") == path for each in disk.iter("source"))), None)
 
 
 class Attachment(Kind["LibvirtProvider"]):
@@ -202,12 +204,13 @@ class Attachment(Kind["LibvirtProvider"]):
     async def delete(self, observed: Observed) -> None:
         virsh, (uuid, _, path) = self.provider.virsh, observed.id.partition(":")
         machine = await domain(virsh, uuid)
-        if machine is None or _disk_in(machine.xml, path) is None:
+        if machine is None or (disk := _disk_in(machine.xml, path)) is None:
             return
+        target = attribute(disk, "target", "dev")
         # A running guest has to let go, which may take another call. The definition has lost the disk by then.
-        await virsh.ask(["detach-disk", uuid, path, "--config"])
+        await virsh.ask(["detach-disk", uuid, target, "--config"])
         if machine.is_active:
-            await virsh.run("detach-disk", uuid, path, "--live")
+            await virsh.run("detach-disk", uuid, target, "--live")
 
 
 def _attached(request: Request) -> Observed:
