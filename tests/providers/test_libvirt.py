@@ -6,12 +6,15 @@ import json
 import lzma
 import os
 import struct
+from ipaddress import IPv4Network
 
 import pycdlib
 import pytest
 
 from encamp.errors import InputError, PermanentError, SettingError, TransientError
-from encamp.providers.libvirt import images, seed
+from encamp.provider import Request
+from encamp.providers.libvirt import LibvirtProvider, images, network, seed
+from encamp.providers.libvirt.options import LibvirtOptions
 from encamp.providers.libvirt.virsh import Virsh
 from tests.providers.support import Lookups
 
@@ -136,6 +139,20 @@ def test_a_full_disk_is_not_blamed_on_the_image(tmp_path, run, monkeypatch):
     lookups.progress = lambda message: None
     with pytest.raises(PermanentError, match="has no room"):
         run(images.Shelf(None, tmp_path, lookups).resolve("disk.xz", str(tmp_path), None))
+
+
+def test_a_cidr_that_would_hide_a_route_of_this_computer_is_warned_of(tmp_path, run, monkeypatch):
+    async def no_networks(virsh):
+        return []
+
+    monkeypatch.setattr(network, "_documents", no_networks)
+    monkeypatch.setattr(network, "_routed_here", lambda: [IPv4Network("192.168.1.0/24")])
+    kind, lookups = network.VirtualNetwork(LibvirtProvider(LibvirtOptions(uri="qemu:///system"), tmp_path)), Lookups()
+    for cidr in ("192.168.1.0/25", "192.168.2.0/24"):
+        run(kind.check(Request("networks.a", "network", "", "", {}, {"cidr": cidr}), lookups))
+
+    (warning,) = lookups.warnings
+    assert "route to 192.168.1.0/24" in warning
 
 
 def test_init_writes_an_images_path_as_seen_from_the_file(project):

@@ -76,6 +76,11 @@ class VirtualNetwork(Kind["LibvirtProvider"]):
                 fix = "choose another, or leave it out for a free one"
                 raise SettingError("cidr", f"overlaps {subnet} of {name}; {fix}")
         asked[request.key] = wanted
+        bridges = set(map(subnet_of, existing))
+        for route in [] if self.provider.options.host else _routed_here():
+            if route.overlaps(wanted) and route not in bridges:
+                message = f"overlaps this computer's route to {route}, and would cut it off from what is there"
+                lookups.warn(request, "cidr", f"{message}; choose another, or leave it out for a free one")
         return {}
 
     async def find(self, request: Request) -> Observed | None:
