@@ -149,10 +149,10 @@ def test_bad_input_exits_2_and_changes_nothing(project):
     assert (project.json("list"), project.folders()) == ([], [])
 
 
-def test_doctor_fails_only_for_a_provider_that_the_file_declares(project):
+def test_doctor_fails_only_for_a_provider_that_the_file_declares_or_uses(project):
     assert [each["name"] for each in project.json("doctor")] == ["state", "ssh", "ansible", "local"]
     project.write("machines: {a: {provider: podman, image: x}}")
-    findings = {each["name"]: each for each in project.json("doctor")}
+    findings = {each["name"]: each for each in project.json("doctor", status=1)}
     assert (findings["local"]["ok"], findings["podman"]["ok"], "aws" in findings) == (True, False, False)
     project.write("providers:\n  box: {type: podman}\n" + ONE_MACHINE)
     failed = project.run("doctor", status=1)

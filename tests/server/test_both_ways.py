@@ -8,7 +8,7 @@ from tests.cli import test_everyday, test_naming
 
 # These hold what a server does otherwise on purpose. The tests beside this file hold what it does in their place.
 NOT_ON_A_SERVER = {
-    "test_doctor_fails_only_for_a_provider_that_the_file_declares",  # only the operator declares providers
+    "test_doctor_fails_only_for_a_provider_that_the_file_declares_or_uses",  # only the operator declares providers
     "test_gc_lists_what_has_expired_and_removes_it_only_when_told",  # the server does not wait to be told
 }
 

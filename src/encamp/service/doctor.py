@@ -33,7 +33,7 @@ async def examine(runtime: Runtime, directory: Directory, *, everything: bool) -
 
 
 async def examine_provider(runtime: Runtime, directory: Directory, name: str) -> Finding:
-    required = name in directory.declared
+    required = name in directory.declared or name in directory.used
     try:
         cloud = runtime.clouds.at(directory.sites(name)[0])
         message = await cloud.call(cloud.provider.diagnose, timeout=_SECONDS, patience=_PATIENCE)
