@@ -25,6 +25,7 @@ from encamp.text import suggest
 
 MAX_PACKED = 64 * 2**20
 MAX_FILES = 50_000
+_PIECE = 2**16  # every other thread of a server waits while one is copied
 _MAX_HEADERS = 1024 * MAX_FILES
 _LARGEST_HEADER, _MOST_HEADER_FIELDS = 2**17, 100
 _NO_ZONE = re.compile(r"\d{4}[-/.]\d+[-/.]\d+([T ]+\d+:[\d:.,]+\s*([ap]m)?)?", re.IGNORECASE)
@@ -131,7 +132,7 @@ def unpacked_size(packed: bytes) -> int:
     _check_packed(packed)
     size = 0
     with _opened(packed) as stream:
-        while piece := stream.read(2**20):
+        while piece := stream.read(_PIECE):
             size += len(piece)
             if size > MAX_BYTES + _MAX_HEADERS:
                 raise _too_much()
@@ -151,14 +152,21 @@ def unpack(packed: bytes) -> Files:
             if size > MAX_BYTES or number >= MAX_FILES or len(member.pax_headers) > _MOST_HEADER_FIELDS:
                 raise _too_much()
             if member.isfile():
-                # Straight from the stream, since `extractfile` makes two more copies.
-                files[name] = (stream.read(max(member.size, 0)), bool(member.mode & 0o100))
-                if len(files[name][0]) != member.size:
-                    raise EOFError("it ends inside a file")
+                files[name] = (_content(stream, member.size), bool(member.mode & 0o100))
     for name in files:
         if clash := next((parent for parent in PurePosixPath(name).parents if str(parent) in files), None):
             raise InputError(f"the bundle has {str(clash)!r} both as a file and as a folder")
     return files
+
+
+def _content(stream: gzip.GzipFile, size: int) -> bytes:
+    """Straight from the stream, since `extractfile` makes two more copies."""
+    content = io.BytesIO()
+    for start in range(0, size, _PIECE):
+        content.write(stream.read(min(_PIECE, size - start)))
+    if content.tell() != size:
+        raise EOFError("it ends inside a file")
+    return content.getvalue()
 
 
 @contextmanager
