@@ -22,6 +22,7 @@ def lay_out(folder, count):
     """mrack is given its key pair. Encamp makes one, and a security group, and their calls count against it."""
     key = os.environ["TESTBED_SSH_KEY"]
     machine = {"provider": "aws", "image": DEBIAN, "count": count, "ssh": {"key": key}}
+    machine["resolve_names"] = False  # a second login to each machine, for work that mrack does not do
     hosts = [{"name": f"node-{number}.bench.test", "os": "debian", "group": "node"} for number in range(count)]
     files = {
         "encamp.yaml": {"name": "bench", "machines": {"node": machine}},

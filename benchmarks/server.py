@@ -36,7 +36,10 @@ machines:
 
 
 async def serve(folder):
-    """As `encamp serve`, with the cloud in this process and routes to count its calls."""
+    """As `encamp serve`, with the cloud in this process and routes to count its calls.
+
+    They are under /api, as a slow request with no token is dropped.
+    """
     from fastapi import APIRouter
 
     from encamp.server import drift, logs, periodic
@@ -54,12 +57,12 @@ async def serve(folder):
     rounds = core.store.lock("server", "checks", "duty")
     assert rounds.acquire("the benchmark")  # or the server's own rounds would be counted too
 
-    @router.get("/begin-rounds")
+    @router.get("/api/begin-rounds")
     async def begin_rounds():
         rounds.release()
         await asyncio.sleep(DRIFT_SECONDS)  # by when it has tried the lock again
 
-    @router.get("/figures")
+    @router.get("/api/figures")
     async def figures():
         cloud.calls.clear()
         await core.threads.at_work(drift.notice(core))
@@ -98,7 +101,7 @@ def measure(callers, environments, seconds):
     def bring_up(numbers):
         with ThreadPoolExecutor(AT_ONCE) as pool:
             list(pool.map(lambda number: callers[number % OWNERS].up(f"e{number}", FILE), numbers))
-        return callers[0].get("/figures")
+        return callers[0].get("/api/figures")
 
     def book(number):
         length = margin + number * seconds / leased
@@ -110,7 +113,7 @@ def measure(callers, environments, seconds):
     print(f"{environments} environments up in {time.perf_counter() - began:.0f} s", flush=True)
     leased = environments // 20
     margin = 5 + 2 * leased * (time.perf_counter() - began) / environments  # so that they are up before they end
-    callers[0].get("/begin-rounds")
+    callers[0].get("/api/begin-rounds")
     with ThreadPoolExecutor(AT_ONCE) as pool:
         leases = list(pool.map(book, range(leased)))
     recorded, observed = look(callers, environments, seconds), look(callers, environments, 5, "?observe=true")
@@ -126,7 +129,7 @@ def measure(callers, environments, seconds):
     print(f"status with ?observe=true, which waits for the next listing: p99 {percentile(observed, 0.99):.0f} ms")
     print(f"leases: all resources observed gone at most {max(late['down']):.2f} s after the end")
     return [
-        ("MiB at the peak, the cloud included", callers[0].get("/figures")["peak"], 500),
+        ("MiB at the peak, the cloud included", callers[0].get("/api/figures")["peak"], 500),
         ("ms for status, p99", percentile(recorded, 0.99), 100),
         (f"s from a lease's end to its teardown, the worst of {leased}", max(late["deleting"]), 1),
         (
