@@ -69,19 +69,31 @@ async def confirm_end(context: Context) -> bool:
 
 async def _end_set_elsewhere(context: Context) -> float:
     """The latest end on any label that this state did not write. Its own may give an end that it has since cut."""
-    records = _labelled(context)
-    made = {site: kinds for site, kinds in sweeping.kinds_to_end(context).items() if not context.maker_of(site)}
-    listed = []
-    for site, kinds in made.items():
-        listed += await sweeping.find_all_kinds(context.cloud(site), context.selector, {*kinds, MARKER})
+    # Side by side they share their listings, and the teardown waits for these.
+    return max(await together([_end_on_unrecorded(context), _end_on_relabelled(context)]))
+
+
+async def _end_on_unrecorded(context: Context) -> float:
+    listings = await together(
+        sweeping.find_all_kinds(context.cloud(site), context.selector, {*kinds, MARKER})
+        for site, kinds in sweeping.kinds_to_end(context).items()
+        if not context.maker_of(site)
+    )
+    listed = [found for listing in listings for found in listing]
     strays = sweeping.strays(listed, context.records.values(), context.environment.discarded)
     news = [found.observed for found in strays if found.standing == Standing.UNRECORDED and not found.is_retained]
-    seen = await survey(context, [record for record in records if context.kind(record).relabels], patient=False)
+    return max((end_in(observed.labels) for observed in news), default=0.0)
+
+
+async def _end_on_relabelled(context: Context) -> float:
+    records = [record for record in _labelled(context) if context.kind(record).relabels]
+    seen = await survey(context, records, patient=False)
+    ends = []
     for record in records:
         found = seen[record.token].found if record.token in seen else None
         if found and Label.TOKEN in found.labels and _label_in(found.labels) != _label_in(record.labels):
-            news.append(found)
-    return max((end_in(observed.labels) for observed in news), default=0.0)
+            ends.append(end_in(found.labels))
+    return max(ends, default=0.0)
 
 
 async def publish_expiry(context: Context) -> None:
