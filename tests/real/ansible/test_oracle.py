@@ -53,6 +53,9 @@ def recorded(file):
 
 
 @pytest.mark.parametrize("name", LAYOUTS)
+@pytest.mark.parametrize(
+    "ansible", [pytest.param("oldest", marks=pytest.mark.oldest_versions), "newest"], indirect=True
+)
 def test_a_step_does_what_ansible_playbook_does_and_again_without_its_checkout(name, ansible, tmp_path):
     layout, project, record = LAYOUTS[name], Project(tmp_path / "encamp"), tmp_path / "record"
     base = tmp_path / "user"

@@ -10,7 +10,7 @@ from packaging.requirements import Requirement
 
 from tests.support import ROOT
 
-pytestmark = [pytest.mark.real, pytest.mark.timeout(1800)]
+pytestmark = [pytest.mark.real, pytest.mark.oldest_versions, pytest.mark.timeout(1800)]
 
 # Between them they use every dependency that needs no service to answer it.
 TELLING_TESTS = [
