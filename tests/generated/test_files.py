@@ -130,8 +130,10 @@ def test_whatever_the_schema_allows_either_works_or_is_refused_as_bad_input(new_
             project.run("up", status=2)
 
 
-@examples(150)
-@given(provider=st.sampled_from(["local", "podman", "pool", "kubernetes", "aws", "openstack"]), data=st.data())
+@examples(175)
+@given(
+    provider=st.sampled_from(["local", "podman", "libvirt", "pool", "kubernetes", "aws", "openstack"]), data=st.data()
+)
 def test_no_provider_stumbles_over_what_the_schema_allows(new_project, tmp_path, provider, data):
     """Only as far as compiling, which calls no cloud."""
     machine = files.definition("Machine")

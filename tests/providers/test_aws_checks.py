@@ -3,8 +3,10 @@
 
 import base64
 import dataclasses
+import json
 
 import pytest
+from botocore.utils import generate_login_cache_key
 
 from encamp.provider import Observed, PermanentError, Phase, Query, SettingError, TransientError
 from encamp.providers.aws import reach, zones
@@ -85,6 +87,19 @@ def test_expired_keys_are_worth_another_try_only_if_the_file_has_new_ones(files,
     for error in (TransientError, PermanentError):
         with pytest.raises(error):
             run(api.call("get_caller_identity", service="sts"))
+
+
+def test_the_session_that_aws_login_leaves_is_used(files, connect, canned, run, monkeypatch, tmp_path):
+    monkeypatch.setenv("https_proxy", canned.url)  # should it try AWS itself, that ends here too
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    monkeypatch.setenv("AWS_LOGIN_CACHE_DIRECTORY", str(tmp_path))
+    session = "arn:aws:iam::111:user/me"
+    (tmp_path / "config.ini").write_text(f"[default]\nlogin_session={session}\n")
+    keys = {"accessKeyId": "k", "secretAccessKey": "s", "sessionToken": "t", "accountId": "111"}
+    token = {"accessToken": {**keys, "expiresAt": "2999-01-01T00:00:00Z"}}
+    token |= {"refreshToken": "r", "dpopKey": "d", "clientId": "c"}
+    (tmp_path / f"{generate_login_cache_key(session)}.json").write_text(json.dumps(token))
+    assert "account 111" in run(connect().cloud_identity())
 
 
 def test_a_role_is_assumed_at_the_endpoint_and_its_troubles_are_named(files, connect, canned, run, monkeypatch):

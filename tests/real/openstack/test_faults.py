@@ -28,6 +28,15 @@ def with_metadata(**metadata):
     return answer
 
 
+def test_os_cacert_is_trusted_beside_a_named_cloud(lab):
+    certificate = lab.folder / "proxy.pem"
+    lab.cloud.network("private", "198.51.100.0/25")
+    behind_a_proxy(lab, certificate)
+    lab.declare("machines: {box: {}}")
+    assert "OS_CACERT" in lab.run("check", status=1).stderr
+    lab.run("check", env={"OS_CACERT": str(certificate)})
+
+
 def test_faults_on_the_way_make_no_twin_and_lose_no_change(lab):
     cloud, certificate = lab.cloud, lab.folder / "proxy.pem"
     cloud.network("private", "198.51.100.0/25")
