@@ -9,7 +9,9 @@ from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, ClassVar, Generic, Literal, Protocol, TypeVar
+from typing import Any, ClassVar, Generic, Literal, Protocol
+
+from typing_extensions import TypeVar
 
 from encamp.declarations import (
     Booking,
@@ -64,6 +66,7 @@ __all__ = [  # noqa: RUF022 (by subject)
 T = TypeVar("T")
 D = TypeVar("D", bound=Declaration)
 P = TypeVar("P", bound="Provider")
+S = TypeVar("S", bound=Mapping[str, Any], default=Any, covariant=True)
 
 
 def reference(key: str, output: str = "id") -> str:
@@ -126,15 +129,15 @@ class Declared(Generic[D]):
 
 
 @dataclass(frozen=True, slots=True)
-class Request:
-    """A resource as it should be, with its references filled in."""
+class Request(Generic[S]):
+    """A resource as it should be, with its references filled in. `Request[MySpec]` types its spec, as a TypedDict."""
 
     key: str
     kind: str
     name: str  # a DNS label that is unique to this token: use it as the name in the cloud
     token: str  # also in `labels`; use it as the idempotency key where the cloud has one
     labels: Mapping[str, str]
-    spec: Mapping[str, Any]
+    spec: S
     resolved: Mapping[str, Any] = field(default_factory=dict)  # what `check` and `admit` returned
     running: bool = True
     id: str | None = None  # known once the create was answered or its result was found
