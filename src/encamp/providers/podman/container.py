@@ -22,6 +22,7 @@ from encamp.provider import (
 )
 from encamp.providers.podman import images, login, logs, setup, specs, startup
 from encamp.providers.podman.api import is_ours, label_filter, segment
+from encamp.providers.podman.specs import ContainerSpec
 
 if TYPE_CHECKING:
     from encamp.providers.podman import PodmanProvider  # noqa: F401 (named as text below)
@@ -48,7 +49,7 @@ class Container(Kind["PodmanProvider"]):
     def expand(self, declared: Declared[Machine]) -> Iterable[Resource]:
         return specs.resources(declared)
 
-    async def check(self, request: Request, lookups: Lookups) -> Mapping[str, Any]:
+    async def check(self, request: Request[ContainerSpec], lookups: Lookups) -> Mapping[str, Any]:
         api, spec = self.provider.api, request.spec
         await self._check_limits(spec, lookups)
         if is_pending(spec["image"]):
@@ -60,11 +61,11 @@ class Container(Kind["PodmanProvider"]):
         publish = spec["podman"].get("publish_ssh", api.service.is_rootless() and not spec["ssh"]["jump"])
         return {"image": image["id"], "publish_ssh": publish, **startup.findings(spec, image)}
 
-    async def _check_limits(self, spec: Mapping[str, Any], lookups: Lookups) -> None:
+    async def _check_limits(self, spec: ContainerSpec, lookups: Lookups) -> None:
         """Without the cgroup controller, rootless Podman may drop a limit and still report success."""
         api = self.provider.api
-        for setting, controller in (("cpus", "cpu"), ("memory", "memory")):
-            if spec[setting]:
+        for setting, controller, limit in (("cpus", "cpu", spec["cpus"]), ("memory", "memory", spec["memory"])):
+            if limit:
                 host = (await lookups.once("info", lambda: api.get("/libpod/info")))["host"]
                 usable = host["cgroupVersion"] == "v2" and controller in (host["cgroupControllers"] or ())
                 if host["security"]["rootless"] and not usable:
@@ -86,18 +87,20 @@ class Container(Kind["PodmanProvider"]):
             for container in ours
         ]
 
-    async def _listed(self, container: Mapping[str, Any], request: Request | None, *, with_outputs: bool) -> Observed:
+    async def _listed(
+        self, container: Mapping[str, Any], request: Request[ContainerSpec] | None, *, with_outputs: bool
+    ) -> Observed:
         """One entry of a listing. It has a `request` if somebody is waiting for it."""
         phase, outputs = _PHASES.get(container["State"], Phase.PENDING), None
         if request and with_outputs and phase == Phase.READY:
             if await self._awaits_setup(request, container["Id"]):
                 phase = Phase.INCOMPLETE
             else:
-                outputs = _outputs(await self._settings(container, request), request, rootless=False)
+                outputs = _outputs(await self._settings(container, request), request)
         message = await self._ending(container, request) if container.get("Exited") else ""
         return Observed(container["Id"], phase, container["Labels"], outputs, message, raw=container["State"])
 
-    async def _settings(self, container: Mapping[str, Any], request: Request) -> Mapping[str, Any]:
+    async def _settings(self, container: Mapping[str, Any], request: Request[ContainerSpec]) -> Mapping[str, Any]:
         """Its networks and ports. Before 5.5, Podman lists only the first of several consecutive ports."""
         settings = _network_settings(container)
         if all(f"{port['port']}/{port['protocol']}" in settings["Ports"] for port in request.spec["ports"]):
@@ -105,19 +108,19 @@ class Container(Kind["PodmanProvider"]):
         inspected = await self.provider.api.find(f"/libpod/containers/{container['Id']}/json")
         return inspected["NetworkSettings"] if inspected else settings
 
-    async def observe_by_id(self, request: Request) -> Observed | None:
+    async def observe_by_id(self, request: Request[ContainerSpec]) -> Observed | None:
         container = await self.provider.api.find(f"/libpod/containers/{request.id}/json")
         if container is None:
             return None
-        found = _inspected(container, request, rootless=False)
+        found = _inspected(container, request)
         if found.phase == Phase.READY and await self._awaits_setup(request, found.id):
             return dataclasses.replace(found, phase=Phase.INCOMPLETE, outputs=None)
         return found
 
-    async def _awaits_setup(self, request: Request, container: str) -> bool:
+    async def _awaits_setup(self, request: Request[ContainerSpec], container: str) -> bool:
         return "setup" in request.spec["podman"] and not await setup.is_done(self.provider.api, container)
 
-    async def _ending(self, container: Mapping[str, Any], request: Request | None) -> str:
+    async def _ending(self, container: Mapping[str, Any], request: Request[ContainerSpec] | None) -> str:
         """How it ended. The log costs a call, so that is read only if it may have died while we waited for it."""
         message = f"it exited with {container['ExitCode']}"
         young = container["ExitedAt"] - container["StartedAt"] <= self.timeout
@@ -126,14 +129,14 @@ class Container(Kind["PodmanProvider"]):
         said = await logs.last_words(self.provider.api, container["Id"])
         return _with_entrypoint_hint(f"{message}: {said}" if said else message, request)
 
-    async def create(self, request: Request) -> Observed:
+    async def create(self, request: Request[ContainerSpec]) -> Observed:
         answer = await self.provider.api.call("POST", "/libpod/containers/create", specs.create_body(request))
         return Observed(answer["Id"], Phase.INCOMPLETE, request.labels)
 
-    async def update(self, request: Request, observed: Observed) -> Observed:
+    async def update(self, request: Request[ContainerSpec], observed: Observed) -> Observed:
         api, path = self.provider.api, f"/libpod/containers/{observed.id}"
         if observed.phase == Phase.INCOMPLETE:
-            keys = [request.spec["ssh"]["key"], *request.spec["podman"].get("authorized_keys", ())]
+            keys = [request.spec["ssh"]["key"] or "", *request.spec["podman"].get("authorized_keys", ())]
             await login.authorize(api, observed.id, request.spec["user"], "\n".join(keys))
         if request.running or observed.phase == Phase.INCOMPLETE:
             await api.call("POST", f"{path}/{'unpause' if observed.raw == 'paused' else 'start'}")
@@ -141,7 +144,7 @@ class Container(Kind["PodmanProvider"]):
                 await setup.run(api, observed.id, request.spec["podman"]["setup"])
         if not request.running:
             await api.call("POST", f"{path}/stop")
-        result = _inspected(await api.get(f"{path}/json"), request, rootless=False)
+        result = _inspected(await api.get(f"{path}/json"), request)
         if request.running and result.phase == Phase.STOPPED:
             said = await logs.last_words(api, observed.id)
             why = f"{result.message} at once" + (f": {said}" if said else "; its command must keep running")
@@ -154,7 +157,7 @@ class Container(Kind["PodmanProvider"]):
         await self.provider.api.delete(f"/libpod/containers/{observed.id}", **options)
 
 
-def _with_entrypoint_hint(message: str, request: Request) -> str:
+def _with_entrypoint_hint(message: str, request: Request[ContainerSpec]) -> str:
     hint = request.resolved.get("entrypoint_hint")
     return f"{message.rstrip('.')}. {hint}" if hint else message
 
@@ -169,7 +172,9 @@ def _network_settings(listed: Mapping[str, Any]) -> dict[str, Any]:
     return {**(listed["NetworkSettings"] or {}), "Ports": ports}
 
 
-def _inspected(container: Mapping[str, Any], request: Request | None, *, rootless: bool) -> Observed:
+def _inspected(
+    container: Mapping[str, Any], request: Request[ContainerSpec] | None, *, rootless: bool = False
+) -> Observed:
     state = container["State"]
     phase = _PHASES.get(state["Status"], Phase.PENDING)
     outputs = _outputs(container["NetworkSettings"], request, rootless=rootless) if phase == Phase.READY else None
@@ -177,7 +182,9 @@ def _inspected(container: Mapping[str, Any], request: Request | None, *, rootles
     return Observed(container["Id"], phase, container["Config"]["Labels"] or {}, outputs, message, raw=state["Status"])
 
 
-def _outputs(settings: Mapping[str, Any], request: Request | None, *, rootless: bool) -> dict[str, Any]:
+def _outputs(
+    settings: Mapping[str, Any], request: Request[ContainerSpec] | None, *, rootless: bool = False
+) -> dict[str, Any]:
     """Where a container is. With no request it is somebody else's, and `rootless` decides how it is reached."""
     attached = settings.get("Networks") or {}
     names = {each["name"]: each["as"] for each in request.spec["networks"]} if request else {n: n for n in attached}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ipaddress
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypedDict
 
 from pydantic import Field
 
@@ -22,6 +22,12 @@ class PodmanNetworkOptions(Settings):
     ipv6: bool = Field(False, description="Its machines get IPv6 addresses too.")
 
 
+class NetworkSpec(TypedDict, total=False):  # the default network's is empty
+    cidr: str | None
+    internal: bool
+    ipv6: bool
+
+
 class PodmanNetwork(Kind["PodmanProvider"]):
     understands = frozenset({"cidr"})
     Options = PodmanNetworkOptions
@@ -30,8 +36,8 @@ class PodmanNetwork(Kind["PodmanProvider"]):
     holds_data = False
 
     def expand(self, declared: Declared[Network]) -> Iterable[Resource]:
-        spec = {"cidr": declared.settings.cidr, "internal": declared.options.internal}
-        return [Resource(declared.key, "network", {**spec, "ipv6": True} if declared.options.ipv6 else spec)]
+        spec = NetworkSpec(cidr=declared.settings.cidr, internal=declared.options.internal)
+        return [Resource(declared.key, "network", spec | {"ipv6": True} if declared.options.ipv6 else spec)]
 
     async def find(self, request: Request) -> Observed | None:
         found = await self.provider.api.find(f"/libpod/networks/{segment(request.spec['name'])}/json")
@@ -45,7 +51,7 @@ class PodmanNetwork(Kind["PodmanProvider"]):
         found = await self.provider.api.find(f"/libpod/networks/{request.id}/json")
         return _observed(found) if found else None
 
-    async def create(self, request: Request) -> Observed:
+    async def create(self, request: Request[NetworkSpec]) -> Observed:
         cidr = request.spec.get("cidr")
         body = {
             "name": request.name,

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
-from typing import Any, Literal
+from collections.abc import Iterator, Sequence
+from typing import Any, Literal, NotRequired, TypedDict
 
 from pydantic import Field, field_validator
 
@@ -69,6 +69,37 @@ class PodmanMachineOptions(Settings):
         return names
 
 
+Interface = TypedDict("Interface", {"name": str, "as": str, "address": str | None})  # named in Podman, and in the file
+
+
+class Mount(TypedDict):
+    name: str
+    mount: str
+
+
+class Login(TypedDict):
+    key: str | None
+    port: int
+    jump: bool
+
+
+class ContainerSpec(TypedDict):
+    image: str
+    hostname: str | None
+    aliases: list[str | None]
+    networks: list[Interface]
+    volumes: list[Mount]
+    ports: list[dict[str, Any]]  # each a Port
+    entrypoint: NotRequired[list[str]]
+    command: Sequence[str] | None
+    environment: dict[str, str]
+    cpus: float | None
+    memory: int | None
+    user: str
+    ssh: Login
+    podman: dict[str, Any]  # PodmanMachineOptions, where they differ from the defaults
+
+
 def resources(declared: Declared[Machine]) -> Iterator[Resource]:
     """The container, with the default network and the volumes of its own that it needs."""
     machine = declared.settings
@@ -97,7 +128,7 @@ def resources(declared: Declared[Machine]) -> Iterator[Resource]:
         volumes.append((key, disk.mount or f"/mnt/{disk.volume or f'disk{number}'}"))
         if not disk.volume:
             yield Resource(key, "volume")
-    spec = {
+    spec: ContainerSpec = {
         "image": machine.image,
         "hostname": declared.hostname,
         "aliases": list(dict.fromkeys([declared.name, declared.hostname, (declared.hostname or "").partition(".")[0]])),
@@ -121,12 +152,13 @@ def resources(declared: Declared[Machine]) -> Iterator[Resource]:
     )
 
 
-def create_body(request: Request) -> dict[str, Any]:
+def create_body(request: Request[ContainerSpec]) -> dict[str, Any]:
     """What Podman's `containers/create` takes."""
     spec, own = request.spec, request.spec["podman"]
     ports = list(spec["ports"])
-    if request.resolved["publish_ssh"] and not any(_is_ssh(port, spec) for port in ports):
-        ports.append({"port": spec["ssh"]["port"], "protocol": "tcp"})
+    ssh = {"port": spec["ssh"]["port"], "protocol": "tcp"}
+    if request.resolved["publish_ssh"] and not any(ssh.items() <= port.items() for port in ports):
+        ports.append(ssh)
     limits: dict[str, Any] = {}
     if spec["memory"]:
         limits["memory"] = {"limit": spec["memory"]}
@@ -166,7 +198,3 @@ def create_body(request: Request) -> dict[str, Any]:
         "resource_limits": limits or None,
         **hosting.body(own),
     }
-
-
-def _is_ssh(port: Mapping[str, Any], spec: Mapping[str, Any]) -> bool:
-    return bool(port["port"] == spec["ssh"]["port"] and port["protocol"] == "tcp")

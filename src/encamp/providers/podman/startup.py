@@ -7,6 +7,8 @@ import shlex
 from collections.abc import Mapping
 from typing import Any
 
+from encamp.providers.podman.specs import ContainerSpec
+
 _SLEEP = r"(\S*/)?sleep \w+"
 # The usual ways to keep a container alive for `podman exec`.
 _IDLE = re.compile(
@@ -14,7 +16,7 @@ _IDLE = re.compile(
 )
 
 
-def findings(spec: Mapping[str, Any], image: Mapping[str, Any]) -> dict[str, str]:
+def findings(spec: ContainerSpec, image: Mapping[str, Any]) -> dict[str, str]:
     """What to tell the user if the container ends (`entrypoint_hint`), or takes no login (`no_sshd`)."""
     has_own_entrypoint = spec.get("entrypoint") is not None
     entrypoint = spec["entrypoint"] if has_own_entrypoint else image.get("entrypoint") or []
