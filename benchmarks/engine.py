@@ -25,11 +25,13 @@ def file_of(resources):
 
 
 async def measure(resources, folder):
+    from encamp.cli import collect_seldom
     from encamp.service.service import Service, UpOptions
     from encamp.testing._cloud import MemoryCloud
     from encamp.testing._memory import provider_for
 
     os.environ["XDG_CONFIG_HOME"] = str(folder)
+    collect_seldom()
     (folder / "encamp.yaml").write_text(file_of(resources))
     cloud = MemoryCloud()
     service = Service(folder / "state", None, {"memory": provider_for(main=cloud)})

@@ -6,7 +6,7 @@ A provider translates, and nothing else: it holds no polling loop, sleep, retry 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, Generic, Literal, Protocol
@@ -241,6 +241,7 @@ class Kind(ABC, Generic[P]):
     # A virtual machine: Encamp mounts its volumes by the output `devices`, and makes the machines' names resolve in it.
     boots_a_guest: ClassVar[bool] = False
     idempotent: ClassVar[bool] = False  # the cloud itself refuses a twin with the same token or name
+    deletes_at_once: ClassVar[bool] = False  # when `delete` returns, it is gone, so nobody needs to watch it go
     timeout: ClassVar[float] = 600.0  # seconds to become ready, or to go
     delete_batch: ClassVar[int] = 1  # the most that `delete_many` takes
     id_batch: ClassVar[int] = 1  # the most that `observe_many_by_id` takes
@@ -374,6 +375,10 @@ class Provider(ABC):
     async def admit(self, requests: Sequence[Request], lookups: Lookups) -> Mapping[str, Mapping[str, Any]]:
         """Raises NoCapacityError unless all these new resources fit. May add to `resolved`, by key."""
         return {}
+
+    async def labelled_ids(self, labels: Mapping[str, str]) -> Collection[str]:
+        """The ids of everything with these labels, of any kind, if one call can tell. It spares `down` listings."""
+        raise NotImplementedError
 
     def changes(self, labels: Mapping[str, str], cursor: str | None) -> AsyncIterator[Change] | None:
         """The cloud's event stream, if it has one. The caller reconnects."""

@@ -93,11 +93,51 @@ class Profile(TypedDict):
     guest: NotRequired[Guest]  # only for a virtual machine
 
 
+class StoredBundle(TypedDict, total=False):
+    """The files that a manifest names. Their contents are in a table of their own, by digest."""
+
+    digests: dict[str, str]  # by path
+    executable: list[str]
+    playbooks: dict[str, list[str]]  # the paths in each playbook's project, and in each folder
+    projects: dict[str, dict[str, Any]]  # what surrounded each of those projects
+
+
+class StoredManifest(TypedDict, total=False):
+    """A file as it was last applied. It is empty while the environment has none."""
+
+    document: dict[str, Any]
+    directory: str
+    bundle: StoredBundle
+    sites: dict[str, StoredSite]  # by provider name
+    keys: dict[str, str]  # public keys, by the private key's path
+    uploaded_secrets: list[str]
+
+
+class Override(TypedDict):
+    """What a command chose, and what the file said at the time."""
+
+    value: Any
+    basis: Any
+
+
+class StoredReminder(TypedDict):
+    before: float
+    run: str | None
+
+
+class StoredLease(TypedDict):
+    """The file's `lease`."""
+
+    start: str
+    length: float
+    warn: StoredReminder | None
+
+
 class LastReady(TypedDict):
     """What was wanted when the environment was last ready."""
 
-    manifest: dict[str, Any]
-    overrides: dict[str, dict[str, Any]]
+    manifest: StoredManifest
+    overrides: dict[str, Override]
     keys: list[str]
 
 
@@ -231,8 +271,8 @@ class EnvironmentRecord:
     was_tethered: bool = False  # it ended as a process's, so the file's next `run` may take what it has retained
     discarded: list[str] = field(default_factory=list)  # the tokens last deleted, which a late listing may yet show
     ttl: float | None = None  # the file's, when `expires` was last set
-    manifest: dict[str, Any] = field(default_factory=dict)
-    overrides: dict[str, dict[str, Any]] = field(default_factory=dict)
+    manifest: StoredManifest = field(default_factory=StoredManifest)
+    overrides: dict[str, Override] = field(default_factory=dict)
     last_ready: LastReady | None = None
     sites: dict[str, StoredSite] = field(default_factory=dict)  # by site id
     kinds: dict[str, list[str]] = field(default_factory=dict)  # every kind it ever made, by site id
@@ -243,7 +283,7 @@ class EnvironmentRecord:
     rsa_keys: list[str] = field(default_factory=list)  # private and public, once a password is to be generated
     shares: dict[str, SharedKey] = field(default_factory=dict)  # by the colleague's name
     revoked: list[str] = field(default_factory=list)  # those who have had a share, so that revoking can be repeated
-    lease: dict[str, Any] | None = None  # as the file last had it
+    lease: StoredLease | None = None  # as the file last had it
     starts: float | None = None  # set for a lease, whose start and end Encamp keeps by itself
     waiting_since: float | None = None  # when it asked for the earliest start, which is its place in the line
     warned: float | None = None  # the end that the lease's warning was last given for

@@ -161,6 +161,11 @@ json of an error.error.problems: [file, is a list, line, message]
 json of audit: [action, actor, exits with 0, is a list, number, outcome, owner, request_id, subject, time, token]
 json of check: [exits with 0, name, ok, warnings]
 json of check.warnings: [is a list]
+json of copy-state: [database, environments, key_file]
+json of do: [error, exits with 1]
+json of do.error: [exit_code, message, problems]
+json of do.error.problems: [is a list]
+json of doctor: [exits with 0, is a list, message, name, ok, required]
 json of down: [bookings, clusters, created, exits with 0, expires, files, id, machines, message, name, outputs, owner, resources,
   starts, status]
 json of down of a group: [bookings, clusters, created, exits with 0, expires, files, id, machines, message, name, outputs,
@@ -312,6 +317,15 @@ json of up of a lease.machines: [address, addresses, groups, hostname, id, is a 
   ssh_key, status, user]
 json of up of a lease.machines.groups: [is a list]
 json of up of a lease.resources: [is a list]
+json of up of a package: [bookings, clusters, created, exits with 0, expires, files, id, machines, message, name, outputs,
+  owner, resources, starts, status]
+json of up of a package.bookings: [is a list]
+json of up of a package.clusters: [is a list]
+json of up of a package.files: [ansible, hosts, json, pytest-mh, pytest-multihost, ssh-config]
+json of up of a package.machines: [address, addresses, groups, hostname, id, is a list, message, name, port, provider, role,
+  ssh_key, status, user]
+json of up of a package.machines.groups: [is a list]
+json of up of a package.resources: [external, id, is a list, key, kind, message, provider, status]
 json of up.bookings: [is a list]
 json of up.clusters: [is a list]
 json of up.files: [ansible, hosts, json, pytest-mh, pytest-multihost, ssh-config]

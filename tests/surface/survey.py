@@ -29,6 +29,7 @@ from encamp import pytest_plugin
 from encamp.cli.root import cli
 from encamp.compat.blazar import routes as blazar
 from encamp.compat.driver import routes as driver
+from encamp.store.copying import Copied
 from tests.server.rig import Server
 
 REQUIRES = "requires "  # starts a fact that is a demand on the caller, where all others are offers
@@ -53,6 +54,11 @@ GROUP = """
 name: group
 machines: {web: {provider: local, count: 1, ready: none}}
 """
+PACKAGE = """
+name: package
+machines: {box: {provider: static, address: 127.0.0.1, ready: none}}
+configure: [{package: app, hosts: box}]
+"""
 JSON_COMMANDS = {
     "check": "check",
     "plan": "plan",
@@ -68,6 +74,8 @@ JSON_COMMANDS = {
     "stop": "stop -e group",
     "start": "start -e group",
     "down of a group": "down -e group",
+    "up of a package": "up -f package.yaml",
+    "do": "do Check -e package",
     "pool add": "pool add node",
     "pool set": "pool set node rack=1",
     "pool import": "pool import hosts.csv",
@@ -84,6 +92,7 @@ JSON_COMMANDS = {
     "token list": "token list",
     "token revoke": "token revoke {id}",
     "audit": "audit",
+    "doctor": "doctor",
     "down": "down",
     "gc": "gc --provider static",
     "an error": "check -f broken.yaml",
@@ -98,6 +107,9 @@ def survey(folder):
     (folder / "encamp.yaml").write_text(FILE)
     (folder / "booked.yaml").write_text(BOOKED)
     (folder / "group.yaml").write_text(GROUP)
+    (folder / "package.yaml").write_text(PACKAGE)
+    (folder / "app").mkdir()
+    (folder / "app/Check.yaml").write_text("- {hosts: all, gather_facts: false, tasks: []}\n")
     (folder / "broken.yaml").write_text("machines: {box: {colour: red}}\n")
     (folder / "hosts.csv").write_text("name,rack\nspare,2\n")
     with mock.patch.dict(os.environ, environ, clear=True), chdir(folder):
@@ -252,6 +264,8 @@ def _printed_json(facts):
         printed[name] = json.loads(result.stdout)
         facts[f"json of {name}"].add(f"exits with {result.exit_code}")
         _keys(facts, f"json of {name}", printed[name])
+    # It takes a PostgreSQL to run, and prints this class as it is.
+    facts["json of copy-state"].update(field.name for field in dataclasses.fields(Copied))
 
 
 def _keys(facts, subject, value):

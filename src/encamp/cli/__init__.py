@@ -9,8 +9,7 @@ import sys
 
 def main() -> None:
     _speak_unicode()
-    # Start-up makes many objects and hardly any garbage, so at its usual pace the collector only costs time.
-    gc.set_threshold(100_000)
+    collect_seldom()
     status: object = None
     atexit.register(lambda: _leave(status))  # before any library's, so it runs after them
     try:
@@ -18,6 +17,11 @@ def main() -> None:
     except SystemExit as ending:
         status = ending.code
         raise
+
+
+def collect_seldom() -> None:
+    """A command makes many objects and hardly any garbage, so at its usual pace the collector only costs time."""
+    gc.set_threshold(100_000)
 
 
 def _speak_unicode() -> None:

@@ -34,6 +34,7 @@ class Cloud:
         self._delete_slots = asyncio.Semaphore(provider.delete_concurrency)
         self._question_slots = asyncio.Semaphore(provider.concurrency)
         self.watchers = {name: Watcher(functools.partial(self._list, name), provider.pace[0]) for name in self.kinds}
+        self.has_index = type(provider).labelled_ids is not Provider.labelled_ids
         self._clock = clock
         self._deletes = Batches(self._delete_many)
         self._questions = Batches(self._observe_many)

@@ -69,7 +69,10 @@ async def confirm_end(context: Context) -> bool:
 
 async def _end_set_elsewhere(context: Context) -> float:
     """The latest end on any label that this state did not write. Its own may give an end that it has since cut."""
-    # Side by side they share their listings, and the teardown waits for these.
+    # The teardown waits for these listings. Side by side they are shared.
+    for site in sweeping.kinds_to_end(context):
+        for watcher in context.cloud(site).watchers.values():
+            watcher.skip_pause()
     return max(await together([_end_on_unrecorded(context), _end_on_relabelled(context)]))
 
 

@@ -64,6 +64,10 @@ class _RecordDeletion(Deletion):
     async def look(self, within: float) -> Remains:
         context, record = self._context, self._record
         deleted = record.id in self.asked_at or self._ended_with_machine
+        # One create makes one resource. Once that has come and gone, there is nothing left to wait for.
+        is_single = record.creates <= 1 and len(self.asked_at) <= 1
+        if self._seen and is_single and record.id in self.asked_at and context.kind(record).deletes_at_once:
+            return Remains([], True)
         unseen_until = record.unseen_until
         sighting = await sight(context, record, within, outputs=False, insist=True, deleted=deleted)
         if record.unseen_until != unseen_until:
@@ -77,7 +81,6 @@ class _RecordDeletion(Deletion):
             await self._send_unseen()
         if not (self._seen or sighting.settled):
             context.journal.say(record.key, RecordState.DELETING, "waiting in case a create is still under way")
-        # One create makes one resource. Once that has come and gone, there is nothing left to wait for.
         came_and_went = self._seen and record.creates <= 1 and (deleted or record.id is None)
         return Remains(sighting.copies, sighting.settled or came_and_went)
 

@@ -62,6 +62,8 @@ async def find_twice(
 ) -> list[Found]:
     """What either of two listings shows. With no id to ask for, that has to make up for a short one."""
     first = await find(cloud, labels, kinds, outputs=outputs)
+    for kind in kinds:
+        cloud.watchers[kind].skip_pause()
     return merged(first, await find(cloud, labels, kinds, outputs=outputs))
 
 
@@ -75,6 +77,10 @@ async def find_all_kinds(cloud: Cloud, labels: Mapping[str, str], needed: Collec
 
     The `needed` kinds, by default those that hold data, must answer. What is needed or holds data is listed twice.
     """
+    if needed and cloud.has_index:
+        listed = await _find_by_index(cloud, labels, [kind for kind in cloud.kinds if kind in needed])
+        if listed is not None:
+            return listed
 
     async def find_kind(kind: str) -> list[Found]:
         if cloud.holds_data(kind) if needed is None else kind in needed:
@@ -85,6 +91,21 @@ async def find_all_kinds(cloud: Cloud, labels: Mapping[str, str], needed: Collec
             return []
 
     return [found for listing in await together(find_kind(kind) for kind in cloud.kinds) for found in listing]
+
+
+async def _find_by_index(cloud: Cloud, labels: Mapping[str, str], kinds: Collection[str]) -> list[Found] | None:
+    """One listing of these kinds, if two readings of the cloud's index show that there is nothing else."""
+
+    async def read_index() -> set[str] | None:
+        try:
+            return {each for _ in range(2) for each in await cloud.call(lambda: cloud.provider.labelled_ids(labels))}
+        except ProviderError:  # credentials need no rights on it
+            return None
+
+    listing, index = asyncio.create_task(find(cloud, labels, kinds)), asyncio.create_task(read_index())
+    await together([listing, index])
+    listed, ids = listing.result(), index.result()
+    return listed if ids is not None and ids <= {found.observed.id for found in listed} else None
 
 
 def strays(listed: Iterable[Found], records: Iterable[Record], discarded: Iterable[str]) -> list[Found]:

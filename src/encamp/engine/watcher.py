@@ -55,6 +55,7 @@ class Watcher:
         self._waiters: list[_Waiter] = []
         self._due = math.inf
         self._hinted = False
+        self._unpaced = False
         self._not_before = 0.0
         self._timer: asyncio.TimerHandle | None = None
         self._listing: asyncio.Task[None] | None = None
@@ -68,6 +69,11 @@ class Watcher:
         self._waiters.append(waiter)
         self._bring_forward(0.0 if self._hinted else within)
         return await waiter.answer
+
+    def skip_pause(self) -> None:
+        """Lets the next listing start as soon as the last has ended. The pace is for waits, which look many times."""
+        self._unpaced = True
+        self._schedule()
 
     def hurry(self) -> None:
         """Something has changed, so whoever is waiting, or else comes next, should look at once."""
@@ -91,13 +97,14 @@ class Watcher:
         if self._listing is None and self._due < math.inf:
             if self._timer:
                 self._timer.cancel()
-            self._timer = asyncio.get_running_loop().call_at(max(self._due, self._not_before), self._start)
+            when = self._due if self._unpaced else max(self._due, self._not_before)
+            self._timer = asyncio.get_running_loop().call_at(when, self._start)
 
     def _start(self) -> None:
         waiters = _still_waiting(self._waiters)
         self._waiters, self._due = [], math.inf
         if waiters:
-            self._hinted = False
+            self._hinted = self._unpaced = False
             self._listing = asyncio.create_task(self._answer(waiters))
 
     async def _answer(self, waiters: list[_Waiter]) -> None:

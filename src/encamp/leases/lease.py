@@ -44,11 +44,10 @@ class Lease:
     def follow(self, blueprint: Blueprint) -> bool:
         """Takes the window from the file's `lease`, if that is new. What `move` and `extend` chose holds until then."""
         environment, lease = self._environment, blueprint.header.lease
-        written = lease.model_dump() if lease else None
-        before, environment.lease = environment.lease, written
-        if lease is None or written is None:
+        before, environment.lease = environment.lease, lease.stored() if lease else None
+        if lease is None:
             return False
-        if before and all(before[key] == written[key] for key in ("start", "length")):
+        if before and (before["start"], before["length"]) == (lease.start, lease.length):
             return False
         if self.has_begun:
             starts = environment.starts or int(environment.created)

@@ -123,16 +123,16 @@ def _timetable(environment: EnvironmentRecord, tether: float | None) -> list[tup
     if environment.status == "down":
         return []
     timetable: list[tuple[float, Timed]] = [] if tether is None else [(tether, Abandon())]
-    starts, expires, lease = environment.starts, environment.expires, environment.lease or {}
+    starts, expires, lease = environment.starts, environment.expires, environment.lease
     if expires is None:
         return timetable
     if starts is None:
         return [*timetable, (expires, Expire())]
     timetable.append((expires, EndLease()))
     # A start that was cut short is still due, unless it was an `up` for now, whose user saw it stop.
-    was_ahead = lease.get("start", "now").lower() != "now" and starts > environment.created
+    was_ahead = lease and lease["start"].lower() != "now" and starts > environment.created
     if environment.status == SCHEDULED or (environment.status == "creating" and was_ahead):
         timetable.append((starts, BeginLease()))
-    elif lease.get("warn") and environment.warned != expires:
+    elif lease and lease["warn"] and environment.warned != expires:
         timetable.append((expires - lease["warn"]["before"], WarnOfEnd()))
     return timetable

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from encamp.errors import InputError
+from encamp.records import Override
 from encamp.spec.blueprint import Blueprint
 from encamp.text import listed, suggest, timestamp
 
@@ -20,11 +21,11 @@ def resized(current: Sequence[int], staying: Sequence[int], count: int) -> list[
 class Overrides:
     """Entries are keyed `KIND NAME`, and hold the `value` chosen and the file's `basis` at the time."""
 
-    def __init__(self, stored: Mapping[str, Mapping[str, Any]]) -> None:
-        self._entries = {key: dict(entry) for key, entry in stored.items()}
+    def __init__(self, stored: Mapping[str, Override]) -> None:
+        self._entries = {key: entry.copy() for key, entry in stored.items()}
 
-    def stored(self) -> dict[str, dict[str, Any]]:
-        return {key: dict(entry) for key, entry in self._entries.items()}
+    def stored(self) -> dict[str, Override]:
+        return {key: entry.copy() for key, entry in self._entries.items()}
 
     def set(self, kind: str, name: str, value: Any, basis: Any = None) -> None:
         self._entries[f"{kind} {name}"] = {"value": value, "basis": basis}

@@ -69,7 +69,8 @@ async def run_due(runtime: Runtime, lease: EnvironmentRecord) -> None:
 
 async def _run_hook(runtime: Runtime, environment: EnvironmentRecord) -> None:
     """Runs the file's `lease.warn.run`. Nothing holds the lock now, so that it can call `encamp extend`."""
-    line = (environment.lease or {})["warn"]["run"]
+    warning = environment.lease["warn"] if environment.lease else None
+    line = warning["run"] if warning else None
     if not line:
         return
     folder = Path(environment.source).parent

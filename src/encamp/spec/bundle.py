@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from encamp.errors import SettingError
+from encamp.records import StoredBundle
 from encamp.spec import project
 from encamp.spec.shelves import UPLOADED, Disk, Files, Shelf
 from encamp.text import digest
@@ -32,16 +33,17 @@ class Bundle:
     def __init__(
         self,
         directory: str,
-        stored: Mapping[str, Any] | None = None,
+        stored: StoredBundle | None = None,
         contents: Mapping[str, bytes] | None = None,
         uploaded: Files | None = None,
     ) -> None:
         self.directory = directory
-        self.digests: dict[str, str] = dict((stored or {}).get("digests", {}))
+        stored = stored or {}
+        self.digests = dict(stored.get("digests", {}))
         self.contents: dict[str, bytes] = dict(contents or {})
-        self._executable: set[str] = set((stored or {}).get("executable", ()))
-        self._listings: dict[str, list[str]] = dict((stored or {}).get("playbooks", {}))
-        self._projects: dict[str, dict[str, Any]] = dict((stored or {}).get("projects", {}))
+        self._executable = set(stored.get("executable", ()))
+        self._listings = dict(stored.get("playbooks", {}))
+        self._projects = dict(stored.get("projects", {}))
         self._size = 0
         self.earlier: Bundle | None = None  # the one that is stored, whose copies of Encamp's own folders still hold
         self._disk = Shelf(uploaded or {}) if directory == UPLOADED else Disk()
@@ -50,9 +52,13 @@ class Bundle:
     def files(self) -> Files:
         return {name: (self.contents[each], name in self._executable) for name, each in self.digests.items()}
 
-    def stored(self) -> dict[str, Any]:
-        listings = {"playbooks": self._listings, "projects": self._projects}
-        return {"digests": self.digests, "executable": sorted(self._executable), **listings}
+    def stored(self) -> StoredBundle:
+        return {
+            "digests": self.digests,
+            "executable": sorted(self._executable),
+            "playbooks": self._listings,
+            "projects": self._projects,
+        }
 
     def forget_uploaded(self) -> None:
         """Frees the memory of an upload that has been dealt with."""

@@ -6,7 +6,7 @@ import json
 import os
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -14,7 +14,7 @@ from pydantic import BeforeValidator, Field, ValidationInfo, field_validator
 
 from encamp.declarations import SECTIONS
 from encamp.errors import InputError, Problem
-from encamp.records import Site
+from encamp.records import Site, StoredLease, StoredManifest
 from encamp.spec import references, tree
 from encamp.spec.bundle import Bundle
 from encamp.spec.validation import MAX_PROBLEMS
@@ -49,6 +49,14 @@ class Lease(Settings):
         if start.lower() != EARLIEST:
             parse_time(start, 0)
         return start
+
+    def stored(self) -> StoredLease:
+        warn = self.warn
+        return {
+            "start": self.start,
+            "length": self.length,
+            "warn": {"before": warn.before, "run": warn.run} if warn else None,
+        }
 
 
 class Header(Settings):
@@ -88,18 +96,20 @@ class Manifest:
     uploaded_secrets: list[str] = field(default_factory=list)  # on a server: the caller's, without the operator's
     mark: tree.Mark | None = None  # where to report what has no line of its own
 
-    def stored(self) -> dict[str, Any]:
-        return {
+    def stored(self) -> StoredManifest:
+        stored: StoredManifest = {
             "document": self.document,
             "directory": self.bundle.directory,
             "bundle": self.bundle.stored(),
-            "sites": {name: asdict(site) for name, site in self.sites.items()},
+            "sites": {name: site.stored() for name, site in self.sites.items()},
             "keys": self.keys,
-            **({"uploaded_secrets": self.uploaded_secrets} if self.uploaded_secrets else {}),
         }
+        if self.uploaded_secrets:
+            stored["uploaded_secrets"] = self.uploaded_secrets
+        return stored
 
     @classmethod
-    def restored(cls, stored: Mapping[str, Any], contents: Mapping[str, bytes]) -> Manifest:
+    def restored(cls, stored: StoredManifest, contents: Mapping[str, bytes]) -> Manifest:
         return cls(
             stored["document"],
             Bundle(stored["directory"], stored["bundle"], contents),

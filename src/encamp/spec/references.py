@@ -40,6 +40,10 @@ def fill(value: Any, lookup: Lookup, *, last: bool = False, mark: Mark | None = 
     """A copy with references replaced. One that is a whole value keeps the type of what it names."""
     if isinstance(value, str):
         return _fill_text(value, lookup, last, mark) if "${" in value else value
+    if not value and not isinstance(value, dict | list | tuple):  # most of a spec is None
+        return value
+    if type(value) is dict:  # a resource's spec, which has no lines to keep
+        return {key: fill(item, lookup, last=last, mark=mark) for key, item in value.items()}
     if isinstance(value, Mapping):
         mapping = Map() if isinstance(value, Map) else {}
         for key, item in value.items():
@@ -82,13 +86,14 @@ def _fill_text(text: str, lookup: Lookup, last: bool, mark: Mark | None) -> Any:
 
 def found_in(value: Any, path: str = "") -> Iterator[tuple[str, str]]:
     """Each reference, with the dotted path of the setting that holds it. An unclosed one keeps its `${`."""
-    if isinstance(value, str) and "${" in value:
+    if isinstance(value, str):
         for match in _PATTERN.finditer(value):
             if match[1] not in (None, _DOLLAR):
                 yield (match[1].strip() if match[2] else match[0]), path
-    elif isinstance(value, Mapping | list | tuple):
-        for key, item in value.items() if isinstance(value, Mapping) else enumerate(value):
-            yield from found_in(item, f"{path}.{key}" if path else str(key))
+    elif isinstance(value, list | tuple | Mapping):
+        for key, item in enumerate(value) if isinstance(value, list | tuple) else value.items():
+            if item:
+                yield from found_in(item, f"{path}.{key}" if path else str(key))
 
 
 def split(reference: str, keys: Container[str]) -> tuple[str, str] | None:

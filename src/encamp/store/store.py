@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import hashlib
 import itertools
+import operator
 import socket
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
@@ -295,7 +296,7 @@ class Store:
 
 
 def _fields(value: object, names: Collection[str]) -> dict[str, Any]:
-    return {name: getattr(value, name) for name in names}
+    return dict(zip(names, operator.attrgetter(*names)(value), strict=True))
 
 
 def _read(database: Database, work: Callable[[sa.Connection], T]) -> T:
