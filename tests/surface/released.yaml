@@ -162,9 +162,9 @@ json of audit: [action, actor, exits with 0, is a list, number, outcome, owner, 
 json of check: [exits with 0, name, ok, warnings]
 json of check.warnings: [is a list]
 json of copy-state: [database, environments, key_file]
-json of do: [error, exits with 1]
-json of do.error: [exit_code, message, problems]
-json of do.error.problems: [is a list]
+json of do: [exits with 0, name, packages, step]
+json of do.packages: [hosts, is a list, name, outputs]
+json of do.packages.hosts: [is a list]
 json of doctor: [exits with 0, is a list, message, name, ok, required]
 json of down: [bookings, clusters, created, exits with 0, expires, files, id, machines, message, name, outputs, owner, resources,
   starts, status]

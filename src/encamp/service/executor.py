@@ -147,11 +147,11 @@ async def _perform(
         with suppress(OperationError, OSError):  # the first error is the one to report
             _record(change.context)
         raise
-    _record(change.context)
+    _record(change.context, result if isinstance(result, Status) else None)
     return result
 
 
-def _record(context: Context) -> None:
+def _record(context: Context, status: Status | None = None) -> None:
     if context.journal.claimed:
         context.journal.flush()
-        write_outputs(context)
+        write_outputs(context, status)

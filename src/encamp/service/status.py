@@ -210,10 +210,10 @@ def _machine(host: Host, record: Record, context: Context) -> MachineStatus:
     )
 
 
-def write_outputs(context: Context) -> None:
+def write_outputs(context: Context, status: Status | None = None) -> None:
     """Brings the files in the environment's folder up to date, or removes them once it is down."""
     workspace = Workspace(context.journal.store.home, context.environment)
     if context.environment.status == "down":
         workspace.remove()
     else:
-        write_files(workspace, recorded_status(context), hosts_of(context))
+        write_files(workspace, status or recorded_status(context), hosts_of(context))
