@@ -5,7 +5,7 @@ from __future__ import annotations
 import ipaddress
 import json
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, TypedDict
 
 from pydantic import Field
 
@@ -46,6 +46,13 @@ class KubernetesNetworkOptions(Settings):
     config: dict[str, Any] = Field(default_factory=dict, description="Laid over the CNI configuration.")
 
 
+class NetworkSpec(TypedDict):
+    cidr: str | None
+    bridge: str | None
+    range: dict[str, str] | None  # a Range
+    config: Object
+
+
 class MultusNetwork(ObjectKind):
     plural, group = "network-attachment-definitions", MULTUS
     understands = frozenset({"cidr"})
@@ -60,9 +67,11 @@ class MultusNetwork(ObjectKind):
             raise SettingError("kubernetes.bridge", f"Linux takes {_LONGEST_INTERFACE_NAME} characters; shorten it")
         if own.range and not _lies_in(own.range, cidr):
             raise SettingError("kubernetes.range", "must run upward, inside the network's `cidr`")
-        return [Resource(declared.key, "network", {"cidr": cidr, **own.model_dump(mode="json")})]
+        dumped = own.model_dump(mode="json")
+        spec = NetworkSpec(cidr=cidr, bridge=own.bridge, range=dumped["range"], config=dumped["config"])
+        return [Resource(declared.key, "network", spec)]
 
-    async def check(self, request: Request, lookups: Lookups) -> Mapping[str, Any]:
+    async def check(self, request: Request[NetworkSpec], lookups: Lookups) -> Mapping[str, Any]:
         await lookups.once("multus", self._require_multus)
         return {}
 
@@ -86,7 +95,7 @@ class MultusNetwork(ObjectKind):
                 raise
             return []  # `gc` asks for every kind, also for a user who has no right to this one
 
-    def body(self, request: Request) -> Object:
+    def body(self, request: Request[NetworkSpec]) -> Object:
         spec = request.spec
         ipam = {"type": "host-local", "subnet": spec["cidr"]} if spec["cidr"] else {}
         if spec["range"]:

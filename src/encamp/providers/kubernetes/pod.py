@@ -24,6 +24,7 @@ from encamp.provider import (
 from encamp.providers.kubernetes import pod_spec, pod_status, quota
 from encamp.providers.kubernetes.api import ForbiddenError, InvalidError, Object
 from encamp.providers.kubernetes.objects import ObjectKind, report
+from encamp.providers.kubernetes.pod_spec import Mount, PodSpec
 
 _TRIAL_NAME = "encamp-check"
 _DEFAULT_CONTAINER = "kubectl.kubernetes.io/default-container"
@@ -42,10 +43,10 @@ class Pod(ObjectKind):
     def expand(self, declared: Declared[Machine]) -> Iterable[Resource]:
         return pod_spec.resources(declared)
 
-    async def check(self, request: Request, lookups: Lookups) -> Mapping[str, Any]:
+    async def check(self, request: Request[PodSpec], lookups: Lookups) -> Mapping[str, Any]:
         # Without what tells a group's members apart, so that one trial speaks for them all.
-        volumes = [{**volume, "claim": _TRIAL_NAME} for volume in request.spec["volumes"]]
-        spec = {**request.spec, "hostname": _TRIAL_NAME, "networks": [], "volumes": volumes}
+        volumes = [Mount(claim=_TRIAL_NAME, mount=volume["mount"]) for volume in request.spec["volumes"]]
+        spec: PodSpec = {**request.spec, "hostname": _TRIAL_NAME, "networks": [], "volumes": volumes}
         body = self.body(dataclasses.replace(request, name=_TRIAL_NAME, spec=spec))
         networks = filter(None, (lookups.planned(f"networks.{each['as']}") for each in request.spec["networks"]))
         is_bridged = any(not (each["bridge"] or each["config"].keys() & {"type", "ipam"}) for each in networks)
@@ -66,7 +67,7 @@ class Pod(ObjectKind):
             said = str(error).replace(f' "{_TRIAL_NAME}"', "")
             raise SettingError("", f"the cluster refuses it: {said}") from None
 
-    def body(self, request: Request) -> Object:
+    def body(self, request: Request[PodSpec]) -> Object:
         return pod_spec.pod_body(request)
 
     def observed(self, found: Object) -> Observed:

@@ -6,7 +6,7 @@ import json
 import math
 import re
 from collections.abc import Iterator
-from typing import Any, Literal, TypedDict, cast
+from typing import Any, Literal, TypedDict
 
 from pydantic import Field
 
@@ -62,6 +62,19 @@ class KubernetesMachineOptions(Settings):
     storage_class: Line | None = Field(None, description="Of the machine's own volumes.")
 
 
+Interface = TypedDict("Interface", {"name": str, "as": str | None, "address": str | None})  # "as" is the file's name
+
+
+class Mount(TypedDict):
+    claim: str
+    mount: str
+
+
+class Login(TypedDict):
+    user: str
+    key: str | None
+
+
 class PodSpec(TypedDict):
     image: str
     hostname: str | None
@@ -70,9 +83,9 @@ class PodSpec(TypedDict):
     ports: list[Object]
     cpus: float | None
     memory: int | None
-    networks: list[dict[str, Any]]  # each with its "name" in the cluster, its name "as" declared, and an "address"
-    volumes: list[dict[str, str]]  # each with its "claim" and "mount"
-    ssh: dict[str, Any] | None  # the "user" and the "key" to let in
+    networks: list[Interface]
+    volumes: list[Mount]
+    ssh: Login | None
     kubernetes: dict[str, Any]  # KubernetesMachineOptions, where they differ from the defaults
 
 
@@ -99,7 +112,7 @@ def resources(declared: Declared[Machine]) -> Iterator[Resource]:
         if not disk.volume:
             options = KubernetesVolumeOptions(storage_class=own.storage_class)
             yield Resource(key, "volume", claim_spec(disk.size, options))
-    login = {"user": machine.user or "root", "key": declared.public_key}
+    login = Login(user=machine.user or "root", key=declared.public_key)
     spec: PodSpec = {
         "image": machine.image,
         "hostname": declared.hostname,
@@ -117,8 +130,8 @@ def resources(declared: Declared[Machine]) -> Iterator[Resource]:
     yield from service_for(declared)
 
 
-def pod_body(request: Request) -> Object:
-    spec, own = cast(PodSpec, request.spec), request.spec["kubernetes"]
+def pod_body(request: Request[PodSpec]) -> Object:
+    spec, own = request.spec, request.spec["kubernetes"]
     claims = list(dict.fromkeys(volume["claim"] for volume in spec["volumes"]))
     pod = {
         "hostname": re.sub("[^a-z0-9-]", "-", str(spec["hostname"]).lower().partition(".")[0])[:63].strip("-"),
@@ -150,7 +163,7 @@ def pod_body(request: Request) -> Object:
     return {"apiVersion": "v1", "kind": "Pod", "metadata": meta, "spec": merged(pod, own.get("pod", {}))}
 
 
-def _network_request(network: dict[str, Any]) -> Object:
+def _network_request(network: Interface) -> Object:
     return {"name": network["name"], **({"ips": [network["address"]]} if network["address"] else {})}
 
 

@@ -3,13 +3,27 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, TypedDict
 
 from encamp.provider import Declared, Lookups, Machine, Observed, Phase, Request, Resource, SettingError, reference
 from encamp.providers.kubernetes.api import InvalidError, Object, item
 from encamp.providers.kubernetes.objects import ObjectKind, metadata, notes_on, report
 
 POD_LABEL = "encamp.pod"
+
+
+class ServicePort(TypedDict):
+    port: int
+    protocol: str
+    published: int | None
+
+
+class ServiceSpec(TypedDict):
+    type: str
+    pod: str
+    ports: list[ServicePort]
+    public_ip: bool | str
+    login: int | None
 
 
 def service_for(declared: Declared[Machine]) -> Iterator[Resource]:
@@ -31,7 +45,7 @@ def service_for(declared: Declared[Machine]) -> Iterator[Resource]:
         ports.setdefault((login, "tcp"), None)
     if not ports:
         raise SettingError("public_ip", "with `connection: exec` it has nothing to publish; add `ports`")
-    spec = {
+    spec: ServiceSpec = {
         "type": kind,
         "pod": reference(declared.key),
         "ports": [{"port": port, "protocol": protocol, "published": to} for (port, protocol), to in ports.items()],
@@ -44,13 +58,13 @@ def service_for(declared: Declared[Machine]) -> Iterator[Resource]:
 class Service(ObjectKind):
     plural = "services"
 
-    async def check(self, request: Request, lookups: Lookups) -> Mapping[str, Any]:
+    async def check(self, request: Request[ServiceSpec], lookups: Lookups) -> Mapping[str, Any]:
         kind = request.spec["type"]
         node_ports = 0 if kind == "ClusterIP" else len(request.spec["ports"])
         needs = {"services": 1, "services.loadbalancers": int(kind == "LoadBalancer"), "services.nodeports": node_ports}
         return {"needs": needs}
 
-    async def create(self, request: Request) -> Observed:
+    async def create(self, request: Request[ServiceSpec]) -> Observed:
         try:
             return await super().create(request)
         except InvalidError as error:
@@ -62,7 +76,7 @@ class Service(ObjectKind):
         # It then stays listed until its endpoint slices have gone too.
         await self.api.delete(item(self.path, observed.id), propagationPolicy="Foreground")
 
-    def body(self, request: Request) -> Object:
+    def body(self, request: Request[ServiceSpec]) -> Object:
         spec, ports = request.spec, []
         for each in spec["ports"]:
             port = {"port": each["port"], "targetPort": each["port"], "protocol": each["protocol"].upper()}

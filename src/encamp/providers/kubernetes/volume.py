@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Iterable, Mapping
-from typing import Any, Literal
+from typing import Any, Literal, TypedDict
 
 from pydantic import Field
 
@@ -53,8 +53,22 @@ class KubernetesVolumeOptions(Settings):
     node: Line | None = Field(None, description="The node that has `host_path`. Default: wherever the pod runs.")
 
 
-def claim_spec(size: int | None, own: KubernetesVolumeOptions) -> dict[str, Any]:
-    return {"size": size or _USUAL_SIZE, **own.model_dump()}
+class ClaimSpec(TypedDict):
+    size: int
+    storage_class: str | None
+    access_mode: str
+    host_path: str | None
+    node: str | None
+
+
+def claim_spec(size: int | None, own: KubernetesVolumeOptions) -> ClaimSpec:
+    return {
+        "size": size or _USUAL_SIZE,
+        "storage_class": own.storage_class,
+        "access_mode": own.access_mode,
+        "host_path": own.host_path,
+        "node": own.node,
+    }
 
 
 class Claim(ObjectKind):
@@ -74,11 +88,11 @@ class Claim(ObjectKind):
             raise SettingError("kubernetes.node", "goes with `host_path`; add that, or remove this")
         return [Resource(declared.key, "volume", claim_spec(declared.settings.size, own))]
 
-    async def check(self, request: Request, lookups: Lookups) -> Mapping[str, Any]:
+    async def check(self, request: Request[ClaimSpec], lookups: Lookups) -> Mapping[str, Any]:
         needs = {"persistentvolumeclaims": 1, "requests.storage": request.spec["size"]}
         return {"needs": needs, "binds_late": await self._binds_late(request, lookups)}
 
-    async def _binds_late(self, request: Request, lookups: Lookups) -> bool:
+    async def _binds_late(self, request: Request[ClaimSpec], lookups: Lookups) -> bool:
         """Whether it may stay unbound until a pod uses it. Raises if nothing could ever bind it."""
         spec, wanted = request.spec, request.spec["storage_class"]
 
@@ -124,7 +138,7 @@ class Claim(ObjectKind):
                 pairs.setdefault(found["metadata"]["name"], {})[path] = found
         return await events.explained(self.api, query, list(map(self._observe_pair, pairs.values())), claims)
 
-    async def observe_by_id(self, request: Request) -> Observed | None:
+    async def observe_by_id(self, request: Request[ClaimSpec]) -> Observed | None:
         paths = [self.path, _VOLUMES] if request.spec["host_path"] else [self.path]
         answers = {path: await self.api.find(item(path, str(request.id))) for path in paths}
         pair = {path: found for path, found in answers.items() if found}
@@ -154,12 +168,12 @@ class Claim(ObjectKind):
             return report(found, Phase.READY, outputs)
         return report(found, Phase.PENDING, outputs, message="waiting for the cluster to bind a volume to its claim")
 
-    async def create(self, request: Request) -> Observed:
+    async def create(self, request: Request[ClaimSpec]) -> Observed:
         if request.spec["host_path"]:
             return self._observe_pair({_VOLUMES: await self.api.create(_VOLUMES, self._host_volume(request))})
         return self._observe_pair({self.path: await self.api.create(self.path, self.body(request))})
 
-    async def update(self, request: Request, observed: Observed) -> Observed | None:
+    async def update(self, request: Request[ClaimSpec], observed: Observed) -> Observed | None:
         if "labels" in request.changed:
             for path in observed.raw:
                 await self.api.call("PATCH", item(path, observed.id), {"metadata": {"labels": dict(request.labels)}})
@@ -172,7 +186,7 @@ class Claim(ObjectKind):
         for path in dict.fromkeys([self.path, *(observed.raw or ())]):
             await self.api.delete(item(path, observed.id))
 
-    def body(self, request: Request) -> Object:
+    def body(self, request: Request[ClaimSpec]) -> Object:
         spec = request.spec
         claim = {
             "accessModes": [spec["access_mode"]],
@@ -188,7 +202,7 @@ class Claim(ObjectKind):
             "spec": claim,
         }
 
-    def _host_volume(self, request: Request) -> Object:
+    def _host_volume(self, request: Request[ClaimSpec]) -> Object:
         spec = request.spec
         volume = {
             "accessModes": [spec["access_mode"]],

@@ -15,6 +15,7 @@ from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
 from encamp.provider import Label, NoCapacityError, PermanentError, Request, SettingError, digest, is_pending
+from encamp.providers.libvirt.specs import GuestSpec, Membership
 from encamp.providers.libvirt.virsh import Virsh, element
 
 _MAC = r"\b(?:[0-9a-f]{2}:){5}[0-9a-f]{2}\b"
@@ -29,7 +30,7 @@ class Interface(TypedDict):
     borrowed: bool  # the network is not ours
 
 
-def check(wanted: Mapping[str, Any], planned: Mapping[str, Any] | None) -> None:
+def check(wanted: Membership, planned: Mapping[str, Any] | None) -> None:
     """Refuses a fixed address that its network cannot give. `planned` is that network's spec, if we make it."""
     address, cidr = wanted["address"], planned["cidr"] if planned else wanted["cidr"]
     if not address or is_pending(address) or is_pending(cidr):
@@ -43,7 +44,7 @@ def check(wanted: Mapping[str, Any], planned: Mapping[str, Any] | None) -> None:
         raise SettingError("networks", f"{wanted['as']} cannot give the address {address}; {fix}")
 
 
-async def choose(virsh: Virsh, request: Request, domains: Iterable[Element]) -> list[Interface]:
+async def choose(virsh: Virsh, request: Request[GuestSpec], domains: Iterable[Element]) -> list[Interface]:
     """A new machine's interfaces, beside those of `domains`."""
     users = {
         (source.get("network"), mac.get("address")): domain.findtext("name")

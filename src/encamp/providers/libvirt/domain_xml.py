@@ -8,6 +8,7 @@ from xml.etree.ElementTree import Element
 
 from encamp.provider import Request
 from encamp.providers.libvirt import notes
+from encamp.providers.libvirt.specs import GuestSpec
 from encamp.providers.libvirt.virsh import element
 
 TARGETS = tuple(f"vd{letter}" for letter in string.ascii_lowercase[2:22])  # for volumes, after the root and the seed
@@ -45,7 +46,7 @@ def disk(path: str, target: str, serial: str | None = None) -> Element:
     )
 
 
-def domain(request: Request, written: notes.Notes) -> Element:
+def domain(request: Request[GuestSpec], written: notes.Notes) -> Element:
     spec, resolved = request.spec, request.resolved
     is_x86, is_uefi = resolved["arch"] == "x86_64", resolved["firmware"] == "uefi"
     # Secure Boot would shut out every kernel that is not signed.
@@ -73,7 +74,7 @@ def _cpu(*, has_kvm: bool, is_x86: bool) -> Element:
     return element("cpu", element("feature", name="la57", policy="disable") if is_x86 else None, mode="maximum")
 
 
-def _disks(request: Request) -> Iterator[Element]:
+def _disks(request: Request[GuestSpec]) -> Iterator[Element]:
     folder = request.resolved["folder"]
     yield disk(f"{folder}/{root_of(request.name)}", "vda")
     # As a disk: cloud kernels lack the drivers for a CD drive.
@@ -89,7 +90,7 @@ def _disks(request: Request) -> Iterator[Element]:
         yield disk(volume["path"], target, volume["serial"])
 
 
-def _others(request: Request, written: notes.Notes) -> Iterator[Element]:
+def _others(request: Request[GuestSpec], written: notes.Notes) -> Iterator[Element]:
     resolved = request.resolved
     for interface in written["interfaces"]:
         yield element(

@@ -25,6 +25,7 @@ from encamp.provider import (
 )
 from encamp.providers.libvirt import addresses, domain_xml, host, images, machine_spec, notes, seed
 from encamp.providers.libvirt.options import MachineOptions
+from encamp.providers.libvirt.specs import GuestSpec
 from encamp.providers.libvirt.storage import Pool
 from encamp.providers.libvirt.virsh import STDIN, RefusalError, Virsh, attribute, element
 
@@ -92,7 +93,7 @@ class Guest(Kind["LibvirtProvider"]):
         machine_spec.check_disks(declared.settings)
         return [itself]
 
-    async def check(self, request: Request, lookups: Lookups) -> Mapping[str, Any]:
+    async def check(self, request: Request[GuestSpec], lookups: Lookups) -> Mapping[str, Any]:
         provider, spec = self.provider, request.spec
         hypervisor = await lookups.once("host", lambda: host.describe(provider.virsh))
         provider.notice = None if hypervisor.has_kvm else host.NO_KVM
@@ -116,7 +117,7 @@ class Guest(Kind["LibvirtProvider"]):
             "logs_console": not hypervisor.has_selinux,  # which keeps libvirt's logger out of a pool
         }
 
-    async def _image(self, spec: Mapping[str, Any], lookups: Lookups) -> dict[str, Any]:
+    async def _image(self, spec: GuestSpec, lookups: Lookups) -> dict[str, Any]:
         if is_pending(spec["image"]):
             return {}
         shelf, checksum = images.Shelf(self.provider.pool, self.provider.home, lookups), spec["libvirt"].get("checksum")
@@ -176,7 +177,7 @@ class Guest(Kind["LibvirtProvider"]):
         }
         return Observed(found.uuid, Phase.READY, labels, outputs)
 
-    async def create(self, request: Request) -> Observed:
+    async def create(self, request: Request[GuestSpec]) -> Observed:
         """Only defines it. Its files come next, so that a kill leaves none that no labels lead to."""
         virsh, uuid = self.provider.virsh, notes.id_for(request.token)
         async with self.provider.choosing:
@@ -194,7 +195,7 @@ class Guest(Kind["LibvirtProvider"]):
                 await virsh.send("define", STDIN, xml=domain_xml.domain(request, written))
         return Observed(uuid, Phase.INCOMPLETE, request.labels)
 
-    async def update(self, request: Request, observed: Observed) -> Observed | None:
+    async def update(self, request: Request[GuestSpec], observed: Observed) -> Observed | None:
         virsh = self.provider.virsh
         found = await domain(virsh, observed.id)
         if found is None:
@@ -213,7 +214,7 @@ class Guest(Kind["LibvirtProvider"]):
             await _power(virsh, found, "start" if request.running else "shutdown")
         return await self.observe_by_id(request)
 
-    async def _prepare(self, request: Request, found: Domain) -> None:
+    async def _prepare(self, request: Request[GuestSpec], found: Domain) -> None:
         virsh, written = self.provider.virsh, found.notes
         pool, first = Pool(virsh, written["pool"]), written["first_boot"]
         base = f"{first['folder']}/{images.file_of(first['image'])}"

@@ -6,41 +6,41 @@ from collections.abc import Iterator
 
 from encamp.provider import Declared, Machine, Resource, SettingError, reference
 from encamp.providers.libvirt.domain_xml import TARGETS
+from encamp.providers.libvirt.specs import AttachmentSpec, Drive, GuestSpec, Membership, NetworkSpec, VolumeSpec
 
 _MEMORY, _LEAST_MEMORY = 2 * 2**30, 64 * 2**20
 _CPUS = 1
 _USER = "encamp"
-_OF_A_NETWORK = ("name", "cidr", "gateway", "maker")
 
 
 def resources(declared: Declared[Machine]) -> Iterator[Resource]:
     """The domain, with the default network, the disks of its own and the attachments that it needs."""
     machine, key = declared.settings, declared.key
+    if not machine.image:
+        raise SettingError("image", "a libvirt machine needs one: the path or URL of a qcow2 cloud image")
     _refuse_the_impossible(machine)
     check_disks(machine)
-    networks = [(f"networks.{each.network}", each.network, each.address) for each in machine.networks]
+    networks = [(f"networks.{each.network}", each.network, each.address) for each in machine.networks if each.network]
     if not networks:
         # libvirt's own `default` is often not running, and everybody shares it.
         networks = [(f"networks.default@{declared.provider}", "default", None)]
-        yield Resource(networks[0][0], "network", {"cidr": None, "internal": False})
+        yield Resource(networks[0][0], "network", NetworkSpec(cidr=None, internal=False))
     volumes = []
     for name, disk in machine.named_disks.items():
         volume = f"volumes.{name}" if disk.volume else f"volumes.{name}@{declared.name}"
         if not disk.volume:
-            yield Resource(volume, "volume", {"size": disk.size})
-        volumes.append({"path": reference(volume, "path"), "serial": reference(volume, "serial")})
-        link = {"as": name, "machine": reference(key), **volumes[-1]}
+            assert disk.size, "a disk has a volume or a size"
+            yield Resource(volume, "volume", VolumeSpec(size=disk.size))
+        volumes.append(Drive(path=reference(volume, "path"), serial=reference(volume, "serial")))
+        link: AttachmentSpec = {"as": name, "machine": reference(key), **volumes[-1]}
         yield Resource(f"attachments.{name}@{declared.name}", "attachment", link, (volume,), part_of=key)
-    spec = {
+    spec: GuestSpec = {
         "image": machine.image,
         "folder": declared.folder,
         "cpus": int(machine.cpus or _CPUS),
         "memory": machine.memory or _MEMORY,
         "root_size": next((disk.size for disk in machine.volumes if disk.boot), None),
-        "networks": [
-            {"as": name, "address": address, **{each: reference(network, each) for each in _OF_A_NETWORK}}
-            for network, name, address in networks
-        ],
+        "networks": [_membership(*each) for each in networks],
         # Attached from the start, so that cloud-init finds them. Later changes are the attachments' business.
         "first_volumes": volumes,
         "hostname": declared.hostname,
@@ -52,9 +52,12 @@ def resources(declared: Declared[Machine]) -> Iterator[Resource]:
     yield Resource(key, "machine", spec, uses=tuple(dict.fromkeys(each[0] for each in networks)))
 
 
+def _membership(key: str, name: str, address: str | None) -> Membership:
+    own_name, cidr, gateway, maker = (reference(key, output) for output in ("name", "cidr", "gateway", "maker"))
+    return {"as": name, "address": address, "name": own_name, "cidr": cidr, "gateway": gateway, "maker": maker}
+
+
 def _refuse_the_impossible(machine: Machine) -> None:
-    if not machine.image:
-        raise SettingError("image", "a libvirt machine needs one: the path or URL of a qcow2 cloud image")
     if machine.cpus and machine.cpus != int(machine.cpus):
         raise SettingError("cpus", "a virtual machine has whole CPUs; round it up")
     if machine.memory and machine.memory < _LEAST_MEMORY:

@@ -30,6 +30,7 @@ from encamp.provider import (
 )
 from encamp.providers.libvirt import notes
 from encamp.providers.libvirt.options import NetworkOptions
+from encamp.providers.libvirt.specs import NetworkSpec
 from encamp.providers.libvirt.virsh import STDIN, RefusalError, Virsh, element
 
 if TYPE_CHECKING:
@@ -58,9 +59,9 @@ class VirtualNetwork(Kind["LibvirtProvider"]):
                 is_fixed_here = each.address and each.network == declared.name
                 if is_fixed_here and (first := holders.setdefault(str(each.address), user.name)) != user.name:
                     raise SettingError("", f"{first} and {user.name} both ask for {each.address}; give each its own")
-        return [Resource(declared.key, "network", {"cidr": cidr, "internal": declared.options.internal})]
+        return [Resource(declared.key, "network", NetworkSpec(cidr=cidr, internal=declared.options.internal))]
 
-    async def check(self, request: Request, lookups: Lookups) -> Mapping[str, Any]:
+    async def check(self, request: Request[NetworkSpec], lookups: Lookups) -> Mapping[str, Any]:
         cidr = request.spec["cidr"]
         if not cidr or is_pending(cidr):
             return {}
@@ -104,13 +105,13 @@ class VirtualNetwork(Kind["LibvirtProvider"]):
         running = (await virsh.run("net-list", "--uuid")).split()
         return [_observed(xml, xml.findtext("uuid") in running) for xml in await _documents(virsh, only)]
 
-    async def create(self, request: Request) -> Observed:
+    async def create(self, request: Request[NetworkSpec]) -> Observed:
         async with self.provider.choosing:
             others = await _documents(self.provider.virsh)
             made = next((xml for xml in others if xml.findtext("uuid") == notes.id_for(request.token)), None)
             return _observed(made if made is not None else await self._define(request, others), False)
 
-    async def _define(self, request: Request, others: list[Element]) -> Element:
+    async def _define(self, request: Request[NetworkSpec], others: list[Element]) -> Element:
         subnet = IPv4Network(request.spec["cidr"]) if request.spec["cidr"] else self._free_subnet(request, others)
         addresses = element("range", start=subnet[2], end=subnet[-2])
         xml = element(
@@ -125,7 +126,7 @@ class VirtualNetwork(Kind["LibvirtProvider"]):
         await self.provider.virsh.send("net-define", STDIN, xml=xml)
         return xml
 
-    def _free_subnet(self, request: Request, others: list[Element]) -> IPv4Network:
+    def _free_subnet(self, request: Request[NetworkSpec], others: list[Element]) -> IPv4Network:
         """A random one, since another command may be choosing at this moment."""
         options = self.provider.options
         taken = [*filter(None, map(subnet_of, others)), *([] if options.host else _routed_here())]
@@ -139,7 +140,7 @@ class VirtualNetwork(Kind["LibvirtProvider"]):
             raise NoCapacityError(f"the host uses every /24 of {options.subnets}; give the provider other `subnets`")
         return random.choice(free)
 
-    async def update(self, request: Request, observed: Observed) -> Observed | None:
+    async def update(self, request: Request[NetworkSpec], observed: Observed) -> Observed | None:
         virsh = self.provider.virsh
         # Read again, under the lock: the definition is written whole, and machines add their addresses to it.
         async with self.provider.choosing:
@@ -154,7 +155,7 @@ class VirtualNetwork(Kind["LibvirtProvider"]):
                 await self._start(request, found.raw)
         return _observed(found.raw, True)
 
-    async def _start(self, request: Request, xml: Element) -> None:
+    async def _start(self, request: Request[NetworkSpec], xml: Element) -> None:
         virsh, uuid = self.provider.virsh, xml.findtext("uuid", "")
         try:
             await virsh.run("net-autostart", uuid)

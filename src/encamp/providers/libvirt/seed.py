@@ -5,12 +5,13 @@ from __future__ import annotations
 import io
 import json
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import pycdlib
 
+from encamp.providers.libvirt.specs import GuestSpec
 
-def build(instance: str, spec: Mapping[str, Any], macs: Sequence[str]) -> bytes:
+
+def build(instance: str, spec: GuestSpec, macs: Sequence[str]) -> bytes:
     """An ISO image. Ours goes beside the user's data and cloud-init merges them, so that may be in any format."""
     meta_data = {"instance-id": instance, "local-hostname": spec["hostname"], "public-keys": [spec["ssh"]]}
     # This renames the image's default user, which keeps its sudo and gets the key.

@@ -28,6 +28,7 @@ from encamp.provider import (
 )
 from encamp.providers.libvirt import domain_xml, notes
 from encamp.providers.libvirt.machine import Domain, domain, domains
+from encamp.providers.libvirt.specs import AttachmentSpec, VolumeSpec
 from encamp.providers.libvirt.storage import Pool
 from encamp.providers.libvirt.virsh import STDIN, Virsh, attribute, element
 
@@ -49,9 +50,9 @@ class Disk(Kind["LibvirtProvider"]):
         users = list(dict.fromkeys(user.name for user in declared.users))
         if len(users) > 1:
             raise SettingError("", f"{listed(users)} name it, but a disk can be in one machine only; give each its own")
-        return [Resource(declared.key, "volume", {"size": declared.settings.size})]
+        return [Resource(declared.key, "volume", VolumeSpec(size=declared.settings.size))]
 
-    async def check(self, request: Request, lookups: Lookups) -> Mapping[str, Any]:
+    async def check(self, request: Request[VolumeSpec], lookups: Lookups) -> Mapping[str, Any]:
         return {"folder": await lookups.once("pool", self.provider.pool.folder)}
 
     async def find(self, request: Request) -> Observed | None:
@@ -79,7 +80,7 @@ class Disk(Kind["LibvirtProvider"]):
         files = {pool: await Pool(virsh, pool).files() for pool in {each["pool"] for each in written.values()}}
         return [_observed(uuid, each, files[each["pool"]]) for uuid, each in written.items()]
 
-    async def create(self, request: Request) -> Observed:
+    async def create(self, request: Request[VolumeSpec]) -> Observed:
         uuid, file = notes.id_for(request.token), f"{request.name}.qcow2"
         written = (await _written(self.provider.virsh, uuid)).get(uuid)
         if written is None:
@@ -93,7 +94,7 @@ class Disk(Kind["LibvirtProvider"]):
         secret = element("secret", element("uuid", uuid), description, ephemeral="no", private="yes")
         await self.provider.virsh.send("secret-define", STDIN, xml=secret)
 
-    async def update(self, request: Request, observed: Observed) -> Observed | None:
+    async def update(self, request: Request[VolumeSpec], observed: Observed) -> Observed | None:
         written = (await _written(self.provider.virsh, observed.id)).get(observed.id)
         if written is None:
             return None
@@ -174,16 +175,17 @@ class Attachment(Kind["LibvirtProvider"]):
         if not query.expected:
             return []
         by_id = {each.uuid: each for each in await domains(self.provider.virsh)}
+        expected: Iterable[Request[AttachmentSpec]] = query.expected
         return [
             _attached(request)
-            for request in query.expected
+            for request in expected
             if (user := by_id.get(request.spec["machine"])) and _disk_in(user.xml, request.spec["path"]) is not None
         ]
 
     async def observe_by_id(self, request: Request) -> Observed | None:
         return next(iter(await self.observe(Query({}, [request]))), None)
 
-    async def create(self, request: Request) -> Observed:
+    async def create(self, request: Request[AttachmentSpec]) -> Observed:
         virsh, spec = self.provider.virsh, request.spec
         async with self.provider.choosing:
             user = await _user(virsh, spec["path"])
@@ -213,7 +215,7 @@ class Attachment(Kind["LibvirtProvider"]):
             await virsh.run("detach-disk", uuid, target, "--live")
 
 
-def _attached(request: Request) -> Observed:
+def _attached(request: Request[AttachmentSpec]) -> Observed:
     spec = request.spec
     devices = {spec["as"]: f"/dev/disk/by-id/virtio-{spec['serial']}"}
     return Observed(f"{spec['machine']}:{spec['path']}", Phase.READY, request.labels, {"devices": devices})

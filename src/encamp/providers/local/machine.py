@@ -12,7 +12,7 @@ import sys
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
 from pydantic import Field
 
@@ -48,6 +48,13 @@ class LocalOptions(Settings):
     allow_sudo: bool = Field(False, description="Lets commands and playbooks escalate privilege on this computer.")
 
 
+class LocalSpec(TypedDict):
+    public_key: str | None
+    port: int | None
+    allow_sudo: bool
+    environment: dict[str, str]
+
+
 def _user() -> str:
     try:
         return pwd.getpwuid(os.getuid()).pw_name
@@ -64,7 +71,7 @@ class LocalMachine(Kind[Provider]):
     timeout = 120.0
 
     def expand(self, declared: Declared[Machine]) -> Iterable[Resource]:
-        spec = {
+        spec: LocalSpec = {
             "public_key": declared.public_key,
             "port": declared.settings.ssh.port,
             "allow_sudo": declared.options.allow_sudo,
@@ -72,7 +79,7 @@ class LocalMachine(Kind[Provider]):
         }
         return [Resource(declared.key, "machine", spec)]
 
-    async def check(self, request: Request, lookups: Lookups) -> Mapping[str, Any]:
+    async def check(self, request: Request[LocalSpec], lookups: Lookups) -> Mapping[str, Any]:
         port = request.spec["port"]
         if port and port < 1024 and os.getuid() != 0:
             raise SettingError("ssh.port", f"only root may listen on port {port}; remove it to get a free one")
@@ -82,11 +89,11 @@ class LocalMachine(Kind[Provider]):
         expected = {self._path(request): request.labels for request in query.expected}
         return [_observed(folder, expected.get(path, {})) for path, folder in scan(self.provider.home).items()]
 
-    async def observe_by_id(self, request: Request) -> Observed | None:
+    async def observe_by_id(self, request: Request[LocalSpec]) -> Observed | None:
         folder = scan(self.provider.home).get(self.provider.home / str(request.id))
         return _observed(folder, request.labels) if folder else None
 
-    async def create(self, request: Request) -> Observed:
+    async def create(self, request: Request[LocalSpec]) -> Observed:
         folder = Folder(self._path(request))
         try:
             self.provider.home.mkdir(0o700, exist_ok=True)
@@ -99,7 +106,7 @@ class LocalMachine(Kind[Provider]):
             raise PermanentError(f"cannot make {folder.path}: {error.strerror}") from None
         return _observed(folder, request.labels)
 
-    async def update(self, request: Request, observed: Observed) -> Observed:
+    async def update(self, request: Request[LocalSpec], observed: Observed) -> Observed:
         folder = self._afresh(observed)
         folder.home.mkdir(exist_ok=True)  # its making may have been cut short
         described = {**folder.read(), "labels": dict(request.labels), "spec": dict(request.spec)}
@@ -121,7 +128,7 @@ class LocalMachine(Kind[Provider]):
         except OSError as error:
             raise PermanentError(f"cannot remove {error.filename}: {error.strerror}; remove it by hand") from None
 
-    def _path(self, request: Request) -> Path:
+    def _path(self, request: Request[LocalSpec]) -> Path:
         return self.provider.home / request.name
 
     def _afresh(self, observed: Observed) -> Folder:

@@ -5,10 +5,16 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Iterable
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypedDict
 
 from encamp.pool.tenancies import Tenancies, Tenancy
 from encamp.provider import Declared, Kind, Label, Machine, Observed, Phase, Provider, Query, Request, Resource, counted
+
+
+class HostSpec(TypedDict):
+    booking: str
+    slot: int
+    public_key: str | None
 
 
 class WholeHost(Kind["PoolProvider"]):
@@ -18,22 +24,22 @@ class WholeHost(Kind["PoolProvider"]):
 
     def expand(self, declared: Declared[Machine]) -> Iterable[Resource]:
         # Not the host's name, which can change until the host has been handed over.
-        spec = {"booking": declared.entry, "slot": declared.index or 1, "public_key": declared.public_key}
+        spec = HostSpec(booking=declared.entry, slot=declared.index or 1, public_key=declared.public_key)
         return [Resource(declared.key, "machine", spec)]
 
     async def observe(self, query: Query) -> Iterable[Observed]:
         return map(_observed, self.provider.pool.find())
 
-    async def observe_by_id(self, request: Request) -> Observed | None:
+    async def observe_by_id(self, request: Request[HostSpec]) -> Observed | None:
         return next(map(_observed, self.provider.pool.find(token=request.token)), None)
 
-    async def create(self, request: Request) -> Observed:
+    async def create(self, request: Request[HostSpec]) -> Observed:
         return _observed(self.provider.pool.claim(request.labels, request.spec["booking"], request.spec["slot"]))
 
-    async def update(self, request: Request, observed: Observed) -> Observed:
+    async def update(self, request: Request[HostSpec], observed: Observed) -> Observed:
         tenancy = dataclasses.replace(observed.raw, labels=dict(request.labels))
         if observed.phase == Phase.INCOMPLETE and not request.changed:
-            return _observed(await self.provider.pool.hand_over(tenancy, request.spec["public_key"]))
+            return _observed(await self.provider.pool.hand_over(tenancy, request.spec["public_key"] or ""))
         return _observed(self.provider.pool.save(tenancy))
 
     async def delete(self, observed: Observed) -> None:

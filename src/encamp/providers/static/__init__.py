@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypedDict
 
 from encamp.provider import (
     Declared,
@@ -20,6 +20,10 @@ from encamp.provider import (
 )
 
 
+class StaticSpec(TypedDict):
+    address: str
+
+
 class StaticMachine(Kind["StaticProvider"]):
     understands = frozenset({"address"})
     timeout = 120.0
@@ -27,12 +31,12 @@ class StaticMachine(Kind["StaticProvider"]):
     def expand(self, declared: Declared[Machine]) -> Iterable[Resource]:
         if not declared.settings.address:
             raise SettingError("address", "a static machine needs one, such as `address: host.example.test`")
-        return [Resource(declared.key, "machine", {"address": declared.settings.address}, external=True)]
+        return [Resource(declared.key, "machine", StaticSpec(address=declared.settings.address), external=True)]
 
     def adopt(self, declared: Declared[Machine], itself: Resource) -> Iterable[Resource]:
         return self.expand(declared)
 
-    async def find(self, request: Request) -> Observed:
+    async def find(self, request: Request[StaticSpec]) -> Observed:
         return Observed(request.spec["address"], Phase.READY, outputs={"address": request.spec["address"]})
 
     async def observe(self, query: Query) -> Iterable[Observed]:
