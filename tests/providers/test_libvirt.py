@@ -6,6 +6,7 @@ import json
 import lzma
 import os
 import struct
+from contextlib import closing
 from ipaddress import IPv4Network
 
 import pycdlib
@@ -16,7 +17,7 @@ from encamp.provider import Request
 from encamp.providers.libvirt import LibvirtProvider, images, network, seed
 from encamp.providers.libvirt.options import LibvirtOptions
 from encamp.providers.libvirt.virsh import Virsh
-from tests.providers.support import Lookups
+from tests.providers.support import Canned, Lookups, closed_port
 
 HEAD = "defaults: {provider: libvirt, image: a.qcow2}\nnetworks: {net: {}}\nvolumes: {data: {size: 1GiB}}\n"
 
@@ -92,7 +93,7 @@ def test_the_seed_has_the_users_data_untouched_and_the_key_beside_it():
     [
         (None, "cannot read .*disk.img: No such file"),
         (b"", "is no qcow2 file"),
-        (b"<html>Not found</html>", "is no qcow2 file"),
+        (b"<html>Not found</html>", "is a web page"),
         (struct.pack(">4sIQ", b"QFI\xfb", 3, 528), "needs another file"),
         (struct.pack(">4sI64xQ", b"QFI\xfb", 3, 4), "needs another file"),
     ],
@@ -123,10 +124,31 @@ def test_an_image_that_is_cut_short_is_refused(tmp_path, run, flags):
             resolve(length)
 
 
-@pytest.mark.parametrize(("url", "words"), [("http://[::1/a", "is no URL"), ("ftp://127.0.0.1/a", "cannot fetch")])
-def test_a_url_that_cannot_be_fetched_is_bad_input(tmp_path, run, url, words):
-    with pytest.raises(SettingError, match=words):
-        run(images.Shelf(None, tmp_path, Lookups()).resolve(url, str(tmp_path), None))
+@pytest.mark.parametrize(
+    ("url", "kind", "words"),
+    [
+        ("http://me:s3cret@[::1/a", SettingError, "is no URL"),
+        ("http://me:s3cret/s3cret@HOST/a", SettingError, "is no URL"),
+        ("http://me:s3cret?s3cret@HOST/a", SettingError, "is no URL"),
+        ("http://me:s3cret€@HOST/missing", SettingError, "is no URL|answers 404"),
+        ("ftp://me:s3cret@HOST/a", SettingError, "cannot fetch"),
+        ("http://me:s3cret@CLOSED/a", SettingError, "cannot download"),
+        ("http://me:s3cret@HOST/missing?token=s3cret", SettingError, "/missing answers 404"),
+        ("http://me:s3cret@HOST/busy?token=s3cret", TransientError, "503"),
+        ("http://me:s3cret@HOST/", SettingError, "is a web page"),
+    ],
+)
+def test_a_url_that_gives_no_image_fails_a_dry_run_and_keeps_its_secrets(tmp_path, run, url, kind, words):
+    lookups = Lookups()
+    lookups.dry_run = True
+    with closing(Canned()) as web:
+        web.answer("GET /", "\n<!DOCTYPE html><title>Log in</title>")
+        web.answer("GET /missing", status=404)
+        web.answer("GET /busy", status=503)
+        url = url.replace("HOST", web.url.removeprefix("http://")).replace("CLOSED", f"127.0.0.1:{closed_port()}")
+        with pytest.raises(kind, match=words) as raised:
+            run(images.Shelf(None, tmp_path, lookups).resolve(url, str(tmp_path), None))
+    assert "s3cret" not in str(raised.value)
 
 
 def test_a_full_disk_is_not_blamed_on_the_image(tmp_path, run, monkeypatch):

@@ -35,15 +35,19 @@ def web(tmp_path):
 def test_an_image_is_fetched_once_checked_and_kept_under_its_digest(project, declare, name, stub, web, tmp_path):
     image = stub.read_bytes() + name.encode()  # so that the pool does not have it yet
     (tmp_path / "stub.qcow2.xz").write_bytes(lzma.compress(image))
-    url, kept = f"{web.url}/stub.qcow2.xz", f"image-{hashlib.sha256(image).hexdigest()}.qcow2"
+    url, kept = (
+        f"{web.url.replace('//', '//me:s3cret@')}/stub.qcow2.xz",
+        f"image-{hashlib.sha256(image).hexdigest()}.qcow2",
+    )
 
     declare(f"machines: {{a: {{image: '{url}', libvirt: {{checksum: 'sha256:{'0' * 64}'}}}}}}")
     assert "it has changed, or is damaged" in project.run("up", status=2).stderr
     assert kept not in virsh("vol-list", POOL)
 
     declare(f"machines: {{a: {{image: '{url}'}}}}")
-    project.run("up")
+    said = project.run("up")
     (machine,) = project.machines("up", "--replace", "a").values()
+    assert "s3cret" not in f"{said} {machine} {virsh('dumpxml', machine['id'])}"
     assert web.statuses == [200, 200, 304]
     assert kept in virsh("dumpxml", machine["id"])
     project.run("down")
@@ -69,17 +73,21 @@ def test_addresses_are_kept_and_a_borrowed_network_is_left_as_it_was(project, de
     assert (everything(name), virsh("net-dumpxml", "--inactive", "default")) == ([], before)
 
 
-def test_a_fixed_address_that_its_network_cannot_give_is_refused_before_anything_is_made(project, declare):
+def test_an_address_or_a_size_that_cannot_be_had_is_refused_before_anything_is_made(project, declare):
     declare("""
         networks: {small: {cidr: 192.168.63.0/29}, any: {}}
         machines:
           a: {networks: [{network: small, address: 192.168.63.9}]}
           b: {networks: [{network: any, address: 192.168.63.2}]}
+          c: {cpus: 999}
     """)
     said = project.run("check", status=2).stderr
 
     assert "choose one from 192.168.63.2 to 192.168.63.6" in said
     assert "needs a `cidr` on the network any" in said
+    assert "a guest can have at most 255" in said
+    declare("machines: {a: {memory: 999TiB}}")
+    assert "lower `memory`" in project.run("check", status=3).stderr
 
 
 def test_a_retained_volume_grows_and_is_found_and_removed_by_a_state_that_never_saw_it(
@@ -91,6 +99,8 @@ def test_a_retained_volume_grows_and_is_found_and_removed_by_a_state_that_never_
     path = project.json("up")["outputs"]["path"]
     text = declare(file % "16MiB").read_text()
     project.run("up")
+    declare(file % "8MiB")
+    assert "has 16MiB and cannot shrink" in project.run("up", status=None).stderr
     assert "16777216 bytes" in virsh("vol-info", "--bytes", path)
     project.run("down")
 
@@ -171,11 +181,12 @@ def test_the_networks_of_one_file_keep_clear_of_each_other(project, declare):
     project.run("down")
 
 
-def test_a_volume_under_a_snapshot_is_still_attached_and_can_be_detached(project, declare, name):
+def test_a_volume_under_a_snapshot_is_still_attached_and_goes_with_its_overlays(project, declare, name):
     file = "volumes: {data: {size: 8MiB}}\nmachines: {db: {volumes: [%s]}}"
     declare(file % "data")
     (machine,) = project.machines("up").values()
-    virsh("snapshot-create-as", machine["id"], "before", "--disk-only", "--diskspec", "vda,snapshot=no")
+    for snapshot in ("before", "after the upgrade"):
+        virsh("snapshot-create-as", machine["id"], snapshot, "--disk-only", "--diskspec", "vda,snapshot=no")
     assert project.json("plan")["changes"] == []
 
     project.run("stop")
@@ -183,5 +194,4 @@ def test_a_volume_under_a_snapshot_is_still_attached_and_can_be_detached(project
     project.run("up")
     assert "vdc" not in virsh("domblklist", machine["id"])
     project.run("down")
-    (overlay,) = everything(name)
-    virsh("vol-delete", "--pool", POOL, overlay.split()[1])
+    assert everything(name) == []

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from socket import if_nameindex
 from typing import Any, ClassVar
 from urllib.parse import parse_qs, urlsplit
 
@@ -62,7 +63,9 @@ class LibvirtProvider(Provider):
         await self.pool.folder()
         version = (await self.virsh.run("version", "--daemon")).split()[-1]
         found = f"libvirt {version} at {self.options.uri}"
-        return f"{found}, with KVM" if hypervisor.has_kvm else f"{found}. {host.NO_KVM}"
+        found += ", with KVM" if hypervisor.has_kvm else f". {host.NO_KVM}"
+        has_docker = not self.options.host and "docker0" in dict(if_nameindex()).values()
+        return f"{found}. {host.DOCKER}" if has_docker else found
 
     async def admit(self, requests: Sequence[Request], lookups: Lookups) -> Mapping[str, Mapping[str, Any]]:
         """Keeps those that take any address or subnet from taking one that the others have fixed."""

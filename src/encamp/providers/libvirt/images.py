@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import asyncio
 import errno
 import hashlib
 import json
 import lzma
 import os
+import re
 import struct
 import tempfile
 from collections.abc import AsyncIterator, Mapping
@@ -48,7 +50,7 @@ class Shelf:
         self._said = ""
 
     async def resolve(self, image: str, folder: str, checksum: str | None) -> Image:
-        """Takes a path, a URL or an id. A dry run fetches nothing, and so may learn neither `id` nor `size`."""
+        """Takes a path, a URL or an id. A dry run reads only the start, and so may learn neither `id` nor `size`."""
         if image.startswith("sha256:"):
             held = await self._held(image)
             if held is None:
@@ -56,10 +58,11 @@ class Shelf:
             return held
         try:
             url = urlsplit(image) if "://" in image else None
-        except ValueError as error:
-            raise SettingError("image", f"{image} is no URL: {error}") from None
+        except ValueError:
+            raise _no_url(image) from None
+        shown = _without_secrets(image) if url else image
         if url and url.scheme not in ("http", "https", "file"):
-            raise SettingError("image", f"cannot fetch {image}; give an http(s) URL, or download it and give its path")
+            raise SettingError("image", f"cannot fetch {shown}; give an http(s) URL, or download it and give its path")
         try:
             if url and url.scheme != "file":
                 return await self._from_url(image, checksum)
@@ -67,9 +70,9 @@ class Shelf:
             return await self._from_path(Path(folder, path), checksum)
         except OSError as error:
             if error.errno in (errno.ENOSPC, errno.EDQUOT):
-                raise PermanentError(f"{self._home} has no room to download or unpack {image}; free some") from None
+                raise PermanentError(f"{self._home} has no room to download or unpack {shown}; free some") from None
             fix = "give the path of a qcow2 cloud image, from this file's folder, or its http(s) URL"
-            raise SettingError("image", f"cannot read {error.filename or image}: {error.strerror}; {fix}") from None
+            raise SettingError("image", f"cannot read {error.filename or shown}: {error.strerror}; {fix}") from None
 
     async def _from_path(self, path: Path, checksum: str | None) -> Image:
         with path.open("rb") as file:
@@ -82,7 +85,8 @@ class Shelf:
     async def _from_url(self, url: str, checksum: str | None) -> Image:
         import aiohttp  # slow to import
 
-        source, name = [url, checksum], urlsplit(url).path.rpartition("/")[2] or url
+        source, shown = [url, checksum], _without_secrets(url)
+        name = shown.rpartition("/")[2] or shown
         known = await self._recall(source)
         if known and checksum:
             return known
@@ -96,21 +100,30 @@ class Shelf:
                 if known and response.status == 304:
                     return known
                 if 400 <= response.status < 500 and response.status != 429:
-                    raise SettingError("image", f"{url} answers {response.status} {response.reason}; check the URL")
+                    raise SettingError("image", f"{shown} answers {response.status} {response.reason}; check the URL")
                 response.raise_for_status()
+                try:
+                    start = await response.content.readexactly(_HEADER.size)
+                except asyncio.IncompleteReadError as short:
+                    start = short.partial
+                size = None if start.startswith(_XZ) else _size_in(start, name)
                 if self._lookups.dry_run:
-                    return {"id": None, "size": None}
+                    return {"id": None, "size": size}
                 known = None  # it is out of date
                 with self._scratch() as file:
+                    file.write(start)
                     async for chunk in response.content.iter_chunked(_CHUNK):
                         file.write(chunk)
                         self._report(f"downloading {name}", file.tell(), response.content_length)
                     return await self._shelve(file, name, checksum, source, _unless_changed(response.headers))
+        except (aiohttp.InvalidURL, UnicodeEncodeError):
+            raise _no_url(url) from None
         except (aiohttp.ClientError, TimeoutError) as error:
             if known:  # working offline
                 return known
-            message = f"cannot download {url}: {str(error) or 'it does not answer'}"
-            if isinstance(error, aiohttp.InvalidURL | aiohttp.ClientConnectorError):
+            said = " ".join(map(_without_secrets, str(error).split()))
+            message = f"cannot download {shown}: {said or 'it does not answer'}"
+            if isinstance(error, aiohttp.ClientConnectorError):
                 raise SettingError("image", f"{message}; check the URL, and $https_proxy") from None
             raise TransientError(message, refused=True) from None
 
@@ -185,6 +198,16 @@ class Shelf:
         return tempfile.TemporaryFile(dir=self._home)
 
 
+def _without_secrets(url: str) -> str:
+    """A URL with no login, and no query, which may be a signature. The password may hold an unescaped `/` or `?`."""
+    return re.sub(r"(?<=://)([^/]*|[^?]*)@", "***@", url).partition("?")[0]
+
+
+def _no_url(url: str) -> SettingError:
+    fix = "check its host and port, and percent-encode a password"
+    return SettingError("image", f"{_without_secrets(url)} is no URL; {fix}")
+
+
 def _unless_changed(headers: Mapping[str, str]) -> dict[str, str]:
     pairs = {"If-None-Match": "ETag", "If-Modified-Since": "Last-Modified"}
     return {asked: headers[given] for asked, given in pairs.items() if given in headers}
@@ -233,17 +256,30 @@ def _entries(file: IO[bytes], start: int, count: int) -> tuple[int, ...]:
 
 
 def _size_of(file: IO[bytes], name: str) -> int:
-    """The size of the disk in a qcow2 file. One that names other files is refused: QEMU would open the host's."""
+    """The size of the disk in a whole qcow2 file."""
     file.seek(0)
-    magic, version, backing, size, features = _HEADER.unpack(file.read(_HEADER.size).ljust(_HEADER.size, b"\0"))
+    start = file.read(_HEADER.size)
+    size = _size_in(start, name)
+    if _is_cut_short(file, _features(start)):
+        raise SettingError("image", f"{name} is cut short, as by a download that broke off; fetch it again")
+    return size
+
+
+def _features(start: bytes) -> int:
+    _, version, _, _, features = _HEADER.unpack(start.ljust(_HEADER.size, b"\0"))
+    return int(features) if version > 2 else 0
+
+
+def _size_in(start: bytes, name: str) -> int:
+    """The same, by the file's start. One that names other files is refused: QEMU would open the host's."""
+    magic, _, backing, size, _ = _HEADER.unpack(start.ljust(_HEADER.size, b"\0"))
+    if start.lstrip().lower().startswith((b"<!doctype html", b"<html")):
+        raise SettingError("image", f"{name} is a web page; give the URL of the qcow2 file itself")
     fix = f"`qemu-img convert -O qcow2 {name} new.qcow2`"
     if magic != _QCOW2:
         raise SettingError(
             "image", f"{name} is no qcow2 file; take the qcow2 cloud image, or convert a disk with {fix}"
         )
-    features = features if version > 2 else 0
-    if backing or features & _EXTERNAL_DATA:
+    if backing or _features(start) & _EXTERNAL_DATA:
         raise SettingError("image", f"{name} needs another file beside it; make it whole with {fix}")
-    if _is_cut_short(file, features):
-        raise SettingError("image", f"{name} is cut short, as by a download that broke off; fetch it again")
     return int(size)

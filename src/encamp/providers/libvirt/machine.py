@@ -37,6 +37,7 @@ _IF_SILENT = (
     "if that lasts, watch it boot with `virsh console {}`. The image needs cloud-init, "
     "and perhaps more `memory` or `libvirt: {{firmware: uefi}}`"
 )
+_KEYFILE = "logins jump through the host without the `keyfile` of its `uri`; move that to ~/.ssh/config as IdentityFile"
 _EVERYTHING = ("--nvram", "--managed-save", "--snapshots-metadata", "--checkpoints-metadata")
 
 
@@ -99,19 +100,29 @@ class Guest(Kind["LibvirtProvider"]):
         provider.notice = None if hypervisor.has_kvm else host.NO_KVM
         if hypervisor.memory and spec["memory"] > hypervisor.memory:
             message = f"{spec['memory'] >> 20}MiB of memory is more than the host's {hypervisor.memory >> 20}MiB"
-            raise NoCapacityError(message, never=True)
+            raise NoCapacityError(f"{message}; lower `memory`", never=True)
+        if provider.options.jump and "keyfile=" in provider.options.uri:
+            lookups.warn(request, "provider", _KEYFILE)
         for network in spec["networks"]:
             addresses.check(network, lookups.planned(f"networks.{network['as']}"))
         folder = await lookups.once("pool", provider.pool.folder)
         firmware = spec["libvirt"].get("firmware") or ("bios" if hypervisor.arch == "x86_64" else "uefi")
         # `pc` boots quickest, and takes a disk at any time. Not every QEMU has it, nor every UEFI a build for it.
         boards = ("pc", "q35", "virt") if firmware == "bios" else ("q35", "virt")
+        board = next((board for board in boards if board in hypervisor.boards), "")
+        most = min(hypervisor.boards.get(board, host.MOST_CPUS), host.MOST_CPUS)
+        if spec["cpus"] > most:
+            raise SettingError("cpus", f"a guest can have at most {most}, and the host has {hypervisor.cpus}; lower it")
+        if 0 < hypervisor.cpus < spec["cpus"]:
+            lookups.warn(request, "cpus", f"is more than the host's {hypervisor.cpus}, which slows the guest down")
+        if firmware == "uefi" and await lookups.once("uefi", lambda: host.lacks_uefi(provider.virsh, board)):
+            raise SettingError("libvirt.firmware", "the host has no UEFI; install ovmf, or on ARM qemu-efi-aarch64")
         return {
             **await self._image(spec, lookups),
             "pool": provider.pool.name,
             "folder": folder,
             "arch": hypervisor.arch,
-            "board": next((board for board in boards if board in hypervisor.boards), None),
+            "board": board or None,
             "firmware": firmware,
             "has_kvm": hypervisor.has_kvm,
             "logs_console": not hypervisor.has_selinux,  # which keeps libvirt's logger out of a pool

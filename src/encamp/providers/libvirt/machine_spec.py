@@ -29,8 +29,7 @@ def resources(declared: Declared[Machine]) -> Iterator[Resource]:
     for name, disk in machine.named_disks.items():
         volume = f"volumes.{name}" if disk.volume else f"volumes.{name}@{declared.name}"
         if not disk.volume:
-            assert disk.size, "a disk has a volume or a size"
-            yield Resource(volume, "volume", VolumeSpec(size=disk.size))
+            yield volume_of(volume, disk.size)
         volumes.append(Drive(path=reference(volume, "path"), serial=reference(volume, "serial")))
         link: AttachmentSpec = {"as": name, "machine": reference(key), **volumes[-1]}
         yield Resource(f"attachments.{name}@{declared.name}", "attachment", link, (volume,), part_of=key)
@@ -50,6 +49,12 @@ def resources(declared: Declared[Machine]) -> Iterator[Resource]:
         "libvirt": declared.options.model_dump(mode="json", exclude_defaults=True),
     }
     yield Resource(key, "machine", spec, uses=tuple(dict.fromkeys(each[0] for each in networks)))
+
+
+def volume_of(key: str, size: int | None) -> Resource:
+    if not size:
+        raise SettingError("size", "a libvirt volume needs one, such as 10GiB")
+    return Resource(key, "volume", VolumeSpec(size=size), notes={"is_new": True})  # `check` sees that only if it is
 
 
 def _membership(key: str, name: str, address: str | None) -> Membership:

@@ -39,7 +39,7 @@ class Pool:
         if self.name not in running.split():
             return None
         listing = listing or await self._virsh.run("vol-list", self.name)  # a failure must not pass for an empty pool
-        return {line.split()[0] for line in listing.splitlines() if line.strip()}
+        return {line.partition(" /")[0].strip() for line in listing.splitlines() if line.strip()}  # a name, and a path
 
     async def open(self, *, refresh: bool = False) -> set[str]:
         """As `files`, but starts the pool if need be, and makes it if it is our own."""
@@ -82,6 +82,18 @@ class Pool:
     async def describe(self, name: str) -> Element | None:
         (described,) = await self._virsh.ask(["vol-dumpxml", "--pool", self.name, name])
         return ElementTree.fromstring(described) if described else None
+
+    async def with_overlays(self, path: str) -> list[str]:
+        """`path`, and then the overlays that snapshots have put on it, each after its base."""
+        folder, _, file = path.rpartition("/")
+        # libvirt names an overlay as its base, with the snapshot's name in place of the suffix.
+        names = [name for name in await self.open(refresh=True) - {file} if name.startswith(file.removesuffix("qcow2"))]
+        volumes = await self._virsh.documents(["vol-dumpxml", "--pool", self.name], names)
+        bases = {f"{folder}/{each.findtext('name')}": each.findtext("backingStore/path") for each in volumes}
+        paths = [path]
+        for base in paths:
+            paths += [overlay for overlay in bases if bases[overlay] == base]
+        return paths
 
     async def delete(self, *names: str) -> None:
         """Deletes those of these files that exist."""

@@ -26,7 +26,7 @@ from encamp.provider import (
     digest,
     listed,
 )
-from encamp.providers.libvirt import domain_xml, notes
+from encamp.providers.libvirt import domain_xml, machine_spec, notes
 from encamp.providers.libvirt.machine import Domain, domain, domains
 from encamp.providers.libvirt.specs import AttachmentSpec, VolumeSpec
 from encamp.providers.libvirt.storage import Pool
@@ -36,6 +36,7 @@ if TYPE_CHECKING:
     from encamp.providers.libvirt import LibvirtProvider  # noqa: F401 (named as text below)
 
 _SECTOR = 512
+_NO_SHRINKING = "the volume has {}MiB and cannot shrink; undo the change, or use `--replace`, which empties it"
 
 
 class Disk(Kind["LibvirtProvider"]):
@@ -45,14 +46,15 @@ class Disk(Kind["LibvirtProvider"]):
     timeout = 120.0
 
     def expand(self, declared: Declared[Volume]) -> Iterable[Resource]:
-        if not declared.settings.size:
-            raise SettingError("size", "a libvirt volume needs one, such as 10GiB")
         users = list(dict.fromkeys(user.name for user in declared.users))
         if len(users) > 1:
             raise SettingError("", f"{listed(users)} name it, but a disk can be in one machine only; give each its own")
-        return [Resource(declared.key, "volume", VolumeSpec(size=declared.settings.size))]
+        return [machine_spec.volume_of(declared.key, declared.settings.size)]
 
     async def check(self, request: Request[VolumeSpec], lookups: Lookups) -> Mapping[str, Any]:
+        now = next((each.spec["size"] for each in lookups.held if each.key == request.key), 0)
+        if request.spec["size"] < now and not request.notes:
+            raise SettingError("size", _NO_SHRINKING.format(now >> 20))
         return {"folder": await lookups.once("pool", self.provider.pool.folder)}
 
     async def find(self, request: Request) -> Observed | None:
@@ -114,8 +116,8 @@ class Disk(Kind["LibvirtProvider"]):
     async def _grow(self, pool: Pool, written: notes.Notes, size: int) -> None:
         virsh, volume = self.provider.virsh, await pool.describe(written["file"])
         now = size if volume is None else int(volume.findtext("capacity", "0"))
-        if size < now:
-            raise PermanentError(f"it has {now >> 20}MiB and cannot shrink; undo the change, or use `--replace`")
+        if size < now:  # somebody else has grown it
+            raise PermanentError(_NO_SHRINKING.format(now >> 20))
         user = await _user(virsh, written["path"])
         if size > now and user and user.is_active:
             await virsh.run("blockresize", user.uuid, written["path"], f"{size}B")
@@ -127,11 +129,14 @@ class Disk(Kind["LibvirtProvider"]):
         written = (await _written(virsh, observed.id)).get(observed.id)
         if written is None:
             return
-        if user := await _user(virsh, written["path"]):  # libvirt would delete it all the same
+        pool = Pool(virsh, written["pool"])
+        paths = await pool.with_overlays(written["path"])
+        if user := await _user(virsh, *paths):  # libvirt would delete it all the same
             if user.notes.get("labels", {}).get(Label.ENV) == written["labels"][Label.ENV]:
                 return  # its machine got no further than being defined, and is going too; this is asked again
             raise TransientError(f"the domain {user.name} still has it", refused=True)
-        await Pool(virsh, written["pool"]).delete(written["file"])
+        for path in reversed(paths):  # from the top, since only its base shows that an overlay is this volume's
+            await pool.delete(path.rpartition("/")[2])
         await virsh.run("secret-undefine", observed.id)
 
 
@@ -154,8 +159,8 @@ def _outputs(name: str, path: str) -> dict[str, str]:
     return {"name": name, "path": path, "serial": digest(name)[:20]}  # the most that virtio shows a guest
 
 
-async def _user(virsh: Virsh, path: str) -> Domain | None:
-    return next((each for each in await domains(virsh) if _disk_in(each.xml, path) is not None), None)
+async def _user(virsh: Virsh, *paths: str) -> Domain | None:
+    return next((each for each in await domains(virsh) for path in paths if _disk_in(each.xml, path) is not None), None)
 
 
 def _disk_in(xml: Element, path: str) -> Element | None:
