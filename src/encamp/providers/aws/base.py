@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from abc import abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, NotRequired, TypedDict
 
 from encamp.provider import Kind, Label, Lookups, Observed, PermanentError, Query, Request, SettingError, digest, listed
 from encamp.providers.aws.api import Api, Item
@@ -15,6 +15,10 @@ if TYPE_CHECKING:
 
 # Names the tags that came from the file, so that one that leaves it can be told from one that somebody else added.
 _FROM_THE_FILE = "encamp.tags"
+
+
+class TaggedSpec(TypedDict):
+    tags: NotRequired[dict[str, str]]  # the file's. What several entries share has none
 
 
 def _mark(key: str) -> str:
@@ -116,7 +120,7 @@ class TaggedKind(AwsKind):
             await self.api.call("create_tags", transient=[self.not_found], Resources=[observed.id], Tags=tags)
         return None if request.changed == {"labels"} else await self.update_settings(request, observed)
 
-    def tags(self, request: Request, labels: Mapping[str, str]) -> list[dict[str, str]]:
+    def tags(self, request: Request[TaggedSpec], labels: Mapping[str, str]) -> list[dict[str, str]]:
         own = request.spec.get("tags", {})
         tags = {"Name": request.name, **self.provider.options.tags, **own, **labels}
         if own and labels:
@@ -124,7 +128,7 @@ class TaggedKind(AwsKind):
         # Sorted, because a repeated ClientToken must come with the very same request.
         return [{"Key": key, "Value": str(value)} for key, value in sorted(tags.items())]
 
-    def tag_specifications(self, request: Request) -> list[dict[str, Any]]:
+    def tag_specifications(self, request: Request[TaggedSpec]) -> list[dict[str, Any]]:
         return [{"ResourceType": self.resource_type, "Tags": self.tags(request, request.labels)}]
 
     async def remove(self, action: str, **given: Any) -> None:

@@ -26,6 +26,7 @@ from encamp.providers.aws import devices, instance_spec, launch_request
 from encamp.providers.aws.api import Item
 from encamp.providers.aws.base import TaggedKind, tags_of
 from encamp.providers.aws.errors import NO_CAPACITY, RefusalError
+from encamp.providers.aws.instance_spec import InstanceSpec
 from encamp.providers.aws.options import MachineOptions
 
 if TYPE_CHECKING:
@@ -66,7 +67,7 @@ class Instance(TaggedKind):
             raise SettingError("volumes", "an external machine can have only declared volumes; name one")
         return [itself, *instance_spec.links(declared)]
 
-    async def resolve(self, request: Request, lookups: Lookups) -> Mapping[str, Any]:
+    async def resolve(self, request: Request[InstanceSpec], lookups: Lookups) -> Mapping[str, Any]:
         return await launch_request.resolve(self.provider, request, lookups)
 
     async def items(self, wanted: Mapping[str, str | Sequence[str]]) -> list[Item]:
@@ -75,7 +76,7 @@ class Instance(TaggedKind):
             self.api.known_account = reservations[0]["OwnerId"]
         return [instance for reservation in reservations for instance in reservation["Instances"]]
 
-    def observed(self, item: Item, request: Request | None) -> Observed | None:
+    def observed(self, item: Item, request: Request[InstanceSpec] | None) -> Observed | None:
         state, reason, labels = item["State"]["Name"], item.get("StateReason") or {}, tags_of(item)
         is_recorded = request is not None and request.id == item["InstanceId"]
         if labels.get(Label.TOKEN) != item.get("ClientToken") and not is_recorded:
@@ -113,7 +114,7 @@ class Instance(TaggedKind):
             return dataclasses.replace(running, outputs={**(running.outputs or {}), "encrypted_password": password})
         return dataclasses.replace(running, phase=Phase.PENDING, outputs=None, message="waiting for its password")
 
-    async def create(self, request: Request) -> Observed:
+    async def create(self, request: Request[InstanceSpec]) -> Observed:
         # Its own disks go with it, so they take no labels: with them they would pass for volumes of ours.
         tagging = [*self.tag_specifications(request), {"ResourceType": "volume", "Tags": self.tags(request, {})}]
         made = await self.api.call(
@@ -121,7 +122,7 @@ class Instance(TaggedKind):
         )
         return Observed(made["Instances"][0]["InstanceId"], Phase.PENDING, request.labels, message="it is pending")
 
-    async def update_settings(self, request: Request, observed: Observed) -> None:
+    async def update_settings(self, request: Request[InstanceSpec], observed: Observed) -> None:
         if "security_groups" in request.changed:
             for interface, groups in zip(observed.raw, request.spec["security_groups"], strict=False):
                 if groups:
@@ -138,7 +139,7 @@ class Instance(TaggedKind):
                 InstanceIds=[observed.id],
             )
 
-    async def console(self, request: Request) -> str:
+    async def console(self, request: Request[InstanceSpec]) -> str:
         # Only Nitro has the latest. Any other gives what EC2 saved a few minutes after the boot.
         answer = await self.api.try_call(
             "get_console_output", ["UnsupportedOperation"], InstanceId=request.id, Latest=True
@@ -165,7 +166,7 @@ class Instance(TaggedKind):
             await self.delete_many(rest)
 
 
-def _outputs(instance: Item, interfaces: Sequence[Item], request: Request | None) -> dict[str, Any]:
+def _outputs(instance: Item, interfaces: Sequence[Item], request: Request[InstanceSpec] | None) -> dict[str, Any]:
     """A machine's outputs. With no request it is somebody else's, and its networks go by their ids."""
     names = [each.get("SubnetId") for each in interfaces]
     if request:
@@ -188,7 +189,7 @@ def _outputs(instance: Item, interfaces: Sequence[Item], request: Request | None
     }
 
 
-def _own_devices(instance: Item, request: Request) -> dict[str, str]:
+def _own_devices(instance: Item, request: Request[InstanceSpec]) -> dict[str, str]:
     mappings = instance.get("BlockDeviceMappings", ())
     volumes = {each["DeviceName"]: each["Ebs"]["VolumeId"] for each in mappings if "Ebs" in each}
     return {

@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any, TypedDict
+from typing import Any
 
 from encamp.provider import Declared, Interface, Machine, Resource, SettingError, digest, reference
 from encamp.providers.aws import placement
+from encamp.providers.aws.address import AssociationSpec
+from encamp.providers.aws.base import TaggedSpec
+from encamp.providers.aws.key_pair import KeyPairSpec
 from encamp.providers.aws.options import MachineOptions
-from encamp.providers.aws.security_group import AMONG_MEMBERS
-from encamp.providers.aws.volume import DEVICES, gibibytes
+from encamp.providers.aws.security_group import AMONG_MEMBERS, GroupSpec
+from encamp.providers.aws.volume import DEVICES, AttachmentSpec, gibibytes
 
 _DEFAULT_SIZE = "t3.micro"
 _SSH, _WINRM = 22, 5986
 
 
-class InstanceSpec(TypedDict):
+class InstanceSpec(TaggedSpec):
     image: str
     size: str
     networks: list[dict[str, Any]]  # each by "id", "port" or "one_of"
@@ -28,7 +31,6 @@ class InstanceSpec(TypedDict):
     key_name: str | None
     password: bool  # EC2 is to generate one
     public_ip: bool | str
-    tags: dict[str, str]
     aws: dict[str, Any]  # the rest of MachineOptions, where it differs from the defaults
 
 
@@ -95,7 +97,7 @@ def links(declared: Declared[Machine], first_position: int = 0) -> Iterator[Reso
     key, name, machine = declared.key, declared.name, declared.settings
     for position, disk in enumerate((disk for disk in machine.volumes if disk.volume), first_position):
         volume = f"volumes.{disk.volume}"
-        spec = {
+        spec: AttachmentSpec = {
             "volume": reference(volume),
             "machine": reference(key),
             "zones": [reference(volume, "zone"), reference(key, "zone")],
@@ -105,17 +107,19 @@ def links(declared: Declared[Machine], first_position: int = 0) -> Iterator[Reso
         yield Resource(f"attachments.{disk.volume}@{name}", "attachment", spec, (volume,), part_of=key)
     if machine.public_ip:
         if machine.public_ip is True:
-            address = Resource(f"public_ips.{name}@{declared.provider}", "address", {"tags": declared.options.tags})
+            address = Resource(
+                f"public_ips.{name}@{declared.provider}", "address", TaggedSpec(tags=declared.options.tags)
+            )
         else:
             address = Resource(f"held_ips.{name}", "address", {"name": machine.public_ip}, external=True)
         yield address
-        spec = {
+        link: AssociationSpec = {
             "allocation": reference(address.key),
             "address": reference(address.key, "address"),
             "interface": reference(key, "interface"),
             "on_external": bool(machine.external),
         }
-        yield Resource(f"associations.{name}", "association", spec, (address.key,), part_of=key)
+        yield Resource(f"associations.{name}", "association", link, (address.key,), part_of=key)
 
 
 def check_disks(machine: Machine) -> None:
@@ -155,7 +159,7 @@ def _key_pair(declared: Declared[Machine]) -> Resource | None:
         return None
     if not key.startswith(("ssh-rsa ", "ssh-ed25519 ")):
         raise SettingError("ssh.key", "EC2 takes only RSA and Ed25519 keys; name one of those, or none")
-    return Resource(f"key_pairs.{digest(key)[:8]}@{declared.provider}", "key_pair", {"public_key": key})
+    return Resource(f"key_pairs.{digest(key)[:8]}@{declared.provider}", "key_pair", KeyPairSpec(public_key=key))
 
 
 def _login_groups(declared: Declared[Machine], interface: Interface | None, source: str) -> Iterator[Resource]:
@@ -163,10 +167,10 @@ def _login_groups(declared: Declared[Machine], interface: Interface | None, sour
     network = interface.network if interface else None
     scope = f"{network or digest(interface.one_of)[:8]}@{declared.provider}" if interface else declared.provider
     where = placement.locator([interface] if interface else [], "vpc")
-    rules = {"default": [list(AMONG_MEMBERS), ["tcp", _SSH, _SSH, source]]}
+    rules: dict[str, list[list[Any]]] = {"default": [list(AMONG_MEMBERS), ["tcp", _SSH, _SSH, source]]}
     port = _WINRM if declared.settings.connection == "winrm" else declared.settings.ssh.port or _SSH
     if port != _SSH:
         rules[f"login-{port}"] = [["tcp", port, port, source]]
     for name, allowed in rules.items():
         uses = (f"networks.{network}",) if network else ()
-        yield Resource(f"security_groups.{name}@{scope}", "security_group", {"where": where, "rules": allowed}, uses)
+        yield Resource(f"security_groups.{name}@{scope}", "security_group", GroupSpec(where=where, rules=allowed), uses)

@@ -4,7 +4,11 @@ from __future__ import annotations
 
 from encamp.provider import Observed, Phase, Request, TransientError
 from encamp.providers.aws.api import Item
-from encamp.providers.aws.base import TaggedKind, tags_of
+from encamp.providers.aws.base import TaggedKind, TaggedSpec, tags_of
+
+
+class KeyPairSpec(TaggedSpec):
+    public_key: str
 
 
 class KeyPair(TaggedKind):
@@ -16,10 +20,10 @@ class KeyPair(TaggedKind):
     name_filter = "key-name"
     not_found = "InvalidKeyPair.NotFound"
 
-    def observed(self, item: Item, request: Request | None) -> Observed:
+    def observed(self, item: Item, request: Request[KeyPairSpec] | None) -> Observed:
         return Observed(item["KeyPairId"], Phase.READY, tags_of(item), {"name": item["KeyName"]})
 
-    async def create(self, request: Request) -> Observed:
+    async def create(self, request: Request[KeyPairSpec]) -> Observed:
         made = await self.api.try_call(
             "import_key_pair",
             ["InvalidKeyPair.Duplicate"],
@@ -31,7 +35,7 @@ class KeyPair(TaggedKind):
             raise TransientError("an earlier call has made it")
         return Observed(made["KeyPairId"], Phase.INCOMPLETE, request.labels)
 
-    async def update_settings(self, request: Request, observed: Observed) -> Observed | None:
+    async def update_settings(self, request: Request[KeyPairSpec], observed: Observed) -> Observed | None:
         """Looks whether it is listed yet. Until then, every launch that names it would be refused and sent again."""
         return await self.by_name(observed.id)
 

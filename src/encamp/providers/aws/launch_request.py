@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any
 
 from encamp.provider import Lookups, Request, SettingError, is_pending
 from encamp.providers.aws import images, placement, reach, zones
@@ -15,9 +15,9 @@ if TYPE_CHECKING:
 _MOST_USER_DATA = 16384  # bytes, before base64
 
 
-async def resolve(provider: AwsProvider, request: Request, lookups: Lookups) -> dict[str, Any]:
+async def resolve(provider: AwsProvider, request: Request[InstanceSpec], lookups: Lookups) -> dict[str, Any]:
     """Checks the machine against EC2, and finds its image and the subnets that each interface may be on."""
-    spec = cast(InstanceSpec, request.spec)
+    spec = request.spec
     options = MachineOptions.model_construct(**spec["aws"])
     length = len((spec["user_data"] or "").encode())
     if length > _MOST_USER_DATA:
@@ -53,8 +53,8 @@ def _check_image(image: images.Image, spec: InstanceSpec) -> None:
         raise SettingError("image", f"EC2 takes no Ed25519 key for Windows; {fix}")
 
 
-def arguments(request: Request) -> dict[str, Any]:
-    spec = cast(InstanceSpec, request.spec)
+def arguments(request: Request[InstanceSpec]) -> dict[str, Any]:
+    spec = request.spec
     options = MachineOptions.model_construct(**spec["aws"])
     profile, zone = options.instance_profile, options.zone or spec["near"]
     given = {
@@ -92,7 +92,7 @@ def _disks(spec: InstanceSpec, image: images.Image, options: MachineOptions) -> 
     return [{"DeviceName": name, "Ebs": {**ebs, "DeleteOnTermination": name != kept}} for name, ebs in disks.items()]
 
 
-def _interfaces(request: Request, options: MachineOptions) -> list[dict[str, Any]]:
+def _interfaces(request: Request[InstanceSpec], options: MachineOptions) -> list[dict[str, Any]]:
     interfaces = []
     for index, each in enumerate(request.spec["networks"]):
         if "port" in each:

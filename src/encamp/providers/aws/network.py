@@ -25,13 +25,27 @@ from encamp.provider import (
 )
 from encamp.providers.aws import guard_duty, zones
 from encamp.providers.aws.api import Item
-from encamp.providers.aws.base import TaggedKind, tags_of
+from encamp.providers.aws.base import TaggedKind, TaggedSpec, tags_of
 from encamp.providers.aws.options import ZoneOptions
 
 _WIDEST, _NARROWEST = 16, 28
 _ANYWHERE = "0.0.0.0/0"
 _INTERFACES = ("describe_network_interfaces", "NetworkInterfaces")
 _TABLES = ("describe_route_tables", "RouteTables")
+
+
+class SubnetSpec(TaggedSpec):
+    cidr: str
+    vpc: str
+    zone: str | None
+
+
+class VpcSpec(TaggedSpec):
+    cidr: str
+
+
+class GatewaySpec(TaggedSpec):
+    vpc: str
 
 
 class Subnet(TaggedKind):
@@ -53,24 +67,24 @@ class Subnet(TaggedKind):
         around = addresses.supernet(new_prefix=_WIDEST)
         name = f"{'-'.join(str(around).split('.')[:2])}@{declared.provider}"
         vpc, gateway = f"vpcs.{name}", f"gateways.{name}"
-        spec = {"cidr": cidr, "vpc": reference(vpc), "zone": declared.options.zone, "tags": declared.options.tags}
+        spec = SubnetSpec(cidr=cidr, vpc=reference(vpc), zone=declared.options.zone, tags=declared.options.tags)
         return [
-            Resource(vpc, "vpc", {"cidr": str(around)}),
-            Resource(gateway, "gateway", {"vpc": reference(vpc)}, uses=(vpc,)),
+            Resource(vpc, "vpc", VpcSpec(cidr=str(around))),
+            Resource(gateway, "gateway", GatewaySpec(vpc=reference(vpc)), uses=(vpc,)),
             # A gateway cannot be detached while a machine behind it has a public address.
             Resource(declared.key, "network", spec, uses=(vpc, gateway)),
         ]
 
-    async def resolve(self, request: Request, lookups: Lookups) -> Mapping[str, Any]:
+    async def resolve(self, request: Request[SubnetSpec], lookups: Lookups) -> Mapping[str, Any]:
         return {"zone": await zones.choose(self.api, lookups, request.spec["zone"])}
 
-    def observed(self, item: Item, request: Request | None) -> Observed:
+    def observed(self, item: Item, request: Request[SubnetSpec] | None) -> Observed:
         outputs = {"cidr": item.get("CidrBlock"), "vpc": item["VpcId"], "zone": item["AvailabilityZone"]}
         phase = {"available": Phase.READY, "pending": Phase.PENDING}.get(item["State"], Phase.FAILED)
         message = "" if phase == Phase.READY else f"it is {item['State']}"
         return Observed(item["SubnetId"], phase, tags_of(item), outputs, message, raw=item["AvailableIpAddressCount"])
 
-    async def create(self, request: Request) -> Observed:
+    async def create(self, request: Request[SubnetSpec]) -> Observed:
         made = await self.api.call(
             "create_subnet",
             transient=[Vpc.not_found],
@@ -103,10 +117,10 @@ class Vpc(TaggedKind):
     id_filter = ("vpc-", "vpc-id")
     not_found = "InvalidVpcID.NotFound"
 
-    def observed(self, item: Item, request: Request | None) -> Observed:
+    def observed(self, item: Item, request: Request[VpcSpec] | None) -> Observed:
         return Observed(item["VpcId"], Phase.READY if item["State"] == "available" else Phase.PENDING, tags_of(item))
 
-    async def create(self, request: Request) -> Observed:
+    async def create(self, request: Request[VpcSpec]) -> Observed:
         made = await self.api.call(
             "create_vpc", CidrBlock=request.spec["cidr"], TagSpecifications=self.tag_specifications(request)
         )
@@ -129,7 +143,7 @@ class Gateway(TaggedKind):
     id_filter = ("igw-", "internet-gateway-id")
     not_found = "InvalidInternetGatewayID.NotFound"
 
-    def observed(self, item: Item, request: Request | None) -> Observed:
+    def observed(self, item: Item, request: Request[GatewaySpec] | None) -> Observed:
         vpcs = [link["VpcId"] for link in item.get("Attachments", ())]
         phase = Phase.READY if vpcs else Phase.INCOMPLETE
         return Observed(item["InternetGatewayId"], phase, tags_of(item), raw=vpcs)
@@ -141,11 +155,11 @@ class Gateway(TaggedKind):
         routed = {route.get("GatewayId") for table in tables for route in table["Routes"]}
         return [each if each.id in routed else dataclasses.replace(each, phase=Phase.INCOMPLETE) for each in found]
 
-    async def create(self, request: Request) -> Observed:
+    async def create(self, request: Request[GatewaySpec]) -> Observed:
         made = await self.api.call("create_internet_gateway", TagSpecifications=self.tag_specifications(request))
         return Observed(made["InternetGateway"]["InternetGatewayId"], Phase.INCOMPLETE, request.labels, raw=[])
 
-    async def update_settings(self, request: Request, observed: Observed) -> Observed:
+    async def update_settings(self, request: Request[GatewaySpec], observed: Observed) -> Observed:
         vpc, early = request.spec["vpc"], [self.not_found, Vpc.not_found, "InvalidGatewayID.NotFound"]
         await self.api.try_call(
             "attach_internet_gateway",

@@ -7,9 +7,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from encamp.provider import Lookups, Request, SettingError, listed, reference
+from encamp.providers.aws.instance_spec import InstanceSpec
 
 
-def check(request: Request, lookups: Lookups, login_from: str) -> None:
+def check(request: Request[InstanceSpec], lookups: Lookups, login_from: str) -> None:
     """Judges by what this environment makes. What is external may have any routes and rules."""
     notes = request.notes
     if not notes:
@@ -42,7 +43,10 @@ def _opens(rule: Sequence[Any], port: int) -> bool:
 
 
 def _check_one_vpc(
-    request: Request, lookups: Lookups, networks: Mapping[str, Any], groups: Mapping[str, Mapping[str, Any] | None]
+    request: Request[InstanceSpec],
+    lookups: Lookups,
+    networks: Mapping[str, Any],
+    groups: Mapping[str, Mapping[str, Any] | None],
 ) -> None:
     vpcs = {network["vpc"] for network in networks.values() if network}
     if len(vpcs) > 1:
@@ -60,7 +64,9 @@ def _check_one_vpc(
             raise SettingError("security_groups", message)
 
 
-def _warn_of_a_locked_out_jump(request: Request, lookups: Lookups, groups: list[str], login_from: str) -> None:
+def _warn_of_a_locked_out_jump(
+    request: Request[InstanceSpec], lookups: Lookups, groups: list[str], login_from: str
+) -> None:
     """The default group admits its own members and `login_from`, and a jump host may be neither."""
     notes = request.notes
     jump = lookups.planned(f"machines.{notes['jump']}") if notes["ports_by_jump"] and notes["default_groups"] else None

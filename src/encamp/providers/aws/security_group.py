@@ -8,13 +8,18 @@ from typing import Any
 from encamp.provider import Declared, Lookups, Observed, Phase, Request, Resource, Rule, SecurityGroup, TransientError
 from encamp.providers.aws import placement
 from encamp.providers.aws.api import Item
-from encamp.providers.aws.base import TaggedKind, tags_of
+from encamp.providers.aws.base import TaggedKind, TaggedSpec, tags_of
 from encamp.providers.aws.network import Vpc
 from encamp.providers.aws.options import TagOptions
 
 _Rule = tuple[str, int, int, str]  # protocol, first port, last port, source
 _ITSELF = "itself"
 AMONG_MEMBERS = ("-1", -1, -1, _ITSELF)
+
+
+class GroupSpec(TaggedSpec):
+    where: dict[str, str]  # by placement.locator
+    rules: list[list[Any]]  # each a _Rule
 
 
 class Ec2SecurityGroup(TaggedKind):
@@ -31,7 +36,7 @@ class Ec2SecurityGroup(TaggedKind):
 
     def expand(self, declared: Declared[SecurityGroup]) -> Iterable[Resource]:
         interfaces = declared.first_user.settings.networks if declared.first_user else ()
-        spec = {
+        spec: GroupSpec = {
             "where": placement.locator(interfaces, "vpc"),
             "rules": [list(_rule(rule)) for rule in declared.settings.allow],
             "tags": declared.options.tags,
@@ -39,15 +44,15 @@ class Ec2SecurityGroup(TaggedKind):
         uses = tuple(f"networks.{first.network}" for first in interfaces[:1] if first.network)
         return [Resource(declared.key, "security_group", spec, uses)]
 
-    async def resolve(self, request: Request, lookups: Lookups) -> Mapping[str, Any]:
+    async def resolve(self, request: Request[GroupSpec], lookups: Lookups) -> Mapping[str, Any]:
         return {"vpc": await placement.locate(self.provider, lookups, request.spec["where"], "vpc")}
 
-    def observed(self, item: Item, request: Request | None) -> Observed:
+    def observed(self, item: Item, request: Request[GroupSpec] | None) -> Observed:
         rules = _rules_in(item)
         phase = Phase.INCOMPLETE if request and rules != _wanted(request) else Phase.READY
         return Observed(item["GroupId"], phase, tags_of(item), {"vpc": item.get("VpcId")}, raw=rules)
 
-    async def create(self, request: Request) -> Observed:
+    async def create(self, request: Request[GroupSpec]) -> Observed:
         made = await self.api.try_call(
             "create_security_group",
             ["InvalidGroup.Duplicate"],
@@ -62,7 +67,7 @@ class Ec2SecurityGroup(TaggedKind):
         outputs = {"vpc": request.resolved["vpc"]}
         return Observed(made["GroupId"], Phase.INCOMPLETE, request.labels, outputs, raw=set())
 
-    async def update_settings(self, request: Request, observed: Observed) -> Observed | None:
+    async def update_settings(self, request: Request[GroupSpec], observed: Observed) -> Observed | None:
         wanted, certain = _wanted(request), True
         for action, rules in (("authorize", wanted - observed.raw), ("revoke", observed.raw - wanted)):
             if rules:
@@ -86,7 +91,7 @@ def _rule(rule: Rule) -> _Rule:
     return (rule.protocol, rule.port or 0, rule.to or rule.port or 65535, rule.source)
 
 
-def _wanted(request: Request) -> set[_Rule]:
+def _wanted(request: Request[GroupSpec]) -> set[_Rule]:
     return {tuple(rule) for rule in request.spec["rules"]}
 
 

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NotRequired, TypedDict
 
 from encamp.provider import (
     Declared,
@@ -21,7 +21,7 @@ from encamp.provider import (
 )
 from encamp.providers.aws import devices, placement, zones
 from encamp.providers.aws.api import Item
-from encamp.providers.aws.base import AwsKind, TaggedKind, tags_of
+from encamp.providers.aws.base import AwsKind, TaggedKind, TaggedSpec, tags_of
 from encamp.providers.aws.errors import RefusalError
 from encamp.providers.aws.options import MachineOptions, VolumeOptions
 
@@ -30,6 +30,22 @@ _LEAST_HARD_DISK = 125  # GiB
 _PHASES = {"available": Phase.READY, "in-use": Phase.READY, "deleting": Phase.DELETING, "error": Phase.FAILED}
 _LINK_PHASES = {"attached": Phase.READY, "busy": Phase.READY, "attaching": Phase.PENDING, "detaching": Phase.DELETING}
 _NOT_ATTACHED = ("InvalidVolume.NotFound", "InvalidAttachment.NotFound", "InvalidInstanceID.NotFound", "IncorrectState")
+
+
+class VolumeSpec(TaggedSpec):
+    size: int  # GiB
+    near: dict[str, str]  # for placement.locate
+    zone: str | None
+    type: str
+    iops: NotRequired[int | None]
+
+
+class AttachmentSpec(TypedDict):
+    volume: str
+    machine: str
+    zones: list[str]  # of those two
+    device: str | None
+    position: int  # among the machine's disks
 
 
 def gibibytes(size: int) -> int:
@@ -56,10 +72,13 @@ class EbsVolume(TaggedKind):
             near = {"zone": user.options.zone}
         elif user and user.settings.external is True:
             near = {"machine": user.settings.name or user.name}
-        spec = {"size": gibibytes(declared.settings.size), "near": near, **options.model_dump()}
+        size = gibibytes(declared.settings.size)
+        spec = VolumeSpec(
+            size=size, near=near, tags=options.tags, zone=options.zone, type=options.type, iops=options.iops
+        )
         return [Resource(declared.key, "volume", spec)]
 
-    async def resolve(self, request: Request, lookups: Lookups) -> Mapping[str, Any]:
+    async def resolve(self, request: Request[VolumeSpec], lookups: Lookups) -> Mapping[str, Any]:
         kind = request.spec["type"]
         if kind in ("io1", "io2") and not request.spec.get("iops"):
             raise SettingError("aws.type", f"{kind} needs `iops`; add one such as 3000")
@@ -68,13 +87,13 @@ class EbsVolume(TaggedKind):
         zone = request.spec["zone"] or await placement.locate(self.provider, lookups, request.spec["near"], "zone")
         return {"zone": await zones.choose(self.api, lookups, zone)}
 
-    def observed(self, item: Item, request: Request | None) -> Observed | None:
+    def observed(self, item: Item, request: Request[VolumeSpec] | None) -> Observed | None:
         if item["State"] == "deleted":
             return None
         phase, outputs = _PHASES.get(item["State"], Phase.PENDING), {"zone": item["AvailabilityZone"]}
         return Observed(item["VolumeId"], phase, tags_of(item), outputs, raw=item.get("Attachments", ()))
 
-    async def create(self, request: Request) -> Observed:
+    async def create(self, request: Request[VolumeSpec]) -> Observed:
         made = await self.api.call(
             "create_volume",
             ClientToken=request.token,
@@ -102,7 +121,8 @@ class Attachment(AwsKind):
     timeout = 180.0  # also how long a mounted volume holds up a command
 
     async def observe(self, query: Query) -> Iterable[Observed]:
-        wanted = {request.spec["volume"] for request in query.expected}
+        expected: Sequence[Request[AttachmentSpec]] = query.expected
+        wanted = {request.spec["volume"] for request in expected}
         volumes = await self.api.describe_each(*EbsVolume.listing, "volume-id", wanted)
         links = {
             f"{volume['VolumeId']}:{link['InstanceId']}": link
@@ -113,9 +133,9 @@ class Attachment(AwsKind):
         attached = {link["InstanceId"] for link in links.values() if link["State"] == "attached" and query.outputs}
         reservations = await self.api.describe_each("describe_instances", "Reservations", "instance-id", attached)
         types = {each["InstanceId"]: each["InstanceType"] for one in reservations for each in one["Instances"]}
-        return [_attachment(each, links[_id(each)], types) for each in query.expected if _id(each) in links]
+        return [_attachment(each, links[_id(each)], types) for each in expected if _id(each) in links]
 
-    async def create(self, request: Request) -> Observed:
+    async def create(self, request: Request[AttachmentSpec]) -> Observed:
         spec = request.spec
         if spec["zones"][0] != spec["zones"][1]:
             raise PermanentError(
@@ -144,7 +164,7 @@ class Attachment(AwsKind):
                 return device
         raise PermanentError(f"the machine has no free device from {DEVICES[0]} to {DEVICES[-1]}; set `device`")
 
-    async def update(self, request: Request, observed: Observed) -> Observed:
+    async def update(self, request: Request[AttachmentSpec], observed: Observed) -> Observed:
         return observed
 
     async def delete(self, observed: Observed) -> None:
@@ -158,7 +178,7 @@ class Attachment(AwsKind):
         await self.api.try_call("detach_volume", _NOT_ATTACHED, VolumeId=volume, InstanceId=machine, Force=force)
 
 
-def _attachment(request: Request, link: Item, instance_types: Mapping[str, str]) -> Observed:
+def _attachment(request: Request[AttachmentSpec], link: Item, instance_types: Mapping[str, str]) -> Observed:
     state, outputs = link["State"], None
     if link["InstanceId"] in instance_types:
         name = request.key.partition(".")[2].rpartition("@")[0]
@@ -169,5 +189,5 @@ def _attachment(request: Request, link: Item, instance_types: Mapping[str, str])
     return Observed(_id(request), _LINK_PHASES[state], request.labels, outputs, message)
 
 
-def _id(request: Request) -> str:
+def _id(request: Request[AttachmentSpec]) -> str:
     return f"{request.spec['volume']}:{request.spec['machine']}"

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 from abc import abstractmethod
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, NotRequired, TypedDict, TypeVar
 
 from encamp.provider import (
     Declared,
@@ -27,8 +27,17 @@ from encamp.providers.openstack.errors import NoServiceError, RefusalError
 if TYPE_CHECKING:
     from encamp.providers.openstack import OpenStackProvider  # noqa: F401 (named as text below)
 
-Expected = Mapping[str, Request]  # by token, and by id for what has lost its labels
+S = TypeVar("S", bound=Mapping[str, Any])
+Expected = Mapping[str, Request[S]]  # by token, and by id for what has lost its labels
 _NOT_OFFERED = (403, 404, 501)
+# "as" is its name in messages and outputs. "managed" says of the server, and then of the other end, whether it is ours.
+LinkSpec = TypedDict("LinkSpec", {"as": str, "server": str, "managed": list[bool | str]})
+
+
+class ExternalSpec(TypedDict):
+    name: str
+    required: NotRequired[bool]
+    setting: NotRequired[str]  # the one to blame if it is missing
 
 
 class OpenStackKind(Kind["OpenStackProvider"]):
@@ -44,7 +53,7 @@ class OpenStackKind(Kind["OpenStackProvider"]):
         return {}
 
     @abstractmethod
-    async def list_all(self, query: Query, expected: Expected) -> Iterable[Observed]:
+    async def list_all(self, query: Query, expected: Expected[Any]) -> Iterable[Observed]:
         """Lists everything of this kind that may carry the query's labels."""
 
     async def check(self, request: Request, lookups: Lookups) -> Mapping[str, Any]:
@@ -83,7 +92,7 @@ class NamedKind(OpenStackKind):
         """Lists the items that may carry the query's labels."""
 
     @abstractmethod
-    async def translate(self, items: list[Item], expected: Expected, outputs: bool) -> Iterable[Observed]:
+    async def translate(self, items: list[Item], expected: Expected[Any], outputs: bool) -> Iterable[Observed]:
         """Translates items of ours. Only with `outputs` does it make further calls to complete them."""
 
     async def describe(self, item: Item, request: Request) -> Observed:
@@ -91,7 +100,7 @@ class NamedKind(OpenStackKind):
         [found] = await self.translate([item], {}, outputs=True)
         return found
 
-    async def list_all(self, query: Query, expected: Expected) -> Iterable[Observed]:
+    async def list_all(self, query: Query, expected: Expected[Any]) -> Iterable[Observed]:
         return await self.translate(await self.ours(query), expected, query.outputs)
 
     async def observe_by_id(self, request: Request) -> Observed | None:
@@ -105,8 +114,9 @@ class NamedKind(OpenStackKind):
         return [dataclasses.replace(itself, spec={**itself.spec, "required": True})]
 
     async def find(self, request: Request) -> Observed | None:
-        search = self.collection.require if request.spec.get("required") else self.collection.find
-        item = await search(request.spec["name"], request.spec.get("setting", "name"))
+        spec: ExternalSpec = request.spec
+        search = self.collection.require if spec.get("required") else self.collection.find
+        item = await search(spec["name"], spec.get("setting", "name"))
         if item is None:
             return None
         found = await self.describe(item, request)
@@ -140,7 +150,7 @@ class NeutronKind(NamedKind):
         items = await self.collection.all(project_id=await self.api.project())
         return [item for item in items if labels_of(item) and query.labels.items() <= labels_of(item).items()]
 
-    async def translate(self, items: list[Item], expected: Expected, outputs: bool) -> Iterable[Observed]:
+    async def translate(self, items: list[Item], expected: Expected[Any], outputs: bool) -> Iterable[Observed]:
         return [self.observed(item, expected.get(token_of(item))) for item in items]
 
     async def make(self, request: Request, **fields: Any) -> Item:
@@ -162,10 +172,7 @@ class NeutronKind(NamedKind):
 
 
 class ServerLink(OpenStackKind):
-    """Joins something to a server. It takes no labels: it is found on its two ends, and ends with either.
-
-    Its spec has "server", and under "managed" whether each end is ours.
-    """
+    """Joins something to a server. It takes no labels: it is found on its two ends, and ends with either."""
 
     ends_with_machine = True
     relabels = True  # it has none to change, and so needs no marker
@@ -176,7 +183,7 @@ class ServerLink(OpenStackKind):
     async def links(self, requests: list[Request]) -> list[Observed]:
         """Those of the requested links that exist."""
 
-    async def list_all(self, query: Query, expected: Expected) -> Iterable[Observed]:
+    async def list_all(self, query: Query, expected: Expected[Any]) -> Iterable[Observed]:
         return await self.links(list(query.expected)) if query.expected else []
 
     async def update(self, request: Request, observed: Observed) -> Observed | None:
@@ -184,11 +191,12 @@ class ServerLink(OpenStackKind):
 
     async def find(self, request: Request) -> Observed | None:
         """Finds a link between two external ends. Any other is ours to make, and gives None."""
-        if any(end is not False for end in request.spec["managed"]):
+        spec: LinkSpec = request.spec
+        if any(end is not False for end in spec["managed"]):
             return None
         found = await self.links([request])
         if not found:
-            missing = self.missing.format(**request.spec)
+            missing = self.missing.format(**spec)
             raise SettingError(self.setting, f"{missing}, and Encamp changes neither; attach it yourself")
         return found[0]
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, TypedDict
 
 from encamp.provider import (
     Booking,
@@ -28,6 +28,10 @@ from encamp.providers.openstack.server import delete_server
 _OWNER = "blazar:owner"  # the project whose servers the scheduler lets in
 
 
+class BookingSpec(TypedDict):
+    hosts: list[str]
+
+
 class Aggregate(OpenStackKind):
     understands = frozenset({"where"})
     outputs = frozenset({"reservation", "hosts"})
@@ -39,16 +43,16 @@ class Aggregate(OpenStackKind):
         return self.provider.hosts
 
     def expand(self, declared: Declared[Booking]) -> Iterable[Resource]:
-        return [Resource(declared.key, "booking", {"hosts": sorted(declared.hosts)})]
+        return [Resource(declared.key, "booking", BookingSpec(hosts=sorted(declared.hosts)))]
 
-    async def resolve(self, request: Request, lookups: Lookups) -> Mapping[str, Any]:
+    async def resolve(self, request: Request[BookingSpec], lookups: Lookups) -> Mapping[str, Any]:
         try:
             listed = await lookups.once("hypervisors", self.hosts.listed)
         except PermanentError as error:
             raise SettingError("", str(error)) from error
         return {"services": sorted(services(listed, request.spec["hosts"]))}
 
-    async def list_all(self, query: Query, expected: Expected) -> Iterable[Observed]:
+    async def list_all(self, query: Query, expected: Expected[BookingSpec]) -> Iterable[Observed]:
         aggregates, project = await self.hosts.aggregates(), await self.api.project()
         pools = [each for each in aggregates if each["name"] == self.provider.options.free_pool]
         found = []
@@ -58,16 +62,16 @@ class Aggregate(OpenStackKind):
                 found.append(_observed(aggregate, request, pools[0]["hosts"] if pools else ()))
         return found
 
-    async def observe_by_id(self, request: Request) -> Observed | None:
+    async def observe_by_id(self, request: Request[BookingSpec]) -> Observed | None:
         answer = await self.hosts.api.nova.try_call("GET", f"/os-aggregates/{request.id}")
         return _observed(answer["aggregate"], request, ()) if answer else None
 
-    async def create(self, request: Request) -> Observed:
+    async def create(self, request: Request[BookingSpec]) -> Observed:
         body = {"aggregate": {"name": labels.to_text(request.labels), "availability_zone": BOOKED_ZONE + request.token}}
         made = await self.hosts.api.nova.call("POST", "/os-aggregates", body)
         return Observed(str(made["aggregate"]["id"]), Phase.INCOMPLETE, request.labels)
 
-    async def update(self, request: Request, observed: Observed) -> None:
+    async def update(self, request: Request[BookingSpec], observed: Observed) -> None:
         nova, path = self.hosts.api.nova, f"/os-aggregates/{observed.id}"
         metadata = {**request.labels, _OWNER: await self.api.project()}
         aggregate = (await nova.call("POST", f"{path}/action", {"set_metadata": {"metadata": metadata}}))["aggregate"]
@@ -121,7 +125,7 @@ def _labels_of(aggregate: Item) -> dict[str, str]:
     return labels.among(aggregate["metadata"]) or labels.from_text(aggregate["name"])
 
 
-def _observed(aggregate: Item, request: Request | None, free_hosts: Iterable[str]) -> Observed:
+def _observed(aggregate: Item, request: Request[BookingSpec] | None, free_hosts: Iterable[str]) -> Observed:
     held, phase, outputs = set(aggregate["hosts"]), Phase.READY, None
     if request:
         outputs = {"reservation": aggregate["name"], "hosts": request.spec["hosts"]}

@@ -6,7 +6,7 @@ import asyncio
 import base64
 import re
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any
 
 from encamp.provider import Label, Lookups, Request, SettingError, is_pending, suggest
 from encamp.providers.openstack import images, labels, placement, reach, security_group
@@ -28,9 +28,9 @@ def tags(wanted: Mapping[str, str]) -> list[str]:
     return ["encamp", *labels.as_tags({name: wanted[name] for name in (Label.STORE, Label.ID) if name in wanted})]
 
 
-async def resolve(provider: OpenStackProvider, request: Request, lookups: Lookups) -> dict[str, Any]:
+async def resolve(provider: OpenStackProvider, request: Request[ServerSpec], lookups: Lookups) -> dict[str, Any]:
     """Finds the machine's image, flavor, networks, zone and groups, and says what it takes of each quota."""
-    api, spec = provider.api, cast(ServerSpec, request.spec)
+    api, spec = provider.api, request.spec
     length = len((spec["user_data"] or "").encode())
     if length > _MOST_USER_DATA:
         raise SettingError("user_data", f"is {length} bytes, and Nova takes {_MOST_USER_DATA}; move some to a playbook")
@@ -129,8 +129,8 @@ async def _zone(api: Api, lookups: Lookups, spec: ServerSpec) -> str | None:
     return wanted or (of_volume if of_volume in zones else None)
 
 
-def body(request: Request, microversion: int) -> dict[str, Any]:
-    spec, resolved = cast(ServerSpec, request.spec), request.resolved
+def body(request: Request[ServerSpec], microversion: int) -> dict[str, Any]:
+    spec, resolved = request.spec, request.resolved
     options = MachineOptions.model_construct(**spec["openstack"])
     management = {f"management_network_{key}": value for key, value in (resolved["management"] or {}).items()}
     groups = dict.fromkeys([*resolved["groups"], *spec["security_groups"]])
@@ -164,7 +164,7 @@ def _hostname(hostname: str, microversion: int) -> str | None:
     return name if is_valid and microversion >= _TAKES_HOSTNAME else None
 
 
-def _root_disk(request: Request) -> list[dict[str, Any]] | None:
+def _root_disk(request: Request[ServerSpec]) -> list[dict[str, Any]] | None:
     root = request.spec["volumes"]
     if not root:
         return None

@@ -8,7 +8,7 @@ from typing import Any
 from encamp.provider import Lookups, Observed, PermanentError, Phase, Request
 from encamp.providers.openstack import placement
 from encamp.providers.openstack.api import Item
-from encamp.providers.openstack.base import NeutronKind, ServerLink, if_match, labels_of, ports_of
+from encamp.providers.openstack.base import LinkSpec, NeutronKind, ServerLink, if_match, labels_of, ports_of
 from encamp.providers.openstack.errors import RefusalError
 
 
@@ -26,11 +26,17 @@ class FloatingIp(NeutronKind):
         return self.observed(await self.make(request, floating_network_id=request.resolved["network"]), request)
 
 
+class AssociationSpec(LinkSpec):
+    ip: str  # its id
+    address: str
+    to: str  # a fixed address, or a network's id
+
+
 class Association(ServerLink):
     ends_with_machine = False  # a port that existed before the server outlives it, address and all
     setting, missing = "public_ip", "{address} does not lead to the machine"
 
-    async def links(self, requests: list[Request]) -> list[Observed]:
+    async def links(self, requests: list[Request[AssociationSpec]]) -> list[Observed]:
         ids = {request.spec["ip"] for request in requests}
         addresses = await self.api.neutron.pages_for("/floatingips", "floatingips", "id", ids)
         targets = {ip["id"]: ip["port_id"] for ip in addresses}
@@ -42,7 +48,7 @@ class Association(ServerLink):
             if port["id"] == targets.get(request.spec["ip"])
         ]
 
-    async def create(self, request: Request) -> Observed:
+    async def create(self, request: Request[AssociationSpec]) -> Observed:
         spec, path = request.spec, f"/floatingips/{request.spec['ip']}"
         port, fixed = _target((await ports_of(self.api, [spec["server"]]))[spec["server"]], spec["to"])
         ip = (await self.api.neutron.call("GET", path))["floatingip"]
@@ -76,7 +82,7 @@ def _target(ports: Sequence[Item], wanted: str) -> tuple[str, str]:
     raise PermanentError(f"the machine has no IPv4 address at {wanted}; set `openstack.public_to` to one that it has")
 
 
-def _observed(request: Request, port: str) -> Observed:
+def _observed(request: Request[AssociationSpec], port: str) -> Observed:
     address = request.spec["address"]
     outputs = {"address": address, "addresses": {"public": address}}
     return Observed(f"{request.spec['ip']}:{port}", Phase.READY, request.labels, outputs)

@@ -3,11 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from typing import TypedDict
 from urllib.parse import quote
 
 from encamp.provider import Observed, Phase, Query, Request, SettingError, suggest
 from encamp.providers.openstack import labels
-from encamp.providers.openstack.base import Expected, OpenStackKind
+from encamp.providers.openstack.base import Expected, ExternalSpec, OpenStackKind
+
+
+class KeyPairSpec(TypedDict):
+    public_key: str
 
 
 class KeyPair(OpenStackKind):
@@ -18,16 +23,16 @@ class KeyPair(OpenStackKind):
         listed = await self.api.nova.pages("/os-keypairs", "keypairs")
         return {each["keypair"]["name"]: each["keypair"]["public_key"] for each in listed}
 
-    async def find(self, request: Request) -> Observed:
+    async def find(self, request: Request[ExternalSpec]) -> Observed:
         name, known = request.spec["name"], await self._all()
         if name not in known:
             raise SettingError("openstack.key_pair", f"there is no key pair {name!r}; {suggest(name, known)}")
         return Observed(name, Phase.READY, outputs={"name": name})
 
-    async def list_all(self, query: Query, expected: Expected) -> Iterable[Observed]:
+    async def list_all(self, query: Query, expected: Expected[KeyPairSpec]) -> Iterable[Observed]:
         return [await self._observed(name, key) for name, key in (await self._all()).items()]
 
-    async def observe_by_id(self, request: Request) -> Observed | None:
+    async def observe_by_id(self, request: Request[KeyPairSpec]) -> Observed | None:
         answer = await self.api.nova.try_call("GET", _path(str(request.id)))
         return await self._observed(str(request.id), answer["keypair"]["public_key"]) if answer else None
 
@@ -36,14 +41,14 @@ class KeyPair(OpenStackKind):
         comment = key.partition(f" {await self.api.project()} ")[2]
         return Observed(name, Phase.READY, labels.from_text(comment), {"name": name})
 
-    async def create(self, request: Request) -> Observed:
+    async def create(self, request: Request[KeyPairSpec]) -> Observed:
         key = f"{request.spec['public_key']} {await self.api.project()} {labels.to_text(request.labels)}"
         # A name that is taken was taken by an earlier call.
         body = {"keypair": {"name": request.name, "public_key": key}}
         await self.api.nova.try_call("POST", "/os-keypairs", body, ignore=[409])
         return Observed(request.name, Phase.READY, request.labels, {"name": request.name})
 
-    async def update(self, request: Request, observed: Observed) -> Observed:
+    async def update(self, request: Request[KeyPairSpec], observed: Observed) -> Observed:
         """Makes the pair anew, as it cannot change. Servers that have booted do not miss it."""
         await self.delete(observed)
         return await self.create(request)

@@ -6,7 +6,7 @@ import dataclasses
 import ipaddress
 import zlib
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, TypedDict
 
 from encamp.provider import (
     Declared,
@@ -27,6 +27,19 @@ from encamp.providers.openstack.base import Expected, NeutronKind, labels_of
 from encamp.providers.openstack.options import NetworkOptions
 
 
+class NetworkSpec(TypedDict):
+    cidr: str
+    ipv6_cidr: str | None
+    ipv6_mode: str
+    dns: list[str]
+
+
+class RouterSpec(TypedDict):
+    network: str
+    managed: bool | str  # whether that is ours
+    public: bool
+
+
 class NeutronNetwork(NeutronKind):
     understands = frozenset({"cidr"})
     Options = NetworkOptions
@@ -44,7 +57,7 @@ class NeutronNetwork(NeutronKind):
         stateless = ipv6 and not is_pending(ipv6) and options.ipv6_mode != "dhcpv6-stateful"
         if stateless and ipaddress.ip_network(ipv6).prefixlen != 64:
             raise SettingError("openstack.ipv6_mode", f"{options.ipv6_mode} needs a /64; change one")
-        spec = {"cidr": cidr, "ipv6_cidr": options.ipv6_cidr, "ipv6_mode": options.ipv6_mode, "dns": list(options.dns)}
+        spec = NetworkSpec(cidr=cidr, ipv6_cidr=options.ipv6_cidr, ipv6_mode=options.ipv6_mode, dns=list(options.dns))
         management = self.provider.options.management_network
         public = options.router or any(
             server_spec.public_network(user, management) == declared.name for user in declared.users
@@ -56,11 +69,11 @@ class NeutronNetwork(NeutronKind):
         no_gateway = is_beside and not (public or ipv6 or options.gateway)
         yield Resource(key, "network", spec, notes={"no_gateway": no_gateway})
         if public or ipv6:  # a guest learns its IPv6 prefix from the router
-            router = {"network": reference(key), "managed": reference(key, "managed"), "public": public}
+            router = RouterSpec(network=reference(key), managed=reference(key, "managed"), public=public)
             external = declared.settings.external  # a network that turns out to exist keeps its own routing
             yield Resource(server_spec.router_key(declared.name), "router", router, (key,), external=external)
 
-    async def resolve(self, request: Request, lookups: Lookups) -> Mapping[str, Any]:
+    async def resolve(self, request: Request[NetworkSpec], lookups: Lookups) -> Mapping[str, Any]:
         return {"needs": {"networks": 1, "subnets": len(_cidrs(request))}, **request.notes}
 
     async def _with_subnets(self, networks: list[Item]) -> list[Item]:
@@ -68,12 +81,12 @@ class NeutronNetwork(NeutronKind):
         subnets = await self.api.neutron.pages_for("/subnets", "subnets", "network_id", ids)
         return [{**each, "found": [sub for sub in subnets if sub["network_id"] == each["id"]]} for each in networks]
 
-    async def translate(self, items: list[Item], expected: Expected, outputs: bool) -> Iterable[Observed]:
+    async def translate(self, items: list[Item], expected: Expected[NetworkSpec], outputs: bool) -> Iterable[Observed]:
         if outputs:
             return await super().translate(await self._with_subnets(items), expected, outputs)
         return [dataclasses.replace(self.observed(each, None), outputs=None) for each in items]
 
-    def observed(self, item: Item, request: Request | None) -> Observed:
+    def observed(self, item: Item, request: Request[NetworkSpec] | None) -> Observed:
         subnets = sorted(item.get("found", ()), key=lambda subnet: (subnet["ip_version"], subnet["cidr"]))
         outputs: dict[str, Any] = {"managed": True, "name": item["name"]}
         ipv6 = next((subnet for subnet in subnets if subnet["ip_version"] == 6), None)
@@ -87,10 +100,10 @@ class NeutronNetwork(NeutronKind):
         phase, message = (Phase.READY, "") if whole else (Phase.INCOMPLETE, "it lacks a subnet")
         return Observed(item["id"], phase, labels_of(item), outputs, message, raw=item)
 
-    async def create(self, request: Request) -> Observed:
+    async def create(self, request: Request[NetworkSpec]) -> Observed:
         return self.observed(await self.make(request), request)
 
-    async def update_settings(self, request: Request, observed: Observed) -> Observed:
+    async def update_settings(self, request: Request[NetworkSpec], observed: Observed) -> Observed:
         [network] = await self._with_subnets([observed.raw])  # an unanswered call may have made one
         subnets = {subnet["cidr"]: subnet for subnet in network["found"]}
         for cidr in _cidrs(request):
@@ -120,5 +133,5 @@ def _has_another(user: Declared[Machine], network: str, management: str | None) 
     return management not in (None, network) or any(each.network != network for each in user.settings.networks)
 
 
-def _cidrs(request: Request) -> list[str]:
+def _cidrs(request: Request[NetworkSpec]) -> list[str]:
     return [cidr for cidr in (request.spec["cidr"], request.spec["ipv6_cidr"]) if cidr]

@@ -13,6 +13,7 @@ from encamp.providers.openstack.collection import ApiCollection
 
 if TYPE_CHECKING:
     from encamp.providers.openstack import OpenStackProvider
+    from encamp.providers.openstack.port import Wiring
 
 Offer = Mapping[str, Any]  # a network's id and name, and its free addresses where the cloud tells
 
@@ -64,7 +65,7 @@ def _names(found: Sequence[Item]) -> str:
     return listed(sorted(each["name"] or each["id"] for each in found), 20)
 
 
-async def offers(api: Api, lookups: Lookups, interface: Mapping[str, Any]) -> list[Offer]:
+async def offers(api: Api, lookups: Lookups, interface: Wiring) -> list[Offer]:
     """The networks that an interface may be on, the emptiest first."""
     if "network" in interface:
         return [{"id": interface["network"], "name": interface["as"]}]

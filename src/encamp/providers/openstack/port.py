@@ -3,13 +3,32 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypedDict
 
 from encamp.provider import Lookups, Observed, PermanentError, Phase, Request, SettingError, listed
 from encamp.providers.openstack import placement
 from encamp.providers.openstack.api import Item
 from encamp.providers.openstack.base import NeutronKind, ServerLink, address_of, labels_of, ports_of
 from encamp.providers.openstack.security_group import default_groups
+
+# One interface. It has a "network", or "one_of" several, or an existing "port" with the network that this is "on".
+Wiring = TypedDict(
+    "Wiring",
+    {"as": str, "network": str, "one_of": list[str], "address": str | None, "port": str, "on": str},
+    total=False,
+)
+InterfaceSpec = TypedDict("InterfaceSpec", {"as": str, "server": str, "port": str, "ip_version": int})
+
+
+class ExternalInterfacesSpec(TypedDict):
+    server: str
+    managed: bool | str
+    interfaces: list[Wiring]
+    ip_version: int
+
+
+class PortSpec(Wiring):
+    security_groups: list[str]
 
 
 class Port(NeutronKind):
@@ -18,20 +37,20 @@ class Port(NeutronKind):
     always_offered = True
     noun, path = "port", "/ports"
 
-    async def resolve(self, request: Request, lookups: Lookups) -> Mapping[str, Any]:
+    async def resolve(self, request: Request[PortSpec], lookups: Lookups) -> Mapping[str, Any]:
         return {
             "offers": [await placement.offers(self.api, lookups, request.spec)],
             "groups": await default_groups(self.api, lookups, self.provider.options.default_groups),
             "needs": {"ports": 1},
         }
 
-    def observed(self, item: Item, request: Request | None) -> Observed:
+    def observed(self, item: Item, request: Request[PortSpec] | None) -> Observed:
         names = {offer["id"]: offer["name"] for offer in request.resolved["offers"][0]} if request else {}
         network = item["network_id"]
         outputs = {"managed": True, "network": network, "network_name": names.get(network, item["name"] or item["id"])}
         return Observed(item["id"], Phase.READY, labels_of(item), outputs)
 
-    async def create(self, request: Request) -> Observed:
+    async def create(self, request: Request[PortSpec]) -> Observed:
         network, address = request.resolved["offers"][0][0]["id"], request.spec["address"]
         groups = list(dict.fromkeys([*request.resolved["groups"], *request.spec["security_groups"]]))
         guarded = (await placement.networks(self.api).by_id(network) or {}).get("port_security_enabled", True)
@@ -47,7 +66,7 @@ class Interface(ServerLink):
 
     updatable = frozenset({"ip_version"})
 
-    async def links(self, requests: list[Request]) -> list[Observed]:
+    async def links(self, requests: list[Request[InterfaceSpec]]) -> list[Observed]:
         ports = await ports_of(self.api, {request.spec["server"] for request in requests})
         return [
             _observed(request, port)
@@ -56,7 +75,7 @@ class Interface(ServerLink):
             if port["id"] == request.spec["port"]
         ]
 
-    async def find(self, request: Request) -> Observed:
+    async def find(self, request: Request[ExternalInterfacesSpec]) -> Observed:
         """Checks that an external server has all the interfaces that the file gives it. It may have more."""
         spec = request.spec
         ports = {port["id"]: port for port in (await ports_of(self.api, [spec["server"]]))[spec["server"]]}
@@ -78,7 +97,7 @@ class Interface(ServerLink):
             raise SettingError("networks", f"the machine is not on {listed(missing, 20)}; {fix}")
         return Observed(spec["server"], Phase.READY, outputs={"addresses": addresses})
 
-    async def create(self, request: Request) -> Observed:
+    async def create(self, request: Request[InterfaceSpec]) -> Observed:
         server, port_id = request.spec["server"], request.spec["port"]
         port = (await self.api.neutron.call("GET", f"/ports/{port_id}"))["port"]
         if port["device_id"] not in ("", server):
@@ -93,7 +112,7 @@ class Interface(ServerLink):
         await self.api.nova.try_call("DELETE", f"/servers/{server}/os-interface/{port}", transient=[409])
 
 
-def _observed(request: Request, port: Item) -> Observed:
+def _observed(request: Request[InterfaceSpec], port: Item) -> Observed:
     spec, ipv6 = request.spec, address_of(port, 6)
     outputs = {
         "addresses": {spec["as"]: address_of(port, spec["ip_version"])},

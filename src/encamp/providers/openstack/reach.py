@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING
 
 from encamp.provider import Lookups, Request, SettingError, listed
 from encamp.providers.openstack import security_group
-from encamp.providers.openstack.server_spec import router_key
+from encamp.providers.openstack.server_spec import ServerSpec, router_key
 
 if TYPE_CHECKING:
     from encamp.providers.openstack import OpenStackProvider
 
 
-def is_cut_off(request: Request, lookups: Lookups) -> bool:
+def is_cut_off(request: Request[ServerSpec], lookups: Lookups) -> bool:
     """Whether it is only on networks of this environment's that have no router."""
     names = request.notes.get("networks")
     return bool(names) and _are_ours(names or (), lookups) and not _routers(names or (), lookups)
@@ -28,7 +28,7 @@ def _routers(networks: Iterable[str], lookups: Lookups) -> list[bool]:
     return [router["public"] for name in networks if (router := lookups.planned(router_key(name)))]
 
 
-async def check(provider: OpenStackProvider, request: Request, lookups: Lookups) -> None:
+async def check(provider: OpenStackProvider, request: Request[ServerSpec], lookups: Lookups) -> None:
     """Refuses a server that cannot be reached, and warns of one that can be only from inside the cloud."""
     notes = request.notes
     if not notes.get("ports"):
@@ -51,7 +51,7 @@ async def check(provider: OpenStackProvider, request: Request, lookups: Lookups)
     lookups.warn(request, "security_groups", f"{message}; unless this computer is in one, {fix}")
 
 
-async def _closed_ports(provider: OpenStackProvider, request: Request, lookups: Lookups) -> list[int]:
+async def _closed_ports(provider: OpenStackProvider, request: Request[ServerSpec], lookups: Lookups) -> list[int]:
     own = [lookups.planned(key) for key in request.notes["groups"]]
     if None in own or any("port" in each for each in request.spec["networks"]):
         return []  # an external group or port has rules of its own

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, NotRequired, TypedDict
 
 from encamp.provider import (
     Declared,
@@ -19,7 +19,15 @@ from encamp.provider import (
     SecurityGroup,
 )
 from encamp.providers.openstack.api import Api, Item
-from encamp.providers.openstack.base import NeutronKind, ServerLink, if_match, labels_of, ports_of, without_none
+from encamp.providers.openstack.base import (
+    LinkSpec,
+    NeutronKind,
+    ServerLink,
+    if_match,
+    labels_of,
+    ports_of,
+    without_none,
+)
 from encamp.providers.openstack.collection import ApiCollection
 
 _Rule = tuple[str | None, int | None, int | None, str]  # protocol, first port, last port, source
@@ -45,6 +53,10 @@ def admits(rules: Iterable[_Rule], port: int) -> bool:
     )
 
 
+class GroupSpec(TypedDict):
+    rules: NotRequired[list[list[Any]]]  # each a _Rule. A marker has none
+
+
 class Group(NeutronKind):
     understands = frozenset({"allow"})
     updatable = frozenset({"rules"})
@@ -52,23 +64,23 @@ class Group(NeutronKind):
 
     def expand(self, declared: Declared[SecurityGroup]) -> Iterable[Resource]:
         rules = [list(_rule(rule)) for rule in declared.settings.allow]
-        return [Resource(declared.key, "security_group", {"rules": rules})]
+        return [Resource(declared.key, "security_group", GroupSpec(rules=rules))]
 
-    async def resolve(self, request: Request, lookups: Lookups) -> Mapping[str, Any]:
+    async def resolve(self, request: Request[GroupSpec], lookups: Lookups) -> Mapping[str, Any]:
         return {"needs": {"security groups": 1}}
 
     async def ours(self, query: Query) -> list[Item]:
         return [item for item in await super().ours(query) if _is_marker(item) == isinstance(self, Marker)]
 
-    def observed(self, item: Item, request: Request | None) -> Observed:
+    def observed(self, item: Item, request: Request[GroupSpec] | None) -> Observed:
         whole = request is None or rules_in(item).keys() == _wanted(request)
         phase, message = (Phase.READY, "") if whole else (Phase.INCOMPLETE, "its rules differ from the file's")
         return Observed(item["id"], phase, labels_of(item), {"managed": True, "name": item["name"]}, message)
 
-    async def create(self, request: Request) -> Observed:
+    async def create(self, request: Request[GroupSpec]) -> Observed:
         return self.observed(await self.make(request), request)
 
-    async def update_settings(self, request: Request, observed: Observed) -> Observed | None:
+    async def update_settings(self, request: Request[GroupSpec], observed: Observed) -> Observed | None:
         group = await self.collection.by_id(observed.id)
         if group is None:
             return None
@@ -95,13 +107,18 @@ class Marker(Group):
     relabels = False
 
 
+class MembershipSpec(LinkSpec):
+    group: str
+    spared: list[str]  # ports
+
+
 class Membership(ServerLink):
     """A group on each of a server's ports, but for those that the file names as existing already."""
 
     updatable = frozenset({"spared"})
     setting, missing = "security_groups", "the machine is not in the group {as}"
 
-    async def links(self, requests: list[Request]) -> list[Observed]:
+    async def links(self, requests: list[Request[MembershipSpec]]) -> list[Observed]:
         ports = await ports_of(self.api, {request.spec["server"] for request in requests})
         found = []
         for request in requests:
@@ -110,7 +127,7 @@ class Membership(ServerLink):
                 found.append(_observed(request, Phase.READY if all(inside) else Phase.INCOMPLETE))
         return found
 
-    async def create(self, request: Request) -> Observed:
+    async def create(self, request: Request[MembershipSpec]) -> Observed:
         group = request.spec["group"]
         ports = _guarded(request, await ports_of(self.api, [request.spec["server"]]))
         if not ports:
@@ -122,20 +139,20 @@ class Membership(ServerLink):
                 await self.api.neutron.call("PUT", f"/ports/{port['id']}/tags/{_tag(group)}")
         return _observed(request, Phase.READY)
 
-    async def update(self, request: Request, observed: Observed) -> Observed:
+    async def update(self, request: Request[MembershipSpec], observed: Observed) -> Observed:
         return await self.create(request)
 
     async def delete(self, observed: Observed) -> None:
-        request: Request = observed.raw
+        request: Request[MembershipSpec] = observed.raw
         for port in _guarded(request, await ports_of(self.api, [request.spec["server"]])):
             await _leave(self.api, port, request.spec["group"])
 
 
-def _observed(request: Request, phase: Phase) -> Observed:
+def _observed(request: Request[MembershipSpec], phase: Phase) -> Observed:
     return Observed(f"{request.spec['group']}:{request.spec['server']}", phase, request.labels, raw=request)
 
 
-def _guarded(request: Request, ports: Mapping[str, list[Item]]) -> list[Item]:
+def _guarded(request: Request[MembershipSpec], ports: Mapping[str, list[Item]]) -> list[Item]:
     spared = request.spec["spared"]
     return [
         port
@@ -172,7 +189,7 @@ def _rule(rule: Rule) -> _Rule:
     return (rule.protocol, *((None, None) if every_port else (rule.port, rule.to or rule.port)), rule.source)
 
 
-def _wanted(request: Request) -> set[_Rule]:
+def _wanted(request: Request[GroupSpec]) -> set[_Rule]:
     return {tuple(rule) for rule in request.spec.get("rules", ())}
 
 

@@ -29,6 +29,7 @@ from encamp.providers.openstack.api import Item, Nova
 from encamp.providers.openstack.base import Expected, NamedKind, address_of, ports_of
 from encamp.providers.openstack.collection import ApiCollection
 from encamp.providers.openstack.options import MachineOptions
+from encamp.providers.openstack.server_spec import ExternalServerSpec, ServerSpec
 
 _AT_REST = {"ACTIVE": Phase.READY, "SHUTOFF": Phase.STOPPED}
 # Somebody has put it aside. It still holds their work, so it is not a failure to mend by replacing it.
@@ -74,10 +75,10 @@ class Server(NamedKind):
     def adopt(self, declared: Declared[Machine], itself: Resource) -> Iterable[Resource]:
         return server_spec.adopted(declared, self.provider.options, itself)
 
-    async def resolve(self, request: Request, lookups: Lookups) -> Mapping[str, Any]:
+    async def resolve(self, request: Request[ServerSpec], lookups: Lookups) -> Mapping[str, Any]:
         return await boot_request.resolve(self.provider, request, lookups)
 
-    async def describe(self, item: Item, request: Request) -> Observed:
+    async def describe(self, item: Item, request: Request[ExternalServerSpec]) -> Observed:
         spec = request.spec
         if "ip_version" not in spec:  # not a machine of a file: only its id is wanted
             return _observed(item)
@@ -104,7 +105,7 @@ class Server(NamedKind):
     async def ours(self, query: Query) -> list[Item]:
         return await self.collection.all(tags=",".join(boot_request.tags(query.labels)))
 
-    async def translate(self, items: list[Item], expected: Expected, outputs: bool) -> Iterable[Observed]:
+    async def translate(self, items: list[Item], expected: Expected[ServerSpec], outputs: bool) -> Iterable[Observed]:
         # Nova gives addresses by network name, which two networks may share, so Neutron is asked.
         at_rest = [each for each in items if outputs and _token_of(each) in expected and each["status"] in _AT_REST]
         ports = await ports_of(self.api, [server["id"] for server in at_rest])
@@ -130,7 +131,7 @@ class Server(NamedKind):
             return dataclasses.replace(running, outputs={**(running.outputs or {}), "encrypted_password": password})
         return dataclasses.replace(running, phase=Phase.PENDING, message="waiting for its password")
 
-    async def create(self, request: Request) -> Observed:
+    async def create(self, request: Request[ServerSpec]) -> Observed:
         body, root = boot_request.body(request, await self.api.nova.microversion()), request.spec["volumes"] or {}
         if "id" in root:  # the server before this one may not have let go of it yet
             status = (await self.api.cinder.call("GET", f"/volumes/{root['id']}"))["volume"]["status"]
@@ -139,7 +140,7 @@ class Server(NamedKind):
         made = await self.api.nova.call("POST", "/servers", body)
         return Observed(made["server"]["id"], Phase.PENDING, request.labels, message="it is in BUILD")
 
-    async def update(self, request: Request, observed: Observed) -> None:
+    async def update(self, request: Request[ServerSpec], observed: Observed) -> None:
         path = f"/servers/{observed.id}"
         if "labels" in request.changed:
             # One that is building or failed takes none. The latest expiry among the others speaks for it.
@@ -151,7 +152,7 @@ class Server(NamedKind):
             action = {"os-start" if request.running else "os-stop": None}
             await self.api.nova.try_call("POST", f"{path}/action", action, [409], transient=[404])
 
-    async def console(self, request: Request) -> str:
+    async def console(self, request: Request[ServerSpec]) -> str:
         action = {"os-getConsoleOutput": {"length": _CONSOLE_LINES}}
         return str((await self.api.nova.call("POST", f"/servers/{request.id}/action", action))["output"] or "")
 
@@ -199,7 +200,7 @@ def _floating_address(server: Item) -> str | None:
     return next((each["addr"] for each in addresses if each.get("OS-EXT-IPS:type") == "floating"), None)
 
 
-def _our_outputs(server: Item, ports: Sequence[Item], request: Request) -> dict[str, Any]:
+def _our_outputs(server: Item, ports: Sequence[Item], request: Request[ServerSpec]) -> dict[str, Any]:
     resolved, named = request.resolved, []
     by_id = {each["port"] for each in resolved["interfaces"] if "port" in each}
     oldest_first = sorted(ports, key=lambda port: (port.get("created_at", ""), port["id"]))

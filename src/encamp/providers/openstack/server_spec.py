@@ -2,25 +2,36 @@
 
 from __future__ import annotations
 
-import math
 from collections import Counter
 from collections.abc import Iterator
 from typing import Any, TypedDict
 
 from encamp.provider import Declared, Interface, Machine, Resource, SettingError, digest, reference
+from encamp.providers.openstack.base import ExternalSpec, LinkSpec
+from encamp.providers.openstack.floating_ip import AssociationSpec
+from encamp.providers.openstack.key_pair import KeyPairSpec
 from encamp.providers.openstack.options import OpenStackOptions
+from encamp.providers.openstack.port import ExternalInterfacesSpec, InterfaceSpec, PortSpec, Wiring
+from encamp.providers.openstack.security_group import GroupSpec, MembershipSpec
+from encamp.providers.openstack.volume import AttachmentSpec, VolumeSpec, gibibytes
 
 _SSH, _WINRM = 22, 5986
+
+
+class RootDisk(TypedDict, total=False):
+    id: str  # with "zone", a declared volume's
+    zone: str
+    size: int  # GiB, for a new one
 
 
 class ServerSpec(TypedDict):
     image: str | None  # None when a declared volume is the root disk
     size: str | None
-    networks: list[dict[str, Any]]  # the interfaces that only a new server can change
+    networks: list[Wiring]  # the interfaces that only a new server can change
     management_network: str | None
-    boot_order: list[dict[str, Any]]  # all interfaces, each by "network", "port" or "one_of"
+    boot_order: list[Wiring]  # all interfaces
     security_groups: list[str]
-    volumes: dict[str, Any] | None  # the root disk: a volume's "id" and "zone", or the "size" of a new one
+    volumes: RootDisk | None
     user_data: str | None
     ssh: str | bool | None  # the public key, unless the key pair exists already
     key_name: str | None
@@ -32,8 +43,11 @@ class ServerSpec(TypedDict):
     openstack: dict[str, Any]  # the rest of MachineOptions, where it differs from the defaults
 
 
-def gibibytes(size: int) -> int:
-    return math.ceil(size / 2**30)
+class ExternalServerSpec(ExternalSpec, total=False):
+    management_network: str | None
+    password: bool
+    ip_version: int
+    openstack: dict[str, Any]
 
 
 def router_key(network: str) -> str:
@@ -62,8 +76,8 @@ def resources(declared: Declared[Machine], site: OpenStackOptions) -> Iterator[R
     if key_pair:
         yield key_pair
     group_ids = [reference(key) for key in groups.values()]
-    fixed: list[dict[str, Any]] = []
-    order = []
+    fixed: list[Wiring] = []
+    order: list[Wiring] = []
     for index, (name, interface) in enumerate(_named_interfaces(machine)):
         is_first = interface.network == site.management_network if site.management_network else index == 0
         # One that may turn out to be external must not have interfaces added to it.
@@ -78,7 +92,7 @@ def resources(declared: Declared[Machine], site: OpenStackOptions) -> Iterator[R
     boot = next((disk for disk in machine.volumes if disk.boot), None)
     root = f"volumes.{boot.volume}" if boot and boot.volume else None
     booking = f"bookings.{machine.booking}" if machine.booking else None
-    root_disk: dict[str, Any] | None = None
+    root_disk: RootDisk | None = None
     if root:
         root_disk = {"id": reference(root), "zone": reference(root, "zone")}
     elif boot:
@@ -123,8 +137,8 @@ def resources(declared: Declared[Machine], site: OpenStackOptions) -> Iterator[R
 def adopted(declared: Declared[Machine], site: OpenStackOptions, itself: Resource) -> Iterator[Resource]:
     machine, options = declared.settings, declared.options
     _check_disks(machine)
-    spec = {
-        **itself.spec,
+    spec: ExternalServerSpec = {
+        "name": itself.spec["name"],
         "required": True,
         "management_network": site.management_network,
         "password": machine.password == "generated",
@@ -140,7 +154,7 @@ def _links(declared: Declared[Machine], site: OpenStackOptions, groups: dict[str
     """What is added to a machine once it runs, and so can be added to an external one."""
     machine, name = declared.settings, declared.name
     if machine.external and machine.networks:
-        spec = {
+        spec: ExternalInterfacesSpec = {
             "server": reference(declared.key),
             "managed": reference(declared.key, "managed"),
             "interfaces": [_interface(declared, *each) for each in _named_interfaces(machine)],
@@ -149,29 +163,28 @@ def _links(declared: Declared[Machine], site: OpenStackOptions, groups: dict[str
         yield Resource(f"interfaces.{name}", "interface", spec, part_of=declared.key, external=True)
     spared = [reference(port.key) for port in _held_ports(declared)]
     for group, key in groups.items():
-        yield _link(declared, "membership", group, key, {"group": reference(key), "spared": spared})
+        membership = MembershipSpec(**_ends(declared, group, key), group=reference(key), spared=spared)
+        yield _link(declared, "membership", membership, key)
     for called, disk in machine.named_disks.items():
         key = f"disks.{called}@{name}" if disk.size else f"volumes.{called}"
         if disk.size:
-            size = {"size": gibibytes(disk.size), "near": reference(declared.key, "zone")}
+            size = VolumeSpec(size=gibibytes(disk.size), near=reference(declared.key, "zone"))
             yield Resource(key, "disk", size, part_of=declared.key)
         device = None if disk.device == "auto" else disk.device
-        yield _link(declared, "attachment", called, key, {"volume": reference(key), "device": device})
+        attachment = AttachmentSpec(**_ends(declared, called, key), volume=reference(key), device=device)
+        yield _link(declared, "attachment", attachment, key)
     if machine.public_ip:
         yield from _public_address(declared, site)
 
 
-def _link(declared: Declared[Machine], kind: str, called: str, end: str, spec: dict[str, Any], *also: str) -> Resource:
-    key = declared.key
-    managed = [reference(key, "managed"), True if end.startswith("disks.") else reference(end, "managed")]
-    return Resource(
-        f"{kind}s.{called}@{declared.name}",
-        kind,
-        {"as": called, "server": reference(key), "managed": managed, **spec},
-        (end, *also),
-        part_of=key,
-        external="if-exists" if declared.settings.external else False,
-    )
+def _ends(declared: Declared[Machine], called: str, end: str) -> LinkSpec:
+    is_ours = end.startswith("disks.") or reference(end, "managed")
+    return {"as": called, "server": reference(declared.key), "managed": [reference(declared.key, "managed"), is_ours]}
+
+
+def _link(declared: Declared[Machine], kind: str, spec: LinkSpec, *uses: str) -> Resource:
+    key = f"{kind}s.{spec['as']}@{declared.name}"
+    return Resource(key, kind, spec, uses, declared.key, "if-exists" if declared.settings.external else False)
 
 
 def _public_address(declared: Declared[Machine], site: OpenStackOptions) -> Iterator[Resource]:
@@ -179,7 +192,7 @@ def _public_address(declared: Declared[Machine], site: OpenStackOptions) -> Iter
     if machine.public_ip is True:
         address = Resource(f"public_ips.{declared.name}@{declared.provider}", "floating_ip")
     else:
-        spec = {"name": machine.public_ip, "required": True, "setting": "public_ip"}
+        spec = ExternalSpec(name=str(machine.public_ip), required=True, setting="public_ip")
         address = Resource(f"held_ips.{declared.name}", "floating_ip", spec, external=True)
     yield address
     network, after = public_network(declared, site.management_network), []
@@ -190,12 +203,13 @@ def _public_address(declared: Declared[Machine], site: OpenStackOptions) -> Iter
         to = reference(f"networks.{network}")
     elif to and not (set(to) <= set("0123456789.") or "${" in to):
         raise SettingError("openstack.public_to", f"{to!r} is none of the machine's `networks`, nor an IPv4 address")
-    link = {
+    link: AssociationSpec = {
+        **_ends(declared, "public", address.key),
         "ip": reference(address.key),
         "address": reference(address.key, "address"),
         "to": to or reference(declared.key, "private_address"),
     }
-    yield _link(declared, "association", "public", address.key, link, *after)
+    yield _link(declared, "association", link, address.key, *after)
 
 
 def _named_interfaces(machine: Machine) -> Iterator[tuple[str, Interface]]:
@@ -206,9 +220,9 @@ def _named_interfaces(machine: Machine) -> Iterator[tuple[str, Interface]]:
         yield name if seen[name] == 1 else f"{name}-{seen[name]}", each
 
 
-def _interface(declared: Declared[Machine], name: str, interface: Interface) -> dict[str, Any]:
+def _interface(declared: Declared[Machine], name: str, interface: Interface) -> Wiring:
     port = _held_port(declared, interface)
-    if port:
+    if port and interface.port:
         return {"as": interface.port, "port": reference(port.key), "on": reference(port.key, "network")}
     if interface.network:
         return {"as": name, "network": reference(f"networks.{interface.network}"), "address": interface.address}
@@ -223,7 +237,7 @@ def _held_port(declared: Declared[Machine], interface: Interface) -> Resource | 
     """The port that the interface names as existing already, if it does."""
     if not interface.port:
         return None
-    spec = {"name": interface.port, "required": True, "setting": "networks"}
+    spec = ExternalSpec(name=interface.port, required=True, setting="networks")
     return Resource(f"held_ports.{digest(interface.port)[:8]}@{declared.provider}", "port", spec, external=True)
 
 
@@ -234,11 +248,11 @@ def _plugged(
     port = _held_port(declared, interface) or Resource(
         f"ports.{name}@{declared.name}@{declared.provider}",
         "port",
-        {**_interface(declared, name, interface), "security_groups": groups},
+        PortSpec(**_interface(declared, name, interface), security_groups=groups),
         (f"networks.{interface.network}",) if interface.network else (),
     )
     called = reference(port.key, "network_name") if interface.one_of else interface.port or name
-    spec = {
+    spec: InterfaceSpec = {
         "as": called,
         "server": reference(declared.key),
         "port": reference(port.key),
@@ -254,14 +268,14 @@ def _key_pair(declared: Declared[Machine]) -> Resource | None:
     if declared.settings.connection == "winrm" and declared.settings.password != "generated":
         return None
     key = " ".join((declared.public_key or "").split()[:2])
-    return Resource(f"key_pairs.{digest(key)[:8]}@{declared.provider}", "key_pair", {"public_key": key})
+    return Resource(f"key_pairs.{digest(key)[:8]}@{declared.provider}", "key_pair", KeyPairSpec(public_key=key))
 
 
 def _login_group(declared: Declared[Machine]) -> Resource:
     """A group that opens the login port. The project's `default` lets nobody in at a public address."""
     port = declared.settings.ssh.port or (_WINRM if declared.settings.connection == "winrm" else _SSH)
-    rules = [["tcp", port, port, "0.0.0.0/0"]]
-    return Resource(f"security_groups.login-{port}@{declared.provider}", "security_group", {"rules": rules})
+    spec = GroupSpec(rules=[["tcp", port, port, "0.0.0.0/0"]])
+    return Resource(f"security_groups.login-{port}@{declared.provider}", "security_group", spec)
 
 
 def _check_disks(machine: Machine) -> None:

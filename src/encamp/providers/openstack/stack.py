@@ -45,6 +45,11 @@ _USED = re.compile(r"(?<!\$)\$\{((?:networks|volumes|security_groups)\.[^}]+)\.\
 _DEEPEST = 5  # levels of nested stacks, which is also Heat's own limit
 
 
+class StackSpec(template.Package):
+    parameters: dict[str, Any]
+    timeout: float | None
+
+
 class _Stacks(ApiCollection):
     async def all(self, **query: Any) -> list[Item]:
         query = {"name" if key == "stack_name" else key: value for key, value in query.items()}
@@ -75,11 +80,11 @@ class HeatStack(NamedKind):
         if not stack.template:
             raise SettingError("template", "a stack needs one; name its HOT file")
         package = template.load(declared.read, stack.template, stack.environment_files, stack.parameters)
-        spec = {**dataclasses.asdict(package), "parameters": without_none(stack.parameters), "timeout": stack.timeout}
+        spec = StackSpec(**package, parameters=without_none(stack.parameters), timeout=stack.timeout)
         # Its resources may be on what its parameters name, which therefore must outlive it.
         return [Resource(declared.key, "stack", spec, tuple(dict.fromkeys(_USED.findall(str(stack.parameters)))))]
 
-    async def resolve(self, request: Request, lookups: Lookups) -> Mapping[str, Any]:
+    async def resolve(self, request: Request[StackSpec], lookups: Lookups) -> Mapping[str, Any]:
         is_restricted, fix = (await self.api.identity()).is_restricted, "log in by password"
         if is_restricted:
             raise SettingError("", f"Heat makes a trust, which a restricted application credential may not; {fix}")
@@ -105,7 +110,7 @@ class HeatStack(NamedKind):
         answer = await self.api.heat.try_call("GET", _path(stack))
         return answer["stack"] if answer and answer["stack"]["stack_status"] != "DELETE_COMPLETE" else None
 
-    async def describe(self, item: Item, request: Request) -> Observed:
+    async def describe(self, item: Item, request: Request[StackSpec]) -> Observed:
         found = _observed(await self._details(item) or item, None)
         if found.phase != Phase.READY:
             raise SettingError("external", f"the stack cannot be used while {found.message}")
@@ -114,7 +119,7 @@ class HeatStack(NamedKind):
     async def ours(self, query: Query) -> list[Item]:
         return await self.collection.all(tags=",".join(labels.as_tags(query.labels)) or None)
 
-    async def translate(self, items: list[Item], expected: Expected, outputs: bool) -> Iterable[Observed]:
+    async def translate(self, items: list[Item], expected: Expected[StackSpec], outputs: bool) -> Iterable[Observed]:
         found = []
         for stack in items:
             if stack["stack_status"] != "DELETE_COMPLETE":
@@ -122,7 +127,7 @@ class HeatStack(NamedKind):
                 found.append(await self._in_full(stack, request) if request and outputs else _observed(stack, request))
         return filter(None, found)
 
-    async def _in_full(self, stack: Item, request: Request) -> Observed | None:
+    async def _in_full(self, stack: Item, request: Request[StackSpec]) -> Observed | None:
         """Translates a stack with what a listing lacks: its outputs, or the resources that made it fail."""
         listed = _observed(stack, request)
         if listed.phase == Phase.READY:
@@ -141,14 +146,14 @@ class HeatStack(NamedKind):
         message = "; ".join([listed.message, *news])
         return dataclasses.replace(listed, message=message, error=errors.as_no_capacity(message))
 
-    async def create(self, request: Request) -> Observed:
+    async def create(self, request: Request[StackSpec]) -> Observed:
         made = await self.api.heat.try_call("POST", "/stacks", {"stack_name": request.name, **_body(request)}, [409])
         if made is None:
             raise TransientError("an earlier call has made it")
         stack = {"id": made["stack"]["id"], "stack_name": request.name, "stack_status": "CREATE_IN_PROGRESS"}
         return Observed(stack["id"], Phase.PENDING, request.labels, message="it is in CREATE_IN_PROGRESS", raw=stack)
 
-    async def update(self, request: Request, observed: Observed) -> None:
+    async def update(self, request: Request[StackSpec], observed: Observed) -> None:
         """Sends the update, unless an operation is under way. After that the stack is INCOMPLETE, and is sent it."""
         stack = await self.collection.by_id(observed.id)
         if stack and _tags(stack).get(_REVISION) != request.resolved["revision"] and not _is_busy(stack):
@@ -170,11 +175,12 @@ def _path(stack: Item) -> str:
     return f"/stacks/{quote(stack['stack_name'], safe='')}/{stack['id']}"
 
 
-def _package(request: Request) -> dict[str, Any]:
-    return {key: request.spec[key] for key in ("template", "files", "environment_files")}
+def _package(request: Request[StackSpec]) -> template.Package:
+    spec = request.spec
+    return {"template": spec["template"], "files": spec["files"], "environment_files": spec["environment_files"]}
 
 
-def _body(request: Request) -> dict[str, Any]:
+def _body(request: Request[StackSpec]) -> dict[str, Any]:
     return {
         **_package(request),
         "parameters": request.spec["parameters"],
@@ -196,7 +202,7 @@ def _line(text: str | None) -> str:
     return " ".join((text or "").split()).rstrip(".")
 
 
-def _observed(stack: Item, request: Request | None) -> Observed:
+def _observed(stack: Item, request: Request[StackSpec] | None) -> Observed:
     status, tags = stack["stack_status"], _tags(stack)
     message, outputs = f"it is in {status}", None
     if _is_busy(stack):

@@ -6,8 +6,7 @@ import json
 import posixpath
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypedDict
 
 import yaml
 
@@ -28,8 +27,7 @@ class _Loader(yaml.SafeLoader):
 _Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)
 
 
-@dataclass(frozen=True)
-class Package:
+class Package(TypedDict):
     """What Heat needs. Each path in it is rewritten to its file's key in `files`."""
 
     template: str
@@ -43,7 +41,7 @@ def load(read: Read, template: str, environment_files: Sequence[str], parameters
     top = reader.template(posixpath.normpath(template), "template")
     keys = [posixpath.normpath(path) for path in environment_files]
     _check_parameters(top, [reader.environment(key) for key in keys], parameters)
-    return Package(json.dumps(top), reader.files, keys)
+    return Package(template=json.dumps(top), files=reader.files, environment_files=keys)
 
 
 def _check_parameters(template: Any, environments: Sequence[Any], given: Mapping[str, Any]) -> None:

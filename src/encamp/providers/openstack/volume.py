@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import dataclasses
 import json
+import math
 from collections.abc import Iterable, Mapping
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NotRequired, TypedDict
 
 from encamp.provider import (
     Declared,
@@ -23,9 +24,9 @@ from encamp.provider import (
     is_pending,
     suggest,
 )
-from encamp.providers.openstack import errors, images, labels, server_spec
+from encamp.providers.openstack import errors, images, labels
 from encamp.providers.openstack.api import Api, Item
-from encamp.providers.openstack.base import Expected, NamedKind, ServerLink, without_none
+from encamp.providers.openstack.base import Expected, LinkSpec, NamedKind, ServerLink, without_none
 from encamp.providers.openstack.collection import ApiCollection
 from encamp.providers.openstack.errors import RefusalError
 from encamp.providers.openstack.options import VolumeOptions
@@ -34,6 +35,22 @@ _WORKING = ("creating", "downloading", "extending")
 _ATTACHING = ("reserved", "attaching")
 _SERIAL_LENGTH = 20  # what virtio and ATA keep
 _ATTACHED_TO = "encamp.attached"  # the external server that we attached it to
+
+
+class VolumeSpec(TypedDict):
+    size: int  # GiB
+    near: str | None  # the zone of its machine
+    boot_image: NotRequired[str | None]  # a machine's own disk has neither this nor the next
+    openstack: NotRequired[dict[str, Any]]  # VolumeOptions, where they differ from the defaults
+
+
+class AttachmentSpec(LinkSpec):
+    volume: str
+    device: str | None
+
+
+def gibibytes(size: int) -> int:
+    return math.ceil(size / 2**30)
 
 
 def _volumes(api: Api) -> ApiCollection:
@@ -62,15 +79,15 @@ class CinderVolume(NamedKind):
             raise SettingError("size", "a Cinder volume needs one, such as 10GiB")
         user = declared.first_user
         boots = user and any(disk.boot and disk.volume == declared.name for disk in user.settings.volumes)
-        spec = {
-            "size": server_spec.gibibytes(declared.settings.size),
+        spec: VolumeSpec = {
+            "size": gibibytes(declared.settings.size),
             "boot_image": user.settings.image if user and boots else None,
             "near": getattr(user and user.options, "availability_zone", None),
             "openstack": declared.options.model_dump(exclude_defaults=True),
         }
         return [Resource(declared.key, "volume", spec)]
 
-    async def resolve(self, request: Request, lookups: Lookups) -> Mapping[str, Any]:
+    async def resolve(self, request: Request[VolumeSpec], lookups: Lookups) -> Mapping[str, Any]:
         spec, options = request.spec, VolumeOptions.model_construct(**request.spec.get("openstack", {}))
         resolved: dict[str, Any] = {"needs": {"volumes": 1, "GiB of volumes": spec["size"]}}
         image = options.image or spec.get("boot_image")
@@ -91,7 +108,7 @@ class CinderVolume(NamedKind):
         items = await self.collection.all(metadata=json.dumps(dict(query.labels)) if query.labels else None)
         return [item for item in items if item["metadata"].get(Label.RESOURCE, "").startswith("disks.") == self.is_own]
 
-    async def translate(self, items: list[Item], expected: Expected, outputs: bool) -> Iterable[Observed]:
+    async def translate(self, items: list[Item], expected: Expected[VolumeSpec], outputs: bool) -> Iterable[Observed]:
         found = []
         for item in items:
             failed = outputs and item["status"] == "error" and item["metadata"].get(Label.TOKEN) in expected
@@ -106,7 +123,7 @@ class CinderVolume(NamedKind):
         )
         return "; ".join(dict.fromkeys(each["user_message"] for each in (answer or {}).get("messages", ())))
 
-    async def create(self, request: Request) -> Observed:
+    async def create(self, request: Request[VolumeSpec]) -> Observed:
         resolved = request.resolved
         volume = {
             "name": request.name,
@@ -118,7 +135,7 @@ class CinderVolume(NamedKind):
         }
         return _observed((await self.api.cinder.call("POST", "/volumes", {"volume": without_none(volume)}))["volume"])
 
-    async def update(self, request: Request, observed: Observed) -> None:
+    async def update(self, request: Request[VolumeSpec], observed: Observed) -> None:
         path, size = f"/volumes/{observed.id}", request.spec["size"]
         if "labels" in request.changed:
             await self.api.cinder.call("POST", f"{path}/metadata", {"metadata": dict(request.labels)})
@@ -168,13 +185,13 @@ class Attachment(ServerLink):
     updatable = frozenset({"device"})  # a disk in use keeps the one it has
     setting, missing = "volumes", "the volume {as} is not attached to the machine"
 
-    async def links(self, requests: list[Request]) -> list[Observed]:
+    async def links(self, requests: list[Request[AttachmentSpec]]) -> list[Observed]:
         volumes: dict[str, Item | None] = {volume["id"]: volume for volume in await _volumes(self.api).all()}
         for unlisted in {request.spec["volume"] for request in requests} - volumes.keys():
             volumes[unlisted] = await _volumes(self.api).by_id(unlisted)
         return list(filter(None, (_attachment(each, volumes[each.spec["volume"]]) for each in requests)))
 
-    async def create(self, request: Request) -> Observed:
+    async def create(self, request: Request[AttachmentSpec]) -> Observed:
         spec = request.spec
         volume = await _volumes(self.api).by_id(spec["volume"])
         if volume is None:
@@ -199,7 +216,7 @@ class Attachment(ServerLink):
         await _detach(self.api, *observed.id.split(":"))
 
 
-def _id(request: Request) -> str:
+def _id(request: Request[AttachmentSpec]) -> str:
     return f"{request.spec['volume']}:{request.spec['server']}"
 
 
@@ -222,7 +239,7 @@ def _paths(volume: str, device: str) -> list[str]:
     return [f"/dev/disk/by-id/{name}" for name in names]
 
 
-def _attachment(request: Request, volume: Item | None) -> Observed | None:
+def _attachment(request: Request[AttachmentSpec], volume: Item | None) -> Observed | None:
     if volume is None:
         return None
     status, links = volume["status"], volume["attachments"]
