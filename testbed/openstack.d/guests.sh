@@ -52,6 +52,14 @@ $(privileged privsep privsep_dhcp_release privsep_namespace privsep_conntrack pr
 END
 
     printf '[disks]\nvolume_driver = testbed_disks.Files\n' >>"$ETC/cinder/cinder.conf"
+
+    # Guests signal to Heat at this computer's address on the network "public".
+    cat >>"$ETC/heat/heat.conf" <<END
+[heat_api]
+bind_host = 0.0.0.0
+[clients_heat]
+url = http://203.0.113.1:$HEAT_PORT/v1/%(tenant_id)s
+END
 }
 
 privileged() { printf '[%s]\nhelper_command = privsep-helper\n' "$@"; }

@@ -70,3 +70,19 @@ def test_the_boot_scripts_prepare_the_kernel_and_write_what_the_real_kubeadm_acc
     }
     lab.run("down")
     assert lab.cloud.everything() == before
+
+
+def test_a_boot_script_that_fails_ends_up_with_its_own_words(lab):
+    before = lab.cloud.everything()
+    lab.write("""
+        on_failure: abort
+        clusters:
+          k8s:
+            template: kubernetes-heat
+            provider: openstack
+            nodes: 0
+            parameters:
+              {image: debian-12, flavor: m1.small, external_network: public, pod_network: /net.yaml, signal: true}
+    """)
+    assert "kubeadm: not found" in lab.run("up", status=1).stderr
+    assert lab.cloud.everything() == before

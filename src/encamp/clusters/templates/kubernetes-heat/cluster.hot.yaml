@@ -19,9 +19,9 @@ parameters:
   pod_network: {type: string}
   api_port: {type: number}
   allow_from: {type: string}
+  signal: {type: boolean}
 
 conditions:
-  has_key_pair: {not: {equals: [{get_param: key_pair}, ""]}}
   has_master_flavor: {not: {equals: [{get_param: master_flavor}, ""]}}
 
 resources:
@@ -67,15 +67,15 @@ resources:
     properties: {floating_network: {get_param: external_network}, port_id: {get_resource: master_port}}
 
   master:
-    type: OS::Nova::Server
+    type: server.hot.yaml
     properties:
       name: {list_join: ["-", [{get_param: name}, master, "1"]]}
       image: {get_param: image}
       flavor: {if: [has_master_flavor, {get_param: master_flavor}, {get_param: flavor}]}
-      key_name: {if: [has_key_pair, {get_param: key_pair}, null]}
+      key_pair: {get_param: key_pair}
       networks: [{port: {get_resource: master_port}}]
-      user_data_format: RAW
-      user_data:
+      signal: {get_param: signal}
+      script:
         str_replace:
           template: {get_file: master.sh}
           params:
@@ -97,16 +97,16 @@ resources:
       # Otherwise the list only grows, and a number could not be used again.
       removal_policies_mode: update
       resource_def:
-        type: OS::Nova::Server
+        type: server.hot.yaml
         properties:
           name: {list_join: ["-", [{get_param: name}, server, "%index%"]]}
           image: {get_param: image}
           flavor: {get_param: flavor}
-          key_name: {if: [has_key_pair, {get_param: key_pair}, null]}
+          key_pair: {get_param: key_pair}
           networks: [{subnet: {get_resource: subnet}}]
           security_groups: [{get_resource: firewall}]
-          user_data_format: RAW
-          user_data:
+          signal: {get_param: signal}
+          script:
             str_replace:
               template: {get_file: node.sh}
               params:

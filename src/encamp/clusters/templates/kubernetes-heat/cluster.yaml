@@ -13,6 +13,7 @@ parameters:
   pod_network: {description: "The manifest of a pod network, such as Flannel's, as a URL or a path in the image."}
   api_port: {default: 6443, description: The API server's port.}
   allow_from: {default: 0.0.0.0/0, description: Who may reach the API and SSH.}
+  signal: {default: false, description: "Whether the boot scripts report to Heat, whose API the servers must then reach."}
 
 heat:
   template: cluster.hot.yaml
@@ -34,6 +35,7 @@ heat:
     pod_network: ${parameters.pod_network}
     api_port: ${parameters.api_port}
     allow_from: ${parameters.allow_from}
+    signal: ${parameters.signal}
 
 outputs:
   api_address: api_address

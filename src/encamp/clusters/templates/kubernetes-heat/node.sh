@@ -1,9 +1,4 @@
-#!/bin/sh
-set -eu
-modprobe br_netfilter
-echo br_netfilter >/etc/modules-load.d/encamp-kubernetes.conf
-printf '%s = 1\n' net.ipv4.ip_forward net.bridge.bridge-nf-call-iptables >/etc/sysctl.d/90-encamp-kubernetes.conf
-sysctl --load /etc/sysctl.d/90-encamp-kubernetes.conf
+# shellcheck shell=sh
 umask 077
 mkdir -p /etc/kubernetes
 cat >/etc/kubernetes/cluster-ca.crt <<'END'
