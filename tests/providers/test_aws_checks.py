@@ -159,6 +159,22 @@ def test_the_default_zone_is_an_ordinary_one(connect, canned, run):
     assert run(zones.choose(connect().api, Lookups(), None)) == "us-east-1a"
 
 
+@pytest.mark.parametrize(
+    ("machine", "held", "zone"),
+    [("networks: own", None, "b"), ("volumes: v", None, "b"), ("", None, "a"), ("networks: own", "c", "c")],
+)
+def test_what_names_no_zone_shares_one_that_offers_its_machines_type(folder, connect, canned, run, machine, held, zone):
+    canned.answer("DescribeAvailabilityZones", xml(availabilityZoneInfo=[{"zoneName": name} for name in "abc"]))
+    canned.answer("Offerings.*p5.large", xml(instanceTypeOfferingSet=[{"location": name} for name in "cb"]))
+    rest = "networks: {own: {}, fixed: {aws: {zone: c}}}\nvolumes: {v: {size: 1GiB}}\n"
+    graph, lookups = folder.graph(HEAD + rest + f"machines: {{a: {{size: p5.large, {machine}}}}}"), Lookups()
+    lookups.held = [request_for("network", {"zone": None}, {"zone": held})] if held else []
+    requests = [
+        dataclasses.replace(request_for(node.kind, node.spec, notes=node.notes), key=key) for key, node in graph.items()
+    ]
+    assert run(connect().admit(requests, lookups)) == {"networks.own": {"zone": zone}, "volumes.v": {"zone": zone}}
+
+
 @pytest.mark.parametrize(("kind", "words"), [("io2", "needs `iops`"), ("st1", "at least 125GiB")])
 def test_a_volume_that_ec2_would_refuse_is_refused_first(folder, kinds, run, kind, words):
     spec = folder.spec(HEAD + f"volumes: {{v: {{size: 10GiB, aws: {{type: {kind}}}}}}}", "volumes.v")

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from encamp.provider import Kind, Lookups, Provider, Request
-from encamp.providers.aws import placement
+from encamp.providers.aws import placement, zones
 from encamp.providers.aws.address import Address, Association
 from encamp.providers.aws.api import Api
 from encamp.providers.aws.instance import Instance
@@ -60,7 +60,7 @@ class AwsProvider(Provider):
         return f"AWS account {account} in {self.options.region}, {'with' if vpcs else 'without'} a default VPC"
 
     async def admit(self, requests: Sequence[Request], lookups: Lookups) -> Mapping[str, Mapping[str, Any]]:
-        return placement.spread(requests, self.options.spread)
+        return placement.spread(requests, self.options.spread) | await zones.place(self.api, requests, lookups)
 
     async def close(self) -> None:
         self.api.close()
