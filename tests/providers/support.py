@@ -3,7 +3,9 @@
 import json
 import re
 import socket
+import sqlite3
 import threading
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -21,6 +23,15 @@ def closed_port():
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
         return unused.getsockname()[1]
+
+
+@contextmanager
+def state_put_back(home):
+    """Ends with the state as it was at the start, as if from a backup."""
+    with closing(sqlite3.connect(home / "state.db")) as state, closing(sqlite3.connect(":memory:")) as backup:
+        state.backup(backup)
+        yield
+        backup.backup(state)
 
 
 class Lookups:

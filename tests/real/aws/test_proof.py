@@ -4,6 +4,7 @@ import pytest
 
 from encamp.errors import InputError, OperationError
 from encamp.providers.aws.volume import Attachment
+from tests.providers.support import state_put_back
 from tests.real.aws.bed import DEBIAN, Account
 
 pytestmark = pytest.mark.real
@@ -96,3 +97,14 @@ def test_a_mounted_volume_is_forced_off_an_external_machine_only_to_be_deleted(c
         "true",
     ]
     assert account.everything() == before
+
+
+def test_a_machine_that_a_restored_state_adopts_serves_later_commands(camp, account):
+    camp.up("machines: {a: {ready: none}}")
+    with state_put_back(camp.folder / "camp-state"):
+        first = camp.up("machines: {a: {ready: none}, b: {ready: none}}")
+    for _ in range(2):
+        again = camp.up()["b"]
+        assert (again.id, again.address) == (first["b"].id, first["b"].address)
+    camp.do("down")
+    assert account.everything() == []

@@ -169,8 +169,9 @@ class Instance(TaggedKind):
 def _outputs(instance: Item, interfaces: Sequence[Item], request: Request[InstanceSpec] | None) -> dict[str, Any]:
     """A machine's outputs. With no request it is somebody else's, and its networks go by their ids."""
     names = [each.get("SubnetId") for each in interfaces]
+    resolved = request.resolved if request else {}  # an adopted one has none
     if request:
-        offered = {each["id"]: each["name"] for choices in request.resolved["subnets"] for each in choices}
+        offered = {each["id"]: each["name"] for choices in resolved.get("subnets", ()) for each in choices}
         wanted = zip(request.spec["networks"], names, strict=False)
         names = [each.get("as") or offered.get(subnet, subnet) for each, subnet in wanted] or ["default"]
     addresses = {name: each.get("PrivateIpAddress") for name, each in zip(names, interfaces, strict=False)}
@@ -179,7 +180,7 @@ def _outputs(instance: Item, interfaces: Sequence[Item], request: Request[Instan
         **({"address": public} if public else {"candidates": list(addresses.values()) or [private]}),
         "addresses": {**addresses, "public": public} if public else addresses,
         "private_address": private,
-        "user": request.resolved["image"]["user"] if request else None,
+        "user": resolved["image"]["user"] if resolved else None,
         "zone": instance["Placement"]["AvailabilityZone"],
         "interface": interfaces[0]["NetworkInterfaceId"] if interfaces else None,
         "size": instance["InstanceType"],

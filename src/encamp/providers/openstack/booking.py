@@ -79,7 +79,7 @@ class Aggregate(OpenStackKind):
             return
         if aggregate["name"] != request.name:
             await nova.call("PUT", path, {"aggregate": {"name": request.name}})
-        pool, wanted = await self.hosts.free_pool(), request.resolved["services"]
+        pool, wanted = await self.hosts.free_pool(), request.resolved.get("services", aggregate["hosts"])
         for host in wanted:
             await self.hosts.move(host, pool, aggregate)
         for host in sorted(set(aggregate["hosts"]).difference(wanted)):
@@ -129,7 +129,8 @@ def _observed(aggregate: Item, request: Request[BookingSpec] | None, free_hosts:
     held, phase, outputs = set(aggregate["hosts"]), Phase.READY, None
     if request:
         outputs = {"reservation": aggregate["name"], "hosts": request.spec["hosts"]}
-        has_its_hosts = held == set(request.resolved["services"]) and held.isdisjoint(free_hosts)
+        wanted = request.resolved.get("services", held)  # an adopted one has none
+        has_its_hosts = held == set(wanted) and held.isdisjoint(free_hosts)
         if aggregate["name"] != request.name or not has_its_hosts:
             phase = Phase.INCOMPLETE
     return Observed(str(aggregate["id"]), phase, _labels_of(aggregate), outputs)

@@ -45,7 +45,8 @@ class Port(NeutronKind):
         }
 
     def observed(self, item: Item, request: Request[PortSpec] | None) -> Observed:
-        names = {offer["id"]: offer["name"] for offer in request.resolved["offers"][0]} if request else {}
+        offers = request.resolved["offers"][0] if request and request.resolved else ()  # an adopted one has none
+        names = {offer["id"]: offer["name"] for offer in offers}
         network = item["network_id"]
         outputs = {"managed": True, "network": network, "network_name": names.get(network, item["name"] or item["id"])}
         return Observed(item["id"], Phase.READY, labels_of(item), outputs)

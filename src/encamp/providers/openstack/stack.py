@@ -205,9 +205,10 @@ def _line(text: str | None) -> str:
 def _observed(stack: Item, request: Request[StackSpec] | None) -> Observed:
     status, tags = stack["stack_status"], _tags(stack)
     message, outputs = f"it is in {status}", None
+    wanted = request.resolved.get("revision") if request else None  # an adopted one has none
     if _is_busy(stack):
         phase = Phase.DELETING if status.startswith("DELETE") else Phase.PENDING
-    elif request and tags.get(_REVISION) != request.resolved["revision"] and not status.startswith("DELETE"):
+    elif wanted and tags.get(_REVISION) != wanted and not status.startswith("DELETE"):
         phase, message = Phase.INCOMPLETE, "it has yet to be updated"
     elif status.endswith("_FAILED") or status in ("ROLLBACK_COMPLETE", "SUSPEND_COMPLETE"):
         phase, message = Phase.FAILED, f"{message}: {_line(stack['stack_status_reason'])}"
