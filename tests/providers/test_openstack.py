@@ -18,6 +18,8 @@ SERVICES = {
     "image": "glance",
     "volumev3": "cinder",
     "orchestration": "heat",
+    "identity": "keystone",
+    "placement": "placement",
 }
 WITH_IDS = [
     name for name in OpenStackProvider.kinds if name not in ("interface", "membership", "attachment", "association")

@@ -5,7 +5,7 @@ import dataclasses
 
 import pytest
 
-from encamp.provider import Observed, PermanentError, Phase, SettingError
+from encamp.provider import NoCapacityError, Observed, PermanentError, Phase, SettingError
 from encamp.providers.openstack import errors
 from tests.providers.support import Lookups, request_for
 from tests.providers.test_openstack import catalog, connect, kinds, pytestmark  # noqa: F401
@@ -117,6 +117,53 @@ def test_a_second_network_with_no_router_names_no_default_route(check, kinds, ca
     body = canned.seen("POST .*/subnets")[0].json["subnet"]
     pools = None if has_gateway else [{"start": "10.1.0.2", "end": "10.1.0.254"}]
     assert ("gateway_ip" not in body, body.get("allocation_pools")) == (has_gateway, pools)
+
+
+@pytest.mark.parametrize(
+    ("distro", "key", "warnings"),
+    [
+        ("cirros-0.5.2", "ssh-ed25519", 1),
+        ("rhel9-FIPS", "ssh-ed25519", 1),
+        ("rhel9-fips", "ssh-rsa", 0),
+        ("cirros-0.6.2", "ssh-ed25519", 0),
+    ],
+)
+def test_an_image_that_takes_no_ed25519_key_gets_a_warning(check, distro, key, warnings):
+    assert len(check("networks: own, public_ip: true", image={"os_distro": distro}, ssh=f"{key} AAAA")[1]) == warnings
+
+
+def test_a_server_boots_with_those_of_its_volumes_that_are_free(check, kinds, canned, run):
+    canned.answer("GET .*/volumes/", {"volume": {"status": "available"}})
+    canned.answer("GET .*/volumes/taken", {"volume": {"status": "in-use"}})
+    canned.answer("POST .*/servers ", {"server": {"id": "s1"}}, 202)
+    run(kinds["machine"].create(check("networks: own, public_ip: true", data_volumes=["v2", "taken", "v1"])[0]))
+    disks = canned.seen("POST .*/servers ")[0].json["server"]["block_device_mapping_v2"]
+    assert [(each["uuid"], each["delete_on_termination"]) for each in disks] == [
+        ("i1", True),
+        ("v2", False),
+        ("v1", False),
+    ]
+
+
+def test_a_server_that_stands_takes_a_volume_with_no_look_at_its_image(kinds, run):
+    lookups = Lookups()
+    lookups.held = [request_for("machine", {"image": "deleted"}, {"flavor": "f1"})]
+    request = request_for("machine", {"image": "deleted", "data_volumes": ["v1"]})
+    assert run(kinds["machine"].check(request, lookups))["flavor"] == "f1"
+
+
+@pytest.mark.parametrize(("own", "words"), [([], "2 class:VGPU, and the quota is 1"), ([3], "2 of the quota of 3 are")])
+def test_a_unified_limit_is_checked_beforehand(check, connect, canned, run, own, words):
+    request, _ = check("networks: own, public_ip: true", flavor={"extra_specs": {"resources:VGPU": "2"}})
+    canned.answer("GET .*/nova/v2.1/limits", {"limits": {"absolute": {}}})
+    canned.answer("GET .*/quotas/", {"quota": {}})
+    vgpu = {"resource_name": "class:VGPU", "region_id": "One"}
+    registered = [{**vgpu, "default_limit": 1}, {**vgpu, "region_id": "Two", "default_limit": 9}]
+    canned.answer("GET .*/v3/registered_limits", {"registered_limits": registered})
+    canned.answer("GET .*/v3/limits", {"limits": [{**vgpu, "resource_limit": limit} for limit in own]})
+    canned.answer("GET .*/usages.project_id=p1", {"usages": {"VGPU": 2}})
+    with pytest.raises(NoCapacityError, match=words):
+        run(connect().admit([request], Lookups()))
 
 
 def test_a_community_image_is_named_and_not_taken(kinds, canned, run):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.real.openstack.bed import PASSWORD
+from tests.real.openstack.bed import PASSWORD, admin
 from tests.support import read_until
 
 pytestmark = pytest.mark.real
@@ -89,3 +89,20 @@ def test_each_way_to_log_in_works_or_says_what_is_wrong(lab):
     lab.environ |= {"OS_AUTH_URL": lab.auth["auth_url"], "OS_REGION_NAME": "RegionOne", "OS_PASSWORD": PASSWORD}
     lab.environ |= {f"OS_{key.upper()}": value for key, value in _member_of(lab.name).items()}
     assert f"project {lab.project}, compute API 2.93" in lab.run("doctor", status=None).stdout
+
+
+def test_a_unified_limit_on_a_resource_class_is_found_before_anything_is_made(lab):
+    name, before = f"CUSTOM_{lab.name.upper()}", lab.cloud.everything()
+    flavor = admin().make("compute", "/flavors", "flavor", name=lab.name, vcpus=1, ram=512, disk=3)["id"]
+    lab.undo.callback(admin(), "compute", "DELETE", f"/flavors/{flavor}")
+    admin()("compute", "POST", f"/flavors/{flavor}/os-extra_specs", extra_specs={f"resources:{name}": "2"})
+    [nova] = admin()("identity", "GET", "/services?type=compute")["services"]
+    limit = {"service_id": nova["id"], "region_id": "RegionOne", "resource_name": f"class:{name}"}
+    admin()("identity", "POST", "/registered_limits", registered_limits=[{**limit, "default_limit": 1}])
+    lab.declare(f"networks: {{own: {{}}}}\nmachines: {{box: {{size: {lab.name}, networks: own, ready: none}}}}")
+
+    assert f"2 class:{name}, and the quota is 1" in lab.run("up", status=3).stderr
+
+    assert lab.cloud.everything() == before
+    admin()("identity", "POST", "/limits", limits=[{**limit, "project_id": lab.project, "resource_limit": 2}])
+    lab.run("check")

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from tests.providers.support import state_put_back
 from tests.real.openstack.bed import admin
 from tests.real.openstack.proxy import behind_a_proxy
 from tests.support import eventually
@@ -115,4 +116,19 @@ def test_down_leaves_nothing_where_deletes_are_soft(lab):
     proxy.always(f"DELETE {path}$", soft_delete)
     lab.run("down")
     assert json.loads(proxy.seen(f"POST {path}/action")[0].body) == {"forceDelete": None}
+    assert lab.cloud.everything() == before
+
+
+def test_what_a_restored_state_adopts_serves_later_commands(lab):
+    before, file = lab.cloud.everything(), "networks: {a: {}, b: {}}\n"
+    lab.declare(file)
+    lab.run("up")
+    lab.write("heat_template_version: wallaby", "empty.yaml")
+    lab.declare(file + "stacks: {s: {template: empty.yaml}}\nmachines: {box: {networks: [a, b], ready: none}}")
+    with state_put_back(lab.home):
+        first = lab.machines("up")["box"]
+    for _ in range(2):
+        again = lab.machines("up")["box"]
+        assert (again["id"], again["address"]) == (first["id"], first["address"])
+    lab.run("down")
     assert lab.cloud.everything() == before

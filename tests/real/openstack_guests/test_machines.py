@@ -97,3 +97,33 @@ def test_cloud_init_reads_user_data_on_a_root_volume_and_all_of_it_outlasts_a_st
     assert inside(lab, "db", "hostname -f; cat /srv/file") == ["db.lab.test", "kept"]
     lab.run("down")
     assert lab.cloud.everything() == before
+
+
+def test_user_data_finds_declared_volumes_in_order_and_the_list_changes_on_the_running_machine(lab):
+    before = lab.cloud.everything()
+    file = """
+        defaults: {provider: openstack}
+        networks: {own: {cidr: 10.4.0.0/24}}
+        volumes: {a: {size: 1GiB}, b: {size: 2GiB}, c: {size: 3GiB}}
+        machines:
+          db:
+            image: debian-12
+            size: m1.small
+            networks: [own]
+            public_ip: true
+            volumes: %s
+            user_data: "#cloud-config\\nbootcmd: ['lsblk -dno SIZE /dev/vd[b-z] >/run/seen']\\n"
+    """
+    lab.write(file % "[b, a]")
+    machines = lab.json("up")["machines"]
+    [line] = inside(lab, "db", "echo $(cat /run/seen)")
+    assert line == "2G 1G"
+    actions = lab.cloud("compute", "GET", f"/servers/{machines[0]['id']}/os-instance-actions")["instanceActions"]
+    assert [each["action"] for each in actions] == ["create"]
+
+    lab.write(file % "[b, c]")
+    assert lab.json("up")["machines"] == machines
+    assert sorted(each["size"] for each in lab.cloud.all("volumes") if each["attachments"]) == [2, 3]
+    assert lab.json("plan")["changes"] == []
+    lab.run("down")
+    assert lab.cloud.everything() == before

@@ -134,6 +134,7 @@ class Api:
     def __init__(self, options: OpenStackOptions, cloud: str | None) -> None:
         login = self._login = Login(options, cloud)
         self.nova = Nova(login)
+        self.keystone = Service(login, "Keystone", "identity", "/v3")
         self.neutron = Service(login, "Neutron", "network", "/v2.0")
         self.glance = Service(login, "Glance", "image", "/v2")
         self.cinder = Service(login, "Cinder", "block-storage")

@@ -5,11 +5,11 @@ from __future__ import annotations
 import asyncio
 import base64
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from encamp.provider import Label, Lookups, Request, SettingError, is_pending, suggest
-from encamp.providers.openstack import images, labels, placement, reach, security_group
+from encamp.providers.openstack import images, labels, placement, quota, reach, security_group
 from encamp.providers.openstack.api import Api
 from encamp.providers.openstack.base import without_none
 from encamp.providers.openstack.options import MachineOptions
@@ -50,6 +50,9 @@ async def resolve(provider: OpenStackProvider, request: Request[ServerSpec], loo
     if request.notes:  # it is to be made
         await _check_room(api, spec, image, flavor)
         await reach.check(provider, request, lookups)
+        if image.get("refuses_ed25519") and str(spec["ssh"]).startswith("ssh-ed25519"):
+            fix = "if its login is refused, name an RSA key in `ssh.key`"
+            lookups.warn(request, "image", f"FIPS images and CirrOS before 0.6 take no Ed25519 key; {fix}")
     needs = {
         "instances": 1,
         "cores": flavor.get("vcpus", 0),
@@ -57,6 +60,7 @@ async def resolve(provider: OpenStackProvider, request: Request[ServerSpec], loo
         "ports": sum("port" not in each for each in wiring["interfaces"]),
         "volumes": int(root > 0),
         "GiB of volumes": root,
+        **quota.classes_in(flavor),
     }
     resolved = {"image": image, "flavor": flavor.get("id"), "zone": zone, "groups": groups, "needs": needs, **wiring}
     # With no router there may be no metadata service, and then only the drive can bring the key.
@@ -129,7 +133,7 @@ async def _zone(api: Api, lookups: Lookups, spec: ServerSpec) -> str | None:
     return wanted or (of_volume if of_volume in zones else None)
 
 
-def body(request: Request[ServerSpec], microversion: int) -> dict[str, Any]:
+def body(request: Request[ServerSpec], microversion: int, data_volumes: Sequence[str]) -> dict[str, Any]:
     spec, resolved = request.spec, request.resolved
     options = MachineOptions.model_construct(**spec["openstack"])
     management = {f"management_network_{key}": value for key, value in (resolved["management"] or {}).items()}
@@ -139,7 +143,7 @@ def body(request: Request[ServerSpec], microversion: int) -> dict[str, Any]:
         "hostname": None if options.server_name else _hostname(spec["hostname"] or "", microversion),
         "flavorRef": resolved["flavor"],
         "imageRef": None if spec["volumes"] else resolved["image"]["id"],
-        "block_device_mapping_v2": _root_disk(request),
+        "block_device_mapping_v2": _disks(request, data_volumes) if spec["volumes"] or data_volumes else None,
         "networks": [
             {"port": each["port"]}
             if "port" in each
@@ -164,13 +168,12 @@ def _hostname(hostname: str, microversion: int) -> str | None:
     return name if is_valid and microversion >= _TAKES_HOSTNAME else None
 
 
-def _root_disk(request: Request[ServerSpec]) -> list[dict[str, Any]] | None:
-    root = request.spec["volumes"]
-    if not root:
-        return None
+def _disks(request: Request[ServerSpec], data_volumes: Sequence[str]) -> list[dict[str, Any]]:
+    root = request.spec["volumes"] or {}
+    declared = {"source_type": "volume", "destination_type": "volume", "delete_on_termination": False}
     if "id" in root:
-        source = {"source_type": "volume", "uuid": root["id"], "delete_on_termination": False}
+        first = {**declared, "uuid": root["id"]}
     else:
-        image = request.resolved["image"]["id"]
-        source = {"source_type": "image", "uuid": image, "volume_size": root["size"], "delete_on_termination": True}
-    return [{"boot_index": 0, "destination_type": "volume", **source}]
+        first = {"source_type": "image", "uuid": request.resolved["image"]["id"], "delete_on_termination": True}
+        first |= {"destination_type": "volume", "volume_size": root["size"]} if root else {"destination_type": "local"}
+    return [{**first, "boot_index": 0}, *({**declared, "uuid": volume, "boot_index": -1} for volume in data_volumes)]

@@ -19,6 +19,7 @@ _USERS = {
     r"archlinux|\barch\b": "arch",
     **{name: name for name in ("fedora", "rocky", "cirros", "freebsd", "opensuse", "sles", "alpine")},
 }
+_REFUSES_ED25519 = re.compile(r"cirros\W?0\.[0-5](?!\d)|(?<![a-z])fips")
 
 
 async def image(api: Api, lookups: Lookups, name: str, setting: str = "image") -> dict[str, Any]:
@@ -55,6 +56,7 @@ def _described(properties: Item, name: str | None) -> dict[str, Any]:
     return {
         "user": named or next((user for pattern, user in _USERS.items() if re.search(pattern, words)), None),
         "named_user": named,
+        "refuses_ed25519": bool(_REFUSES_ED25519.search(words)),
         "properties": {key: value for key, value in properties.items() if key.startswith("meta_")},
     }
 

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import asyncio
+import re
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 
 from encamp.provider import Lookups, NoCapacityError, Request
-from encamp.providers.openstack.api import Api, Service
+from encamp.providers.openstack.api import Api, Item, Service
 
 Usage = dict[str, tuple[int, int]]  # the limit and what is used, by the name that messages give it
 
@@ -28,6 +29,18 @@ _NEUTRON = {
     "routers": "router",
     "security groups": "security_group",
 }
+_CLASS = "class:"  # how the names of Keystone's limits on Placement's resource classes start
+_NOT_TOLD = (403, 404, 501)
+
+
+def classes_in(flavor: Item) -> Counter[str]:
+    """What a server takes of classes such as VGPU, by the names of their limits."""
+    found: Counter[str] = Counter()
+    for key, amount in flavor.get("extra_specs", {}).items():
+        asked = re.fullmatch(r"resources[\w-]*:(\w+)", key)
+        if asked and amount.isdecimal():
+            found[_CLASS + asked[1]] += int(amount)
+    return found
 
 
 async def admit(api: Api, requests: Sequence[Request], lookups: Lookups) -> None:
@@ -39,6 +52,7 @@ async def admit(api: Api, requests: Sequence[Request], lookups: Lookups) -> None
         "nova": (_NOVA, lambda: _limits(api.nova, _NOVA)),
         "cinder": (_CINDER, lambda: _limits(api.cinder, _CINDER)),
         "neutron": (_NEUTRON, lambda: _neutron(api)),
+        "keystone": ([name for name in needed if name.startswith(_CLASS)], lambda: _unified(api)),
     }
     answers = await asyncio.gather(
         *(lookups.once(f"quota of {name}", ask) for name, (quotas, ask) in sources.items() if needed.keys() & quotas)
@@ -76,3 +90,21 @@ async def _neutron(api: Api) -> Usage:
         for name, key in _NEUTRON.items()
         if quotas.get(key)
     }
+
+
+async def _unified(api: Api) -> Usage:
+    """Unified limits on resource classes: the project's own, or else the cloud's. Nova tells only of cores and RAM."""
+    login = await api.identity()
+    limits: dict[str, int] = {}
+    for key, field in (("registered_limits", "default_limit"), ("limits", "resource_limit")):
+        answer = await api.keystone.try_call("GET", f"/{key}", ignore=_NOT_TOLD)
+        if answer is None:
+            return {}
+        here = [each for each in answer[key] if each.get("region_id") in (None, login.region)]
+        limits |= {each["resource_name"]: each[field] for each in here if each["resource_name"].startswith(_CLASS)}
+    if not limits:
+        return {}
+    version, ours = {"OpenStack-API-Version": "placement 1.9"}, {"project_id": login.project}
+    answer = await api.placement.try_call("GET", "/usages", ignore=_NOT_TOLD, query=ours, headers=version)
+    used = answer["usages"] if answer else {}
+    return {name: (limit, used.get(name.removeprefix(_CLASS), 0)) for name, limit in limits.items()}

@@ -60,8 +60,8 @@ class Server(NamedKind):
     outputs = frozenset(
         {"managed", "private_address", "ipv6_addresses", "all_addresses", "devices", "zone", "image_properties"}
     )
-    # These matter only at boot. From then on, its links see to ports and groups.
-    updatable = frozenset({"boot_order", "security_groups", "key_name", "hostname", "ip_version"})
+    # These matter only at boot. From then on, its links see to ports, groups and volumes.
+    updatable = frozenset({"boot_order", "security_groups", "data_volumes", "key_name", "hostname", "ip_version"})
     boots_a_guest = holds_data = stoppable = relabels = always_offered = True
     timeout = 900.0
 
@@ -76,6 +76,10 @@ class Server(NamedKind):
         return server_spec.adopted(declared, self.provider.options, itself)
 
     async def resolve(self, request: Request[ServerSpec], lookups: Lookups) -> Mapping[str, Any]:
+        if not request.notes:  # it stands. A change of volumes needs no new look at its image, which may be gone
+            held = next((each for each in lookups.held if each.key == request.key and each.resolved), None)
+            if held and {**held.spec, "data_volumes": request.spec.get("data_volumes")} == request.spec:
+                return held.resolved
         return await boot_request.resolve(self.provider, request, lookups)
 
     async def describe(self, item: Item, request: Request[ExternalServerSpec]) -> Observed:
@@ -116,8 +120,10 @@ class Server(NamedKind):
                 # A listing leaves out the fault of a server that never reached a host.
                 server = await self.collection.by_id(server["id"]) or server
             found = _observed(server)
-            if request is None or server["id"] not in ports or found.phase not in _AT_REST.values():
+            if not outputs or found.phase not in _AT_REST.values():
                 return found
+            if request is None or not request.resolved:
+                return dataclasses.replace(found, outputs=_adopted_outputs(server))
             found = dataclasses.replace(found, outputs=_our_outputs(server, ports[server["id"]], request))
             awaits_password = request.spec["password"] and found.phase == Phase.READY
             return await self._with_password(found) if awaits_password else found
@@ -132,11 +138,16 @@ class Server(NamedKind):
         return dataclasses.replace(running, phase=Phase.PENDING, message="waiting for its password")
 
     async def create(self, request: Request[ServerSpec]) -> Observed:
-        body, root = boot_request.body(request, await self.api.nova.microversion()), request.spec["volumes"] or {}
-        if "id" in root:  # the server before this one may not have let go of it yet
-            status = (await self.api.cinder.call("GET", f"/volumes/{root['id']}"))["volume"]["status"]
-            if status in ("creating", "downloading", "detaching"):
-                raise TransientError(f"its boot volume is {status}", refused=True)
+        root, free = (request.spec["volumes"] or {}).get("id"), []
+        for volume_id in filter(None, [root, *(request.spec.get("data_volumes") or ())]):
+            volume = (await self.api.cinder.call("GET", f"/volumes/{volume_id}"))["volume"]
+            # The server before this one may not have let go of it yet.
+            if volume["status"] in ("creating", "downloading", "detaching"):
+                raise TransientError(f"its volume {volume['name'] or volume_id} is {volume['status']}", refused=True)
+            # Any other is left to its attachment, which waits its turn or says who has it.
+            if volume_id != root and volume["status"] == "available" and not volume.get("multiattach"):
+                free.append(volume_id)
+        body = boot_request.body(request, await self.api.nova.microversion(), free)
         made = await self.api.nova.call("POST", "/servers", body)
         return Observed(made["server"]["id"], Phase.PENDING, request.labels, message="it is in BUILD")
 
@@ -195,9 +206,13 @@ def _fault_is_to_come(server: Item) -> bool:
     return "fault" not in server and time.time() - datetime.fromisoformat(server["updated"]).timestamp() < _FAULT_LAG
 
 
+def _is_floating(address: Item) -> bool:
+    return address.get("OS-EXT-IPS:type") == "floating"
+
+
 def _floating_address(server: Item) -> str | None:
     addresses = [address for network in server["addresses"].values() for address in network]
-    return next((each["addr"] for each in addresses if each.get("OS-EXT-IPS:type") == "floating"), None)
+    return next((each["addr"] for each in addresses if _is_floating(each)), None)
 
 
 def _our_outputs(server: Item, ports: Sequence[Item], request: Request[ServerSpec]) -> dict[str, Any]:
@@ -219,6 +234,21 @@ def _our_outputs(server: Item, ports: Sequence[Item], request: Request[ServerSpe
         user = image.get("named_user") or "Admin"  # cloudbase-init makes this account, and posts its password
     outputs = _outputs(server, named, (resolved["management"] or {}).get("id"), request.spec["ip_version"])
     return {**outputs, "managed": True, "user": user, "image_properties": image.get("properties", {})}
+
+
+def _adopted_outputs(server: Item) -> dict[str, Any]:
+    """For a server that this state did not make, and so never checked. Its networks go by their names in the cloud."""
+    named = [
+        (
+            name,
+            {
+                "network_id": name,
+                "fixed_ips": [{"ip_address": each["addr"]} for each in addresses if not _is_floating(each)],
+            },
+        )
+        for name, addresses in server.get("addresses", {}).items()
+    ]
+    return {**_outputs(server, named, None, 4), "managed": True}
 
 
 def _outputs(server: Item, named: Sequence[tuple[str, Item]], management: str | None, version: int) -> dict[str, Any]:

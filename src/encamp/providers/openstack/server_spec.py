@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections import Counter
 from collections.abc import Iterator
-from typing import Any, TypedDict
+from typing import Any, NotRequired, TypedDict
 
 from encamp.provider import Declared, Interface, Machine, Resource, SettingError, digest, reference
 from encamp.providers.openstack.base import ExternalSpec, LinkSpec
@@ -32,6 +33,7 @@ class ServerSpec(TypedDict):
     boot_order: list[Wiring]  # all interfaces
     security_groups: list[str]
     volumes: RootDisk | None
+    data_volumes: NotRequired[list[str] | None]  # the ids of the other declared volumes, in order
     user_data: str | None
     ssh: str | bool | None  # the public key, unless the key pair exists already
     key_name: str | None
@@ -97,6 +99,7 @@ def resources(declared: Declared[Machine], site: OpenStackOptions) -> Iterator[R
         root_disk = {"id": reference(root), "zone": reference(root, "zone")}
     elif boot:
         root_disk = {"size": gibibytes(boot.size or 0)}
+    data_volumes = [reference(f"volumes.{disk.volume}") for disk in machine.named_disks.values() if disk.volume]
     spec: ServerSpec = {
         "image": None if root else machine.image,
         "size": machine.size,
@@ -105,6 +108,7 @@ def resources(declared: Declared[Machine], site: OpenStackOptions) -> Iterator[R
         "boot_order": order,
         "security_groups": group_ids,
         "volumes": root_disk,
+        "data_volumes": data_volumes or None,
         "user_data": machine.user_data.text if machine.user_data else None,
         "ssh": (False if key_pair.external else declared.public_key) if key_pair else None,
         "key_name": reference(key_pair.key, "name") if key_pair else None,
@@ -165,6 +169,7 @@ def _links(declared: Declared[Machine], site: OpenStackOptions, groups: dict[str
     for group, key in groups.items():
         membership = MembershipSpec(**_ends(declared, group, key), group=reference(key), spared=spared)
         yield _link(declared, "membership", membership, key)
+    earlier: tuple[str, ...] = ()  # one at a time, so that the guest meets them in the file's order
     for called, disk in machine.named_disks.items():
         key = f"disks.{called}@{name}" if disk.size else f"volumes.{called}"
         if disk.size:
@@ -172,7 +177,9 @@ def _links(declared: Declared[Machine], site: OpenStackOptions, groups: dict[str
             yield Resource(key, "disk", size, part_of=declared.key)
         device = None if disk.device == "auto" else disk.device
         attachment = AttachmentSpec(**_ends(declared, called, key), volume=reference(key), device=device)
-        yield _link(declared, "attachment", attachment, key)
+        link = dataclasses.replace(_link(declared, "attachment", attachment, key), after=earlier)
+        earlier = (link.key,)
+        yield link
     if machine.public_ip:
         yield from _public_address(declared, site)
 
