@@ -269,3 +269,11 @@ def test_abort_keeps_a_retained_volume_that_an_earlier_command_may_have_made(lab
     with pytest.raises(OperationError, match="but what was retained"):
         lab.up()
     assert lab.cloud.alive() == [volume]
+
+
+def test_an_adopted_machine_is_checked_as_a_new_one_would_be(lab):
+    lab.up("machines: {web: {count: 1}}")
+    lab.copy("state", "backup")
+    lab.up("machines: {web: {count: 2}}")
+    status = lab.up(home="backup")
+    assert lab.service("backup").store.records(status.id)["machines.web-2"].resolved == {"image_id": "image-1"}

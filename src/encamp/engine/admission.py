@@ -183,7 +183,7 @@ class Admission:
         problems = [] if self._dry_run else self.refusals()
         if not problems:
             nodes = (node for node in plan.graph.values() if node.site and self._context.can_reach(node.site))
-            wanted = [node for node in nodes if node.external or self._is_new(node)]
+            wanted = [node for node in nodes if node.external or self._is_changed(node)]
             problems = await self._check_nodes(wanted)
         if problems:
             raise InputError(dataclasses.replace(p, message=self._context.journal.hide(p.message)) for p in problems)
@@ -200,6 +200,9 @@ class Admission:
 
     def _is_new(self, node: Node) -> bool:
         return self.plan.renews(node.key)
+
+    def _is_changed(self, node: Node) -> bool:
+        return self._is_new(node) or self.plan.decisions[node.key].verb == Verb.UPDATE
 
     async def _check_nodes(self, nodes: list[Node]) -> list[Problem]:
         """One problem for each faulty line, which a whole group or several entries may share."""
@@ -224,7 +227,7 @@ class Admission:
                         self.plan.decisions[node.key] = Decision(Verb.USE)
                     return None
                 self.plan.decisions[node.key] = Decision(Verb.CREATE)
-            if self._is_new(node):
+            if self._is_changed(node):
                 await self._check(node, spec)
         except SettingError as error:
             return error

@@ -78,7 +78,7 @@ async def _end_set_elsewhere(context: Context) -> float:
 
 async def _end_on_unrecorded(context: Context) -> float:
     listings = await together(
-        sweeping.find_all_kinds(context.cloud(site), context.selector, {*kinds, MARKER})
+        sweeping.find_unrecorded(context, site, {*kinds, MARKER})
         for site, kinds in sweeping.kinds_to_end(context).items()
         if not context.maker_of(site)
     )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from typing import Any
 
 from encamp.engine import acting, making
@@ -15,7 +15,7 @@ from encamp.engine.plan import Decision, Verb, decide, keep_ahead
 from encamp.engine.readiness import Probe, facts_of, wait_for_login
 from encamp.engine.removing import Remover, bound_to
 from encamp.engine.sighting import survey
-from encamp.errors import NoCapacityError, OperationError, PermanentError
+from encamp.errors import NoCapacityError, OperationError, PermanentError, ProviderError
 from encamp.model import Label, Phase
 from encamp.provider import Observed
 from encamp.records import Node, Record, RecordState, profile_of
@@ -171,10 +171,7 @@ class Reconciler:
         """The node's record once the cloud has it as wanted, and whether that took any change."""
         context = self._context
         record = context.records.get(node.key)
-        sighting = self._admission.seen.pop(record.token, None) if record else None
-        if record and sighting is None and context.maker_of(record.site):  # its site was not up at admission
-            sighting = (await survey(context, [record])).get(record.token)
-        observed = sighting.found if sighting else None
+        observed = await self._as_seen(node, spec, record) if record else None
         decision = self._decide(node, spec, observed)
         if record and decision.verb in (Verb.REPLACE, Verb.CREATE):
             # Its dependents go first, unless it is gone already and they have outlived it.
@@ -217,6 +214,17 @@ class Reconciler:
         observed = await making.settle(context, record, observed, node.running, node.timeout)
         await making.label_retained(context, node, record, observed)
         return record, True
+
+    async def _as_seen(self, node: Node, spec: dict[str, Any], record: Record) -> Observed | None:
+        sighting = self._admission.seen.pop(record.token, None)
+        is_stale = sighting is None and bool(self._context.maker_of(record.site))  # its site was not up at admission
+        if node.profile and record.adopted and not record.resolved:
+            # It was found by its labels, and its provider tells how to log in by what its `check` has returned.
+            with suppress(ProviderError):
+                record.resolved, is_stale = await self._admission.resolved(node, spec), True
+        if is_stale:
+            sighting = (await survey(self._context, [record])).get(record.token)
+        return sighting.found if sighting else None
 
     def _decide(self, node: Node, spec: dict[str, Any], observed: Observed | None) -> Decision:
         record = self._context.records.get(node.key)

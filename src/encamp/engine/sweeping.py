@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import dataclasses
 from collections.abc import Callable, Collection, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 
 from encamp.engine import guard
@@ -77,10 +78,6 @@ async def find_all_kinds(cloud: Cloud, labels: Mapping[str, str], needed: Collec
 
     The `needed` kinds, by default those that hold data, must answer. What is needed or holds data is listed twice.
     """
-    if needed and cloud.has_index:
-        listed = await _find_by_index(cloud, labels, [kind for kind in cloud.kinds if kind in needed])
-        if listed is not None:
-            return listed
 
     async def find_kind(kind: str) -> list[Found]:
         if cloud.holds_data(kind) if needed is None else kind in needed:
@@ -93,19 +90,15 @@ async def find_all_kinds(cloud: Cloud, labels: Mapping[str, str], needed: Collec
     return [found for listing in await together(find_kind(kind) for kind in cloud.kinds) for found in listing]
 
 
-async def _find_by_index(cloud: Cloud, labels: Mapping[str, str], kinds: Collection[str]) -> list[Found] | None:
-    """One listing of these kinds, if two readings of the cloud's index show that there is nothing else."""
-
-    async def read_index() -> set[str] | None:
-        try:
-            return {each for _ in range(2) for each in await cloud.call(lambda: cloud.provider.labelled_ids(labels))}
-        except ProviderError:  # credentials need no rights on it
-            return None
-
-    listing, index = asyncio.create_task(find(cloud, labels, kinds)), asyncio.create_task(read_index())
-    await together([listing, index])
-    listed, ids = listing.result(), index.result()
-    return listed if ids is not None and ids <= {found.observed.id for found in listed} else None
+async def find_unrecorded(context: Context, site: str, needed: Collection[str]) -> list[Found]:
+    """As `find_all_kinds` for an environment, but nothing if the cloud's index shows only what is recorded."""
+    cloud, recorded = context.cloud(site), {record.id for record in context.records.values()}
+    if cloud.has_index:
+        with suppress(ProviderError):  # credentials need no rights on it
+            readings = [await cloud.call(lambda: cloud.provider.labelled_ids(context.selector)) for _ in range(2)]
+            if all(map(recorded.issuperset, readings)):
+                return []
+    return await find_all_kinds(cloud, context.selector, needed)
 
 
 def strays(listed: Iterable[Found], records: Iterable[Record], discarded: Iterable[str]) -> list[Found]:
@@ -215,7 +208,7 @@ async def _sweep_site(context: Context, site: str, kinds: Collection[str]) -> No
     # Those being removed count too: a listing may show them after their record has gone.
     records = list(context.records.values())
     if context.consent.everything:
-        listed = await find_all_kinds(cloud, context.selector, kinds)
+        listed = await find_unrecorded(context, site, kinds)
     else:
         listed = await find(cloud, context.selector, [kind for kind in cloud.kinds if kind in kinds])
     records += context.records.values()

@@ -100,7 +100,7 @@ def test_a_retained_volume_grows_and_is_found_and_removed_by_a_state_that_never_
     text = declare(file % "16MiB").read_text()
     project.run("up")
     declare(file % "8MiB")
-    assert "has 16MiB and cannot shrink" in project.run("up", status=None).stderr
+    assert "has 16MiB and cannot shrink" in project.run("plan", status=2).stderr
     assert "16777216 bytes" in virsh("vol-info", "--bytes", path)
     project.run("down")
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 
-from encamp.provider import Kind, Lookups, Provider, Request
+from encamp.provider import Kind, Label, Lookups, Provider, Request
 from encamp.providers.aws import placement, zones
 from encamp.providers.aws.address import Address, Association
 from encamp.providers.aws.api import Api
@@ -61,6 +61,11 @@ class AwsProvider(Provider):
 
     async def admit(self, requests: Sequence[Request], lookups: Lookups) -> Mapping[str, Mapping[str, Any]]:
         return placement.spread(requests, self.options.spread) | await zones.place(self.api, requests, lookups)
+
+    async def labelled_ids(self, labels: Mapping[str, str]) -> list[str]:
+        # Its filters take one tag. The environment's id is the narrowest, and the caller checks what it gets.
+        wanted = {"key": Label.ID, "value": labels[Label.ID]}
+        return [tag["ResourceId"] for tag in await self.api.describe("describe_tags", "Tags", wanted)]
 
     async def close(self) -> None:
         self.api.close()

@@ -12,7 +12,7 @@ class KeyPairSpec(TaggedSpec):
 
 
 class KeyPair(TaggedKind):
-    idempotent = True
+    idempotent = deletes_at_once = True
     outputs = frozenset({"name"})
     resource_type = "key-pair"
     listing = ("describe_key_pairs", "KeyPairs")

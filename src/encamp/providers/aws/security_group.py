@@ -27,7 +27,7 @@ class Ec2SecurityGroup(TaggedKind):
     Options = TagOptions
     outputs = frozenset({"vpc"})
     updatable = frozenset({"tags", "rules"})
-    idempotent = True
+    idempotent = deletes_at_once = True
     resource_type = "security-group"
     listing = ("describe_security_groups", "SecurityGroups")
     id_filter = ("sg-", "group-id")

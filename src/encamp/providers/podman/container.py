@@ -204,7 +204,7 @@ def _outputs(
     if request and "no_sshd" in request.resolved:
         outputs["no_sshd"] = request.resolved["no_sshd"]
     ssh = published.get(str(request.spec["ssh"]["port"] if request else 22))
-    if ssh and (request.resolved["publish_ssh"] if request else rootless):
+    if ssh and (request.resolved.get("publish_ssh") if request else rootless):
         outputs.update(
             address="127.0.0.1" if ssh["HostIp"] in _ANY_ADDRESS else ssh["HostIp"], port=int(ssh["HostPort"])
         )
