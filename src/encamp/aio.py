@@ -56,13 +56,24 @@ def up(
     vars: Mapping[str, Any] | None = None,  # noqa: A002 (the file's word)
     ttl: Span | None = None,
     replace: Sequence[str] = (),
+    keep_on_failure: bool = False,
+    configure: bool = True,
+    verbose: int = 0,
     home: PathLike | None = None,
     on_event: OnEvent | None = None,
     owner: str | None = None,
 ) -> _PendingUp:
     """As `encamp up`. If it is cancelled, an environment that it was making from nothing is taken down."""
     lifetime = None if ttl is None else seconds(ttl)
-    options = UpOptions(name=name, variables=vars or {}, ttl=lifetime, replace=names(replace))
+    options = UpOptions(
+        name=name,
+        variables=vars or {},
+        ttl=lifetime,
+        replace=names(replace),
+        keep_on_failure=keep_on_failure,
+        configure=configure,
+        verbosity=int(verbose),
+    )
 
     open_backend = opener(home, on_event, owner)
 

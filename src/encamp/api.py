@@ -20,13 +20,18 @@ def up(
     vars: Mapping[str, Any] | None = None,  # noqa: A002 (the file's word)
     ttl: Span | None = None,
     replace: Sequence[str] = (),
+    keep_on_failure: bool = False,
+    configure: bool = True,
+    verbose: int = 0,
     home: PathLike | None = None,
     on_event: OnEvent | None = None,
     owner: str | None = None,
 ) -> Environment:
     """As `encamp up`. If it is interrupted, an environment that it was making from nothing is taken down."""
-    made = wait(aio.up(file, name=name, vars=vars, ttl=ttl, replace=replace, home=home, on_event=on_event, owner=owner))
-    return attach(made.name, home=home, on_event=on_event, owner=owner)
+    where: dict[str, Any] = {"home": home, "on_event": on_event, "owner": owner}
+    how: dict[str, Any] = {"keep_on_failure": keep_on_failure, "configure": configure, "verbose": verbose}
+    made = wait(aio.up(file, name=name, vars=vars, ttl=ttl, replace=replace, **how, **where))
+    return attach(made.name, **where)
 
 
 def attach(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import json
+import posixpath
 import re
 import shlex
 from typing import Annotated, Any, Literal
@@ -28,6 +29,7 @@ from encamp.values import (
     Text,
     Word,
     as_list,
+    is_pending,
 )
 
 
@@ -174,6 +176,28 @@ class Ssh(Settings):
     )
 
 
+class Sync(Settings):
+    """A folder to mirror on a machine."""
+
+    source: Line = Field(alias="from", description="A folder, from this file's.")
+    target: Line = Field(alias="to", description="A folder on the machine. A relative one starts at the user's home.")
+    exclude: Lines = Field((), description="As in .gitignore, which is honoured too.")
+
+    @field_validator("source", "target")
+    @classmethod
+    def _is_known(cls, path: str) -> str:
+        if is_pending(path):
+            raise ValueError("can hold variables, but no reference to a resource")
+        return path
+
+    @field_validator("target")
+    @classmethod
+    def _is_not_the_root(cls, target: str) -> str:
+        if not posixpath.normpath(target).strip("/"):
+            raise ValueError("cannot be /, where it would overwrite the system; name a folder, such as /srv/app")
+        return target
+
+
 class Range(Settings):
     """As many hosts as are free, up to `max`, and no fewer than `min`."""
 
@@ -246,6 +270,8 @@ class Machine(Declaration):
     ssh: Ssh = Field(default_factory=Ssh)
     ready: Literal["login", "cloud-init", "none"] | Ready = "login"
     resolve_names: bool = Field(True, description="In a virtual machine: keep its host name and /etc/hosts.")
+    sync: Annotated[tuple[Sync, ...], BeforeValidator(as_list)] = Field((), description="Folders to mirror on it.")
+    artifacts: Lines = Field((), description="Files and folders on it, as globs, for `encamp collect`.")
     fallback: tuple[dict[str, Any], ...] = Field((), description="Settings to try when out of capacity.")
 
     @property
@@ -253,6 +279,22 @@ class Machine(Declaration):
         """Its disks but the root, by their names in `devices`: a volume's own, and else disk1, disk2 ..."""
         numbers = itertools.count(1)
         return {disk.volume or f"disk{next(numbers)}": disk for disk in self.volumes if not disk.boot}
+
+    @field_validator("artifacts")
+    @classmethod
+    def _are_plain_globs(cls, patterns: tuple[str, ...]) -> tuple[str, ...]:
+        for pattern in patterns:
+            if "**" in pattern:
+                raise ValueError(f"{pattern!r} has **, which no sh knows; name the folder, to get all that is in it")
+            if ".." in pattern.split("/") or not pattern.strip("/."):
+                raise ValueError(f"{pattern!r} must name files or folders, with no `..`, as /var/log/*.log does")
+        return patterns
+
+    @model_validator(mode="after")
+    def _has_a_shell(self) -> Machine:
+        if self.connection == "winrm" and (self.sync or self.artifacts):
+            raise ValueError("`sync` and `artifacts` need a POSIX shell, which WinRM lacks; use a playbook")
+        return self
 
     @field_validator("entrypoint", "command", mode="before")
     @classmethod

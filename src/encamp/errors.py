@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Self
 
 
 class EncampError(Exception):
@@ -11,6 +12,12 @@ class EncampError(Exception):
 
     exit_code = 1
     advice = ""  # the message's last line, if that says what is left and what to run next
+
+    def without_advice(self) -> Self:
+        """For a caller that goes on to take the environment down, so that the advice would no longer hold."""
+        if self.advice:
+            self.args, self.advice = (str(self).removesuffix(f"\n{self.advice}"),), ""
+        return self
 
 
 @dataclass(frozen=True)

@@ -39,6 +39,16 @@ class Phase(StrEnum):
     DELETING = "deleting"
 
 
+OUTPUT: Final = "output"
+"""The status of an event that holds lines as a step has printed them."""
+
+BEGUN: Final = "begun"
+"""Of the first event of a run, which holds its environment's name and id."""
+
+LAST_OUTPUT: Final = "last output"
+"""Of one that holds the last lines of a step that has failed."""
+
+
 @dataclass(frozen=True, slots=True)
 class Event:
     """Something that happened to an environment (`resource` is empty) or to one of its resources."""
@@ -74,6 +84,15 @@ class Route:
 
 
 @dataclass(frozen=True, slots=True)
+class Mirror:
+    """A folder that a machine has a copy of."""
+
+    source: str  # from the file's folder
+    target: str
+    exclude: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
 class Host:
     """A machine as the outputs describe it. It has no route until it has an address."""
 
@@ -91,3 +110,4 @@ class Host:
     unprivileged: bool = False  # it refuses privilege escalation
     disposable: bool = False  # it goes with the environment, and so does whatever is left on it
     withheld: str | None = None  # why it has no route for this caller, if that is not for want of an address
+    sync: tuple[Mirror, ...] = ()

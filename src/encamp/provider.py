@@ -6,16 +6,12 @@ A provider translates, and nothing else: it holds no polling loop, sleep, retry 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import AsyncIterator, Collection, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, ClassVar, Generic, Literal, Protocol
-
-from typing_extensions import TypeVar
+from typing import Any, ClassVar, Generic, TypeVar
 
 from encamp.declarations import (
     Booking,
-    Declaration,
     Disk,
     Interface,
     Machine,
@@ -27,6 +23,19 @@ from encamp.declarations import (
     Volume,
 )
 from encamp.errors import NoCapacityError, PermanentError, ProviderError, SettingError, TransientError
+from encamp.exchange import (
+    Change,
+    Declared,
+    Fault,
+    Hypervisor,
+    Lookups,
+    Observed,
+    Query,
+    Request,
+    Resource,
+    Rollback,
+    reference,
+)
 from encamp.model import Label, Phase
 from encamp.text import counted, digest, listed, suggest
 from encamp.threads import aside as in_thread
@@ -49,8 +58,8 @@ from encamp.values import (
 # fmt: off
 __all__ = [  # noqa: RUF022 (by subject)
     # The protocol
-    "Change", "Declared", "Hypervisor", "Kind", "Label", "Lookups", "Observed", "Phase", "Provider", "Query",
-    "Request", "Resource", "is_pending", "reference",
+    "Change", "Declared", "Fault", "Hypervisor", "Kind", "Label", "Lookups", "Observed", "Phase", "Provider", "Query",
+    "Request", "Resource", "Rollback", "is_pending", "reference",
     # Errors
     "NoCapacityError", "PermanentError", "ProviderError", "SettingError", "TransientError",
     # What a file declares
@@ -63,164 +72,7 @@ __all__ = [  # noqa: RUF022 (by subject)
 ]
 # fmt: on
 
-T = TypeVar("T")
-D = TypeVar("D", bound=Declaration)
 P = TypeVar("P", bound="Provider")
-S = TypeVar("S", bound=Mapping[str, Any], default=Any, covariant=True)
-
-
-def reference(key: str, output: str = "id") -> str:
-    """Stands in a spec for another resource's output, and makes that resource a dependency."""
-    return f"${{{key}.{output}}}"
-
-
-@dataclass(frozen=True, slots=True)
-class Resource:
-    """One thing to make in the cloud. The same `key` from several declarations is one shared resource."""
-
-    key: str
-    kind: str
-    spec: Mapping[str, Any] = field(default_factory=dict)
-    # Keys of what it cannot exist without: replacing one of those replaces this too.
-    uses: tuple[str, ...] = ()
-    # The key of the machine it attaches to. It is made between that machine's boot and its login,
-    # and its outputs are laid over the machine's.
-    part_of: str | None = None
-    # Something that exists already: it is looked up with `find`, and never changed.
-    # With "if-exists", it is made when `find` gives None.
-    external: bool | Literal["if-exists"] = False
-    after: tuple[str, ...] = ()  # keys of what is made first, if the environment has it at all
-    # For the `check` before a create alone. They are not stored, so a change to them changes nothing that stands.
-    notes: Mapping[str, Any] = field(default_factory=dict)
-
-
-@dataclass(frozen=True, slots=True)
-class Declared(Generic[D]):
-    """One entry of the file, on its way to becoming resources."""
-
-    key: str  # such as "machines.client-1"
-    name: str  # such as "client-1"
-    provider: str  # its name in the file, for the keys of resources that its machines share
-    settings: D
-    options: Any  # the kind's `Options`, read from under the provider type's key
-    read: Callable[[str, str], str]  # the text of a file, given its path and the setting that names it
-    hostname: str | None = None
-    public_key: str | None = None  # a machine must let this key in
-    entry: str = ""  # the key as written in the file, such as "machines.client"
-    index: int | None = None  # within its group
-    hosts: tuple[str, ...] = ()  # for a booking: its hypervisors' names. Empty until they are booked
-    users: tuple[Declared[Machine], ...] = ()  # for a network, volume or group: the machines that name it
-    folder: str = ""  # the file's, where its relative paths start
-    serves: tuple[int, ...] = ()  # for a machine: TCP ports that Encamp calls beside the login's, as a cluster's API
-
-    @property
-    def first_user(self) -> Declared[Machine] | None:
-        return self.users[0] if self.users else None
-
-    @property
-    def dialled_ports(self) -> list[int]:
-        """For a machine: the TCP ports that this computer must reach at its address, with no jump host between."""
-        machine = self.settings
-        assert isinstance(machine, Machine)
-        by_proxy = {"proxycommand", "proxyjump", "hostname"} & set(map(str.lower, machine.ssh.options))
-        is_indirect = machine.connection == "ssh" and (by_proxy or machine.ssh.jump not in (None, self.name))
-        login = machine.ssh.port or (5986 if machine.connection == "winrm" else 22)
-        return [*([] if is_indirect or machine.ready == "none" else [login]), *self.serves]
-
-
-@dataclass(frozen=True, slots=True)
-class Request(Generic[S]):
-    """A resource as it should be, with its references filled in. `Request[MySpec]` types its spec, as a TypedDict."""
-
-    key: str
-    kind: str
-    name: str  # a DNS label that is unique to this token: use it as the name in the cloud
-    token: str  # also in `labels`; use it as the idempotency key where the cloud has one
-    labels: Mapping[str, str]
-    spec: S
-    resolved: Mapping[str, Any] = field(default_factory=dict)  # what `check` and `admit` returned
-    running: bool = True
-    id: str | None = None  # known once the create was answered or its result was found
-    changed: frozenset[str] = frozenset()  # for `update`: the spec's keys that have changed
-    notes: Mapping[str, Any] = field(default_factory=dict)  # for `check`: `Resource.notes`, if it is to be made
-
-
-@dataclass(frozen=True, slots=True)
-class Observed:
-    """A resource as the cloud has it."""
-
-    id: str
-    phase: Phase
-    labels: Mapping[str, str] = field(default_factory=dict)
-    # Values that references can use; None leaves the known ones as they are. A machine gives
-    # `address` (or `candidates` to try), and may give `addresses`, `port`, `user`, `vars` and `disposable`.
-    outputs: Mapping[str, Any] | None = None
-    message: str = ""  # the cloud's words on what it is doing, or why it failed
-    error: NoCapacityError | PermanentError | None = None  # with FAILED: a new one would fail too
-    raw: Any = None  # the provider's own; comes back in `update` and `delete`, and is never stored
-    lost: bool = False  # with FAILED: the cloud has destroyed it and its data, so replacing it loses nothing
-
-
-@dataclass(frozen=True, slots=True)
-class Query:
-    """Asks for everything of one kind that Encamp made and that carries all of `labels`."""
-
-    labels: Mapping[str, str]
-    # What the callers are waiting for. A kind that takes no labels finds these by name or parent,
-    # and reports each with its request's labels.
-    expected: Sequence[Request] = ()
-    outputs: bool = True  # when false, a cheaper listing without outputs will do
-
-
-@dataclass(frozen=True, slots=True)
-class Change:
-    """A hint from an event stream that resources of `kind` are worth another look."""
-
-    kind: str
-    cursor: str | None = None  # given back to `changes` to resume after a break
-
-
-@dataclass(frozen=True, slots=True)
-class Hypervisor:
-    """A host of a cloud that can join the pool."""
-
-    name: str
-    properties: Mapping[str, str]
-    healthy: bool = True
-    servers: int = 0
-
-
-class Lookups(Protocol):
-    """Shares answers between the checks of one operation, so that 50 machines ask about their image once."""
-
-    @property
-    def dry_run(self) -> bool:
-        """True in `check` and `plan`, which may not even download an image."""
-
-    @property
-    def held(self) -> Sequence[Request]:
-        """What this environment has made in this cloud already."""
-
-    async def once(self, what: str, ask: Callable[[], Awaitable[T]], timeout: float | None = None) -> T:
-        """The result of `ask()`, shared by all callers that name the same `what`.
-
-        `timeout` takes the place of the provider's `call_timeout`, for slow work such as a download.
-        """
-
-    async def pin(self, what: str, name: str, find: Callable[[str], Awaitable[T]], timeout: float | None = None) -> T:
-        """Like `once` for `find(name)`, but keeps to the id that this name had earlier.
-
-        `find` takes a name or an id and returns a mapping with an "id", or raises SettingError.
-        """
-
-    def planned(self, key: str) -> Mapping[str, Any] | None:
-        """The spec of another resource, if this environment makes it. None for one that is or may be external."""
-
-    def progress(self, message: str) -> None:
-        """Tells the user what is taking time."""
-
-    def warn(self, request: Request, setting: str, message: str) -> None:
-        """Tells the user, at the setting's line, of something that is unlikely to work."""
 
 
 class Kind(ABC, Generic[P]):
@@ -234,6 +86,7 @@ class Kind(ABC, Generic[P]):
     outputs: ClassVar[frozenset[str]] = frozenset()  # what references may name, beside `id`
     updatable: ClassVar[frozenset[str]] = frozenset()  # spec keys that change without a replacement
     stoppable: ClassVar[bool] = False  # `update` follows `Request.running`
+    faults: ClassVar[frozenset[Fault]] = frozenset()  # what `inflict` and `partition` can do to a machine
     mends: ClassVar[bool] = False  # one that was ready and has failed takes another `update`, not a replacement
     ends_with_machine: ClassVar[bool] = False  # a link that the cloud undoes by itself when its machine is deleted
     relabels: ClassVar[bool] = False  # `update` writes `Request.labels` when "labels" has changed
@@ -243,6 +96,7 @@ class Kind(ABC, Generic[P]):
     idempotent: ClassVar[bool] = False  # the cloud itself refuses a twin with the same token or name
     deletes_at_once: ClassVar[bool] = False  # when `delete` returns, it is gone, so nobody needs to watch it go
     timeout: ClassVar[float] = 600.0  # seconds to become ready, or to go
+    create_timeout: ClassVar[float | None] = None  # for a `create` that takes longer than the provider's other calls
     delete_batch: ClassVar[int] = 1  # the most that `delete_many` takes
     id_batch: ClassVar[int] = 1  # the most that `observe_many_by_id` takes
 
@@ -304,6 +158,42 @@ class Kind(ABC, Generic[P]):
         """What a machine has written to its console. The end is quoted if it takes no login."""
         return ""
 
+    def read_files(self, request: Request, path: str) -> AsyncIterator[bytes]:
+        """A tar archive of a file or folder in a machine that takes no login, or nothing if there is no such path.
+
+        The names in it start with the last part of `path`. A relative `path` starts at the user's home.
+        """
+        raise NotImplementedError
+
+    async def inflict(self, request: Request, fault: Fault) -> Observed | None:
+        """Stops, pauses or reboots a machine, which keeps its addresses. Only a hard stop is asked of a paused one.
+
+        Returns the machine if that has happened, and None if it has only been asked for.
+        One that is paused is observed as STOPPED, and an `update` with `running` resumes it.
+        """
+        raise NotImplementedError
+
+    async def partition(self, request: Request, peers: Sequence[Observed]) -> None:
+        """Lets no packet pass between a running machine and these, and all pass to any other. Safe to repeat.
+
+        That holds both ways, and for open connections. Whatever it takes goes when the machine is deleted.
+        """
+        raise NotImplementedError
+
+    async def prepare_restore(self, rollback: Rollback) -> bool:
+        """For a snapshot's kind: the next step that every part needs before any is restored, such as a stop.
+
+        True once there is none left. Safe to repeat.
+        """
+        return True
+
+    async def restore(self, rollback: Rollback) -> Mapping[str, str] | None:
+        """For a snapshot's kind: the next step of putting it back. Safe to repeat. None means: ask again soon.
+
+        At the end, the new id of each subject that has one, by key. Encamp then attaches and starts what needs that.
+        """
+        raise NotImplementedError
+
     async def force_detach(self, observed: Observed) -> None:
         """Breaks a link that `delete` has not undone, which may damage what the link `uses`.
 
@@ -322,7 +212,8 @@ class Provider(ABC):
     # The keys under `providers.NAME`. They are stored, so take defaults from the process's
     # environment here: a later `down` then reaches the same cloud from any shell.
     Options: ClassVar[type[Settings]] = Settings
-    # In the order of creation. A kind named "marker" carries a moved expiry where labels cannot change.
+    # In the order of creation. A kind named "marker" carries a moved expiry where labels cannot change,
+    # and one named "image" makes the file's `images`.
     kinds: ClassVar[Mapping[str, type[Kind[Any]]]]
     connections: ClassVar[frozenset[str]] = frozenset({"ssh"})
     notice: str | None = None  # a warning for whoever makes machines with it, read after their `check`
@@ -375,6 +266,13 @@ class Provider(ABC):
     async def admit(self, requests: Sequence[Request], lookups: Lookups) -> Mapping[str, Mapping[str, Any]]:
         """Raises NoCapacityError unless all these new resources fit. May add to `resolved`, by key."""
         return {}
+
+    def snapshot(self, own: Sequence[Request], kept: Sequence[Request]) -> Iterable[Resource]:
+        """The parts of a snapshot of an environment's `own` resources here. No I/O. PermanentError refuses it.
+
+        Each part `uses` what it holds, and is restored `after` other parts. What is retained or external is `kept`.
+        """
+        raise NotImplementedError
 
     async def labelled_ids(self, labels: Mapping[str, str]) -> Collection[str]:
         """The ids of everything with these labels, of any kind, if one call can tell. It spares `down` listings."""

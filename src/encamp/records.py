@@ -75,6 +75,14 @@ class Guest(TypedDict):
     names: bool  # it gets its host name, and the others' names
 
 
+class StoredMirror(TypedDict):
+    """One entry of a machine's `sync`."""
+
+    source: str  # from the file's folder
+    target: str
+    exclude: list[str]
+
+
 class Profile(TypedDict):
     """The settings of a machine that Encamp acts on, and that its cloud never sees."""
 
@@ -91,6 +99,8 @@ class Profile(TypedDict):
     ready: str | dict[str, Any]
     links: list[str]  # the keys of what its settings name
     guest: NotRequired[Guest]  # only for a virtual machine
+    artifacts: NotRequired[list[str]]
+    sync: NotRequired[list[StoredMirror]]
 
 
 class StoredBundle(TypedDict, total=False):
@@ -100,6 +110,7 @@ class StoredBundle(TypedDict, total=False):
     executable: list[str]
     playbooks: dict[str, list[str]]  # the paths in each playbook's project, and in each folder
     projects: dict[str, dict[str, Any]]  # what surrounded each of those projects
+    sources: dict[str, str]  # a digest of each folder that is synced
 
 
 class StoredManifest(TypedDict, total=False):
@@ -156,6 +167,31 @@ class SharedKey(TypedDict):
     public_key: str
 
 
+class StoredSnapshot(TypedDict):
+    created: float
+    parts: list[str]  # the keys of its records
+    shape: dict[str, dict[str, str]]  # by key: digests of what must not have changed if it is to be restored
+
+
+class Restore(TypedDict):
+    """A restore that has begun and not ended."""
+
+    name: str
+    token: str
+    notes: dict[str, dict[str, Any]]  # the providers' own, by part
+    prepared: bool
+    restored: list[str]  # the parts that are back
+
+
+class StoredImage(TypedDict):
+    """What an environment that only holds an image knows of it."""
+
+    name: str  # in the file that it was built for
+    recipe: str  # a digest of all that went into it, but for the files of its steps
+    keep: float
+    id: str | None  # what a machine's `image` takes. None until it is built
+
+
 def machine_key(name: str) -> str:
     return f"machines.{name}"
 
@@ -184,6 +220,7 @@ class Node:
     timeout: float | None = None
     why_again: str = "its files, variables or hosts changed"  # for an action, in a plan
     notes: Mapping[str, Any] = field(default_factory=dict)  # its provider's, for the check before it is made
+    repeats: bool = False  # an action that is performed whenever the file is read, even if it seems done
 
 
 @dataclass(slots=True)
@@ -219,6 +256,18 @@ class Record:
     creates: int = 0  # create calls that may have happened
     settles: float = 0.0  # from this time on, listings show the result of all those calls
     message: str = ""
+    on_request: bool = False  # a command has made it, so it stays although the file does not have it
+    first_id: str | None = None  # set once a restore has given it another id
+    paused: bool = False  # of a machine that is stopped
+    cut_off: bool = False  # a partition may be in force on this machine
+    clock_behind: bool = False  # a restore has brought back this machine's memory, and its clock with that
+    performed: str = ""  # for an action: its fingerprint when it was last performed, and not just found done
+    saw: dict[str, str] = field(default_factory=dict)  # for a step: a digest of each machine's addresses, by token
+
+    @property
+    def lasting_id(self) -> str | None:
+        """Its id, unchanged by restores, which run no step again."""
+        return self.first_id or self.id
 
     @property
     def is_ours(self) -> bool:
@@ -291,3 +340,10 @@ class EnvironmentRecord:
     groups: list[str] = field(default_factory=list)  # those with a `count`, which may be 0
     outputs: dict[str, Any] = field(default_factory=dict)
     message: str = ""
+    logged: dict[str, list[str]] = field(default_factory=dict)  # the machines of each step whose output is stored
+    partitions: list[list[list[str]]] = field(default_factory=list)  # each has two sides, of machines' names
+    snapshots: dict[str, StoredSnapshot] = field(default_factory=dict)
+    restore: Restore | None = None
+    frozen: list[str] = field(default_factory=list)  # the machines that a snapshot may have paused, by key
+    image: StoredImage | None = None
+    spare: str = ""  # for a spare that nobody has claimed: a digest of its file's name and variables

@@ -7,7 +7,7 @@ import difflib
 import hashlib
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from datetime import UTC, datetime
 from typing import Any
 
@@ -90,6 +90,26 @@ def label_value(text: str) -> str:
         return text
     kept = re.sub(r"[^A-Za-z0-9._-]+", "-", text)[:54].strip("._-")
     return f"{kept}-{digest(text)[:8]}".lstrip("-")
+
+
+class Lines:
+    """Gives `take` the whole lines among bytes that come in pieces, without their ends. One may be cut at `longest`."""
+
+    def __init__(self, take: Callable[[list[bytes]], None], longest: int | None = 2**20) -> None:
+        self._take, self._longest, self._begun = take, longest, bytearray()
+
+    def add(self, piece: bytes) -> None:
+        *lines, rest = piece.split(b"\n")
+        if lines:
+            lines[0] = bytes(self._begun + lines[0])
+            self._begun.clear()
+            self._take(lines)
+        if self._longest is None or len(self._begun) < self._longest:
+            self._begun += rest
+
+    def finish(self) -> None:
+        if self._begun:
+            self.add(b"\n")
 
 
 def _escaped_forms(text: str) -> set[str]:

@@ -24,7 +24,9 @@ class Lab(Project):
         return encamp.up(self.folder, **{"on_event": self.events.append, **options})
 
     def said(self):
-        return "\n".join(f"{event.resource} {event.status} {event.message}" for event in self.events)
+        """Encamp's own words, without what it has passed on of Ansible's."""
+        events = [event for event in self.events if event.status not in ("output", "last output")]
+        return "\n".join(f"{event.resource} {event.status} {event.message}" for event in events)
 
     def folders(self):
         return sorted(self.home.glob("local/*"))

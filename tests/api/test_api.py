@@ -31,10 +31,12 @@ def test_the_public_names_are_pinned(lab):
             assert public(env) == {
                 *("name", "id", "expires", "outputs", "machines", "inventory", "select", "output"),
                 *("status", "scale", "share", "stop", "start", "extend", "do", "down"),
+                *("pause", "reboot", "partition", "heal", "configure", "sync", "logs", "collect"),
+                *("snapshot", "restore", "delete_snapshot"),
             }
             assert public(env.machines["box"]) == {
                 *("name", "id", "provider", "hostname", "groups", "role", "address", "addresses", "port", "user"),
-                *("run", "put", "get"),
+                *("run", "wait_for", "put", "get"),
             }
 
 

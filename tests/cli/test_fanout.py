@@ -9,7 +9,7 @@ from encamp.ssh.remote import Result
 
 
 def test_exec_prints_as_json_more_than_it_holds_in_memory(tmp_path, monkeypatch):
-    async def run(route, line, sinks):
+    async def run(route, line, stdin, sinks):
         if route.address == "away":
             raise OperationError('it is "away"')
         for piece in [*[b"x" * 2**16] * 2**8, b"\xc3", b"\xa9\r\n\xff"]:
@@ -24,7 +24,7 @@ def test_exec_prints_as_json_more_than_it_holds_in_memory(tmp_path, monkeypatch)
     with (tmp_path / "out").open("w") as out:
         monkeypatch.setattr(sys, "stdout", out)
         tracemalloc.start()
-        status = fanout.run_everywhere(hosts, ["true"], as_json=True)
+        status = fanout.run_everywhere(hosts, ["true"], None, as_json=True)
         _, peak = tracemalloc.get_traced_memory()
         tracemalloc.stop()
     loud = {"machine": "loud", "status": 0, "stdout": "x" * 2**24 + "é\r\n\ufffd", "stderr": '"\\'}

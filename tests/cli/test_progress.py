@@ -11,13 +11,14 @@ import pytest
 from rich.console import Console
 
 from encamp.cli.live import LiveTable
-from encamp.cli.progress import PlainLines
+from encamp.cli.printing import say
+from encamp.client.progress import PlainLines
 from encamp.model import Event
 
 
 def test_a_short_wait_gets_no_line_and_a_long_one_says_what_it_waits_for(capsys):
     now = 0.0
-    lines = PlainLines(lambda: now)
+    lines = PlainLines(say, say, lambda: now)
 
     def said_at(moment):
         nonlocal now

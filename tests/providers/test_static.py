@@ -3,7 +3,7 @@ from contextlib import closing
 import pytest
 
 import encamp
-from encamp.ssh import keys
+from encamp.ssh import connections, keys
 from tests.api.lab import lab  # noqa: F401
 from tests.ssh.servers import Servers, agent, new_key
 
@@ -28,6 +28,7 @@ def test_it_is_logged_in_to_and_never_changed(lab, monkeypatch, way):
             known = env.inventory.with_name("known_hosts")
             assert "ssh-ed25519" in known.read_text()
             known.write_text(f"[127.0.0.1]:{server.port} {keys.generate()[1]}\n")
+            connections.hang_up(env.id)
             with pytest.raises(encamp.CommandError, match="Host key verification failed"):
                 env.machines["old"].run("uptime")
             if way == "key":

@@ -60,11 +60,11 @@ def test_one_owner_can_neither_read_nor_change_anothers_by_any_route(server, ali
 
     before, environment_id = hers(), operation["result"]["id"]
     values = {"name": "private", "operation": operation["id"], "token": alice.token.split("_")[1], "host": "metal"}
-    bodies = {**BODIES, "erase": {"id": environment_id, "provider": "lab"}}
+    bodies = {**BODIES, "list_spares": BODIES["plan"], "erase": {"id": environment_id, "provider": "lab"}}
     # His own `up` goes last: until then he has nothing of that name.
     for method, path, what in sorted(routes(server), key=lambda route: route[2] == "up"):
         path, body = (
-            path.format(**values, window="x", step="x"),
+            path.format(**values, window="x", step="x", machine="x"),
             None if method in ("GET", "DELETE") else bodies.get(what, {}),
         )
         assert bob(method, f"{path}?owner=alice&length=60", body).status == 403, what

@@ -22,7 +22,15 @@ machines:
   box: {provider: lab, vars: {word: "${secret.WORD}", ansible_password: plain-one, tier: front}}
 outputs: {word: "${secret.WORD}"}
 """
-FOR_COLLEAGUES = {"get_environment", "list_resources", "get_outputs", "get_logins", "list_events", "list_logs"}
+FOR_COLLEAGUES = {
+    "get_environment",
+    "list_resources",
+    "get_outputs",
+    "get_logins",
+    "list_events",
+    "list_logs",
+    "list_machines",
+}
 
 
 @pytest.fixture

@@ -29,7 +29,7 @@ LEASE = {"starts": 100, "expires": 200, "lease": {"start": "+1h", "warn": {"befo
         ({"status": "ready", "expires": 200}, 50, {50: Abandon(), 200: Abandon()}),
         ({"status": "scheduled", **LEASE}, None, {100: BeginLease(), 170: BeginLease(), 200: EndLease()}),
         ({"status": "creating", **LEASE}, None, {100: BeginLease(), 200: EndLease()}),
-        ({"status": "creating", **LEASE, "lease": {"start": "now"}}, None, {200: EndLease()}),
+        ({"status": "creating", **LEASE, "lease": {"start": "now", "warn": None}}, None, {200: EndLease()}),
         ({"status": "ready", **LEASE}, None, {170: WarnOfEnd(), 200: EndLease()}),
         ({"status": "ready", **LEASE, "warned": 200}, None, {200: EndLease()}),
         ({"status": "ready", **LEASE, "warned": 150}, None, {170: WarnOfEnd(), 200: EndLease()}),

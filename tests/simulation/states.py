@@ -65,8 +65,8 @@ class MemoryStore:
     def files(self, environment):
         return {}
 
-    def leases(self, begun_by=None):
-        return []
+    def leases(self, begun_by=None, or_with_status=()):
+        return [each for each in self.environments() if each.status in or_with_status]
 
     def claim(self, environment):
         self.on_step()

@@ -29,7 +29,7 @@ LAID_OUT = {"Lifecycle/Ansible/scripts/Install.yaml": PLAY}
         ({**LAID_OUT, DESCRIPTOR: "properties: ["}, "", "resource.yaml:1: not valid YAML"),
         (LAID_OUT, ", vars: {system_properties: 1}", "call the variable something else"),
         (LAID_OUT, ", vars: {login: {type: key}}", "a key needs a `privateKey`"),
-        (LAID_OUT, ", playbook: site.yml", "either a `playbook` or a `package`"),
+        (LAID_OUT, ", playbook: site.yml", "either a `playbook`, a `package`"),
         (LAID_OUT, ", retry: {every: 0s}", "must be longer than 0s"),
     ],
 )

@@ -25,7 +25,7 @@ def fill(store):
     environment = EnvironmentRecord("id", "lab", "me", private_key="secret", starts=1.0)
     store.claim(environment)
     record = Record("clusters.k", "cluster", None, "token", resolved={"ca_key": "secret"})
-    batch = Batch(True, {record.key: record}, files={"digest": b"secret"}, logs={"site": (1.0, "secret")})
+    batch = Batch(True, {record.key: record}, files={"digest": b"secret"}, logs={"site": (1.0, b"secret")})
     store.write(environment, batch)
     Queue(store).add(QueuedOperation("op", "me", "lab", "up", "me", time.time()), b"secret", lambda *_: None)
     DriverRequests(store).add("open", "ansible", "subject", {"a": "secret"})

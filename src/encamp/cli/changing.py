@@ -4,20 +4,17 @@ from __future__ import annotations
 
 import json
 import sys
-from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from encamp.cli import options
+from encamp.cli.executing import change, result_of
 
 if TYPE_CHECKING:
     from encamp.service.backend import Backend
-    from encamp.service.command import Command, R
     from encamp.service.options import UpOptions
     from encamp.service.report import PlanReport, Status
-
-    Work = Callable[[Backend, str], Awaitable[R]]  # is given the environment's name
 
 
 def _wanted(variables: tuple[tuple[str, str], ...], **rest: Any) -> UpOptions:
@@ -66,9 +63,12 @@ def plan(file: str | None, as_json: bool, **wanted: Any) -> None:
 @options.environment
 @options.wanted
 @click.option("--wait", is_flag=True, help="Wait for a lease to start, and see that it ends on time.")
+@click.option("--keep-on-failure", is_flag=True, help="If anything fails, remove nothing.")
+@click.option("--no-configure", is_flag=True, help="Leave the steps for later.")
+@options.verbosity("Show all that the steps print. Each further -v goes to Ansible.")
 @options.lock_timeout
 @options.as_json
-def up(file: str | None, as_json: bool, lock_timeout: float | None, **wanted: Any) -> None:
+def up(file: str | None, as_json: bool, lock_timeout: float | None, no_configure: bool, **wanted: Any) -> None:
     """Make the world match the file. Safe to repeat, and to kill.
 
     Prints the machines on a terminal, and the Ansible inventory anywhere else.
@@ -77,12 +77,12 @@ def up(file: str | None, as_json: bool, lock_timeout: float | None, **wanted: An
     from encamp.cli.running import execute
 
     async def work(backend: Backend) -> tuple[Status, str | None]:
-        status = await backend.up(file, _wanted(**wanted))
+        status = await backend.up(file, _wanted(**wanted, configure=not no_configure))
         return status, None if as_json or sys.stdout.isatty() else backend.render(status.name, "ansible")
 
     flag = f" -e {wanted['name']}" if wanted["name"] else ""
     hint = f"`encamp up{flag}` goes on from here, and `encamp down{flag}` removes what there is."
-    status, inventory = execute(work, lock_timeout=lock_timeout, hint=hint)
+    status, inventory = execute(work, lock_timeout=lock_timeout, hint=hint, live=not wanted["verbosity"])
     if as_json:
         print_json(status)
     elif inventory:
@@ -93,59 +93,28 @@ def up(file: str | None, as_json: bool, lock_timeout: float | None, **wanted: An
         click.echo(f"\nInventory: {status.files['ansible']}")
 
 
-def _run(
-    work: Command[R] | Work[R],
-    file: str | None,
-    name: str | None,
-    lock_timeout: float | None,
-    hint: str = "the same command again finishes it.",
-) -> R:
-    """Finds the environment, runs what is due, and executes or calls `work`. `hint` is said after an interruption."""
-    from encamp.cli.running import execute
-
-    async def all_of_it(backend: Backend) -> R:
-        found = backend.name_of(file, name)
-        await backend.catch_up(but_start=found)
-        return await (work(backend, found) if callable(work) else backend.execute(found, work))
-
-    return execute(all_of_it, lock_timeout=lock_timeout, hint=hint)
-
-
-def _change(work: Command[Status] | Work[Status], *, as_json: bool, **common: Any) -> None:
-    """Executes a command, or does some other work, and prints the status that it leaves."""
-    from encamp.cli.printing import print_json, print_status
-
-    status = _run(work, **common)
-    if as_json:
-        print_json(status)
-    else:
-        print_status(status, everything=False)
-
-
-def _changes(function: Callable[..., None]) -> Callable[..., None]:
-    return options.environment(options.lock_timeout(options.as_json(function)))
-
-
 @click.command()
-@_changes
-@click.option("--id", "environment_id", metavar="ID", help="Remove all that carries this id. Needs no state.")
-@click.option("--provider", metavar="NAME", help="Where to look for --id.")
+@options.changes
+@click.option("--id", "environment_id", metavar="ID", help="Remove all that carries this id.")
+@click.option("--provider", metavar="NAME", help="Look there by labels, for --id or -e. Needs no state.")
 @click.option("--purge", is_flag=True, help="Remove retained volumes too.")
 def down(environment_id: str | None, provider: str | None, purge: bool, **common: Any) -> None:
     """Remove everything the environment owns."""
     if environment_id is None:
-        if provider:
-            raise click.UsageError("--provider goes with --id")
+        if provider and not common["name"]:
+            raise click.UsageError("--provider goes with --id, or with -e NAME")
 
         async def take_down(backend: Backend, name: str) -> Status:
+            if provider:
+                return await backend.down_by_name(name, provider, common["file"], purge=purge)
             await backend.confirm_down(name, common["file"])
             return await backend.down(name, purge=purge)
 
-        _change(take_down, **common)
+        change(take_down, **common)
         return
     if common["name"] or not environment_id:
         raise click.UsageError("give either -e NAME, or --id with the id that `encamp up` printed")
-    _change(
+    change(
         lambda backend, _: backend.down_by_id(environment_id, provider, common["file"], purge=purge),
         **{**common, "name": environment_id},
     )
@@ -163,48 +132,28 @@ def _count(text: str) -> tuple[str, int]:
 @click.option(
     "--remove", multiple=True, metavar="NODE", shell_complete=options.complete_machines, help="Remove this one first."
 )
-@_changes
+@options.changes
 def scale(counts: tuple[tuple[str, int], ...], remove: tuple[str, ...], **common: Any) -> None:
     """Resize a group of machines."""
     from encamp.service.commands.scale import Scale
 
-    _change(Scale(dict(counts), list(remove)), **common)
-
-
-@click.command()
-@click.argument("patterns", nargs=-1, metavar="[PATTERN]...", shell_complete=options.complete_machines)
-@_changes
-def stop(patterns: tuple[str, ...], **common: Any) -> None:
-    """Power machines off, all by default. They stay off until `start`."""
-    from encamp.service.commands.power import Stop
-
-    _change(Stop(list(patterns)), **common)
-
-
-@click.command()
-@click.argument("patterns", nargs=-1, metavar="[PATTERN]...", shell_complete=options.complete_machines)
-@_changes
-def start(patterns: tuple[str, ...], **common: Any) -> None:
-    """Power machines on, and wait for their logins."""
-    from encamp.service.commands.power import Start
-
-    _change(Start(list(patterns)), **common)
+    change(Scale(dict(counts), list(remove)), **common)
 
 
 @click.command()
 @click.argument("by", type=options.lifetime, metavar="DURATION")
-@_changes
+@options.changes
 def extend(by: float, **common: Any) -> None:
     """Move the end later, by a duration such as 2h."""
     from encamp.service.commands.schedule import Extend
 
     # A second `extend` might add its duration twice.
-    _change(Extend(by), hint="`encamp status` shows the end as it is now.", **common)
+    change(Extend(by), hint="`encamp status` shows the end as it is now.", **common)
 
 
 @click.command()
 @click.argument("words", nargs=-1, required=True, metavar="TIME")
-@_changes
+@options.changes
 def move(words: tuple[str, ...], **common: Any) -> None:
     """Move a scheduled lease to another start.
 
@@ -219,23 +168,23 @@ def move(words: tuple[str, ...], **common: Any) -> None:
             return await backend.status(name)
         return status
 
-    _change(work, **common)
+    change(work, **common)
 
 
 @click.command()
 @click.argument("colleague", metavar="OWNER")
 @click.option("--revoke", is_flag=True, help="End it, and take their key off the machines.")
-@_changes
+@options.changes
 def share(colleague: str, revoke: bool, **common: Any) -> None:
     """Let a colleague on your server see it, and log in with a key of their own."""
     from encamp.service.commands.share import Share
 
-    _change(Share(colleague, revoke), **common)
+    change(Share(colleague, revoke), **common)
 
 
 @click.command()
 @click.argument("step")
-@_changes
+@options.changes
 @click.option("--package", metavar="NAME", help="Run it in this package alone. Default: each that has it.")
 @click.option(
     "--hosts",
@@ -259,7 +208,7 @@ def do(
     from encamp.service.commands.do import Do
 
     command = Do(step, package, list(hosts), dict(variables))
-    result = _run(command, hint="the step may have run in part.", **common)
+    result = result_of(command, hint="the step may have run in part.", **common)
     if as_json:
         click.echo(json.dumps(result, indent=2))
         return
@@ -284,8 +233,10 @@ class _Wrapper(click.Command):
 @options.variables
 @options.ttl
 @click.option("--keep-on-failure", is_flag=True, help="If anything fails, leave it up until it expires.")
+@click.option("--artifacts", type=click.Path(readable=False), metavar="DIR", help="Collect into DIR before going down.")
+@options.verbosity("Show all that the steps print. Each further -v goes to Ansible.")
 @click.argument("command", nargs=-1, required=True, metavar="-- COMMAND...")
-def run(file: str | None, command: tuple[str, ...], **wanted: Any) -> None:
+def run(file: str | None, command: tuple[str, ...], artifacts: str | None, **wanted: Any) -> None:
     """Go up, run a command here, and go down whatever happens.
 
     The command finds the inventory in $ENCAMP_INVENTORY. Exits as it did, or with 125
@@ -293,7 +244,7 @@ def run(file: str | None, command: tuple[str, ...], **wanted: Any) -> None:
     """
     from encamp.cli.job import run_job
 
-    sys.exit(run_job(file, _wanted(**wanted), command))
+    sys.exit(run_job(file, _wanted(**wanted), command, artifacts))
 
 
 @click.command()

@@ -20,7 +20,7 @@ from encamp.model import Host
 from encamp.service.shell import route_of, shell_line
 from encamp.ssh import remote
 from encamp.ssh.remote import Result
-from encamp.text import listed, without_terminal_codes
+from encamp.text import Lines, listed, without_terminal_codes
 
 _AT_ONCE = 64
 _CHARACTERS_AT_ONCE = 2**20
@@ -30,18 +30,16 @@ class _Prefixed:
     """Writes whole lines, each after its machine's name. With no prefix, bytes pass as they are."""
 
     def __init__(self, stream: BinaryIO, prefix: str) -> None:
-        self._stream, self._prefix, self._rest = stream, prefix.encode(), b""
+        self._stream, self._prefix = stream, prefix.encode()
+        self._lines = Lines(lambda lines: self._write(b"".join(self._prefix + each + b"\n" for each in lines)), None)
+        self.finish = self._lines.finish
 
     def __call__(self, data: bytes) -> None:
-        if self._prefix:
-            *lines, self._rest = (self._rest + data).split(b"\n")
-            data = b"".join(self._prefix + line + b"\n" for line in lines)
+        (self._lines.add if self._prefix else self._write)(data)
+
+    def _write(self, data: bytes) -> None:
         self._stream.write(data)
         self._stream.flush()
-
-    def finish(self) -> None:
-        if self._rest:
-            self(b"\n")
 
 
 def _on_each(hosts: Sequence[Host], work: Callable[[Host], Awaitable[Result]]) -> dict[str, Result]:
@@ -61,31 +59,31 @@ def _on_each(hosts: Sequence[Host], work: Callable[[Host], Awaitable[Result]]) -
     return dict(zip((host.name for host in hosts), execute(lambda _: on_all(), live=False), strict=True))
 
 
-def run_everywhere(hosts: Sequence[Host], command: Sequence[str], *, as_json: bool) -> int:
+def run_everywhere(hosts: Sequence[Host], command: Sequence[str], stdin: bytes | None, *, as_json: bool) -> int:
     width = max(len(host.name) for host in hosts)
 
     async def run(host: Host) -> Result:
         prefix = f"{host.name:{width}} | " if len(hosts) > 1 else ""
         out, err = _Prefixed(sys.stdout.buffer, prefix), _Prefixed(sys.stderr.buffer, prefix)
-        result = await remote.run(route_of(host), shell_line(command), sinks=(out, err))
+        result = await remote.run(route_of(host), shell_line(command), stdin=stdin, sinks=(out, err))
         out.finish()
         err.finish()
         return result
 
-    results = _run_for_json(hosts, command) if as_json else _on_each(hosts, run)
+    results = _run_for_json(hosts, command, stdin) if as_json else _on_each(hosts, run)
     if len(hosts) == 1:
         status = results[hosts[0].name].status
         return status if status >= 0 else 128 - status
     return _verdict(results)
 
 
-def _run_for_json(hosts: Sequence[Host], command: Sequence[str]) -> dict[str, Result]:
+def _run_for_json(hosts: Sequence[Host], command: Sequence[str], stdin: bytes | None) -> dict[str, Result]:
     """Prints the results as JSON. Until then the output waits on disk, since it can be larger than the memory."""
     with tempfile.TemporaryDirectory(prefix="encamp-") as folder:
 
         async def run(host: Host) -> Result:
             sinks = _appender(Path(folder, f"{host.name}.stdout")), _appender(Path(folder, f"{host.name}.stderr"))
-            return await remote.run(route_of(host), shell_line(command), sinks=sinks)
+            return await remote.run(route_of(host), shell_line(command), stdin=stdin, sinks=sinks)
 
         results, write = _on_each(hosts, run), sys.stdout.write
         for number, (name, result) in enumerate(results.items()):

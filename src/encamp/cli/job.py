@@ -5,8 +5,9 @@ from __future__ import annotations
 import asyncio
 import os
 import signal
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import aclosing, closing, suppress
+from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
 
 from encamp.cli.failure import report
@@ -16,7 +17,11 @@ from encamp.cli.progress import Progress, for_stderr
 from encamp.cli.running import Interruption
 from encamp.client import open_service
 from encamp.client.standby import Standby
+from encamp.client.tethered import Tethered
+from encamp.engine.pacing import cancel
 from encamp.errors import EncampError, NotFoundError
+from encamp.evidence import collecting
+from encamp.model import BEGUN, Event
 from encamp.outputs import FORMATS
 from encamp.processes import kill_tree
 from encamp.service.options import UpOptions
@@ -30,18 +35,33 @@ _SECONDS_TO_END = 10.0
 _SECONDS_TO_END_WHEN_URGENT = 1.0
 
 
-def run_job(file: str | None, options: UpOptions, command: Sequence[str]) -> int:
+def run_job(file: str | None, options: UpOptions, command: Sequence[str], artifacts: str | None = None) -> int:
     """Returns the status for `encamp run` to exit with."""
 
     async def main(progress: Progress) -> int:
-        async with aclosing(open_service(listener=progress, owner=given_owner())) as service:
-            return await _Job(service, file, service.tether(file, options), command, progress).run()
+        async with aclosing(open_service(listener=_announcing(progress), owner=given_owner())) as service:
+            return await _Job(service, file, options, command, progress, folder).run()
 
+    folder = Path(artifacts) if artifacts else None
     try:
-        with closing(for_stderr()) as progress:
+        if folder:
+            collecting.make_folder(folder)
+        with closing(for_stderr(live=not options.verbosity)) as progress:
             return asyncio.run(main(progress))
     except Exception as error:
         return report(error, OWN_FAILURE)
+
+
+def _announcing(progress: Progress) -> Callable[[Event], None]:
+    """Prints the environment's name and id first, for whoever has to clean up after a runner that has died."""
+
+    def listen(event: Event) -> None:
+        if event.status == BEGUN:
+            say(f"Environment {event.message}")
+        else:
+            progress(event)
+
+    return listen
 
 
 class _JobInterruption(Interruption):
@@ -64,16 +84,24 @@ class _JobInterruption(Interruption):
 
 class _Job:
     def __init__(
-        self, service: Backend, file: str | None, options: UpOptions, command: Sequence[str], progress: Progress
+        self,
+        service: Backend,
+        file: str | None,
+        options: UpOptions,
+        command: Sequence[str],
+        progress: Progress,
+        artifacts: Path | None,
     ) -> None:
-        self._service, self._file, self._options = service, file, options
+        self._service, self._options, self._artifacts = service, options, artifacts
         self._command, self._progress = command, progress
-        self._name = options.name or ""
-        self._standby = Standby(self._name, given_owner())
+        self._environment = Tethered(service, file, options)
+        self._standby = Standby(given_owner())
         self._interruption = _JobInterruption(progress, self._standby)
         self._has_started = False
 
     async def run(self) -> int:
+        await self._environment.choose()
+        self._standby.environment = self._environment.name
         work = asyncio.create_task(self._up_and_run())
         self._interruption.listen(work)
         await asyncio.wait([work])
@@ -82,15 +110,30 @@ class _Job:
             status = 128 + (self._interruption.signal or signal.SIGINT)
         else:
             error = work.exception()
-            status = report(_without_advice(error), OWN_FAILURE) if error else work.result()
+            error = error.without_advice() if isinstance(error, EncampError) else error
+            status = report(error, OWN_FAILURE) if error else work.result()
         try:
+            await self._collect()
             await self._finish(keep=self._options.keep_on_failure and status != 0 and not work.cancelled())
         finally:
             self._standby.dismiss()
         return status
 
+    async def _collect(self) -> None:
+        """Whatever goes wrong here is a warning. A second kind of signal means that there is no time for it."""
+        if self._artifacts is None:
+            return
+        work = asyncio.create_task(collecting.collect(self._service, self._environment.name, self._artifacts))
+        urgent = asyncio.create_task(self._interruption.is_urgent.wait())
+        await asyncio.wait([work, urgent], return_when=asyncio.FIRST_COMPLETED)
+        await cancel([work, urgent])
+        self._progress.close()
+        error = None if work.cancelled() else work.exception()
+        if work.cancelled() or (error and not isinstance(error, NotFoundError)):  # or else it never came to be
+            say(f"warning: not all is collected: {error or 'there was no time'}")
+
     async def _finish(self, *, keep: bool) -> None:
-        name = self._name
+        name = self._environment.name
         with suppress(NotFoundError):  # it never came to be, or has been taken down already
             self._service.stored(name)
             if keep:
@@ -103,7 +146,7 @@ class _Job:
             say("The command was not run, and no machine is left.")
 
     async def _up_and_run(self) -> int:
-        status = await self._service.up(self._file, self._options)
+        status = await self._environment.up()
         self._progress.close()
         places = {"ENCAMP_FILE": self._service.stored(status.name).source, "ENCAMP_HOME": str(self._service.home)}
         variables = {**os.environ, **_variables(status), **places}
@@ -139,13 +182,6 @@ class _Job:
         if not ended.done():
             kill_tree(process.pid)
         await ended
-
-
-def _without_advice(error: BaseException) -> BaseException:
-    """The last line of a failed `up` says what is left, which is about to stop being true."""
-    if isinstance(error, EncampError) and error.advice:
-        error.args = (str(error).removesuffix(f"\n{error.advice}"),)
-    return error
 
 
 def _in_foreground() -> bool:

@@ -12,7 +12,7 @@ from rich.console import Console, ConsoleOptions, RenderResult
 from rich.live import Live
 from rich.text import Text
 
-from encamp.model import Event
+from encamp.model import LAST_OUTPUT, OUTPUT, Event
 from encamp.service.access import natural
 from encamp.text import span
 
@@ -57,6 +57,10 @@ class LiveTable:
 
     def __call__(self, event: Event) -> None:
         with suppress(OSError):  # a closed terminal must not stop the work
+            if event.status == "recap":
+                self._console.print(Text.assemble((f"{event.resource}: ", "dim"), event.message), soft_wrap=True)
+            if event.status in ("recap", OUTPUT, LAST_OUTPUT):  # on a terminal, `encamp logs` is at hand
+                return
             if event.status == "asking":
                 self._make_way()
             if event.status == "asking" or event.resource == self._asking:

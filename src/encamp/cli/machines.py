@@ -86,9 +86,12 @@ def ssh(file: str | None, name: str | None, machine: str | None, command: tuple[
 @click.command("exec")
 @options.environment
 @options.as_json
+@click.option("--stdin", is_flag=True, help="Give each command a copy of this one's input.")
 @click.argument("pattern", shell_complete=options.complete_machines)
 @click.argument("command", nargs=-1, required=True, metavar="-- COMMAND...")
-def exec_(file: str | None, name: str | None, as_json: bool, pattern: str, command: tuple[str, ...]) -> None:
+def exec_(
+    file: str | None, name: str | None, as_json: bool, stdin: bool, pattern: str, command: tuple[str, ...]
+) -> None:
     """Run a command on many machines at once.
 
     PATTERN is `all`, a group or a name. One word is a line for the shell, and several are arguments.
@@ -96,7 +99,8 @@ def exec_(file: str | None, name: str | None, as_json: bool, pattern: str, comma
     """
     from encamp.cli.fanout import run_everywhere
 
-    sys.exit(run_everywhere(_hosts(file, name, pattern), command, as_json=as_json))
+    hosts = _hosts(file, name, pattern)
+    sys.exit(run_everywhere(hosts, command, sys.stdin.buffer.read() if stdin else None, as_json=as_json))
 
 
 @click.command()

@@ -15,7 +15,9 @@ F = TypeVar("F", bound=Callable[..., Any])
 OWN_FAILURE = 125  # of `run`, whose other exit codes are its command's
 
 _JSON, _FILE, _OWNER = "encamp.json", "encamp.file", "encamp.owner"
-_ON_AN_ENVIRONMENT = re.compile(r"`encamp (up|down|status|events|extend|move|scale|start|stop|share)\b")
+_ON_AN_ENVIRONMENT = re.compile(
+    r"`encamp (up|down|status|events|extend|move|scale|start|stop|share|heal|logs|collect)\b"
+)
 
 
 def _together(*decorators: Callable[[Any], Any]) -> Callable[[F], F]:
@@ -149,3 +151,11 @@ wanted = _together(
 lock_timeout = click.option(
     "--lock-timeout", type=duration, metavar="D", help="How long to wait for another command on it. Default: 30m."
 )
+changes = _together(environment, lock_timeout, as_json)
+machines = click.argument("patterns", nargs=-1, metavar="[PATTERN]...", shell_complete=complete_machines)
+
+
+def verbosity(meaning: str) -> Callable[[F], F]:
+    return click.option(
+        "-v", "--verbose", "verbosity", count=True, callback=lambda *given: min(given[-1], 6), help=meaning
+    )

@@ -17,16 +17,31 @@ SECTIONS = {
     },
     "Changing one": {
         "scale": ("changing:scale", "Resize a group of machines, or a cluster."),
-        "stop": ("changing:stop", "Power machines off, all by default."),
-        "start": ("changing:start", "Power machines on, and wait for their logins."),
         "extend": ("changing:extend", "Move the end later, by a duration such as 2h."),
         "move": ("changing:move", "Move a scheduled lease to another start."),
         "do": ("changing:do", "Run one of a package's steps, such as Backup."),
+    },
+    "Testing in one": {
+        "configure": ("working:configure", "Run steps now, with Ansible's own output."),
+        "sync": ("working:sync", "Mirror your sources on the machines."),
+        "stop": ("faults:stop", "Power machines off, all by default."),
+        "pause": ("faults:pause", "Freeze machines, all by default."),
+        "start": ("faults:start", "Power machines on, and wait for their logins."),
+        "reboot": ("faults:reboot", "Reboot machines, and wait for their logins."),
+        "partition": ("faults:partition", "Let no packet pass between two sets of machines."),
+        "heal": ("faults:heal", "End partitions."),
+    },
+    "Configuring once": {
+        "snapshot": ("saving:snapshot", "Save all machines at one instant, and go back to it."),
+        "image": ("saving:image", "List and delete the images that `up` has built."),
+        "spares": ("saving:spares", "Show, fill or drain the environments that wait for a job."),
     },
     "Looking": {
         "list": ("reporting:list_", "List your environments, as their clouds have them."),
         "status": ("reporting:status", "Show one environment, as its clouds have it."),
         "events": ("reporting:events", "Show the record of what happened."),
+        "logs": ("working:logs", "Print a step's last output, or a machine's console."),
+        "collect": ("working:collect", "Copy artifacts, consoles and the steps' output here."),
         "output": ("reporting:output", "Print the inventory, another format, or one output by its KEY."),
     },
     "Machines": {

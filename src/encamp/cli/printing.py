@@ -21,7 +21,9 @@ if TYPE_CHECKING:
 _COLOURS = {
     **dict.fromkeys(("ready", "create", "start", "ok", "removed"), "green"),
     **dict.fromkeys(("failed", "missing", "delete", "replace", "unknown"), "red"),
-    **dict.fromkeys(("degraded", "expired", "interrupted", "stopped", "update", "stop", "unavailable"), "yellow"),
+    **dict.fromkeys(
+        ("degraded", "expired", "interrupted", "stopped", "paused", "stale", "update", "stop", "unavailable"), "yellow"
+    ),
 }
 
 
@@ -68,6 +70,7 @@ def headline(status: Status) -> None:
     state = click.style(status.status, fg=_COLOURS.get(status.status), bold=True)
     details = [f"id {status.id}"] if status.id else []
     details += [time_left(status.expires)] if status.status not in ("down", "scheduled") else []
+    details += ["a spare"] if status.spare and status.status != "down" else []
     click.echo(f"{status.name or 'It'} is {state}" + (f" ({', '.join(details)})" if details else ""))
     if status.message:
         click.echo(with_flags(status.message))
@@ -77,6 +80,8 @@ def print_status(status: Status, *, everything: bool = True) -> None:
     headline(status)
     if status.shared_with:
         click.echo(f"Shared with {', '.join(status.shared_with)}: `encamp ssh --owner {status.owner} -e {status.name}`")
+    for one, other in status.partitions:
+        click.echo(with_flags(f"Partitioned: {', '.join(one)} from {', '.join(other)}. `encamp heal` ends that."))
     machines = [
         (each.name, each.status, each.provider, each.address, each.port, each.user,
          ", ".join(group for group in each.groups if group != each.name), each.message)
@@ -85,7 +90,7 @@ def print_status(status: Status, *, everything: bool = True) -> None:
     others = [
         (each.key, each.status, each.provider, "" if each.status == "ready" else each.message)
         for each in status.resources
-        if each.kind != "machine" and (everything or each.status != "ready")
+        if each.kind != "machine" and (each.status != "ready" or (everything and not each.key.startswith("snapshots.")))
     ]
     clusters = [
         (each.name, each.status, *(f"{counts.actual}/{counts.wanted}" for counts in (each.masters, each.nodes)),
@@ -102,6 +107,17 @@ def print_status(status: Status, *, everything: bool = True) -> None:
         if rows:
             click.echo()
             table(header, rows, coloured=-1 if rows is outputs else 1)
+    if status.snapshots:
+        click.echo()
+        print_snapshots(status)
+
+
+def print_snapshots(status: Status) -> None:
+    rows = [
+        (each.name, each.created, f"no longer fits: {'; '.join(each.misfits)}" if each.misfits else "")
+        for each in status.snapshots
+    ]
+    table(("SNAPSHOT", "SAVED", "NOTE"), rows, coloured=-1)
 
 
 def print_plan(plan: PlanReport) -> None:

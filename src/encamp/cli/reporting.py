@@ -19,17 +19,21 @@ _SECONDS_BETWEEN_READS = 0.25
 
 
 @click.command("list")
+@options.file
 @options.owner
+@click.option("--provider", metavar="NAME", help="Find them there by their labels. Needs no state.")
 @click.option("--all", "everybody", is_flag=True, help="Everybody's. On a server, this is for administrators.")
 @options.as_json
-def list_(everybody: bool, as_json: bool) -> None:
+def list_(file: str | None, provider: str | None, everybody: bool, as_json: bool) -> None:
     """List your environments and those shared with you, as their clouds have them."""
     from encamp.cli.printing import print_json, table, time_left
     from encamp.cli.running import execute
 
     async def work(backend: Backend) -> tuple[list[Status], str]:
         await backend.catch_up()
-        return await backend.statuses(everybody=everybody), await backend.whose()
+        if provider:
+            return await backend.statuses_at(provider, file, everybody=everybody), await backend.whose()
+        return [each for each in await backend.statuses(everybody=everybody) if not each.image], await backend.whose()
 
     if everybody and options.given_owner():
         raise click.UsageError("give either --all or --owner")
@@ -42,9 +46,9 @@ def list_(everybody: bool, as_json: bool) -> None:
         rows = [
             (
                 each.name,
-                each.status,
+                "spare" if each.spare and each.status == "ready" else each.status,
                 each.id,
-                f"{sum(machine.status == 'ready' for machine in each.machines)}/{len(each.machines)}",
+                _machines_ready(each),
                 ", ".join(sorted({resource.provider for resource in each.resources if resource.provider})),
                 "retains volumes" if each.status == "down" else time_left(each.expires, each.starts),
             )
@@ -55,6 +59,14 @@ def list_(everybody: bool, as_json: bool) -> None:
             table((*headings, "OWNER"), [(*row, each.owner) for row, each in zip(rows, found, strict=True)])
         else:
             table(headings, rows)
+
+
+def _machines_ready(status: Status) -> str:
+    """Of an environment that only its labels tell of, there are only the resources."""
+    states = [each.status for each in status.machines] or [
+        each.status for each in status.resources if each.kind == "machine"
+    ]
+    return f"{states.count('ready')}/{len(states)}"
 
 
 @click.command()

@@ -66,12 +66,13 @@ def execute(
     live: bool = True,
     hint: str = "",
     local: bool = False,
+    output_on_stdout: bool = False,
 ) -> T:
     """Does `work` with a backend, and shows its progress.
 
     `hint` is said after an interruption. With `local`, the work is done here even if ENCAMP_URL is set.
     """
-    progress = for_stderr(live=live)
+    progress = for_stderr(live=live, output_on_stdout=output_on_stdout)
     interruption = Interruption(progress)
 
     async def main() -> T:

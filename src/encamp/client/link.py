@@ -131,6 +131,8 @@ class Link:
         try:
             if status >= 300:
                 raise wire.Failure.model_validate_json(data).error.exception()
+            if shape is bytes:
+                return cast(T, data)
             found = data.decode() if shape is str else _adapter(cast(Any, shape)).validate_json(data or b"null")
         except (ValidationError, UnicodeError):
             raise OperationError(

@@ -27,11 +27,13 @@ from encamp.records import EnvironmentRecord
 from encamp.service import naming, wire
 from encamp.service.backend import Backend, View
 from encamp.service.command import Command, ProjectCommand, R
+from encamp.service.commands.spare import Claim
 from encamp.service.commands.up import Up
 from encamp.service.naming import File
-from encamp.service.options import LOCK_SECONDS, UpOptions, default_home
-from encamp.service.report import Collection, Finding, LogReport, PlanReport, Status
+from encamp.service.options import LOCK_SECONDS, Project, UpOptions, default_home
+from encamp.service.report import Collection, Finding, LogReport, PlanReport, SparesReport, Status
 from encamp.spec.manifest import Source
+from encamp.ssh import connections
 from encamp.text import digest
 from encamp.threads import aside, detach
 
@@ -39,6 +41,8 @@ _SECONDS_BETWEEN_READS = 0.5
 
 
 class Remote(Backend):
+    is_remote = True
+
     def __init__(
         self, home: Path | None = None, listener: Callable[[Event], None] | None = None, owner: str | None = None
     ) -> None:
@@ -88,6 +92,7 @@ class Remote(Backend):
     async def _result_of(self, operation: wire.Operation) -> Any:
         if operation.result is None:
             return operation.report
+        connections.hang_up(operation.result.id or "")
         status = await self._with_local_paths(operation.result)
         view = self._views.get(status.name)
         if view and view.problem:  # whoever asked for a change goes on to use those files
@@ -99,7 +104,7 @@ class Remote(Backend):
         tethered = name in self._tethers
         if tethered:
             detach(functools.partial(self._renew_tether, name, self._tethers[name]))
-        operation = await self._submit(name, Up(project, options.keep_on_failure, undo_if_cancelled, tethered))
+        operation = await self._submit(name, Up.of(project, undo_if_cancelled=undo_if_cancelled, tethered=tethered))
         if operation.result and operation.result.starts and (options.wait or tethered):
             operation = await self._follow_start(operation, operation.result.starts)
         status: Status = await self._result_of(operation)
@@ -160,6 +165,13 @@ class Remote(Backend):
             with suppress(EncampError):  # not accepted yet, or the server is away
                 pause = self._link.call(wire.Tether, "PUT", f"{self._path(name)}/tether").timeout / 5
 
+    async def claim(self, name: str, project: Project) -> Status:
+        operation = await self._submit(name, Claim(project))
+        self._tethers[name] = threading.Event()
+        detach(functools.partial(self._renew_tether, name, self._tethers[name]))
+        status: Status = await self._result_of(operation)
+        return status
+
     async def untether(self, name: str) -> None:
         if name in self._tethers:
             self._tethers[name].set()
@@ -193,6 +205,11 @@ class Remote(Backend):
         name, project = await aside(lambda: naming.project_of(self, file, options))
         upload = await aside(lambda: sending.upload_of(self._link, name, project))
         return await self._link.ask(PlanReport, "POST", f"{self._path(name)}/plan", upload, repeatable=True)
+
+    async def spares(self, project: Project) -> SparesReport:
+        name = naming.fresh_name(project.source, project.options.variables)
+        upload = await aside(lambda: sending.upload_of(self._link, name, project))
+        return await self._link.ask(SparesReport, "POST", "/spares", upload, repeatable=True)
 
     async def status(self, name: str) -> Status:
         status = await self._link.ask(Status, "GET", self._path(name), observe=True)
@@ -240,6 +257,15 @@ class Remote(Backend):
 
     def log(self, name: str, step: str) -> str:
         return self._link.call(str, "GET", f"{self._path(name)}/logs/{quote(step, safe='')}")
+
+    def machine_names(self, name: str) -> list[str]:
+        return list(self._link.items(str, f"{self._path(name)}/machines"))
+
+    async def console(self, name: str, machine: str) -> str:
+        return await self._link.ask(str, "GET", f"{self._path(name)}/machines/{machine}/console")
+
+    async def artifacts(self, name: str, machine: str, write: Callable[[bytes], object]) -> None:
+        write(await self._link.ask(bytes, "GET", f"{self._path(name)}/machines/{machine}/artifacts"))
 
     def kubeconfig(self, name: str) -> str:
         return self._link.call(str, "GET", f"{self._path(name)}/kubeconfig")

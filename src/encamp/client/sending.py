@@ -83,13 +83,16 @@ def _gather(bundle: Bundle, need: wire.Need, source: Source) -> None:
             bundle.read(need.path)
         elif need.kind == "folder":
             bundle.folder(need.path, "")
+        elif need.kind == "sources":
+            bundle.pack_sources(need.path, need.globs)
         else:
             bundle.playbook(need.path)
             for pattern in need.globs:
                 with suppress(SettingError):  # the server says that it matches nothing, with its line
                     bundle.playbook(need.path, [pattern])
     except SettingError as error:
-        if os.path.isfile(Path(bundle.directory, need.path)) or need.kind == "folder":  # noqa: PTH113 (Path's can raise)
+        is_file = os.path.isfile(Path(bundle.directory, need.path))  # noqa: PTH113 (Path's can raise)
+        if is_file or need.kind in ("folder", "sources"):
             raise InputError(Problem(str(error), source.shown)) from None
 
 

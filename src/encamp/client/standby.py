@@ -24,8 +24,9 @@ exec 3<&0
 class Standby:
     """Whoever cancels a job follows up with SIGKILL within seconds, and a cloud may take minutes to delete."""
 
-    def __init__(self, environment_name: str, owner: str | None = None) -> None:
-        self._which = ["--env", environment_name, *(["--owner", owner] if owner else [])]
+    def __init__(self, owner: str | None = None) -> None:
+        self.environment = ""  # its name, to be set before `start`
+        self._whose = ["--owner", owner] if owner else []
         self._shell: subprocess.Popen[bytes] | None = None
         self._command: int | None = None
 
@@ -33,7 +34,7 @@ class Standby:
         """Safe to repeat."""
         if self._shell:
             return
-        down = [sys.executable, "-P", "-m", "encamp", "down", *self._which]
+        down = [sys.executable, "-P", "-m", "encamp", "down", "--env", self.environment, *self._whose]
         with suppress(OSError):  # this process still takes it down itself, given the time
             self._shell = subprocess.Popen(
                 ["/bin/sh", "-c", _SCRIPT, "encamp-standby", *down],

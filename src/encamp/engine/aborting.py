@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 
 from encamp.engine.admission import Admission
 from encamp.engine.context import Context, describe, fill_known
@@ -13,8 +13,13 @@ from encamp.errors import EncampError, NoCapacityError, OperationError
 from encamp.records import MARKER, Record, RecordState
 from encamp.text import counted, listed
 
+KeepEvidence = Callable[[list[Record]], Awaitable[None]]
+"""Is given the machines that an abort is about to delete. It never fails, and takes a limited time."""
 
-async def give_up(context: Context, admission: Admission, failures: Mapping[str, Exception]) -> EncampError:
+
+async def give_up(
+    context: Context, admission: Admission, failures: Mapping[str, Exception], keep_evidence: KeepEvidence
+) -> EncampError:
     """Aborts, unless the file says to keep what there is. Returns the error to raise."""
     causes = {key: describe(error) for key, error in failures.items()}
     first = "{}: {}".format(*next(iter(causes.items())))
@@ -22,7 +27,7 @@ async def give_up(context: Context, admission: Admission, failures: Mapping[str,
         context.journal.save_environment("failed", first)
         error = failure(context, causes, f"Left as it is: {counted(len(context.records), 'resource')}", "up", "down")
     else:
-        stuck = await _abort(context, admission)
+        stuck = await _abort(context, admission, keep_evidence)
         error = _report_abort(context, causes, stuck, first)
     no_room = all(isinstance(cause, NoCapacityError) for cause in failures.values())
     result = NoCapacityError(str(error)) if no_room else error
@@ -59,7 +64,7 @@ def _report_abort(context: Context, causes: dict[str, str], stuck: Mapping[str, 
     return failure(context, causes, left, "up")
 
 
-async def _abort(context: Context, admission: Admission) -> dict[str, str]:
+async def _abort(context: Context, admission: Admission, keep_evidence: KeepEvidence) -> dict[str, str]:
     """Removes what was added since the last ready state. Returns why any of that is still there."""
     environment = context.environment
     context.consent = Consent()  # whatever its user agreed to lose was for an `up` that succeeds
@@ -69,7 +74,7 @@ async def _abort(context: Context, admission: Admission) -> dict[str, str]:
         _note_what_is_ahead(context, admission)
         environment.manifest, environment.overrides = last_ready["manifest"], last_ready["overrides"]
     context.journal.save_environment("aborting")
-    old = [record for record in context.records.values() if record.key in kept and record.proven]
+    old = [each for each in context.records.values() if (each.key in kept and each.proven) or each.on_request]
     staying = {record.key for record in old}.union(*(record.uses for record in old))
     added = [record for record in context.records.values() if record.key not in staying]
     spared = _spared(context, added)
@@ -82,6 +87,7 @@ async def _abort(context: Context, admission: Admission) -> dict[str, str]:
             retain(context, record)
         elif not (record.kind == MARKER and (last_ready or spared)):
             doomed.append(record)
+    await keep_evidence([record for record in doomed if record.profile and record.id])
     doubt = in_doubt(doomed)
     left = await Remover(context).remove(doomed)
     if doubt and not left:

@@ -125,7 +125,7 @@ class Admission:
 
     async def aclose(self) -> None:
         while self._lookups:
-            await self._lookups.popitem()[1].close()
+            await self._lookups.popitem()[1].aclose()
 
     def fall_back(self, key: str, why: object) -> bool:
         """Moves an entry to its next fallback, if it has one."""

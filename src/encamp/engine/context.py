@@ -6,12 +6,13 @@ import asyncio
 import dataclasses
 import re
 from collections.abc import Callable, Collection, Mapping
-from typing import Any
+from typing import Any, ClassVar
 
 from encamp.engine import guard
 from encamp.engine.cloud import Cloud, Clouds
 from encamp.engine.guard import Consent, Standing, Target
 from encamp.engine.journal import Journal
+from encamp.engine.steering import Steering
 from encamp.errors import EncampError, UnknownOutputError
 from encamp.model import Label, new_id
 from encamp.provider import Kind, Request
@@ -62,7 +63,7 @@ def fill_known(
 def fingerprint(spec: Mapping[str, Any], records: Mapping[str, Record]) -> str:
     """An action runs again when its files, its variables or its hosts change (rule 10)."""
     hosts = [records[machine_key(name)] for name in hosts_in(spec)]
-    return digest([spec, [[host.id, *host.vars_and_groups] for host in hosts]])
+    return digest([spec, [[host.lasting_id, *host.vars_and_groups] for host in hosts]])
 
 
 class Actor:
@@ -70,6 +71,8 @@ class Actor:
 
     One that has several steps keeps its progress in `record.resolved`, and commits it after each.
     """
+
+    sees_addresses: ClassVar[bool] = False  # of all machines, so it is due again when one of those changes
 
     def __init__(self, context: Context, record: Record) -> None:
         self.context, self.record = context, record
@@ -85,6 +88,13 @@ class Actor:
     def skip(self, spec: dict[str, Any]) -> None:
         """Takes `spec` as done. It differs from the record's, in nothing that bears on the action."""
         self.record.spec = spec
+
+    def start_again(self) -> None:
+        """Forgets as much of its progress as it takes for `perform` to configure its machines anew."""
+
+    def lose_power(self, machines: Collection[str]) -> bool:
+        """These of its machines are stopped with no warning. True if it is to be performed once they have started."""
+        return False
 
     async def perform(self) -> Mapping[str, Any]:
         """Brings about `record.spec`, and returns what references can name."""
@@ -123,6 +133,7 @@ class Context:
         self.environment, self.records = journal.environment, journal.records
         self.selector = {Label.STORE: journal.store.id, Label.ID: self.environment.id}
         self.consent = Consent()
+        self.steering = Steering()
         # The tokens of what may hold somebody's work. What this command makes cannot, as it has not been handed over.
         self.ready_before = {
             each.token for each in self.records.values() if each.proven or each.adopted or each.is_free_to_take

@@ -52,13 +52,18 @@ class Deletion:
             for observed in remains.left:  # more than one only for twins
                 if observed.phase != Phase.DELETING:
                     await self._ask(observed)
+            is_first = deadline is None
             if deadline is None:  # counted from here, so that time spent queueing for a call is not held against it
                 lag = provider.grace if remains.left else provider.grace + provider.id_lag
                 deadline = Deadline(self.cloud.kinds[self.kind].timeout + lag, provider.pace)
             problem = "a create is still unanswered"
             if remains.left:
                 problem = remains.left[0].message or "it is still there"
-            remains = await self.look(deadline.pause(problem))
+            pause = deadline.pause(problem)
+            if is_first and self.cloud.kinds[self.kind].delete_batch > 1:  # one look more, however many there are
+                self.cloud.watchers[self.kind].skip_pause()
+                pause = 0.0
+            remains = await self.look(pause)
 
     async def send(self, observed: Observed) -> None:
         """One delete, if the guard allows it."""

@@ -56,6 +56,7 @@ def end(context: Context, message: str) -> None:
     environment.starts = environment.lease = environment.warned = environment.waiting_since = None
     environment.rsa_keys, environment.booked, environment.groups = [], {}, []
     environment.shares, environment.revoked = {}, []
+    environment.partitions, environment.snapshots, environment.restore, environment.frozen = [], {}, None, []
     environment.was_tethered |= environment.tethered
     environment.tethered, environment.lock_scope = False, ""
     if not context.records:

@@ -3,21 +3,24 @@
 from __future__ import annotations
 
 _HEAD_BYTES = 128 * 2**10
-_TAIL_BYTES = 896 * 2**10
 
 
 class Excerpt:
-    """Keeps up to 1 MiB. It gives only whole lines, since half of a secret would not be recognised and hidden."""
+    """Keeps up to `most` bytes. It gives only whole lines, since half of a secret would not be hidden."""
 
-    def __init__(self) -> None:
+    def __init__(self, most: int = 2**20) -> None:
+        self._most = most
         self._kept = bytearray()
         self._left_out = 0  # bytes, after the first _HEAD_BYTES
 
     def add(self, data: bytes) -> None:
         self._kept += data
-        excess = max(len(self._kept) - _HEAD_BYTES - _TAIL_BYTES, 0)
+        excess = max(len(self._kept) - self._most, 0)
         del self._kept[_HEAD_BYTES : _HEAD_BYTES + excess]
         self._left_out += excess
+
+    def __len__(self) -> int:
+        return len(self._kept)
 
     def __str__(self) -> str:
         if not self._left_out:

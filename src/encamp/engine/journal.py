@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 import asyncio
+import functools
 from collections.abc import Callable, Collection, Mapping
 
 from encamp.engine.cloud import Clock
 from encamp.engine.excerpt import Excerpt
-from encamp.model import Event
+from encamp.model import LAST_OUTPUT, OUTPUT, Event
 from encamp.records import EnvironmentRecord, Record
 from encamp.store.store import Batch, Store
-from encamp.text import Redactor
+from encamp.text import Lines, Redactor
 
 Listener = Callable[[Event], None]
 
 _LAZY_SECONDS = 0.1
-_SECONDS_BETWEEN_LOGS = 1.0  # each is written whole
+_LAST_LINES, _LAST_COLUMNS = 30, 2000
 
 
 class Journal:
@@ -33,6 +34,9 @@ class Journal:
         self.claimed = False
         self._committed: asyncio.Future[None] | None = None
         self._timer: asyncio.TimerHandle | None = None
+        self.shows_output = False  # what steps print goes to the listener too
+        self.longest_log = 16 * 2**20
+        self._unshown: dict[str, Lines] = {}
         self._logs: dict[str, Excerpt] = {}
         self._logged: dict[str, float] = {}  # when each step last printed, if that is since the last flush
         self._held_by: dict[str, dict[str, None]] = {}  # only grows, so `holders` checks what it reads
@@ -86,12 +90,38 @@ class Journal:
             self._flush_soon()
         self._listener(event)
 
-    def log(self, step: str, printed: bytes) -> None:
+    def show(self, event: Event) -> None:
+        """Passes on an event that another environment has stored."""
+        self._listener(event)
+
+    def log(self, key: str, hosts: list[str], printed: bytes, *, is_shown: bool = True) -> None:
         """Adds to a step's output. What it prints in this command takes the place of what it did in any before."""
-        self._logs.setdefault(step, Excerpt()).add(printed)
-        if not self._logged:
-            asyncio.get_running_loop().call_later(_SECONDS_BETWEEN_LOGS, self._flush_logs)
+        step = key.partition(".")[2]
+        if step not in self._logs:
+            self._logs[step] = Excerpt(self.longest_log)
+            self.environment.logged[step] = hosts
+            self.save_environment()
+        self._logs[step].add(printed)
+        if not self._logged:  # each is written whole, so a long one is written seldom
+            asyncio.get_running_loop().call_later(1 + len(self._logs[step]) / 2**20, self._flush_logs)
         self._logged[step] = self._clock()
+        if self.shows_output and is_shown:  # by whole lines, since half of a secret would not be recognised and hidden
+            self._unshown.setdefault(key, Lines(functools.partial(self._show, key))).add(printed)
+
+    def _show(self, key: str, lines: list[bytes]) -> None:
+        self.say(key, OUTPUT, b"\n".join(lines).decode(errors="replace"))
+
+    def show_end_of_log(self, key: str) -> None:
+        """For a step that has failed, unless all of its output has been shown."""
+        log = None if self.shows_output else self._logs.get(key.partition(".")[2])
+        lines = self.hide.message(str(log or "")).strip().splitlines()[-_LAST_LINES:]
+        if lines:
+            self.say(key, LAST_OUTPUT, "\n".join(line[:_LAST_COLUMNS] for line in lines))
+
+    def keep(self, name: str, content: bytes) -> None:
+        """Stores something beside the steps' output, which outlasts `down` as that does."""
+        self._batch.logs[name] = (self._clock(), content)
+        self._flush_soon()
 
     def _flush_logs(self) -> None:
         if self._logged:
@@ -111,7 +141,7 @@ class Journal:
             self._timer = None
         while self._logged:
             step, time = self._logged.popitem()
-            self._batch.logs[step] = (time, self.hide.message(str(self._logs[step])))
+            self._batch.logs[step] = (time, self.hide.message(str(self._logs[step])).encode())
         if self.claimed and self._batch != Batch():
             self.store.write(self.environment, self._batch)
             self._batch = Batch()

@@ -9,7 +9,7 @@ from contextlib import suppress
 from typing import Any
 
 from encamp.engine import acting, adopting, making, sweeping
-from encamp.engine.aborting import give_up
+from encamp.engine.aborting import KeepEvidence, give_up
 from encamp.engine.admission import Admission
 from encamp.engine.context import Context, describe, fill, fill_known
 from encamp.engine.ending import end, failure, in_doubt, release, sweep
@@ -23,6 +23,7 @@ from encamp.engine.removing import Remover, bound_to
 from encamp.engine.sighting import sight, survey
 from encamp.errors import EncampError, OperationError, PermanentError, ProviderError, UnknownOutputError
 from encamp.model import Phase
+from encamp.provider import Fault, Observed
 from encamp.records import Node, Record, RecordState, hosts_in, machine_key
 from encamp.text import counted
 
@@ -31,6 +32,7 @@ async def bring_up(
     context: Context,
     admission: Admission,
     probe: Probe,
+    keep_evidence: KeepEvidence,
     remember: Callable[[], None],
     can_spare: Callable[[Iterable[Exception]], bool],
 ) -> bool:
@@ -51,7 +53,8 @@ async def bring_up(
         await _clear_the_way(context, reconciler.graph)
         await reconciler.converge()
         if not failures:
-            environment.outputs = _outputs(context, admission.blueprint.header.outputs, reconciler.deferred)
+            unrun = [key for key in context.steering.skipped if not context.records[key].proven]
+            environment.outputs = _outputs(context, admission.blueprint.header.outputs, {*reconciler.deferred, *unrun})
     except OperationError:
         raise
     except UnknownOutputError as error:
@@ -66,7 +69,7 @@ async def bring_up(
     if failures and can_spare(failures.values()):
         return False
     if failures:
-        raise await give_up(context, admission, failures)
+        raise await give_up(context, admission, failures, keep_evidence)
     await _conclude(context, admission.blueprint.graph(admission.choices), suspicious=resumed or twins)
     return True
 
@@ -114,6 +117,10 @@ async def _conclude(context: Context, graph: Mapping[str, Node], *, suspicious: 
     if left:
         journal.save_environment("degraded", f"{counted(len(left), 'resource')} could not be deleted")
         raise failure(context, left, "Everything wanted is ready", "up")
+    failed = [context.records[key] for key in sorted(context.steering.skipped)]
+    for step in (each for each in failed if each.state == RecordState.FAILED):
+        journal.save_environment("failed", f"{step.key}: {step.message}")
+        return
     status = "ready" if all(node.running for node in graph.values()) else "stopped"
     journal.save_environment(status if status != environment.status else None)
 
@@ -170,37 +177,54 @@ async def take_down(context: Context) -> None:
     end(context, "")
 
 
-async def stop(context: Context, records: Collection[Record]) -> None:
-    """Stops these machines, after the actions on them have wound down."""
-    guests = _guests_of(context, records)
-    context.consent = Consent(named=frozenset(record.key for record in guests))
-    await Remover(context).remove(guests, "what it runs on stops, and `start` makes it anew")
-    await acting.pause(context, [record.key.partition(".")[2] for record in records])
+async def stop(context: Context, records: Collection[Record], fault: Fault | None = None) -> None:
+    """Stops these machines, after the actions on them have wound down. A `fault` gives them no time for that."""
+    names = [record.key.partition(".")[2] for record in records]
+    if fault != Fault.PAUSE:
+        guests = _guests_of(context, records)
+        context.consent = Consent(named=frozenset(record.key for record in guests))
+        await Remover(context).remove(guests, "what it runs on stops, and `start` makes it anew")
+    if fault == Fault.HARD_STOP:
+        acting.lose_power(context, names)
+    elif fault is None:
+        await acting.pause(context, names)
     seen = await survey(context, records)
 
     async def stop_one(record: Record) -> str | None:
-        observed = seen[record.token].found
         try:
-            if observed is None:
-                raise PermanentError("it is missing")
-            if observed.phase == Phase.STOPPED and record.state == RecordState.READY:
-                # The listing may be from before it was started.
-                observed = await making.change(context, record, observed, False)
-            context.journal.save(record, RecordState.PENDING, "stopping")
-            await making.settle(context, record, observed, False, None)
+            await _stop_one(context, record, seen[record.token].found, fault)
         except OperationError:
             raise
         except Exception as error:
             context.journal.save(record, RecordState.FAILED, describe(error), "error")
             return describe(error)
-        context.journal.save(record, RecordState.STOPPED)
+        record.paused = fault == Fault.PAUSE
+        context.journal.save(record, RecordState.STOPPED, "paused" if record.paused else "")
         return None
 
     outcomes = await together(stop_one(record) for record in records)
     failed = {record.key: why for record, why in zip(records, outcomes, strict=True) if why}
     if failed:
-        raise failure(context, failed, "The others are stopped", "stop")
+        raise failure(context, failed, "The others are stopped", fault or "stop")
     context.journal.save_environment("stopped" if context.environment.status == "ready" else None)
+
+
+async def _stop_one(context: Context, record: Record, observed: Observed | None, fault: Fault | None) -> None:
+    if observed is None:
+        raise PermanentError("it is missing")
+    if fault:
+        record.paused = record.paused or fault == Fault.PAUSE
+        context.journal.save(record, RecordState.PENDING, "pausing" if fault == Fault.PAUSE else "stopping")
+        await context.journal.commit()
+        await making.halt(context, record, fault)
+        return
+    if record.paused:  # it cannot shut down while it is frozen
+        observed = await making.resume(context, record, observed)
+    elif observed.phase == Phase.STOPPED and record.state == RecordState.READY:
+        # The listing may be from before it was started.
+        observed = await making.change(context, record, observed, False)
+    context.journal.save(record, RecordState.PENDING, "stopping")
+    await making.settle(context, record, observed, False, None)
 
 
 def _guests_of(context: Context, stopping: Iterable[Record]) -> list[Record]:

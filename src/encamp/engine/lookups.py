@@ -29,6 +29,7 @@ class SiteLookups:
         dry_run: bool,
     ) -> None:
         self.dry_run = dry_run
+        self.pinned: set[str] = set()  # the ids that `pin` has given
         self._context, self._site, self._graph, self._warn = context, site, graph, warn
         self._answers: dict[str, asyncio.Task[Any]] = {}
 
@@ -56,7 +57,9 @@ class SiteLookups:
                 pins[key] = found["id"]
             return found  # type: ignore[no-any-return]
 
-        return await self.once(key, resolve, timeout)
+        answer = await self.once(key, resolve, timeout)
+        self.pinned.add(pins.get(key, ""))
+        return answer
 
     def planned(self, key: str) -> Mapping[str, Any] | None:
         node = self._graph().get(key)
@@ -70,5 +73,5 @@ class SiteLookups:
     def progress(self, message: str) -> None:
         self._context.journal.say(f"providers.{name_of(self._site)}", "preparing", message)
 
-    async def close(self) -> None:
+    async def aclose(self) -> None:
         await cancel(self._answers.values())

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Mapping
+from contextlib import aclosing
 from typing import Any
 
 from encamp.engine.context import Context
+from encamp.engine.lookups import SiteLookups
 from encamp.engine.pacing import Backoff, Deadline, UnhealthyError, ask_again_after, cancel
 from encamp.engine.sighting import sight
 from encamp.errors import NoCapacityError, PermanentError, SettingError, TransientError
 from encamp.model import Label, Phase
-from encamp.provider import Observed
+from encamp.provider import Fault, Observed
 from encamp.records import Node, Record, RecordState
 
 _SECONDS_TO_HEAR_OUT = 5.0
@@ -78,7 +80,7 @@ async def _send(context: Context, record: Record) -> Observed:
     settled = record.settles
     context.missed_since.pop(record.token, None)
     record.creates += 1
-    record.settles = context.clock() + provider.call_timeout + provider.grace
+    record.settles = context.clock() + (context.kind(record).create_timeout or provider.call_timeout) + provider.grace
     try:
         await store_intent(context, record)
     except BaseException:
@@ -100,7 +102,8 @@ async def _hear(context: Context, record: Record, settled: float) -> Observed:
     cloud = context.cloud(record.site)
     refused = False
     try:
-        observed = await cloud.once(lambda: context.kind(record).create(context.request(record)))
+        kind = context.kind(record)
+        observed = await cloud.once(lambda: kind.create(context.request(record)), kind.create_timeout)
         record.id = observed.id
         if cloud.provider.grace:
             record.unseen_until = context.clock() + cloud.provider.id_lag
@@ -113,6 +116,19 @@ async def _hear(context: Context, record: Record, settled: float) -> Observed:
             record.creates -= 1
         record.settles = settled if refused else context.clock() + cloud.provider.grace
         context.journal.save(record)
+
+
+async def make_on_request(context: Context, node: Node) -> Record:
+    """Makes something that a command asks for and the file does not have, and waits until it is ready."""
+    record = context.new_record(node, node.spec)
+    record.on_request = True
+    async with aclosing(SiteLookups(context, node.site or "", dry_run=False)) as lookups:
+        request, kind = context.request(record), context.kind(record)
+        record.resolved = dict(await context.cloud(node.site).call(lambda: kind.check(request, lookups)))
+    await settle(context, record, await create(context, record), True, None)
+    record.proven = True
+    context.journal.save(record, RecordState.READY)
+    return record
 
 
 async def change(
@@ -153,6 +169,30 @@ async def settle(
         observed = sighting.found
     note(record, observed)
     return observed
+
+
+async def inflict(context: Context, record: Record, fault: Fault) -> Observed | None:
+    request = context.request(record)
+    return await context.cloud(record.site).call(lambda: context.kind(record).inflict(request, fault), changes=True)
+
+
+async def halt(context: Context, record: Record, fault: Fault) -> Observed:
+    """Pauses a machine, or pulls its plug, and waits until the cloud shows that."""
+    observed = await inflict(context, record, fault)
+    deadline = Deadline(context.kind(record).timeout, context.cloud(record.site).provider.pace)
+    while not (observed and observed.phase == Phase.STOPPED):
+        sighting = await sight(context, record, deadline.pause("it still runs"), outputs=False)
+        if sighting.is_gone:
+            raise UnhealthyError("it has vanished")
+        observed = sighting.found
+        if observed:
+            raise_if_failed(observed)
+    return observed
+
+
+async def resume(context: Context, record: Record, observed: Observed) -> Observed:
+    """Lets a paused machine run on. That is asked for whatever the listing shows, which may be from before."""
+    return await settle(context, record, await change(context, record, observed, True), True, None)
 
 
 async def relabel(context: Context, record: Record, observed: Observed, running: bool, new: Mapping[str, str]) -> None:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any
 
+from encamp.engine.acting import has_seen_old_addresses
 from encamp.engine.context import Context, fill_known
 from encamp.engine.sighting import Sighting
 from encamp.model import Phase
@@ -53,11 +54,10 @@ def unwanted(context: Context, graph: Collection[str]) -> list[Record]:
 
     An abort takes the stored file back, so only a command that has read the user's can say so of what that spared.
     """
-    return [
-        record
-        for record in context.records.values()
-        if record.key not in graph and record.kind != MARKER and (context.consent.from_file or not record.spared)
-    ]
+    outside = [record for record in context.records.values() if record.key not in graph and record.kind != MARKER]
+    left = [each for each in outside if not each.on_request and (context.consent.from_file or not each.spared)]
+    keys = {record.key for record in left}
+    return left + [each for each in outside if each.on_request and not keys.isdisjoint(each.uses)]
 
 
 def in_the_way(context: Context, graph: Mapping[str, Node]) -> list[Record]:
@@ -188,6 +188,8 @@ def _decide_action(
         return Decision(Verb.RUN)
     if record.state != RecordState.READY:
         return Decision(Verb.RUN, "it did not finish")
+    if has_seen_old_addresses(context, record):
+        return Decision(Verb.RUN, "a machine's address has changed")
     new_hosts = any(machine_key(name) in unknown for name in hosts_in(spec))
     if forced or new_hosts or record.kind != node.kind:
         return Decision(Verb.RUN, node.why_again)

@@ -162,7 +162,7 @@ class Reconciler:
             changed |= await self._complete_machine(node, record, touched)
         state = RecordState.READY if node.running else RecordState.STOPPED
         if touched or record.state != state:
-            record.proven = True
+            record.proven, record.paused = True, record.paused and not node.running
             self._journal.save(record, state, _whereabouts(record) if node.running else "")
         elif changed:
             self._journal.save(record)

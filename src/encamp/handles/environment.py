@@ -3,31 +3,40 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import aclosing, closing
+from contextlib import AbstractContextManager, aclosing, closing
 from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Any, Generic, Self, TypeVar
 
 from encamp.client import open_service
 from encamp.errors import InputError, NotFoundError
+from encamp.evidence import collecting
 from encamp.handles.machine import AsyncMachine, BaseMachine, Machine, PathLike
+from encamp.handles.partition import AsyncPartition, Healing
 from encamp.handles.twins import blocking
 from encamp.model import Event
 from encamp.outputs import FORMATS
 from encamp.service.backend import Backend
+from encamp.service.blocking import wait
 from encamp.service.command import Command, R
+from encamp.service.commands.configure import Configure
 from encamp.service.commands.do import Do
-from encamp.service.commands.power import Start, Stop
+from encamp.service.commands.partition import Heal, Partition
+from encamp.service.commands.power import Pause, Reboot, Start, Stop
 from encamp.service.commands.scale import Scale
 from encamp.service.commands.schedule import Extend
 from encamp.service.commands.share import Share
+from encamp.service.commands.snapshot import Delete, Restore, Save
 from encamp.service.hosts import KUBECONFIG
-from encamp.service.options import default_home
+from encamp.service.options import Project, UpOptions, default_home
 from encamp.service.report import Status
+from encamp.spec.manifest import Source
+from encamp.sync.on_request import Syncer
 from encamp.text import suggest
 from encamp.values import parse_duration
 
 Span = str | timedelta
+Pattern = str | BaseMachine
 OnEvent = Callable[[Event], None]
 M = TypeVar("M", bound=BaseMachine)
 
@@ -45,6 +54,10 @@ def seconds(span: Span) -> float:
 def names(given: str | Sequence[str]) -> list[str]:
     """Returns a list of names, without taking one name for a sequence of letters."""
     return [given] if isinstance(given, str) else list(given)
+
+
+def _words(patterns: Sequence[Pattern]) -> list[str]:
+    return [each.name if isinstance(each, BaseMachine) else each for each in patterns]
 
 
 def opener(home: PathLike | None, on_event: OnEvent | None, owner: str | None) -> Callable[[], Backend]:
@@ -75,7 +88,9 @@ class BaseEnvironment(Generic[M]):
         self.id: str = status.id or ""
         self.expires: datetime | None = datetime.fromisoformat(status.expires) if status.expires else None
         self.outputs: Mapping[str, Any] = view.outputs
-        self.machines: Mapping[str, M] = _Machines((host.name, self._machine(host, view.hide)) for host in view.hosts)
+        self.machines: Mapping[str, M] = _Machines(
+            (host.name, self._machine(host, view.hide, self.id)) for host in view.hosts
+        )
         self.inventory: Path = Path(status.files["ansible"])
 
     async def _execute(self, command: Command[R]) -> R:
@@ -87,7 +102,7 @@ class BaseEnvironment(Generic[M]):
     def select(self, pattern: str) -> list[M]:
         """The machines of a group, or all that a pattern such as `client-*` names."""
         with closing(self._open()) as backend:
-            return [self._machine(host, self._hide) for host in backend.hosts(self.name, [pattern])]
+            return [self._machine(host, self._hide, self.id) for host in backend.hosts(self.name, [pattern])]
 
     def output(self, format: str = "ansible") -> str:  # noqa: A002 (the command line's word)
         """The machines in one of the formats of `encamp output`, secrets included."""
@@ -116,13 +131,74 @@ class AsyncEnvironment(BaseEnvironment[AsyncMachine]):
         """Resizes a group of machines, or a cluster. Those in `remove` go first."""
         await self._execute(Scale({group: count}, names(remove)))
 
-    async def stop(self, *patterns: str) -> None:
-        """Powers machines off, all by default."""
-        await self._execute(Stop(list(patterns)))
+    async def stop(self, *patterns: Pattern, hard: bool = False) -> None:
+        """Powers machines off, all by default. `hard` pulls the plug."""
+        await self._execute(Stop(_words(patterns), hard))
 
-    async def start(self, *patterns: str) -> None:
-        """Powers machines on, and waits for their logins."""
-        await self._execute(Start(list(patterns)))
+    async def pause(self, *patterns: Pattern) -> None:
+        """Freezes machines until `start`, all by default."""
+        await self._execute(Pause(_words(patterns)))
+
+    async def reboot(self, *patterns: Pattern, hard: bool = False) -> None:
+        """Reboots machines, all by default, and waits for a login to the new boot."""
+        await self._execute(Reboot(_words(patterns), hard))
+
+    def partition(self, a: Pattern, b: Pattern) -> AsyncPartition:
+        """Lets no packet pass between two patterns. Await it, or enter it with `async with`, which heals it too."""
+        sides = _words([a, b])
+        return AsyncPartition(lambda: self._execute(Partition(sides)), lambda: self._execute(Heal(sides)))
+
+    async def heal(self) -> None:
+        """Ends all partitions."""
+        await self._execute(Heal())
+
+    async def snapshot(self, name: str = "default") -> None:
+        """Saves all machines at one instant, in place of any snapshot of that name."""
+        await self._execute(Save(name))
+
+    async def restore(self, name: str = "default") -> None:
+        """Puts a snapshot back, and waits for the logins."""
+        await self._execute(Restore(name))
+
+    async def delete_snapshot(self, name: str = "default") -> None:
+        """Deletes a snapshot before `down` does."""
+        await self._execute(Delete(name))
+
+    async def configure(
+        self,
+        *steps: str,
+        tags: Sequence[str] = (),
+        skip_tags: Sequence[str] = (),
+        limit: Sequence[str] = (),
+        check: bool = False,
+        diff: bool = False,
+        idempotent: bool = False,
+        verbose: int = 0,
+    ) -> None:
+        """Runs steps now, all by default, from the checkout. `on_event` gets their output, and so does `logs`."""
+        with closing(self._open()) as backend:
+            project = Project(Source(backend.file_of(self.name)), UpOptions(name=self.name))
+        lists = names(tags), names(skip_tags), names(limit)
+        await self._execute(Configure(project, list(steps), int(verbose), *lists, check, diff, idempotent))
+
+    async def sync(self) -> None:
+        """Mirrors the folders under `sync` on the machines."""
+        async with aclosing(self._open()) as backend:
+            await Syncer(backend, self.name).once()
+
+    async def logs(self, name: str) -> str:
+        """A step's last output, or a machine's console."""
+        async with aclosing(self._open()) as backend:
+            return await collecting.log_of(backend, self.name, name)
+
+    async def collect(self, dir: PathLike) -> list[Path]:  # noqa: A002 (the command line's word)
+        """Copies each machine's `artifacts`, console and steps' output into `dir`/MACHINE/, and returns the files."""
+        async with aclosing(self._open()) as backend:
+            return await collecting.collect(backend, self.name, Path(dir))
+
+    async def start(self, *patterns: Pattern) -> None:
+        """Powers machines on or lets them run on, and waits for their logins."""
+        await self._execute(Start(_words(patterns)))
 
     async def extend(self, by: Span) -> None:
         """Moves the end later."""
@@ -163,11 +239,27 @@ class Environment(BaseEnvironment[Machine]):
     status = blocking(AsyncEnvironment.status)
     scale = blocking(AsyncEnvironment.scale)
     stop = blocking(AsyncEnvironment.stop)
+    pause = blocking(AsyncEnvironment.pause)
+    reboot = blocking(AsyncEnvironment.reboot)
+    heal = blocking(AsyncEnvironment.heal)
+    snapshot = blocking(AsyncEnvironment.snapshot)
+    restore = blocking(AsyncEnvironment.restore)
+    delete_snapshot = blocking(AsyncEnvironment.delete_snapshot)
+    configure = blocking(AsyncEnvironment.configure)
+    sync = blocking(AsyncEnvironment.sync)
+    logs = blocking(AsyncEnvironment.logs)
+    collect = blocking(AsyncEnvironment.collect)
     start = blocking(AsyncEnvironment.start)
     extend = blocking(AsyncEnvironment.extend)
     share = blocking(AsyncEnvironment.share)
     do = blocking(AsyncEnvironment.do)
     down = blocking(AsyncEnvironment.down)
+
+    def partition(self, a: Pattern, b: Pattern) -> AbstractContextManager[None]:
+        """Lets no packet pass between two patterns from now on. As a context manager, it heals at the block's end."""
+        sides = _words([a, b])
+        wait(self._execute(Partition(sides)))
+        return Healing(lambda: wait(self._execute(Heal(sides))))
 
     def __enter__(self) -> Self:
         return self

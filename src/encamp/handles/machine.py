@@ -9,19 +9,21 @@ from collections.abc import Callable, Mapping, Sequence
 
 from encamp.errors import CommandError
 from encamp.handles.twins import blocking
-from encamp.model import Host
+from encamp.model import Host, Route
 from encamp.service.shell import route_of
-from encamp.ssh import remote
+from encamp.ssh import connections, remote
 from encamp.ssh.remote import Result
 
 PathLike = str | os.PathLike[str]
+
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 1.0
 
 
 class BaseMachine:
     """A machine as it was when its environment last changed."""
 
-    def __init__(self, host: Host, hide: Callable[[str], str]) -> None:
-        self._host, self._hide = host, hide
+    def __init__(self, host: Host, hide: Callable[[str], str], environment_id: str) -> None:
+        self._host, self._hide, self._environment_id = host, hide, environment_id
         route = host.route
         self.name: str = host.name
         self.id: str | None = host.id
@@ -36,6 +38,10 @@ class BaseMachine:
 
     def __repr__(self) -> str:
         return self._hide(f"<Machine {self.name} at {self.address}:{self.port}>")
+
+    @property
+    def _route(self) -> Route:
+        return connections.shared(route_of(self._host), self._environment_id)
 
     def _checked(self, command: str, result: Result) -> Result:
         if not result.ok:
@@ -60,23 +66,41 @@ class AsyncMachine(BaseMachine):
         data = stdin.encode() if isinstance(stdin, str) else stdin
         try:
             async with asyncio.timeout(timeout):
-                result = await remote.run(route_of(self._host), line, stdin=data)
+                result = await remote.run(self._route, line, stdin=data)
         except TimeoutError:
             raise TimeoutError(f"{self.name}: `{self._hide(line)}` did not end within {timeout}s") from None
         return self._checked(line, result) if check else result
 
+    async def wait_for(self, command: str | Sequence[str], *, timeout: float = 60.0) -> Result:
+        """Repeats a command until it succeeds. After `timeout` seconds, raises TimeoutError with its last words."""
+        line = command if isinstance(command, str) else shlex.join(command)
+        ending, pause = "never ended", _FIRST_PAUSE
+        try:
+            async with asyncio.timeout(timeout):
+                while not (result := await remote.run(self._route, line)).ok:
+                    said = (result.stderr or result.stdout).strip()
+                    ending = f"last exited with {result.status}" + (f": {self._hide(said)[-500:]}" if said else "")
+                    await asyncio.sleep(pause)
+                    pause = min(pause * 1.5, _LONGEST_PAUSE)
+                return result
+        except TimeoutError:
+            raise TimeoutError(
+                f"{self.name}: `{self._hide(line)}` did not succeed in {timeout}s, and {ending}"
+            ) from None
+
     async def put(self, source: PathLike, target: str) -> None:
         """Copies a file or folder to the machine."""
-        self._checked("scp", await remote.copy(route_of(self._host), [os.fspath(source)], target, upload=True))
+        self._checked("scp", await remote.copy(self._route, [os.fspath(source)], target, upload=True))
 
     async def get(self, source: str, target: PathLike) -> None:
         """Copies a file or folder from the machine."""
-        self._checked("scp", await remote.copy(route_of(self._host), [source], os.fspath(target), upload=False))
+        self._checked("scp", await remote.copy(self._route, [source], os.fspath(target), upload=False))
 
 
 class Machine(BaseMachine):
     """One machine of an environment."""
 
     run = blocking(AsyncMachine.run)
+    wait_for = blocking(AsyncMachine.wait_for)
     put = blocking(AsyncMachine.put)
     get = blocking(AsyncMachine.get)

@@ -32,6 +32,8 @@ _LOOKING_SECONDS = 30.0
 class PackageActor(Resumable):
     """`record.resolved` holds each machine's progress, the outputs and the topology."""
 
+    sees_addresses = True
+
     def __init__(self, context: Context, record: Record) -> None:
         super().__init__(context, record)
         self._name = record.key.partition(".")[2]
@@ -51,7 +53,7 @@ class PackageActor(Resumable):
 
     async def perform(self) -> Mapping[str, Any]:
         names = self.record.spec["hosts"]
-        self._progress.enrol({name: self.context.records[f"machines.{name}"].id for name in names})
+        self._progress.enrol({name: self.context.records[f"machines.{name}"].lasting_id for name in names})
         self._note_variables()
         for step in UP:
             await self._advance(step, names)
@@ -61,6 +63,16 @@ class PackageActor(Resumable):
             await self._undo(DOWN, leaving)
         self._progress.forget(leaving)
         return self.values
+
+    def start_again(self) -> None:
+        self._make_due("Configure", self._progress.ids)
+
+    def lose_power(self, machines: Collection[str]) -> bool:
+        self._make_due("Start", machines)
+        return "Start" in self.package.steps
+
+    def _make_due(self, step: str, names: Collection[str]) -> None:
+        self._progress.begin(step, [name for name in names if self._progress.has_finished(step, name)])
 
     async def pause(self, machines: Collection[str]) -> bool:
         if not self.package.steps.keys() & {"Start", "Stop"}:
@@ -98,7 +110,7 @@ class PackageActor(Resumable):
         if step != "Configure":
             return digest(spec["files"].get(self.package.steps.get(step)))[:16]
         machines = [self.context.records[f"machines.{name}"] for name in spec["hosts"]]
-        described = [[each.key, each.id, *each.vars_and_groups] for each in machines]
+        described = [[each.key, each.lasting_id, *each.vars_and_groups] for each in machines]
         return digest([spec["files"], spec["vars"], spec["location"], described])[:16]
 
     def _note_variables(self) -> None:
@@ -139,7 +151,7 @@ class PackageActor(Resumable):
         """Those that are still the machines that the steps ran on."""
         ids, records = self._progress.ids, self.context.records
         found = {name: records.get(f"machines.{name}") for name in names if name in ids}
-        return {name: record for name, record in found.items() if record and record.id == ids[name]}
+        return {name: record for name, record in found.items() if record and record.lasting_id == ids[name]}
 
     async def _alive(self, names: Collection[str]) -> list[str]:
         """The cloud is asked, since the address of a machine that is gone may be somebody else's by now."""
@@ -169,7 +181,7 @@ class PackageActor(Resumable):
             **spec["retry"],
             **({"deadline": min(spec["retry"]["deadline"], _PARTING_PATIENCE)} if parting else {}),
         }
-        runner = runner_for(context, self.record.key, lambda message: self.progress(f"{step}: {message}"), retry)
+        runner = runner_for(context, self.record, lambda message: self.progress(f"{step}: {message}"), retry)
         targets = Targets(
             inventory_hosts(context, leaving=names),
             list(self._same(spec["hosts"])) if self._has_own_hosts else names,

@@ -58,7 +58,8 @@ async def play(
         )
 
     transcript = await runner.play(files, spec["playbook"], hosts, spec["hosts"], lay_out)
-    if spec["hosts"] and not only_check and not transcript.settings["tags"]:
+    has_tags = transcript.settings["tags"] or any(flag.startswith(("--tags", "--skip-tags")) for flag in runner.flags)
+    if spec["hosts"] and not (only_check or has_tags):
         transcript.require_a_task()
     return transcript, tops[-1]
 

@@ -97,6 +97,8 @@ class Runner:
     hide: Callable[[Iterable[str]], None] = ignore  # gets the secrets that Ansible's settings hold
     on_question: Callable[[bool], None] | None = None  # with it, Ansible may ask the user at the terminal
     log: Callable[[bytes], None] = ignore  # gets what Ansible prints
+    recap: Callable[[str], None] = ignore  # gets a line for each set of hosts that have fared alike
+    flags: Sequence[str] = ()  # the user's, for ansible-playbook
 
     async def play(
         self, files: Files, playbook: str, hosts: Sequence[Host], chosen: Sequence[str], lay_out: LayOut
@@ -120,7 +122,7 @@ class Runner:
                     "variables": folders.write_private(
                         folder / "vars.yaml", dump(dict(play.variables), for_ansible=True)
                     ),
-                    "flags": list(play.flags),
+                    "flags": [*self.flags, *play.flags],
                     "environment": self._environment(play, chosen),
                     "defaults": _defaults(play, len(chosen)),
                     "requirements": [str(play.top / name) for name in requirements],
@@ -227,6 +229,8 @@ class Runner:
                 transcript = Transcript(self.progress, self.warn, self.hide)
                 stdin.write(json.dumps({**job, "limits": limits and limits.model_dump()}).encode() + b"\n")
                 await _listen(stdout, transcript, program, limits)
+                for line in transcript.recap():
+                    self.recap(line)
                 transcript.judge(await process.wait(), program)
                 return transcript
 

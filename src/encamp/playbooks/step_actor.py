@@ -14,7 +14,7 @@ from encamp.model import Host
 from encamp.playbooks import changes
 from encamp.playbooks.playbook import play
 from encamp.playbooks.runner import Files, Runner
-from encamp.records import Record
+from encamp.records import Record, hosts_in
 from encamp.service.access import Access, natural
 from encamp.service.workspace import Workspace
 from encamp.text import digest, listed
@@ -22,6 +22,8 @@ from encamp.text import digest, listed
 
 class PlaybookActor(Actor):
     """`record.resolved` holds what its last run used and made: see `changes.Usage`."""
+
+    sees_addresses = True
 
     def is_done(self, spec: Mapping[str, Any]) -> bool:
         record, usage = self.record, changes.Usage.of(self.record.resolved)
@@ -58,9 +60,13 @@ class PlaybookActor(Actor):
         files = Files.stored(listing, context.journal.store.files(context.environment.id), str(self._origin))
         if not context.sandboxed:
             files = dataclasses.replace(files, linked=[name for name in usage.beyond if name not in listing])
-        runner = runner_for(context, record.key, self.progress, spec.get("retry", {}))
+        runner = runner_for(context, record, self.progress, spec.get("retry", {}))
         before = await asyncio.to_thread(changes.scan, checkout, spec) if checkout else {}
         transcript, top = await play(runner, spec, files, inventory_hosts(context), checkout)
+        if context.steering.idempotent:
+            self.progress("running it again, which must change nothing")
+            again, _ = await play(runner, spec, files, inventory_hosts(context), checkout)
+            again.require_no_change()
         if checkout:
             usage, contents = await asyncio.to_thread(
                 changes.after_run, transcript, checkout, spec, before, usage, context.journal.store.home
@@ -94,7 +100,7 @@ class PlaybookActor(Actor):
     def _others(self, spec: Mapping[str, Any]) -> str:
         """Changes with the machines that the step waits for and does not run on, as it may list them."""
         records = [self.context.records.get(f"machines.{name}") for name in spec.get("project", {}).get("after", ())]
-        return digest([each and [each.key, each.id, each.profile and each.profile["vars"]] for each in records])
+        return digest([each and [each.key, each.lasting_id, each.profile and each.profile["vars"]] for each in records])
 
     def _waited_for(self) -> set[str]:
         """The keys of all that comes before this step."""
@@ -113,9 +119,14 @@ class PlaybookActor(Actor):
         return {each for step in steps for each in changes.Usage.of(step.resolved).written.items()}
 
 
-def runner_for(context: Context, key: str, progress: Callable[[str], None], retry: Mapping[str, float]) -> Runner:
-    """The runner for the step `key` of an environment."""
-    home, log = context.journal.store.home, functools.partial(context.journal.log, key.partition(".")[2])
+def runner_for(context: Context, step: Record, progress: Callable[[str], None], retry: Mapping[str, float]) -> Runner:
+    """The runner for a step of an environment."""
+    key, home = step.key, context.journal.store.home
+    log = functools.partial(context.journal.log, key, hosts_in(step.spec))
+
+    def recap(line: str) -> None:
+        if not context.journal.shows_output:  # which has Ansible's own
+            context.journal.say(key, "recap", line, "info")
 
     def on_question(is_asking: bool) -> None:
         context.journal.say(key, "asking" if is_asking else "running")
@@ -134,6 +145,8 @@ def runner_for(context: Context, key: str, progress: Callable[[str], None], retr
         hide=functools.partial(keep_secret, context),
         on_question=on_question,
         log=log,
+        recap=recap,
+        flags=context.steering.flags,
         **retry,
     )
 

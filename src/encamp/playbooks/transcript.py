@@ -69,6 +69,7 @@ class Transcript:
         self._warned: set[str] = set()
         self._not_installed: list[str] = []
         self._refusal = ""
+        self._changed: dict[str, list[str]] = {}  # the hosts on which each task has changed something
 
     @property
     def outputs(self) -> dict[str, Any]:
@@ -83,6 +84,8 @@ class Transcript:
                 self._outputs.update(event.get("outputs", {}))
                 self.topology = event.get("topology", self.topology)
                 self.commands += event.get("commands", ())
+                if "changed" in event:
+                    self._changed.setdefault(event["changed"], []).append(event["host"])
             case "failed" | "unreachable":
                 self._failures.append(event)
             case "unmatched":
@@ -133,6 +136,19 @@ class Transcript:
             if "$REDACTED$" in str(value):
                 fix = f"to hand it on, use `set_stats: {{data: {{{name}: ...}}}}` in place of the fact"
                 raise PlayError(f"Ansible has masked a secret in the fact output__{name}; {fix}")
+
+    def recap(self) -> list[str]:
+        """Ansible's counts, in one line for all the hosts that have the same."""
+        hosts: dict[str, list[str]] = {}
+        for host, counts in sorted(self._totals.get("counts", {}).items()):
+            shown = (f"{name}={number}" for name, number in counts.items() if number or name in ("ok", "changed"))
+            hosts.setdefault(" ".join(shown).replace("failures=", "failed="), []).append(host)
+        return [f"{listed(names)}: {counts}" for counts, names in hosts.items()]
+
+    def require_no_change(self) -> None:
+        if self._changed:
+            tasks = (f"  {task!r} on {listed(sorted(set(hosts)))}" for task, hosts in self._changed.items())
+            raise TaskError("\n".join(["it is not idempotent; these tasks changed something on a second run:", *tasks]))
 
     def require_a_task(self) -> None:
         if not self._totals.get("hosts") and not self.tasks:

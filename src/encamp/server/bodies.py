@@ -7,7 +7,7 @@ import functools
 import math
 import operator
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Annotated, Any, Literal, get_type_hints
 
 from pydantic import BaseModel, ConfigDict, Field, JsonValue, create_model, model_validator
@@ -101,6 +101,16 @@ else:
 
 def command_class(body: Body) -> type[Command[Any]]:
     return COMMANDS[dict(body)["action"]]
+
+
+def forms_of(body: Body) -> Iterator[bytes]:
+    """Yields a body as it is stored, and then as each earlier release may have, which lacked its last fields."""
+    lacking: set[str] = set()
+    for name, field in reversed(type(body).model_fields.items()):
+        yield body.model_dump_json(exclude=lacking).encode()
+        if getattr(body, name) != field.default:
+            return
+        lacking.add(name)
 
 
 def is_tethered(body: Body) -> bool:

@@ -113,16 +113,20 @@ class Caller:
 
     def _store(self, name: str, body: bodies.Body, key: str | None) -> QueuedOperation:
         stored = body.model_dump_json().encode()
-        # The body may hold secrets. The key is stored only as a digest, so the fingerprint cannot confirm a guess.
-        fingerprint = hmac.new(key.encode(), name.encode() + b"\0" + stored, "sha256").hexdigest() if key else ""
-        key = key and digest(key)
+        given_key, key = key or "", key and digest(key)
+
+        def fingerprint_of(form: bytes) -> str:
+            # The body may hold secrets. The key is stored only as a digest, so this cannot confirm a guess.
+            return hmac.new(given_key.encode(), name.encode() + b"\0" + form, "sha256").hexdigest() if key else ""
+
+        fingerprint = fingerprint_of(stored)
         operation = self.server.queue.with_key(self.owner, key) if key else None
         if operation is None:
             self._check_stage(name, body)
             action, now = bodies.command_class(body).action, self.server.clock()
             new = QueuedOperation(new_id(16), self.owner, name, action, self.identity.owner, now, key, fingerprint)
             operation = self._add(new, stored, tethered=bodies.is_tethered(body))
-        if operation.fingerprint != fingerprint:
+        if operation.fingerprint not in map(fingerprint_of, bodies.forms_of(body)):
             raise wire.ConflictError("this Idempotency-Key was used for another request; give each its own")
         return operation
 

@@ -26,6 +26,7 @@ RISKS = {
     "ssh.key": "is a path on the server",
     "ssh.options": "can make the server run a program",
     "ssh.jump": "is none of this file's machines, so the server would log in with its own SSH identity",
+    "images.containerfile": "can read images and other files of the server's, and has no limits on its build",
     "connection.exec": "needs the server's own credentials",
 }
 """Each is refused unless `allow` names it. So is whatever a provider says of itself and of its own settings."""
@@ -78,6 +79,10 @@ class Policy(Restrictions):
             if risk not in self._allowed and not self._is_operators(site.name, setting, written):
                 yield setting, _refusal(risk, provider.risky_settings.get(setting))
 
+    def refusal_of_containerfile(self, site: Site) -> str | None:
+        is_allowed = "images.containerfile" in self._allowed and site.name in (*self._offer.sites, *self._allowed)
+        return None if is_allowed else _refusal("images.containerfile")
+
     def check_key(self, path: str) -> None:
         if "ssh.key" not in self._allowed and path not in self._operators("ssh.key"):
             raise SettingError("ssh.key", _refusal("ssh.key"))
@@ -93,12 +98,15 @@ class Policy(Restrictions):
         if header.lease and header.lease.warn and header.lease.warn.run:
             problems.append(Problem("lease.warn.run: a server runs no caller's command; remove it"))
         try:
-            if any(key.startswith("configure.") for key in options):
+            if any(choices[0][0].kind in ("playbook", "package") for choices in options.values() if choices[0]):
                 sandbox.require()
         except sandbox.SandboxError as error:
             problems.append(Problem(f"configure: {error}"))
         if problems:
             raise InputError(problems)
+
+    def admit(self, header: Header, options: Mapping[str, Sequence[Sequence[Node]]]) -> None:
+        machines = [node for choices in options.values() for option in choices for node in option if node.profile]
         self._admit(header, len({node.key for node in machines if is_counted(self._offer, node.site)}))
 
     def _operators(self, setting: str) -> list[Any]:

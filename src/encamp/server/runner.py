@@ -17,6 +17,7 @@ from encamp.server.relay import OUTLAST_EXPIRY, Attempt
 from encamp.server.server import SERVER, Server, log, log_warning
 from encamp.server.views import failure, public
 from encamp.service import executor
+from encamp.service.commands.spare import Claim
 from encamp.service.commands.up import Up
 from encamp.service.due import Abandon, BeginLease, Expire, Timed, due, next_due
 from encamp.service.executor import Before
@@ -52,7 +53,7 @@ async def run_pending(server: Server, owner: str, name: str) -> float | None:
             server.usage.settle(owner, name, None)
             await server.clouds.close_unused(_SECONDS_TO_KEEP_A_CLUSTER)
             return server.tethers.drop_if_lapsed(owner, name, server.clock())  # till then, the name is its run's
-        if environment.status != SCHEDULED:  # which keeps what it was admitted with
+        if environment.status != SCHEDULED and not environment.image:  # which keeps what it was admitted with
             machines = (each for each in server.store.records(environment.id).values() if each.kind == "machine")
             server.usage.settle(owner, name, sum(is_counted(server.offer, each.site) for each in machines))
         command = due(environment, server.clock(), tether)
@@ -190,7 +191,10 @@ async def _execute(server: Server, attempt: Attempt, stored: bytes) -> Any:
             return await executor.execute(service, name, command, queued=before)
         async with uploads.unpacked(server, owner, body, patient=True) as source:
             whole = bodies.command_of(body, project=uploads.project_of(server, owner, name, body, source))
-            return await executor.execute(service, name, whole, queued=before)
+            result = await executor.execute(service, name, whole, queued=before)
+        if isinstance(command, Claim):  # not before, as it may have been another job's
+            server.tethers.set(owner, name, server.clock() + server.settings.tether_timeout)
+        return result
 
     if not operation.cancelled:
         task = asyncio.create_task(perform())  # with the wait for room, so that it can be interrupted too

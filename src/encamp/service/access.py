@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from encamp.errors import PermanentError
-from encamp.model import Host, Route
+from encamp.model import Host, Mirror, Route
 from encamp.records import Record, name_of
 from encamp.service.workspace import Workspace
 from encamp.ssh import bridge, keys
@@ -51,6 +51,7 @@ class Access:
             variables={**facts.get("vars", {}), **profile.get("vars", {})},
             unprivileged=facts.get("unprivileged", False),
             disposable=facts.get("disposable", False) and not record.external,
+            sync=tuple(Mirror(each["source"], each["target"], (*each["exclude"],)) for each in profile.get("sync", ())),
         )
 
     def route(self, record: Record) -> Route | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import time
 from abc import abstractmethod
 from collections.abc import Callable, Iterable
@@ -17,10 +18,10 @@ from encamp.service.command import Command, R
 from encamp.service.commands.down import Down
 from encamp.service.hosts import KUBECONFIG, render_hosts, select_hosts
 from encamp.service.naming import File
-from encamp.service.options import UpOptions
-from encamp.service.report import Collection, Finding, LogReport, PlanReport, Status
-from encamp.spec.manifest import Source
-from encamp.text import Redactor, suggest
+from encamp.service.options import Project, UpOptions
+from encamp.service.report import Collection, Finding, LogReport, PlanReport, SparesReport, Status
+from encamp.spec.manifest import Source, locate
+from encamp.text import Redactor, listed, suggest
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,7 @@ class Backend(naming.Names, Protocol):
     owner: str  # empty on a client whose token decides
     listener: Callable[[Event], None]
     lock_timeout: float
+    is_remote: bool = False
 
     @property
     @abstractmethod
@@ -84,6 +86,18 @@ class Backend(naming.Names, Protocol):
                 self.warn(f"nothing on {provider} carries the id {environment_id}")
         return status
 
+    async def down_by_name(self, name: str, provider: str, file: File, *, purge: bool = False) -> Status:
+        """Takes down the owner's environment of this name on a provider, even if the state has never known it."""
+        found = [each for each in await self.statuses_at(provider, file) if each.name == name]
+        ids = sorted({each.id or "" for each in found if purge or each.status != "down"})
+        if len(ids) > 1:
+            fix = f"remove each with `encamp down --id ID --provider {provider}`"
+            raise InputError(f"{listed(ids, 10)} are all called {name}, and may be other jobs'; {fix}")
+        if not ids:
+            self.warn(f"nothing of {name} is on {provider}, for {await self.whose()}")
+            return await self.down(name, purge=purge) if self.known(name) else Status(name=name, id=None, status="down")
+        return dataclasses.replace(await self.down_by_id(ids[0], provider, file, purge=purge), name=name)
+
     @abstractmethod
     async def erase(self, environment_id: str, provider: str, file: File, *, purge: bool) -> list[str]:
         """Removes all that carries an environment's id on one provider, and returns the keys."""
@@ -95,6 +109,10 @@ class Backend(naming.Names, Protocol):
     @abstractmethod
     def tether(self, file: File, options: UpOptions) -> UpOptions:
         """Returns the options for a fresh environment that belongs to this process, and is garbage without it."""
+
+    @abstractmethod
+    async def claim(self, name: str, project: Project) -> Status:
+        """Executes `Claim`, and tethers the spare to this process."""
 
     @abstractmethod
     async def untether(self, name: str) -> None:
@@ -118,6 +136,17 @@ class Backend(naming.Names, Protocol):
         """Returns the name of the environment that `-f` and `-e` mean."""
         return naming.name_of_existing(self, file, name)
 
+    def file_of(self, name: str, file: File = None) -> Path:
+        """Returns the file that `-f` names, or else the one that an environment came from."""
+        if file is None and self.is_remote and self.owner:  # another owner does not choose what is read here
+            raise InputError(f"{name} is {self.owner}'s, so name your copy of its file with -f")
+        if file is not None:
+            return locate(file)
+        source = Path(self.stored(name).source)
+        if not source.exists():
+            raise InputError(f"{name} came from {source}, which is not here; name its file with -f")
+        return locate(None) if locate(None).resolve() == source else source
+
     @abstractmethod
     async def plan(self, file: File | Source, options: UpOptions) -> PlanReport: ...
 
@@ -131,6 +160,14 @@ class Backend(naming.Names, Protocol):
 
         Those that are down are left out, unless they have retained something.
         """
+
+    async def statuses_at(self, provider: str, file: File, *, everybody: bool = False) -> list[Status]:
+        """Returns the environments that have something on a provider. A server has the only state of its providers."""
+        found = await self.statuses(everybody=everybody)
+        return [each for each in found if any(resource.provider == provider for resource in each.resources)]
+
+    @abstractmethod
+    async def spares(self, project: Project) -> SparesReport: ...
 
     @abstractmethod
     def view(self, name: str) -> View:
@@ -146,7 +183,18 @@ class Backend(naming.Names, Protocol):
 
     @abstractmethod
     def log(self, name: str, step: str) -> str:
-        """Returns what a step printed in the last command that ran it: at most 1 MiB, with secrets hidden."""
+        """Returns what a step printed in the last command that ran it, with secrets hidden."""
+
+    @abstractmethod
+    def machine_names(self, name: str) -> list[str]:
+        """Returns its machines, and those that an abort has removed."""
+
+    @abstractmethod
+    async def console(self, name: str, machine: str) -> str: ...
+
+    @abstractmethod
+    async def artifacts(self, name: str, machine: str, write: Callable[[bytes], object]) -> None:
+        """Writes a machine's `artifacts`, as tar archives one after another."""
 
     def hosts(self, name: str, patterns: Iterable[str] = ("all",)) -> list[Host]:
         return select_hosts(self.view(name).hosts, patterns)

@@ -12,12 +12,14 @@ from encamp.engine.guard import Consent, Standing
 from encamp.engine.pacing import give_way, together
 from encamp.engine.sweeping import Found
 from encamp.errors import EncampError, InputError, OperationError, ProviderError
+from encamp.images import usage
 from encamp.model import Event, Label, Phase
 from encamp.records import EnvironmentRecord, Site, place_of
 from encamp.service import due, executor
 from encamp.service.providers import Directory
-from encamp.service.report import Collection, Garbage
+from encamp.service.report import Collection, Garbage, Status
 from encamp.service.runtime import Runtime
+from encamp.service.status import labelled_status
 from encamp.text import Redactor, label_value, listed, span
 
 GRACE_SECONDS = 3600.0
@@ -55,6 +57,18 @@ class Collector:
             message = f"{error}\nSome may be left. Mend the cause, then run `{again}`."
             raise OperationError(self._hide(message)) from error
         return gone
+
+    async def environments_at(self, provider: str, labels: Mapping[str, str]) -> list[Status]:
+        """The environments on a provider that carry these labels, as far as their labels tell."""
+        listed: dict[str, list[Found]] = {}
+        try:
+            for site in self._distinct(self._directory.sites(provider)):
+                for found in await sweeping.find_all_kinds(self._clouds.at(site), labels):
+                    listed.setdefault(found.observed.labels[Label.ID], []).append(found)
+        except ProviderError as error:
+            raise OperationError(self._hide(f"cannot look on {provider}: {error}")) from error
+        statuses = [labelled_status(provider, alike, self._clouds.clock()) for alike in listed.values()]
+        return sorted(statuses, key=lambda each: each.name)
 
     async def confirm_down(self, name: str) -> list[str]:
         """Looks for an environment of this name that the state does not have as up. Returns the providers asked.
@@ -157,7 +171,9 @@ class Collector:
         return dataclasses.replace(garbage, removed=remove) if is_over else None
 
     async def _is_over(self, environment: EnvironmentRecord) -> bool:
-        return self._is_abandoned(environment) or await expiry.confirm_end(self._runtime.reading(environment))
+        context = self._runtime.reading(environment)
+        is_in_use = environment.image and usage.users_of(context)
+        return self._is_abandoned(environment) or (not is_in_use and await expiry.confirm_end(context))
 
     async def _take_down(self, seen: EnvironmentRecord) -> bool:
         """False if it turns out not to be over."""

@@ -34,6 +34,7 @@ def _is_storable(text: str) -> str:
 # Types for fields. A server holds requests to their limits.
 Words = Annotated[str, Field(max_length=8192), AfterValidator(_is_storable)]
 Several = Annotated[list[Words], Field(max_length=10_000)]
+Verbosity = Annotated[int, Field(ge=0, le=6, description="How many times -v is given.")]
 Seconds = Annotated[float, Field(gt=0, le=100 * 365 * 86400, description="In seconds.")]
 
 
@@ -66,6 +67,9 @@ class Command(ABC, Generic[R]):
     stops_at_expiry: ClassVar[bool] = True
     """A server interrupts it when the environment's end comes first."""
 
+    waits_for_snapshots: ClassVar[bool] = True
+    """A snapshot's save or restore that was cut short is finished first."""
+
     @property
     def destroys(self) -> Consent:
         """What its user agrees to lose by giving it. The engine's guard refuses anything more (rule 14)."""
@@ -85,8 +89,11 @@ class Command(ABC, Generic[R]):
 
     def to_json(self) -> dict[str, Any]:
         """Returns the body of its request. A project is left out, because the client uploads that."""
-        names = [each.name for each in dataclasses.fields(self) if each.name != "project"]
-        return {"action": self.action, **{name: getattr(self, name) for name in names}}
+        body = {"action": self.action}
+        for each in dataclasses.fields(self):
+            if each.name != "project" and getattr(self, each.name) != each.default:  # an older server may lack it
+                body[each.name] = getattr(self, each.name)
+        return body
 
 
 @dataclass(frozen=True)

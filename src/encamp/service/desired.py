@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import aclosing
 from typing import Any
 
 from encamp.clusters import ranges, resizing
-from encamp.engine import lifecycle
+from encamp.engine import acting, lifecycle
 from encamp.engine.admission import Admission
-from encamp.engine.context import Context
+from encamp.engine.adopting import every_node
+from encamp.engine.context import Context, fill_known
 from encamp.engine.guard import Consent
 from encamp.engine.plan import Plan, Verb
+from encamp.engine.steering import Steering
 from encamp.errors import EncampError, InputError, NoCapacityError, OperationError, ProviderError
+from encamp.evidence import gathering
+from encamp.faults import partitions
 from encamp.leases.lease import Lease
 from encamp.pool.hypervisors import heal
 from encamp.pool.model import SCHEDULED, Booking
@@ -25,6 +30,8 @@ from encamp.service.overrides import Overrides
 from encamp.service.report import PlannedChange, PlanReport
 from encamp.service.workspace import Workspace
 from encamp.spec.blueprint import Blueprint, compile_manifest
+from encamp.spec.guests import steps_in
+from encamp.spec.images import IMAGE
 from encamp.spec.manifest import Manifest, Source
 from encamp.spec.tree import free_data
 from encamp.ssh import keys
@@ -52,7 +59,7 @@ class Desired:
         environment = context.environment
         overrides = Overrides({} if reset else environment.overrides)
         if reset:
-            environment.pins = {}
+            environment.pins, environment.partitions = {}, []
             if "ttl " in environment.overrides:
                 environment.expires = environment.ttl = environment.lease = None
         in_file = free_data(source.variables)
@@ -111,6 +118,37 @@ class Desired:
             self.overrides.drop("ttl", "")
         environment.ttl = in_file
         self.lease.require(self.blueprint)
+
+    def keep_on_failure(self) -> None:
+        self.blueprint.header = self.blueprint.header.model_copy(update={"on_failure": "keep"})
+
+    @property
+    def steps(self) -> list[Node]:
+        return steps_in(self.blueprint.options)
+
+    def steps_to_skip(self) -> frozenset[str]:
+        """The keys of all steps. Raises InputError if something else needs one that has never run."""
+        keys, records = frozenset(step.key for step in self.steps), self._context.records
+        unrun = {key for key in keys if not (key in records and records[key].proven)}
+        for node in every_node(self.blueprint):
+            for key in sorted(unrun.intersection(node.after) if node.key not in keys else ()):
+                raise InputError(node.origin.problem(f"it needs {key}, so that cannot be left for later"))
+        return keys
+
+    async def refuse_changes_but_for_steps(self) -> None:
+        """Raises InputError if applying this would do more than run steps."""
+        plan = (await self._rehearse(())).plan
+        for key, decision in plan.decisions.items():
+            is_action = key in plan.graph and plan.graph[key].site is None
+            if not is_action and decision.verb not in (Verb.KEEP, Verb.FINISH):
+                why = f" ({decision.reason})" if decision.reason else ""
+                raise InputError(f"`up` would {decision.verb} {key}{why}; run `encamp up --no-configure` first")
+
+    async def apply_without_steps(self) -> None:
+        """Starts what has been rebooted or restored, and waits for the logins. A failure removes nothing."""
+        self._context.steering = Steering(skipped=frozenset(step.key for step in self.steps))
+        self.keep_on_failure()
+        await self.apply()
 
     def _admission(self, replace: Iterable[str], *, dry_run: bool) -> Admission:
         environment = self._context.environment
@@ -192,6 +230,7 @@ class Desired:
         self.overrides.remember(self.blueprint, admission.choices)
         warnings = [*map(str, self.blueprint.warnings), *sorted(map(str, admission.warnings))]
         warnings += await self._check_playbooks(plan)
+        await self._check_images(plan)
         return PlanReport(
             name=context.environment.name,
             changes=changes,
@@ -210,6 +249,21 @@ class Desired:
 
         machines = [node for node in plan.graph.values() if node.profile]
         return await check_playbooks(self._context, steps, machines, self._manifest.bundle)
+
+    async def _check_images(self, plan: Plan) -> None:
+        """Looks for the base of each image that is to be built."""
+        for node in (each for each in plan.graph.values() if each.kind == IMAGE and each.site is None):
+            from encamp.images.actor import ImageActor  # slow to import
+
+            spec, pending = fill_known(node.spec, self._context.records, plan.unknown)
+            actor = self._context.actor(self._context, self._context.new_record(node, spec))
+            assert isinstance(actor, ImageActor)
+            builder = None if pending else actor.builder(spec, self._manifest)
+            try:
+                if builder and plan.decisions[node.key].verb == Verb.RUN:
+                    await actor.bases(builder, dry_run=True)
+            except InputError as error:
+                raise InputError(node.origin.problem(str(error), "from")) from None
 
     async def _rehearse(self, replace: Iterable[str]) -> Admission:
         """Runs admission without holding or changing anything."""
@@ -238,9 +292,16 @@ class Desired:
         await self._follow_clusters()
         for warning in self.blueprint.warnings:
             self._context.journal.say("", "warning", str(warning), "warning")
-        if environment.starts is None:
-            await self._bring_up(replace)
-            return
+        await (self._bring_up(replace) if environment.starts is None else self._apply_lease(replace))
+        context = self._context
+        done = (each for each in context.records.values() if each.key not in context.steering.skipped)
+        if context.graph and any(acting.has_seen_old_addresses(context, each) for each in done):
+            # A machine has come back at another address, after a step that does not wait for it was found done.
+            context.steering = dataclasses.replace(context.steering, asked_for=frozenset())
+            await self._bring_up(())
+
+    async def _apply_lease(self, replace: Sequence[str]) -> None:
+        environment = self._context.environment
         is_new, asks = environment.status == "new", self.blueprint.asks
         await self._book(replace)
         if self.lease.is_ahead:
@@ -274,7 +335,7 @@ class Desired:
         if not self.lease.has_begun:
             environment.status = SCHEDULED
         environment.booked = self._booked_machines()
-        self._store_manifest()
+        self.store_manifest()
         self._recompile(self.lease.book(self.lease.with_held(self.blueprint.asks)))
         context.take_over()
         if self.lease.is_ahead:
@@ -306,7 +367,7 @@ class Desired:
                 journal.save_environment()
 
             remember()
-            self._store_manifest()
+            self.store_manifest()
             context.take_over()
             graph, decisions = admission.plan.graph, admission.plan.decisions
             logins = LoginChecker(Access(context.records, Workspace(journal.store.home, environment)))
@@ -316,16 +377,18 @@ class Desired:
             for notice in {context.cloud(node.site).provider.notice for node in new if node.key not in context.records}:
                 if notice:
                     journal.say("", "notice", notice, "warning")
+            keep_evidence = functools.partial(gathering.keep, context)
             can_spare = functools.partial(self.lease.can_spare, self._bookings)
             try:
-                is_done = await lifecycle.bring_up(context, admission, logins.probe, remember, can_spare)
+                is_done = await lifecycle.bring_up(context, admission, logins.probe, keep_evidence, remember, can_spare)
             except OperationError:
                 await sharing.follow(context)  # a machine may have started, with a revoked key on it
                 raise
             await sharing.follow(context)
+            await partitions.follow(context)
             return is_done
 
-    def _store_manifest(self) -> None:
+    def store_manifest(self) -> None:
         """Stores the file with all it names, and keeps only the files that an abort or a step may still need."""
         environment, bundle = self._context.environment, self._manifest.bundle
         environment.manifest, environment.groups = self._manifest.stored(), list(self.blueprint.counts)

@@ -8,13 +8,19 @@ from typing import ClassVar
 from encamp.engine.expiry import confirm_end
 from encamp.engine.guard import Consent
 from encamp.errors import EncampError, OperationError
+from encamp.images import usage
 from encamp.leases.lease import take_down
 from encamp.pool.model import SCHEDULED
 from encamp.records import EnvironmentRecord
 from encamp.service.command import Command, Stage
-from encamp.service.executor import Change
+from encamp.service.executor import Change, FinishSnapshot
 from encamp.service.report import Status
+from encamp.snapshots.restoring import RESTORING
+from encamp.snapshots.saving import SAVING
 from encamp.times import local
+
+UNFINISHED = (SAVING, RESTORING, "updating")
+"""The statuses in which a kill can leave a snapshot's save or restore."""
 
 
 @dataclass(frozen=True)
@@ -22,6 +28,7 @@ class Timed(Command[Status]):
     """A command that the time calls for, and that no user can give."""
 
     audited_as: ClassVar[str]
+    waits_for_snapshots = False
 
 
 @dataclass(frozen=True)
@@ -45,6 +52,9 @@ class Expire(Timed):
         return change.status()
 
     async def is_certain(self, change: Change) -> bool:
+        if change.environment.image and usage.users_of(change.context):
+            await usage.keep_longer(change.context)
+            return False
         return await confirm_end(change.context)
 
 
@@ -68,6 +78,10 @@ class EndLease(Expire):
     action = "end"
     audited_as = "lease.end"
     reason = "the lease of {name} has ended"
+
+
+class Finish(Timed, FinishSnapshot):
+    audited_as = "snapshot.finish"
 
 
 class BeginLease(Timed):
@@ -122,6 +136,11 @@ def _timetable(environment: EnvironmentRecord, tether: float | None) -> list[tup
     """Returns what is still to come and when, the most pressing first."""
     if environment.status == "down":
         return []
+    is_unfinished = environment.status in UNFINISHED and (environment.restore or environment.status == SAVING)
+    return [*_ends_and_starts(environment, tether), *([(0.0, Finish())] if is_unfinished else [])]
+
+
+def _ends_and_starts(environment: EnvironmentRecord, tether: float | None) -> list[tuple[float, Timed]]:
     timetable: list[tuple[float, Timed]] = [] if tether is None else [(tether, Abandon())]
     starts, expires, lease = environment.starts, environment.expires, environment.lease
     if expires is None:

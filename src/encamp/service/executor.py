@@ -3,23 +3,26 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
 from encamp.engine.context import Context
-from encamp.errors import BusyError, InputError, OperationError
+from encamp.errors import BusyError, InputError, NotFoundError, OperationError
 from encamp.model import Host
 from encamp.pool.model import SCHEDULED
-from encamp.records import EnvironmentRecord
+from encamp.records import EnvironmentRecord, Record, machine_key
 from encamp.service.command import Command, R, Stage
+from encamp.service.commands.snapshot import finish
 from encamp.service.desired import Desired
 from encamp.service.hosts import select_hosts
 from encamp.service.overrides import Overrides
 from encamp.service.report import Status
 from encamp.service.runtime import Runtime
 from encamp.service.status import hosts_of, recorded_status, write_outputs
-from encamp.text import digest
+from encamp.snapshots.saving import SAVING
+from encamp.ssh import connections
+from encamp.text import digest, listed
 from encamp.times import local
 
 
@@ -51,6 +54,15 @@ class Change:
         """Returns the machines that the patterns name, or all of them."""
         return select_hosts(hosts_of(self.context), patterns or ["all"])
 
+    def machines(self, patterns: Sequence[str]) -> list[Record]:
+        """Returns their records. Raises NotFoundError if there are none."""
+        hosts = self.hosts(patterns)
+        if not hosts:
+            raise NotFoundError(
+                f"{listed(map(repr, patterns or ['all']))} matches no machine; `encamp status` lists them"
+            )
+        return [self.context.records[machine_key(host.name)] for host in hosts]
+
     def desired(self) -> Desired:
         """Returns the stored file with its overrides. Its `apply` makes the world match them."""
         return Desired.from_store(self.context)
@@ -71,6 +83,19 @@ class Change:
         return recorded_status(self.context)
 
 
+class FinishSnapshot(Command[Status]):
+    """Finishes a snapshot's save or restore that was cut short."""
+
+    action = "finish"
+    touches = Stage.STARTED
+
+    async def perform(self, change: Change) -> Status:
+        what = "restore" if change.environment.restore else "save"
+        change.context.take_over()
+        change.say("warning", f"finishing a snapshot's {what} that was cut short", "warning")
+        return await finish(change)
+
+
 async def execute(runtime: Runtime, name: str, command: Command[R], *, queued: Before | None = None) -> R:
     """Waits to be the environment's one writer (rule 11), and runs the command.
 
@@ -79,6 +104,9 @@ async def execute(runtime: Runtime, name: str, command: Command[R], *, queued: B
     """
     async with runtime.turn(name, command.action):
         environment = _admit(runtime, name, command)
+        if command.waits_for_snapshots and (environment.restore or environment.status == SAVING):
+            now = Before.of(environment, runtime.clouds.clock())
+            await _perform(runtime, environment, FinishSnapshot(), now, undo_if_cancelled=False)
         before = queued or Before.of(environment, runtime.clouds.clock())
         return await _perform(runtime, environment, command, before, undo_if_cancelled=queued is None)
 
@@ -153,5 +181,6 @@ async def _perform(
 
 def _record(context: Context, status: Status | None = None) -> None:
     if context.journal.claimed:
+        connections.hang_up(context.environment.id)
         context.journal.flush()
         write_outputs(context, status)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import dataclasses
 import importlib.util
+import time
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -22,6 +23,11 @@ if TYPE_CHECKING:
 
 # A key is also refused for a moment while cloud-init is at work, and refusals count against us with some servers.
 _SECONDS_BEFORE_ASKING_ROOT, _SECONDS_BETWEEN_ASKING_ROOT = 5.0, 30.0
+# The hardware clock has run on, so it also knows how long the login has taken.
+_SET_THE_CLOCK = (
+    "t={now}; read -r r 2>/dev/null </sys/class/rtc/rtc0/since_epoch && [ $r -gt $t ] "
+    "&& [ $r -lt $((t + 120)) ] && t=$r; date -s @$t || sudo -n date -s @$t || true"
+)
 
 
 def require_winrm(plan: Plan) -> None:
@@ -60,7 +66,11 @@ class LoginChecker:
         async def attempt(address: str) -> str:
             way = dataclasses.replace(route, address=address)
             try:
-                await prober.check(way, ready, secret=secret)
+                if record.clock_behind:
+                    await prober.check(way, {"command": _SET_THE_CLOCK.format(now=int(time.time()))})
+                if not (record.clock_behind and ready == "login"):
+                    await prober.check(way, ready, secret=secret)
+                record.clock_behind = False
             except KeyRefusedError as error:
                 raise await self._about_the_key(record, way, error) from None
             except TransientError as error:

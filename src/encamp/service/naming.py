@@ -15,7 +15,7 @@ from encamp.records import EnvironmentRecord
 from encamp.service.options import Project, UpOptions
 from encamp.spec.manifest import FILE_NAMES, Source, default_name, locate
 from encamp.spec.tree import mark_of
-from encamp.text import listed, suggest
+from encamp.text import digest, listed, suggest
 from encamp.values import check_name
 
 File = str | os.PathLike[str] | None
@@ -101,6 +101,12 @@ def name_of_existing(backend: Names, file: File, name: str | None) -> str:
 def fresh_name(source: Source, variables: Mapping[str, Any]) -> str:
     stem = re.sub(r"[^A-Za-z0-9._-]", "", source.name(variables)).strip("._-") or default_name(source.path)
     return f"{stem[:56]}-{new_id(6)}"
+
+
+def family_of(project: Project) -> str:
+    """What a file's spares have in common: its name, and then its variables, since jobs may differ in those."""
+    variables = dict(project.options.variables)
+    return f"{digest(project.source.name(variables))[:12]}-{digest(variables)[:12]}"
 
 
 def made_from(backend: Names, path: Path, *, ended: bool = False) -> list[EnvironmentRecord]:

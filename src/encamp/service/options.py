@@ -32,6 +32,9 @@ class UpOptions:
     replace: Sequence[str] = ()
     reset: bool = False
     keep_on_failure: bool = False
+    configure: bool = True
+    verbosity: int = 0
+    spare: bool = False
     wait: bool = False  # for a lease: until it has started, and then keep its time
 
     @property

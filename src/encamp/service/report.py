@@ -78,6 +78,22 @@ class ClusterStatus(_Reported):
 
 
 @dataclass(frozen=True, kw_only=True)
+class SnapshotStatus(_Reported):
+    name: str
+    created: str
+    misfits: list[str]  # what has changed since, so that it can no longer be restored
+
+
+@dataclass(frozen=True, kw_only=True)
+class ImageStatus(_Reported):
+    """A built image. An environment of its own holds it."""
+
+    name: str
+    id: str | None  # as a machine's `image` takes it
+    used_by: list[str]
+
+
+@dataclass(frozen=True, kw_only=True)
 class Status(_Reported):
     """An environment as it stands. Times are UTC, and secrets read `***`."""
 
@@ -97,6 +113,10 @@ class Status(_Reported):
     files: dict[str, str] = field(default_factory=dict)  # paths, by output format
     counts: dict[str, int] = field(default_factory=dict)  # how many machines each group that can be scaled has
     shared_with: list[str] = field(default_factory=list)
+    partitions: list[list[list[str]]] = field(default_factory=list)  # each has two sides, of machines' names
+    snapshots: list[SnapshotStatus] = field(default_factory=list)
+    image: ImageStatus | None = None  # set if it is there only to hold this
+    spare: bool = False  # it waits to be claimed
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -105,6 +125,26 @@ class LogReport(_Reported):
 
     step: str
     updated: float  # when it last printed, in epoch seconds
+    machines: list[str] = field(default_factory=list)  # that it ran on
+
+
+@dataclass(frozen=True, kw_only=True)
+class Spare(_Reported):
+    name: str
+    status: str  # ready, filling, failed or stale
+    message: str
+    updated: float  # in epoch seconds
+
+
+@dataclass(frozen=True, kw_only=True)
+class SparesReport(_Reported):
+    """A file's spares."""
+
+    wanted: int
+    spares: list[Spare]
+
+    def names(self, status: str) -> list[str]:
+        return [each.name for each in self.spares if each.status == status]
 
 
 @dataclass(frozen=True, kw_only=True)

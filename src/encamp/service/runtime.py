@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import functools
 import getpass
 import os
 import time
@@ -126,7 +127,9 @@ class Runtime(Names):
         journal = Journal(self.store, environment, self.clouds.clock, self.listener)
         # What a caller sent to a server stays confined, even when the operator's own command comes upon it.
         sandboxed = self.sandboxed or environment.manifest.get("directory") == UPLOADED
-        return Context(journal, self.clouds, actor_for, sandboxed=sandboxed)
+        if self.on_server:
+            journal.longest_log = 2**20
+        return Context(journal, self.clouds, functools.partial(actor_for, self), sandboxed=sandboxed)
 
     def has_writer(self, environment: EnvironmentRecord) -> bool:
         return self.store.lock(environment.owner, environment.name).holder() is not None

@@ -3,37 +3,39 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
 from encamp.clusters import records as clusters
 from encamp.engine.pacing import together
-from encamp.errors import InputError, NotFoundError
-from encamp.model import Event
+from encamp.errors import BusyError, InputError, NotFoundError
+from encamp.evidence import gathering
+from encamp.model import Event, Label
 from encamp.pool.local import LocalPool
 from encamp.pool.model import SCHEDULED
 from encamp.records import EnvironmentRecord
-from encamp.service import doctor, executor, naming, timekeeping
+from encamp.service import doctor, executor, naming, spares, timekeeping
 from encamp.service.backend import Backend, View
 from encamp.service.collecting import GRACE_SECONDS, Collector
 from encamp.service.command import Command, R, Stage
 from encamp.service.commands.power import Start, Stop
 from encamp.service.commands.scale import Scale
 from encamp.service.commands.schedule import Extend
+from encamp.service.commands.spare import Claim
 from encamp.service.commands.up import Up
 from encamp.service.desired import Desired
 from encamp.service.due import BeginLease
 from encamp.service.naming import File
-from encamp.service.options import UpOptions
+from encamp.service.options import Project, UpOptions
 from encamp.service.providers import Directory
-from encamp.service.report import Collection, Finding, LogReport, PlanReport, Status
+from encamp.service.report import Collection, Finding, LogReport, PlanReport, SparesReport, Status
 from encamp.service.runtime import Runtime
 from encamp.service.status import hosts_of, observed_status, recorded_status
 from encamp.spec.manifest import Source
 from encamp.store import shares
 from encamp.store.locks import Lock
-from encamp.text import listed, suggest
+from encamp.text import label_value, listed, suggest
 
 __all__ = ["Service", "UpOptions"]
 
@@ -70,7 +72,7 @@ class Service(Runtime, Backend):
         name, project = naming.project_of(self, file, options)
         tethered = name in self._tethers
         await self.catch_up(but_start=name)
-        status = await self.execute(name, Up(project, options.keep_on_failure, undo_if_cancelled, tethered))
+        status = await self.execute(name, Up.of(project, undo_if_cancelled=undo_if_cancelled, tethered=tethered))
         if status.starts is None:
             return status
         while (options.wait or tethered) and SCHEDULED in (status.status, self.stored(name).status):
@@ -129,6 +131,18 @@ class Service(Runtime, Backend):
         runs = [each for each in alike if each.status == "down" and each.was_tethered and each.source == source]
         return [each.name for each in sorted(runs, key=lambda each: each.updated, reverse=True)]
 
+    async def claim(self, name: str, project: Project) -> Status:
+        tether = self.store.lock(self.owner, name, "tether")
+        if not tether.acquire("encamp run"):
+            raise BusyError(f"{name} belongs to {tether.holder()}")
+        try:
+            status = await executor.execute_if_unchanged(self, self.stored(name), Claim(project))
+        except BaseException:
+            tether.release()
+            raise
+        self._tethers[name] = tether
+        return status
+
     async def untether(self, name: str) -> None:
         await self.execute(name, _Untether())
 
@@ -157,6 +171,13 @@ class Service(Runtime, Backend):
         alive = [each for each in known if each.status != "down" or self.store.records(each.id)]
         return await together(map(self._observe, alive))
 
+    async def statuses_at(self, provider: str, file: File, *, everybody: bool = False) -> list[Status]:
+        labels: dict[str, str] = {} if everybody else {Label.OWNER: label_value(self.owner)}
+        return await Collector(self, Directory(self, file)).environments_at(provider, labels)
+
+    async def spares(self, project: Project) -> SparesReport:
+        return await self.compute(lambda: spares.look(self, project))
+
     async def _observe(self, environment: EnvironmentRecord) -> Status:
         return await observed_status(self.reading(environment), has_writer=self.has_writer(environment))
 
@@ -168,14 +189,24 @@ class Service(Runtime, Backend):
         return self.store.events(self.stored(name, ended=True).id, after)
 
     def logs(self, name: str) -> list[LogReport]:
-        stored = self.store.logs(self.stored(name, ended=True).id)
-        return [LogReport(step=step, updated=updated) for step, updated in stored]
+        environment = self.stored(name, ended=True)
+        stored = [(step, updated) for step, updated in self.store.logs(environment.id) if "/" not in step]
+        return [LogReport(step=step, updated=at, machines=environment.logged.get(step, [])) for step, at in stored]
 
     def log(self, name: str, step: str) -> str:
         steps = [each.step for each in self.logs(name)]
         if step not in steps:
             raise NotFoundError(f"{name} has no output of a step called {step!r}; {suggest(step, steps)}")
-        return self.store.log(self.stored(name, ended=True).id, step)
+        return self.store.log(self.stored(name, ended=True).id, step).decode()
+
+    def machine_names(self, name: str) -> list[str]:
+        return gathering.machine_names(self.reading(self.stored(name, ended=True)))
+
+    async def console(self, name: str, machine: str) -> str:
+        return await gathering.console(self.reading(self.stored(name, ended=True)), machine)
+
+    async def artifacts(self, name: str, machine: str, write: Callable[[bytes], object]) -> None:
+        await gathering.artifacts(self.reading(self.stored(name, ended=True)), machine, write)
 
     def kubeconfig(self, name: str) -> str:
         return clusters.kubeconfig(self.reading(self.stored(name)))
@@ -201,6 +232,7 @@ class Service(Runtime, Backend):
 
 class _Untether(Command[Status]):
     action = "run"
+    waits_for_snapshots = False
     touches = Stage.LIVE | Stage.OVERDUE
 
     async def perform(self, change: executor.Change) -> Status:

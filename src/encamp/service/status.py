@@ -3,26 +3,31 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from encamp.clusters import records as clusters
 from encamp.engine.context import Context
+from encamp.engine.expiry import end_in
 from encamp.engine.making import note
 from encamp.engine.readiness import facts_of
 from encamp.engine.sighting import Sighting, survey_all
+from encamp.engine.sweeping import Found
 from encamp.errors import ProviderError
-from encamp.model import Host, Phase
+from encamp.images.usage import users_of
+from encamp.model import Host, Label, Phase
 from encamp.pool.ledger import Ledger
 from encamp.pool.model import SCHEDULED, Booking
 from encamp.records import MARKER, EnvironmentRecord, Record, RecordState, name_of
 from encamp.service.access import Access, natural
 from encamp.service.hosts import write_files
-from encamp.service.report import BookingStatus, MachineStatus, ResourceStatus, Status
+from encamp.service.report import BookingStatus, ImageStatus, MachineStatus, ResourceStatus, SnapshotStatus, Status
 from encamp.service.workspace import UnwrittenWorkspace, Workspace
+from encamp.snapshots.shape import misfits
 from encamp.text import listed, timestamp
 
-_UNDER_WAY = ("new", "creating", "updating", "aborting")
+_UNDER_WAY = ("new", "creating", "updating", "aborting", "saving", "restoring")
 _AT_REST = (RecordState.READY, RecordState.STOPPED)
 
 
@@ -37,6 +42,7 @@ async def observed_status(context: Context, *, has_writer: bool) -> Status:
         record.key
         for record in context.records.values()
         if record.token in seen and _drift(context, record, seen[record.token])
+        if not record.key.startswith("snapshots.")  # `up` would not mend one, and nothing stands on it
     ]
     refresh_facts(context.records)
     which = _flag_for(environment)
@@ -100,7 +106,7 @@ def recorded_status(context: Context, *, with_keys: bool = True) -> Status:
     """Returns the status from the records. Only `with_keys` are the key files that it names written."""
     environment = context.environment
     workspace = (Workspace if with_keys else UnwrittenWorkspace)(context.journal.store.home, environment)
-    hosts = Access(context.records, workspace).hosts()
+    hosts, image = Access(context.records, workspace).hosts(), environment.image
     records = sorted(
         (each for each in context.records.values() if each.kind != MARKER), key=lambda each: natural(each.key)
     )
@@ -115,6 +121,13 @@ def recorded_status(context: Context, *, with_keys: bool = True) -> Status:
         clusters=clusters.statuses(context),
         owner=environment.owner,
         shared_with=sorted(environment.shares),
+        partitions=environment.partitions,
+        snapshots=[
+            SnapshotStatus(name=name, created=timestamp(each["created"]), misfits=misfits(context, each))
+            for name, each in environment.snapshots.items()
+        ],
+        image=image and ImageStatus(name=image["name"], id=image["id"], used_by=users_of(context)),
+        spare=bool(environment.spare),
         created=timestamp(environment.created),
         message=environment.message,
         files={} if environment.status == "down" else dict(workspace.paths()),
@@ -195,7 +208,7 @@ def _machine(host: Host, record: Record, context: Context) -> MachineStatus:
     route, hide = host.route, context.journal.hide
     return MachineStatus(
         name=host.name,
-        status=str(record.state),
+        status="paused" if record.paused and record.state == RecordState.STOPPED else str(record.state),
         provider=host.provider,
         id=hide(host.id) if record.external else host.id,
         address=hide(route.address) if route else None,
@@ -206,7 +219,34 @@ def _machine(host: Host, record: Record, context: Context) -> MachineStatus:
         role=hide(host.role),
         addresses=dict(host.addresses),
         ssh_key=route.key if route else None,
-        message="" if record.state == RecordState.READY else record.message,
+        message="" if record.state == RecordState.READY or record.message == "paused" else record.message,
+    )
+
+
+def labelled_status(provider: str, listed: Sequence[Found], now: float) -> Status:
+    """Returns the status of an environment of which only the labels are known."""
+    labels, live = listed[0].observed.labels, [each for each in listed if not each.is_retained]
+    end = max((end_in(each.observed.labels) for each in live), default=math.inf)
+    resources = [
+        ResourceStatus(
+            key=each.key,
+            kind=each.kind,
+            status=str(each.observed.phase),
+            provider=provider,
+            id=each.observed.id,
+            external=False,
+            message="",
+        )
+        for each in listed
+        if each.kind != MARKER
+    ]
+    return Status(
+        name=labels.get(Label.ENV, ""),
+        id=labels[Label.ID],
+        status="down" if not live else "expired" if end <= now else "up",
+        expires=timestamp(end) if end < math.inf else None,
+        resources=sorted(resources, key=lambda each: natural(each.key)),
+        owner=labels.get(Label.OWNER, ""),
     )
 
 

@@ -13,7 +13,7 @@ from encamp.errors import BusyError, EncampError
 from encamp.pool.model import SCHEDULED
 from encamp.records import EnvironmentRecord
 from encamp.service import executor, waiting
-from encamp.service.due import BeginLease, EndLease, Timed, WarnOfEnd, due
+from encamp.service.due import UNFINISHED, BeginLease, EndLease, Finish, Timed, WarnOfEnd, due
 from encamp.service.runtime import Runtime
 from encamp.service.workspace import Workspace
 from encamp.spec import references
@@ -29,7 +29,7 @@ _HOOK_SECONDS = 300.0
 def leases_due(runtime: Runtime, kind: type[Timed] = Timed) -> list[EnvironmentRecord]:
     """Returns every owner's leases for which a command of this kind is due. A plain `ttl` is left to `gc`."""
     now = runtime.clouds.clock()
-    return [each for each in runtime.store.leases(now) if isinstance(due(each, now), kind)]
+    return [each for each in runtime.store.leases(now, UNFINISHED) if isinstance(due(each, now), kind)]
 
 
 def is_behind(runtime: Runtime) -> bool:
@@ -41,6 +41,7 @@ async def catch_up(runtime: Runtime, *, but_start: str | None = None) -> None:
     if not is_behind(runtime):
         return
     await end_expired(runtime)
+    await together(run_due(runtime, each) for each in leases_due(runtime, Finish))
     await waiting.move_up(runtime)
     starts = [each for each in leases_due(runtime, BeginLease) if (each.owner, each.name) != (runtime.owner, but_start)]
     await together(run_due(runtime, each) for each in starts)
@@ -61,7 +62,8 @@ async def run_due(runtime: Runtime, lease: EnvironmentRecord) -> None:
     except BusyError:
         return  # its writer sees to it, or else the next command does
     except EncampError as error:
-        runtime.warn(f"the lease of {lease.name} could not {command.audited_as.removeprefix('lease.')}: {error}")
+        subject, _, verb = command.audited_as.partition(".")
+        runtime.warn(f"the {subject} of {lease.name} could not {verb}: {error}")
         return
     if isinstance(command, WarnOfEnd):
         await _run_hook(runtime, lease)

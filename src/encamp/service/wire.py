@@ -30,7 +30,7 @@ class Model(BaseModel):
 class Need(Model):
     """Files that the server will look for in the bundle."""
 
-    kind: Literal["file", "playbook", "folder"]
+    kind: Literal["file", "playbook", "folder", "sources"]
     path: str
     globs: list[str] = []
 
@@ -161,6 +161,7 @@ class Origin(Model):
     source: str
     named: bool
     updated: float
+    spare: str = Field("", description="Set while it waits to be claimed, and the same for all spares of a file.")
 
 
 class Logins(Model):

@@ -11,7 +11,7 @@ from encamp.declarations import SECTIONS, Range, bounds
 from encamp.errors import Problem
 from encamp.pool.model import Ask
 from encamp.records import Node, Origin, Site
-from encamp.spec import guests, references, tree
+from encamp.spec import guests, images, mirrors, references, tree
 from encamp.spec.catalog import Catalog
 from encamp.spec.clusters import OUTPUTS, Layout, Scaled, node_group, read_cluster
 from encamp.spec.entries import Entry
@@ -31,6 +31,7 @@ _ACTION_OUTPUTS = {
     "cluster": OUTPUTS,
     "authority": ("certificate", "key", "token"),
     "drain": ("nodes",),
+    images.IMAGE: ("id",),
 }
 
 
@@ -81,6 +82,8 @@ def compile_manifest(
             for option in blueprint.options[key]
         ]
     catalog.restrictions.check(blueprint.header, blueprint.options)
+    if not manifest.is_builder:
+        catalog.restrictions.admit(blueprint.header, blueprint.options)
     return blueprint
 
 
@@ -107,6 +110,7 @@ class _Compiler:
     ) -> None:
         self.checker = Checker(manifest.bundle.directory, manifest.problems, manifest.secrets, manifest.secret_marks)
         self._manifest, self._catalog, self._scaled, self._booked = manifest, catalog, scaled, booked
+        self._public_key = public_key
         self._document = manifest.document
         self._top = origin_of("", self._document, manifest.mark)
         self._sites = Sites(manifest, catalog, self.checker)
@@ -115,7 +119,7 @@ class _Compiler:
         self._broken: set[str] = set()
         self._of_clusters: list[Entry] = []
         self._steps = Steps(self._groups, manifest.bundle, self.checker, self._broken)
-        sections = (*SECTIONS, "clusters", "configure")
+        sections = (*SECTIONS, "clusters", "images", "configure")
         header = self.checker.read(Header, tree.without(self._document, *sections), self._top, also=sections)
         self._result = Blueprint(header or Header(), {}, self._sites.by_id, warnings=self.checker.warnings)
         self._result.asks = self._expander.entries.asks
@@ -126,6 +130,8 @@ class _Compiler:
             self._expander.check_defaults(f"providers.{name}.defaults", self._sites.defaults(name), None)
         for entry in self._entries("clusters"):
             self._add_cluster(entry)
+        for entry in self._entries("images"):
+            self._add_image(entry)
         for entry in self._entries("machines"):
             self._add_machines(entry)
         are_faulty = bool(self._broken or self._expander.unread)
@@ -139,8 +145,12 @@ class _Compiler:
             self._result.options[node.key] = [(node,)]
         self._order_clusters()
         guests.add_actions(self._result.options, self.checker, self._top)
-        if not self.checker.problems and not any(self._document.get(section) for section in (*SECTIONS, "clusters")):
+        mirrors.add_actions(self._result.options, self._manifest.bundle)
+        if not self.checker.problems and not any(
+            self._document.get(section) for section in (*SECTIONS, "clusters", "images")
+        ):
             self.checker.add(self._top, "", "declares nothing; add a machine, such as `machines: {box: {}}`")
+        self._check_spares()
         self._link()
         guests.order_names(self._result.options)
         return self._result
@@ -154,6 +164,26 @@ class _Compiler:
                 self._broken.add(entry.key)
             else:
                 self._add(entry, [(entry.name, None)], implied)
+
+    def _add_image(self, entry: Entry) -> None:
+        def steps_of(builder: Manifest) -> list[Node]:
+            return guests.steps_in(compile_manifest(builder, self._catalog, self._public_key).options)
+
+        provider = self._expander.provider_name({**entry.settings, "image": ""})
+        site, node = self._expander.entries.site_for_image(entry, provider), None
+        if provider and site:
+            node = images.node_for(entry, provider, site, self._manifest, self.checker, steps_of)
+        if node:
+            self._result.options[node.key] = [(node,)]
+        else:
+            self._broken.add(entry.key)
+
+    def _check_spares(self) -> None:
+        is_retained = any(node.retain for choices in self._result.options.values() for node in choices[0])
+        if self._result.header.spares and (is_retained or self._result.asks or self._result.header.lease):
+            self.checker.add(
+                self._top, "spares", "cannot go with `retain`, a `lease` or hosts from the pool; remove it"
+            )
 
     def _add_cluster(self, entry: Entry) -> None:
         if entry.name in (*self._sites.declared, *self._catalog.types):

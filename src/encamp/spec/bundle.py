@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import glob
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from encamp.errors import SettingError
 from encamp.records import StoredBundle
-from encamp.spec import project
+from encamp.spec import project, sources
 from encamp.spec.shelves import UPLOADED, Disk, Files, Shelf
 from encamp.text import digest
 from encamp.values import absolute
@@ -44,6 +44,7 @@ class Bundle:
         self._executable = set(stored.get("executable", ()))
         self._listings = dict(stored.get("playbooks", {}))
         self._projects = dict(stored.get("projects", {}))
+        self._sources = dict(stored.get("sources", {}))
         self._size = 0
         self.earlier: Bundle | None = None  # the one that is stored, whose copies of Encamp's own folders still hold
         self._disk = Shelf(uploaded or {}) if directory == UPLOADED else Disk()
@@ -53,12 +54,15 @@ class Bundle:
         return {name: (self.contents[each], name in self._executable) for name, each in self.digests.items()}
 
     def stored(self) -> StoredBundle:
-        return {
+        stored: StoredBundle = {
             "digests": self.digests,
             "executable": sorted(self._executable),
             "playbooks": self._listings,
             "projects": self._projects,
         }
+        if self._sources:
+            stored["sources"] = self._sources
+        return stored
 
     def forget_uploaded(self) -> None:
         """Frees the memory of an upload that has been dealt with."""
@@ -91,6 +95,11 @@ class Bundle:
                 self._executable.add(name)
         return self.contents[self.digests[name]]
 
+    def file(self, path: str) -> Listing:
+        self.read(path)
+        name = self.relative(path)
+        return {name: [self.digests[name], name in self._executable]}
+
     def playbook(self, path: str, globs: Iterable[str] = (), inventories: Iterable[str] = ()) -> Listing:
         """The files of a playbook's project: this folder's, its own folder's, and those that `globs` name."""
         globs, inventories = list(globs), list(inventories)
@@ -122,6 +131,29 @@ class Bundle:
                 files = project.everything(self._disk, [top]) if self._disk.is_folder(top) else ()
                 self._listings[key] = sorted(self._take(files, setting))
         return self._listed(key)
+
+    def sources(self, path: str, exclude: Sequence[str]) -> str:
+        """A digest of a folder that is synced. Only a server keeps the files, as one archive under that digest."""
+        name = _archive_of(path, exclude)
+        self.asked["sources", path, *exclude] = None
+        if name not in self._sources:
+            if self.directory != UPLOADED:
+                self._sources[name] = digest(sources.Folder(Path(self.directory), path, exclude).stamps)
+            elif self._disk.is_file(Path(UPLOADED, name)):
+                self._sources[name] = digest(self._read(name, "sync"))
+            else:
+                raise SettingError("sync", f"{path} was not sent; a server takes only folders inside the file's own")
+        return self._sources[name]
+
+    def pack_sources(self, path: str, exclude: Sequence[str]) -> None:
+        """Takes in a folder that is synced, for a server."""
+        name = _archive_of(path, exclude)
+        if name not in self.digests:
+            folder = sources.Folder(Path(self.directory), path, exclude)
+            with _reading("sync"):
+                packed = folder.pack(folder.stamps)
+            self.digests[name] = digest(packed)
+            self.contents[self.digests[name]] = packed
 
     def mount(self, name: str, folder: Path) -> None:
         """Takes in one of Encamp's own folders as `name`, unless it or the `earlier` bundle holds that already."""
@@ -178,6 +210,10 @@ class Bundle:
 
     def _listed(self, key: str) -> Listing:
         return {name: [self.digests[name], name in self._executable] for name in self._listings[key]}
+
+
+def _archive_of(path: str, exclude: Sequence[str]) -> str:
+    return f".encamp/sync-{digest([path, list(exclude)])[:16]}.tar"
 
 
 def _as_globs(inventories: Iterable[str]) -> Iterator[str]:

@@ -20,7 +20,7 @@ from encamp.values import check_name
 # Encamp itself acts on these, whatever the provider.
 _COMMON = {
     *("provider", "external", "name", "timeout", "retain", "count", "fallback", "user", "ssh", "ready"),
-    *("connection", "hostname", "domain", "groups", "role", "os", "vars", "resolve_names"),
+    *("connection", "hostname", "domain", "groups", "role", "os", "vars", "resolve_names", "sync", "artifacts"),
 }
 # Nothing is lost where these mean nothing, and one file can then switch between providers.
 _DESCRIPTIVE = {"image", "size", "cpus", "memory"}
@@ -78,6 +78,26 @@ class EntryChecker:
             if not sound:  # it has been said
                 return None
         return self._sites.id(provider, origin)
+
+    def site_for_image(self, entry: Entry, provider: str | None) -> str | None:
+        """The id of the site that builds an entry of `images`, or None after noting why there is none."""
+        origin = entry.origin()
+        site_id = self._site(provider, origin, sound=True)
+        if site_id is None:
+            return None
+        site = self._sites.by_id[site_id]
+        kind = self._catalog.provider(site).kinds.get("image")
+        if kind is None:
+            self._checker.add(origin, "", f"the {site.type} provider builds no images; set another `provider`")
+        elif "containerfile" not in entry.settings:
+            return site_id
+        elif "containerfile" not in kind.understands:
+            self._checker.add(origin, "containerfile", f"means nothing to the {site.type} provider; use `from`")
+        elif refusal := self._catalog.restrictions.refusal_of_containerfile(site):
+            self._checker.add(origin, "containerfile", refusal)
+        else:
+            return site_id
+        return None
 
     def read(
         self, entry: Entry, settings: tree.Map, own: tree.Map, provider: str | None, origin: Origin

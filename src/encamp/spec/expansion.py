@@ -11,7 +11,7 @@ from encamp.errors import InputError, SettingError
 from encamp.pool.model import WHOLE_HOSTS
 from encamp.provider import Declared, Resource
 from encamp.records import Node, Origin, Profile, name_of
-from encamp.spec import guests, references, tree
+from encamp.spec import guests, mirrors, references, tree
 from encamp.spec.catalog import Catalog
 from encamp.spec.entries import CheckedEntry, Entry, EntryChecker, links_of
 from encamp.spec.manifest import Manifest
@@ -172,6 +172,10 @@ class Expander:
                 self._checker.add(checked.origin, "hostname", message, warning=True)
             if checked.kind.boots_a_guest:
                 profile["guest"] = guests.guest_of(settings)
+            if settings.artifacts:
+                profile["artifacts"] = list(settings.artifacts)
+            if settings.sync:
+                profile["sync"] = mirrors.of(settings, self._manifest.bundle)
             hostname = profile["hostname"]
             public_key = self._key(settings.ssh.key, rsa=settings.password == "generated")
             if settings.user_data and settings.user_data.file:

@@ -52,7 +52,7 @@ def add_actions(options: Options, checker: Checker, top: Origin) -> None:
             checker.add(choices[0].origin, "fallback", "cannot change what is mounted where; give each the same")
         for node in _mounts(name, choices[0]):
             options[node.key], last_mount[name] = [(node,)], node.key
-    for step in _steps(options):
+    for step in steps_in(options):
         _wait(options, step, *(last_mount[name] for name in hosts_in(step.spec) if name in last_mount))
     if _named(guests):
         spec = {"machines": {name: reference(machine_key(name)) for name in guests}}
@@ -74,7 +74,7 @@ def order_names(options: Options) -> None:
         earlier |= new
         waiting += new
     named = _named(_guests(options))
-    for step in _steps(options):
+    for step in steps_in(options):
         if step.key not in earlier and not named.isdisjoint(hosts_in(step.spec)):
             _wait(options, step, NAMES)
 
@@ -109,7 +109,7 @@ def _mounts(name: str, machine: Node) -> Iterator[Node]:
         after = f"mounts.{disk}@{name}"
 
 
-def _steps(options: Options) -> list[Node]:
+def steps_in(options: Options) -> list[Node]:
     return [choices[0][0] for key, choices in options.items() if key.startswith("configure.")]
 
 

@@ -16,7 +16,7 @@ from encamp.spec.validation import Checker
 from encamp.text import nearest, suggest
 from encamp.values import is_pending
 
-_SPACES = ("vars", "env", "secret", "index", "configure", "clusters", *SECTIONS)
+_SPACES = ("vars", "env", "secret", "index", "configure", "clusters", "images", *SECTIONS)
 
 
 class Linker:

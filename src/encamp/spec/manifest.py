@@ -69,6 +69,7 @@ class Header(Settings):
     on_failure: Literal["retry", "abort", "keep"] = "retry"
     retries: Count = Field(2, description="New tries for a resource that fails, under `on_failure: retry`.")
     capacity_wait: Wait = Field(600.0, description="How long `up` waits for room before it gives up.")
+    spares: Count = Field(0, le=100, description="Environments to keep up, for `encamp run` and pytest to claim.")
     vars: Data = Field(default_factory=dict, description="Values for ${vars.NAME}; --var overrides them.")
     providers: Data = Field(default_factory=dict)
     defaults: Data = Field(default_factory=dict)
@@ -94,6 +95,7 @@ class Manifest:
     problems: list[Problem] = field(default_factory=list)  # found while loading; reported with the rest
     secret_marks: set[tree.Mark | None] = field(default_factory=set)
     uploaded_secrets: list[str] = field(default_factory=list)  # on a server: the caller's, without the operator's
+    is_builder: bool = False  # it builds an image for another file
     mark: tree.Mark | None = None  # where to report what has no line of its own
 
     def stored(self) -> StoredManifest:
@@ -241,7 +243,7 @@ def providers_only(own: Any, declared: dict[str, Any], directory: Path) -> Manif
 
 def _as_meant(top: tree.Map, problems: list[Problem]) -> tree.Map:
     """Notes a mistyped section and reads on as if it were right, or all that refers to it would be wrong too."""
-    sections = ["vars", "providers", "defaults", "configure", "clusters", *SECTIONS]
+    sections = ["vars", "providers", "defaults", "configure", "clusters", "images", *SECTIONS]
     known = [*Header.model_fields, *sections]
     for key in [key for key in top if key not in known][:MAX_PROBLEMS]:
         meant = nearest(key, known)

@@ -38,8 +38,14 @@ class Restrictions:
         """The settings of one entry that are not allowed, each with why. `declared` is about its provider."""
         return ()
 
+    def refusal_of_containerfile(self, site: Site) -> str | None:
+        return None
+
     def check_key(self, path: str) -> None:
         """Raises SettingError unless this private key file may be opened."""
 
     def check(self, header: Header, options: Mapping[str, Sequence[Sequence[Node]]]) -> None:
         """Raises InputError unless the whole may be made."""
+
+    def admit(self, header: Header, options: Mapping[str, Sequence[Sequence[Node]]]) -> None:
+        """Raises unless its owner has room for it. An image's builder is not counted."""

@@ -11,6 +11,7 @@ from encamp.declarations import SECTIONS
 from encamp.errors import InputError
 from encamp.spec.catalog import Catalog
 from encamp.spec.clusters import Cluster
+from encamp.spec.images import Image
 from encamp.spec.manifest import Header
 from encamp.spec.steps import Step
 from encamp.values import Settings
@@ -49,7 +50,7 @@ def json_schema(catalog: Catalog) -> dict[str, Any]:
     for name in catalog.types:
         with suppress(InputError):  # its extra is not installed
             providers[name] = catalog.provider_class(name)
-    models: list[type[Settings]] = [Header, Step, Cluster, *(model for _, model in SECTIONS.values())]
+    models: list[type[Settings]] = [Header, Step, Cluster, Image, *(model for _, model in SECTIONS.values())]
     for provider in providers.values():
         models += [provider.Options, *(kind.Options for kind in provider.kinds.values())]
     found, top = models_json_schema([(model, "validation") for model in models], schema_generator=_Lenient)
@@ -80,6 +81,7 @@ def json_schema(catalog: Catalog) -> dict[str, Any]:
     header["properties"].update(
         providers=by_name({"anyOf": sites}),
         clusters=by_name(found[Cluster, "validation"]),
+        images=by_name(found[Image, "validation"]),
         defaults={"anyOf": [machine, _EMPTY]},
         configure={"type": ["array", "null"], "items": found[Step, "validation"]},
     )
@@ -90,6 +92,8 @@ def json_schema(catalog: Catalog) -> dict[str, Any]:
     ]
     for part in ("machine", "master", "node"):
         definitions["Cluster"]["properties"][part]["anyOf"] = [machine, _EMPTY]
+    image = definitions["Image"]["properties"]
+    image.update(definitions["Machine"]["properties"], configure=header["properties"]["configure"])
     for name in _SHORT_FORMS:
         definitions[name] = {"anyOf": [definitions[name], _SCALAR]}
     del definitions["Header"]

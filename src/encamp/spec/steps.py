@@ -11,14 +11,14 @@ from typing import Any, TypeVar
 
 from pydantic import Field, field_validator, model_validator
 
-from encamp.errors import Problem, SettingError
+from encamp.errors import InputError, Problem, SettingError
 from encamp.records import Node, Origin
 from encamp.spec import references, syntax, tree
 from encamp.spec.bundle import UPLOADED, Bundle
 from encamp.spec.packages import DOWN, UP, Package
 from encamp.spec.validation import Checker, origin_of
 from encamp.text import label_value, listed, suggest
-from encamp.values import Data, Duration, Line, Lines, Name, Names, Settings, Wait, absolute
+from encamp.values import Data, Duration, Line, Lines, Name, Names, Settings, Text, Wait, absolute
 
 T = TypeVar("T")
 Groups = Mapping[str, Sequence[str]]
@@ -41,11 +41,14 @@ class Location(Settings):
 
 
 class Step(Settings):
-    """A playbook, or a package of them, to run once its machines are ready."""
+    """A playbook, a package of them, or shell commands, to run once its machines are ready."""
 
-    name: Name | None = Field(None, description="Default: the name of the playbook or package.")
+    name: Name | None = Field(None, description="Default: the name of the playbook, package or script.")
     playbook: Line | None = None
     package: Line | None = Field(None, description="A folder of playbooks: Install, Configure, Start, Stop ...")
+    shell: Text | None = Field(None, description="Lines for the machine's sh, which stops at the first that fails.")
+    script: Line | None = Field(None, description="A script's file, to run on the machine.")
+    become: bool = Field(False, description="Runs a `shell` or `script` as root, through sudo.")
     hosts: Lines = Field(("all",), description="Machines, groups or patterns.")
     vars: Data = Field(default_factory=dict)
     after: Names = Field((), description="Steps or machines to wait for.")
@@ -57,14 +60,27 @@ class Step(Settings):
 
     @model_validator(mode="after")
     def _is_one_thing(self) -> Step:
-        if bool(self.playbook) == bool(self.package):
-            raise ValueError("needs either a `playbook` or a `package`; give one of them")
+        if sum(map(bool, (self.playbook, self.package, self.shell, self.script))) != 1:
+            raise ValueError("needs either a `playbook`, a `package`, a `shell` or a `script`; give one of them")
+        if self.shell or self.script:
+            return self._is_plain()
+        if self.become:
+            raise ValueError("`become` goes with a `shell` or a `script`; a play has a `become` of its own")
         if self.package and self.files:
             raise ValueError("`files` goes with a `playbook`; a package takes its whole folder")
         if self.package and self.inventory:
             raise ValueError("`inventory` goes with a `playbook`; a package's is in its config/ folder")
         if self.playbook and self.location:
             raise ValueError("`location` goes with a `package`; remove it")
+        return self
+
+    def _is_plain(self) -> Step:
+        for setting in ("files", "inventory", "retry", "location"):
+            if getattr(self, setting):
+                raise ValueError(f"`{setting}` does not go with a `shell` or a `script`; remove it")
+        for name in self.vars:
+            if not (name.isascii() and name.isidentifier()):
+                raise ValueError(f"{name!r} in `vars` is no name for a shell's variable; use letters, digits and _")
         return self
 
     @field_validator("hosts")
@@ -121,7 +137,8 @@ class Steps:
 
     def _name(self, data: dict[str, Any], step: Step | None, position: int, origin: Origin) -> str:
         given = step.name if step else data.get("name")
-        playbook, package = (step.playbook, step.package) if step else (data.get("playbook"), data.get("package"))
+        package = data.get("package")
+        playbook = data.get("playbook") or data.get("script") or (data.get("shell") and "shell")
         if not (given or playbook or package):
             self._broken.add("configure")  # any name could mean this step
         stem = (
@@ -143,7 +160,9 @@ class Steps:
                 return None
 
         hosts, waits = attempt(self._hosts), attempt(self._after)
-        spec = attempt(lambda step: self._package(step, origin) if step.package else self._playbook(step))
+        kind = "package" if step.package else "playbook" if step.playbook else "shell"
+        specs = {"package": lambda step: self._package(step, origin), "playbook": self._playbook, "shell": self._shell}
+        spec = attempt(specs[kind])
         if hosts is None or waits is None or spec is None:
             self.unread.append(({"vars": step.vars}, origin))
             return None
@@ -158,7 +177,7 @@ class Steps:
             spec["project"]["after"] = sorted(others)
         if retry := step.retry or (Retry() if step.package else None):
             spec["retry"] = {"every": retry.every, "deadline": retry.deadline}
-        return Node(key, "package" if step.package else "playbook", None, spec, origin, after, timeout=step.timeout)
+        return Node(key, kind, None, spec, origin, after, timeout=step.timeout)
 
     def _hosts(self, step: Step) -> list[str]:
         return [] if "machines" in self._broken else select(step.hosts, self._groups)
@@ -174,6 +193,16 @@ class Steps:
                 fix = suggest(other, [*self._steps, *self._groups])
                 raise SettingError("after", f"{other!r} is no step or machine; {fix}")
         return keys
+
+    def _shell(self, step: Step) -> dict[str, Any]:
+        if step.script is None:
+            return {"text": step.shell, "become": step.become}
+        path = references.literal(step.script)
+        try:
+            text = tree.decode(self._bundle.read(path, "script"), path)
+        except InputError as error:
+            raise SettingError("script", str(error)) from None
+        return {"text": references.escaped(text), "become": step.become}
 
     def _playbook(self, step: Step) -> dict[str, Any]:
         playbook = self._bundle.relative(references.literal(step.playbook))

@@ -26,13 +26,14 @@ def ssh_lookalike(bridge: Sequence[str]) -> str:
     return f'#!/bin/sh\nfor line do :; done\nexec {shlex.join(bridge)} -- sh -c "$line"\n'
 
 
-def _remote(path: str, quote: Callable[[str], str] = shlex.quote) -> str:
+def shell_path(path: str, quote: Callable[[str], str] = shlex.quote) -> str:
+    """A path on a machine as a word for its shell, in which `~` is the user's home."""
     if path == "~" or path.startswith("~/"):
         return '"$HOME"' + quote(path[1:] or "/")
     return quote(path if path.startswith("/") else f"./{path}")
 
 
-def _quote_but_globs(text: str) -> str:
+def quote_but_globs(text: str) -> str:
     return "".join(each if each.isalnum() or each in "*?[]!-/." else shlex.quote(each) for each in text)
 
 
@@ -47,7 +48,7 @@ def upload(sources: Sequence[str], target: str) -> tuple[str, bytes]:
     except OSError as error:
         raise OperationError(f"cannot read {error.filename}: {error.strerror}") from None
     unpacked = " ".join(f'"$t"/{shlex.quote(name)}' for name in names)
-    copy = f't=$(mktemp -d) && tar -xof - -C "$t" && cp -Rp {unpacked} {_remote(target)}'
+    copy = f't=$(mktemp -d) && tar -xof - -C "$t" && cp -Rp {unpacked} {shell_path(target)}'
     # A connection that ends with input unread may lose the status.
     return f'{copy}; s=$?; cat >/dev/null; rm -rf "$t"; exit $s', packed.getvalue()
 
@@ -55,7 +56,7 @@ def upload(sources: Sequence[str], target: str) -> tuple[str, bytes]:
 def download(source: str) -> str:
     """A line that writes an archive of each match of `source` to its output, for `unpack`."""
     return (
-        f"for p in {_remote(source, _quote_but_globs)}; do "
+        f"for p in {shell_path(source, quote_but_globs)}; do "
         '[ ! -d "$p" ] || p=$(cd "$p" && pwd) || exit; '
         'tar -chf - -C "$(dirname "$p")" "./$(basename "$p")" || exit; done'
     )

@@ -6,12 +6,12 @@ import asyncio
 import os
 from collections.abc import Callable
 from contextlib import closing, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from encamp.errors import OperationError, PermanentError
 from encamp.model import Route
-from encamp.ssh import bridge, openssh
+from encamp.ssh import bridge, connections, openssh
 
 NO_CONNECTION = 255  # what ssh exits with when it, and not the command, has failed
 
@@ -42,10 +42,19 @@ async def run(
     connect_seconds: int = 30,
 ) -> Result:
     """Runs a shell line on a machine. With `sinks`, stdout and stderr go to them, and not into the result."""
+    result = await execute([*prefix(route, connect_seconds), command], stdin, sinks)
+    return (
+        replace(result, stderr=connections.NOISE.sub("", result.stderr))
+        if "ControlPersist" in route.options
+        else result
+    )
+
+
+def prefix(route: Route, connect_seconds: int = 30) -> list[str]:
+    """The words that run a shell line on a machine, when that is added as one more."""
     if _takes_commands(route).bridge:
-        return await execute(bridge.command(route, command), stdin, sinks)
-    words = openssh.command(route, "-T", BatchMode="yes", ConnectTimeout=str(connect_seconds), ServerAliveInterval="30")
-    return await execute([*words, command], stdin, sinks)
+        return bridge.command(route, "true")[:-1]
+    return openssh.command(route, "-T", BatchMode="yes", ConnectTimeout=str(connect_seconds), ServerAliveInterval="30")
 
 
 async def copy(route: Route, sources: list[str], target: str, *, upload: bool) -> Result:

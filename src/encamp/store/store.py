@@ -58,7 +58,7 @@ class Batch:
     events: list[Event] = field(default_factory=list)
     files: dict[str, bytes] = field(default_factory=dict)
     keep_files: Collection[str] | None = None  # when given, every other stored file goes
-    logs: dict[str, tuple[float, str]] = field(default_factory=dict)  # each step's time and output
+    logs: dict[str, tuple[float, bytes]] = field(default_factory=dict)  # by name: a time, and the content
 
 
 class Store:
@@ -201,15 +201,16 @@ class Store:
         query = sa.select(*tables.logs.c["step", "updated"]).filter_by(environment=environment).order_by("updated")
         return [(step, updated) for step, updated in self._rows(query)]
 
-    def log(self, environment: str, step: str) -> str:
+    def log(self, environment: str, step: str) -> bytes:
         """Returns the output of one of those steps."""
         [(content,)] = self._rows(sa.select(tables.logs.c.content).filter_by(environment=environment, step=step))
-        return self.sealer.open(content, f"logs/{environment}/{step}").decode()
+        return self.sealer.open(content, f"logs/{environment}/{step}")
 
-    def leases(self, begun_by: float | None = None) -> list[EnvironmentRecord]:
+    def leases(self, begun_by: float | None = None, or_with_status: Collection[str] = ()) -> list[EnvironmentRecord]:
         """Returns the environments whose start and end Encamp keeps by itself."""
-        starts = tables.environments.c.data["starts"].as_float()
-        return self._environments(starts.is_not(None) if begun_by is None else starts <= begun_by)
+        starts, status = tables.environments.c.data["starts"].as_float(), tables.environments.c.status
+        is_lease = starts.is_not(None) if begun_by is None else starts <= begun_by
+        return self._environments(is_lease | status.in_(or_with_status) if or_with_status else is_lease)
 
     def claim(
         self,
@@ -285,8 +286,8 @@ class Store:
                 connection.execute(table.delete().filter_by(environment=whose, digest=digest))
 
     def _write_logs(self, connection: sa.Connection, whose: str, batch: Batch) -> None:
-        for step, (updated, text) in batch.logs.items():
-            row = {"environment": whose, "step": step, "updated": updated, "content": text.encode()}
+        for step, (updated, content) in batch.logs.items():
+            row = {"environment": whose, "step": step, "updated": updated, "content": content}
             connection.execute(tables.logs.delete().filter_by(environment=whose, step=step))
             connection.execute(tables.logs.insert(), self._sealed(tables.logs, row))
 

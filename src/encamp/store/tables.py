@@ -60,7 +60,7 @@ files = sa.Table(
     sa.Column("content", sa.LargeBinary, nullable=False),
 )
 
-# What each step printed in the last command that ran it.
+# What each step printed in the last command that ran it, and what an abort has kept of a machine.
 logs = sa.Table(
     "logs",
     metadata,

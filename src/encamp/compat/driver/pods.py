@@ -143,7 +143,7 @@ async def perform(job: Job, location: Location[Cluster], described: Mapping[str,
                 resources = [each for each in described["resources"] if each["kind"] == kind]
                 await together(_make(job, location, each, lookups) for each in resources)
         finally:
-            await lookups.close()
+            await lookups.aclose()
     job.outcome.outputs = outputs_of(described["outputs"], location.context.records)
 
 

@@ -27,8 +27,8 @@ from encamp.server.routes.common import (
     writes,
 )
 from encamp.server.streams import EventStream
-from encamp.service import wire
-from encamp.service.report import LogReport, PlanReport, Status
+from encamp.service import spares, wire
+from encamp.service.report import LogReport, PlanReport, SparesReport, Status
 from encamp.service.status import observed_status, recorded_status
 from encamp.store import shares
 from encamp.text import Redactor
@@ -212,6 +212,15 @@ async def plan(caller: CurrentCaller, name: Name, body: bodies.Upload) -> PlanRe
     ):
         project = await server.threads.files.run(owner, uploads.check, server, owner, name, body, source)
         return await server.threads.at_work(caller.service.plan(project.source, project.options))
+
+
+@router.post("/spares")
+async def list_spares(caller: CurrentCaller, body: bodies.Upload) -> SparesReport:
+    """A file's spares, and which of them it could claim. Changes nothing."""
+    server, owner = caller.server, caller.owner
+    async with uploads.unpacked(server, owner, body) as source:
+        project = uploads.project_of(server, owner, "spare", body, source)
+        return await server.threads.files.run(owner, spares.look, caller.service, project)
 
 
 @router.post("/environments/{name}/needs")

@@ -23,7 +23,7 @@ class Down(Command[Status]):
 
     action = "down"
     touches = Stage.LIVE | Stage.OVERDUE | Stage.DOWN
-    stops_at_expiry = False
+    stops_at_expiry = waits_for_snapshots = False
 
     @property
     def destroys(self) -> Consent:
@@ -33,6 +33,10 @@ class Down(Command[Status]):
         from encamp.leases.lease import take_down
 
         context = change.context
+        if change.environment.image:
+            from encamp.images.usage import refuse_if_used
+
+            refuse_if_used(context)
         if change.environment.status != "down" or (self.purge and context.records):
             context.take_over()
             await take_down(context)

@@ -26,7 +26,7 @@ class Extend(Command[Status]):
 
     action = "extend"
     touches = Stage.LIVE | Stage.OVERDUE
-    stops_at_expiry = False
+    stops_at_expiry = waits_for_snapshots = False
 
     async def perform(self, change: Change) -> Status:
         from encamp.engine.expiry import publish_expiry

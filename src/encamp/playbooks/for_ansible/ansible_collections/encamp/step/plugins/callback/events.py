@@ -93,6 +93,8 @@ class CallbackModule(CallbackBase):  # type: ignore[misc]
             found["commands"] = commands
         if _part(result, "task").action.rpartition(".")[2] == "fetch":  # sftp writes these, unseen
             self._say("reads", notes=[["wrote", str(part["dest"])] for part in parts if part.get("dest")])
+        if values.get("changed"):
+            found.update(changed=_name(_part(result, "task")), host=_part(result, "host").get_name())
         if found:
             self._say("ok", **found)
 
@@ -112,7 +114,8 @@ class CallbackModule(CallbackBase):  # type: ignore[misc]
 
     def v2_playbook_on_stats(self, stats: Any) -> None:
         lost = sorted({*stats.failures, *stats.dark})
-        self._say("totals", lost=lost, hosts=len(stats.processed), outputs=stats.custom.get("_run", {}))
+        counts = {host: stats.summarize(host) for host in stats.processed}
+        self._say("totals", lost=lost, hosts=len(counts), counts=counts, outputs=stats.custom.get("_run", {}))
 
 
 def _part(result: Any, name: str) -> Any:

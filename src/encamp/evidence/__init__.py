@@ -1,0 +1,1 @@
+"""What is worth keeping of a run: artifacts, consoles and the steps' output."""

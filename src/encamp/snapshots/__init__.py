@@ -1,0 +1,1 @@
+"""Snapshots of all of an environment's machines at one instant."""

@@ -1,0 +1,1 @@
+"""`sync`: mirrors folders of this computer on machines."""
