@@ -1,4 +1,5 @@
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -105,3 +106,50 @@ def test_sigterm_takes_the_environment_of_each_xdist_worker_down(lab, kill):
         kill(run.pid, signal.SIGTERM)
     assert run.returncode == 143
     eventually(lambda: not lab.leftovers())
+
+
+def test_under_run_the_workers_share_its_environment_and_each_fresh_test_gets_it_as_it_was(lab):
+    lab.write("machines: {box: {provider: local, artifacts: [mark]}}")
+    lab.write(
+        """
+        import os
+        import pytest
+
+        @pytest.mark.parametrize("number", range(3))
+        def test_fresh(encamp_fresh, number):
+            assert encamp_fresh.id == os.environ["ENCAMP_ID"]
+            encamp_fresh.machines["box"].run(f"test ! -e mark && echo {number} > mark")
+            assert number != 1
+
+        @pytest.mark.encamp_exclusive
+        def test_alone(encamp_env):
+            encamp_env.machines["box"].run("test ! -e mark")
+        """,
+        "test_it.py",
+    )
+    words = [
+        sys.executable,
+        "-m",
+        "pytest",
+        "-n2",
+        "-p",
+        "xdist",
+        "-p",
+        "encamp.pytest_plugin",
+        "--encamp-artifacts=out",
+    ]
+    done = lab.run("run", "--", *words, status=1, env={"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"})
+    assert "1 failed, 3 passed" in done.stdout, done.stdout
+    assert [path.read_text() for path in lab.folder.glob("out/*/box/mark")] == ["1\n"]
+    assert not lab.leftovers()
+
+
+def test_a_failure_can_keep_the_environment_and_the_advice_works(lab):
+    lab.write(ONE_MACHINE + "configure: [{shell: 'touch mark; false'}]")
+    lab.write("def test_it(encamp_env): pass", "test_it.py")
+    said = run_pytest(lab, "--encamp-keep-on-failure").stdout
+    assert "Mend the cause" not in said
+    [status, down] = re.findall(r"`encamp ([^`]*)`", said)
+    assert "is failed" in lab.run(*status.split()).stdout
+    lab.run(*down.split())
+    assert not lab.leftovers()

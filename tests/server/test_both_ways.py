@@ -3,7 +3,7 @@
 import pytest
 
 from tests.api import lab as labs
-from tests.api import test_api, test_pytest_plugin
+from tests.api import test_api, test_pytest_plugin, test_working
 from tests.cli import test_everyday, test_naming
 
 # These hold what a server does otherwise on purpose. The tests beside this file hold what it does in their place.
@@ -12,7 +12,7 @@ NOT_ON_A_SERVER = {
     "test_gc_lists_what_has_expired_and_removes_it_only_when_told",  # the server does not wait to be told
 }
 
-for suite in (test_everyday, test_naming, test_api):
+for suite in (test_everyday, test_naming, test_api, test_working):
     globals().update({name: test for name, test in vars(suite).items() if name.startswith("test_")})
 for name in NOT_ON_A_SERVER:
     del globals()[name]

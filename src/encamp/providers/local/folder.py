@@ -15,6 +15,7 @@ from typing import Any
 import psutil
 
 FOLDER_VARIABLE = "ENCAMP_LOCAL_FOLDER"  # every process of a machine inherits it
+SNAPSHOT_SUFFIX = ".snapshot"  # of the folders beside the machines' that hold a copy of one
 ENDPOINT_WORD = "encamp-local-endpoint"  # on the endpoint's command line
 
 
@@ -44,30 +45,48 @@ class Folder:
         draft.write_text(json.dumps(described), "utf-8")
         draft.replace(self.path / "machine.json")
 
+    @property
+    def is_paused(self) -> bool:
+        with suppress(psutil.NoSuchProcess):
+            return any(endpoint.status() == psutil.STATUS_STOPPED for endpoint in self.endpoints)
+        return False
+
+    def signal(self, number: int) -> None:
+        """Signals all its processes, the endpoint last, so that what that shows holds for the rest."""
+        for process in (*self._guests(), *self.endpoints):
+            with suppress(psutil.NoSuchProcess, psutil.AccessDenied):
+                process.send_signal(number)
+
+    def _guests(self) -> list[psutil.Process]:
+        guests = set(self.others)
+        for endpoint in self.endpoints:
+            with suppress(psutil.NoSuchProcess):
+                guests.update(endpoint.children(recursive=True))
+        return _alive(guests)
+
     def end_processes(self) -> bool:
         """Signals what is running, and says whether nothing was.
 
         The endpoint goes last: it adopts whatever the others leave, and so keeps it findable.
         """
-        guests = set(self.others)
-        for endpoint in self.endpoints:
-            with suppress(psutil.NoSuchProcess):
-                guests.update(endpoint.children(recursive=True))
-        doomed = _alive(guests) or _alive(self.endpoints)
+        doomed = self._guests() or _alive(self.endpoints)
         for process in doomed:
             with suppress(psutil.NoSuchProcess, psutil.AccessDenied):
                 process.kill()
         return not doomed
 
-    def remove(self) -> None:
-        # The description goes last, so that a removal that is cut short can still be found by its labels.
+    def remove_home(self) -> None:
         for parent, folders, _ in os.walk(self.path):
             for folder in (Path(parent, name) for name in folders):
                 if not folder.is_symlink():
                     folder.chmod(stat.S_IRWXU)  # tools such as Go leave read-only folders
-        for path in (self.home, self.path):
-            with suppress(FileNotFoundError):
-                shutil.rmtree(path)
+        with suppress(FileNotFoundError):
+            shutil.rmtree(self.home)
+
+    def remove(self) -> None:
+        self.remove_home()  # the description goes last, so that a removal that is cut short can still be found
+        with suppress(FileNotFoundError):
+            shutil.rmtree(self.path)
 
 
 def _alive(processes: Iterable[psutil.Process]) -> list[psutil.Process]:
@@ -82,7 +101,7 @@ def _alive(processes: Iterable[psutil.Process]) -> list[psutil.Process]:
 
 def scan(root: Path) -> dict[Path, Folder]:
     """The folders under `root`, and those of this user's running machines wherever they are."""
-    folders = {path: Folder(path) for path in root.glob("*")}
+    folders = {path: Folder(path) for path in root.glob("*") if path.suffix != SNAPSHOT_SUFFIX}
     for process in psutil.process_iter():
         with suppress(psutil.Error, OSError):
             path = process.environ().get(FOLDER_VARIABLE)

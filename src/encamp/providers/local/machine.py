@@ -3,21 +3,25 @@
 from __future__ import annotations
 
 import asyncio
+import io
 import os
 import pwd
 import re
 import shlex
+import signal
 import socket
 import sys
-from collections.abc import Iterable, Mapping
+import tarfile
+from collections.abc import AsyncIterator, Iterable, Mapping
 from contextlib import suppress
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any, TypedDict
 
 from pydantic import Field
 
 from encamp.provider import (
     Declared,
+    Fault,
     Kind,
     Lookups,
     Machine,
@@ -31,6 +35,7 @@ from encamp.provider import (
     SettingError,
     Settings,
     TransientError,
+    in_thread,
 )
 from encamp.providers.local.folder import ENDPOINT_WORD, FOLDER_VARIABLE, Folder, scan
 
@@ -68,6 +73,7 @@ class LocalMachine(Kind[Provider]):
     outputs = frozenset({"folder"})
     updatable = frozenset({"environment", "public_key"})
     stoppable = relabels = idempotent = True
+    faults = frozenset({Fault.HARD_STOP, Fault.PAUSE})
     timeout = 120.0
 
     def expand(self, declared: Declared[Machine]) -> Iterable[Resource]:
@@ -114,15 +120,35 @@ class LocalMachine(Kind[Provider]):
         if request.changed:
             return _observed(folder, request.labels)
         if not request.running:
-            _end_processes(folder)
+            end_processes(folder)
             folder.write({"port": None, **described})
         elif not folder.endpoints:
             await _start(folder, described)
+        else:
+            folder.signal(signal.SIGCONT)
         return _observed(folder, request.labels, running=request.running)
+
+    async def inflict(self, request: Request, fault: Fault) -> Observed:
+        folder = self._afresh(Observed(str(request.id), Phase.READY))
+        if fault == Fault.PAUSE:
+            folder.signal(signal.SIGSTOP)
+        else:
+            end_processes(folder)
+        return _observed(folder, request.labels, running=False)
+
+    async def read_files(self, request: Request, path: str) -> AsyncIterator[bytes]:
+        source, packed = Folder(self._path(request)).home / path, io.BytesIO()
+        if source.exists():
+            try:
+                with tarfile.open(fileobj=packed, mode="w", dereference=True) as archive:
+                    await in_thread(lambda: archive.add(source, PurePosixPath(path).name or "."))
+            except OSError as error:
+                raise PermanentError(f"cannot read {error.filename}: {error.strerror}") from None
+            yield packed.getvalue()
 
     async def delete(self, observed: Observed) -> None:
         folder = self._afresh(observed)
-        _end_processes(folder)
+        end_processes(folder)
         try:
             folder.remove()
         except OSError as error:
@@ -137,7 +163,7 @@ class LocalMachine(Kind[Provider]):
         return scan(self.provider.home).get(path) or Folder(path)
 
 
-def _end_processes(folder: Folder) -> None:
+def end_processes(folder: Folder) -> None:
     if not folder.end_processes():
         raise TransientError("its processes are still ending")
 
@@ -145,7 +171,7 @@ def _end_processes(folder: Folder) -> None:
 def _observed(folder: Folder, labels: Mapping[str, str], running: bool | None = None) -> Observed:
     described = folder.read()
     started = "port" in described
-    running = bool(folder.endpoints) if running is None else running
+    running = bool(folder.endpoints) and not folder.is_paused if running is None else running
     phase = Phase.READY if running else Phase.STOPPED
     if not started:
         phase = Phase.INCOMPLETE
@@ -159,6 +185,8 @@ def _observed(folder: Folder, labels: Mapping[str, str], running: bool | None = 
         "vars": {"ansible_python_interpreter": shlex.quote(sys.executable), "ansible_remote_tmp": _remote_tmp(folder)},
     }
     message = f"its endpoint is not running; see {folder.path / 'endpoint.log'}" if phase == Phase.STOPPED else ""
+    if folder.is_paused:
+        message = "it is paused"
     if (started and not folder.home.is_dir()) or (not described and (folder.endpoints or folder.others)):
         phase, message = Phase.FAILED, "its folder has been removed"
     labels = described.get("labels", labels)
