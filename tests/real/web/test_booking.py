@@ -11,6 +11,11 @@ from tests.real.web.using import actions_of, button, notices, region, sign_in
 
 pytestmark = pytest.mark.real
 
+LINES_OF_TEXT = """all => all.map(it => {
+    const text = document.createRange();
+    text.selectNode(it.lastChild);
+    return text.getClientRects().length;
+})"""
 LONG = "a_very_long_name_" * 3 + "x"
 
 
@@ -109,7 +114,7 @@ def test_every_view_and_message_fits_a_phone(server, page, photograph, tomorrow)
         expect(notices(page)).to_be_hidden()
 
     alice = server.caller("alice")
-    alice.up(LONG, f"ttl: 4h\nmachines: {{web: {{provider: lab, count: 2}}}}\noutputs: {{url: {LONG * 2}}}")
+    alice.up(LONG, f"ttl: 234m\nmachines: {{web: {{provider: lab, count: 2}}}}\noutputs: {{url: {LONG * 2}}}")
     book(alice, "lab", tomorrow)
     page.set_viewport_size({"width": 390, "height": 720})
     page.goto(server.url)
@@ -121,9 +126,10 @@ def test_every_view_and_message_fits_a_phone(server, page, photograph, tomorrow)
     sign_in(page, alice)
     expect(page.get_by_role("link", name=LONG)).to_be_visible()
     fits("list")
-    for width in (1280, 820):
+    expect(page.get_by_role("row", name=LONG)).to_contain_text(re.compile(r"3h 5\dm left"))
+    for width in (1280, 820, 390, 320):
         page.set_viewport_size({"width": width, "height": 720})
-        assert page.locator(".time").evaluate_all("all => all.every(it => it.getClientRects().length == 1)")
+        assert page.locator(".time").evaluate_all(LINES_OF_TEXT) == [1, 1]
         fits(f"list-{width}")
     page.set_viewport_size({"width": 390, "height": 720})
     page.get_by_role("link", name=LONG).click()

@@ -69,12 +69,13 @@ export function actions(owner, name) {
 
   function follow(status) {
     const machines = status.resources.filter(isStoppable);
-    const stopped = machines.filter((machine) => machine.status === "stopped");
+    const stopped = machines.filter((machine) => machine.status === "stopped"); // or paused
+    const isOff = stopped.length === machines.length && !status.machines.some((each) => each.status === "paused");
     element.hidden = status.status === "down";
     extend.hidden = !status.expires;
     stop.hidden = start.hidden = !machines.length;
     // Neither hidden nor `disabled`, which would move the other buttons or drop the keyboard.
-    stop.querySelector("button").ariaDisabled = stopped.length === machines.length ? "true" : null;
+    stop.querySelector("button").ariaDisabled = isOff ? "true" : null;
     start.querySelector("button").ariaDisabled = stopped.length ? null : "true";
     down.querySelector("button").textContent = isOnlyBooked(status) ? "Cancel booking" : "Down";
     scale.follow(status);

@@ -4,9 +4,9 @@ import { inOwnZone } from "./time.js";
 
 const TONES = {
   good: ["ready", "active", "free", "succeeded"],
-  busy: ["queued", "new", "creating", "updating", "pending", "running", "deleting", "aborting"],
+  busy: ["queued", "new", "creating", "updating", "pending", "running", "deleting", "aborting", "saving", "restoring"],
   bad: ["failed", "missing", "quarantined", "unknown"],
-  warn: ["degraded", "expired", "interrupted", "maintenance"],
+  warn: ["degraded", "expired", "interrupted", "maintenance", "partitioned"],
 };
 
 const present = (children) => children.flat(Infinity).filter((child) => child != null && child !== false);

@@ -4,9 +4,10 @@ import { actions } from "./actions.js";
 import { all, get, noneIfMissing, session } from "./api.js";
 import { badge, card, code, h, message, quiet, scroller, setOptions, table, tone, update } from "./dom.js";
 import { graph } from "./graph.js";
-import { stateOf } from "./list.js";
+import { badges } from "./list.js";
 import { operationsTable, whose } from "./operations.js";
 import { output } from "./output.js";
+import { isSnapshotPart, listed } from "./questions.js";
 import { epoch, moment, span, timeLeft } from "./time.js";
 import { spells, timeline } from "./timeline.js";
 
@@ -15,10 +16,11 @@ const OPERATIONS_SHOWN = 5;
 function summaryOf(status) {
   const ends = status.expires ? `, until ${moment(epoch(status.expires))}` : "";
   return [
-    badge(stateOf(status)),
+    badges(status),
     h("span", {}, timeLeft(status) + ends),
     h("span", { class: "quiet" }, `${status.owner} · ${status.id ?? "no id yet"}`),
     status.shared_with.length > 0 && h("span", { class: "quiet" }, `shared with ${status.shared_with.join(", ")}`),
+    status.image && h("span", { class: "quiet" }, `for the image ${status.image.name}`),
     status.message && h("p", {}, message(status.message)),
   ];
 }
@@ -27,18 +29,29 @@ function login({ user, address, port }) {
   return address && code([user && `${user}@`, address, port && port !== 22 && `:${port}`].filter(Boolean).join(""));
 }
 
-function details({ machines, clusters, outputs }) {
+function details({ machines, clusters, partitions, snapshots, outputs }) {
   const ratio = ({ actual, wanted }) => `${actual}/${wanted}`;
   const section = (title, headings, rows) => rows.length > 0 && card(title, table(headings, rows));
   const machineRow = (each) => [each.name, badge(each.status), each.provider, login(each), message(each.message)];
   const clusterRow = ({ name, status, masters, nodes, api_address, reason }) =>
     [name, badge(status), ratio(masters), ratio(nodes), api_address, message(reason)];
+  const snapshotRow = ({ name, created, misfits }) =>
+    [name, moment(epoch(created)), misfits.length > 0 && message(`no longer fits: ${misfits.join("; ")}`)];
   const outputRow = ([key, value]) => [key, code(typeof value === "string" ? value : JSON.stringify(value))];
   return [
     section("Machines", ["Name", "Status", "Provider", "Login", "Note"], machines.map(machineRow)),
     section("Clusters", ["Name", "Status", "Masters", "Nodes", "API", "Note"], clusters.map(clusterRow)),
+    section("Partitions", ["Machines", "Cut off from"], partitions.map((sides) => sides.map(listed))),
+    section("Snapshots", ["Name", "Saved", "Note"], snapshots.map(snapshotRow)),
     section("Outputs", ["Name", "Value"], Object.entries(outputs).map(outputRow)),
   ];
+}
+
+// A resource's own status does not tell a paused machine from a stopped one.
+function toDraw(resources, { machines }) {
+  const paused = new Set(machines.filter(({ status }) => status === "paused").map(({ name }) => `machines.${name}`));
+  const shown = resources.filter((each) => !isSnapshotPart(each));
+  return shown.map((each) => (paused.has(each.key) ? { ...each, status: "paused" } : each));
 }
 
 const optionFor = ({ start, end }) => [String(start), `${moment(start)}, ${span(end - start)}`];
@@ -63,7 +76,8 @@ function pictures(owner, name) {
     events = events.concat(news);
     const isBusy = [status, ...resources].some((each) => tone(each.status) === "busy");
     found = spells(events, isBusy && status.status !== "interrupted");
-    update(picture, resources, () => graph(resources));
+    const drawn = toDraw(resources, status);
+    update(picture, drawn, () => graph(drawn));
     const earlier = found.slice(0, -1).map(optionFor);
     setOptions(chosen, [["", "Latest"], ...earlier]);
     chosen.hidden = !earlier.length;
@@ -95,7 +109,8 @@ export function environmentView(owner, name) {
       await refreshOperations();
     }
     if (stored.hidden) return;
-    update(tables, [status.machines, status.clusters, status.outputs], () => details(status));
+    const { machines, clusters, partitions, snapshots, outputs } = status;
+    update(tables, [machines, clusters, partitions, snapshots, outputs], () => details(status));
     await Promise.all([drawn.refresh(status), printed.refresh()]);
   }
 

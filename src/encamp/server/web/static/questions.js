@@ -14,11 +14,12 @@ const isBooked = (machine) => machine.provider === "pool";
 const named = (machine) => (isBooked(machine) ? `${machine.name} (${machine.id})` : machine.name);
 const sentence = (start, names, end = "") => names.length > 0 && `${start} ${listed(names)}.${end}`;
 
+export const isSnapshotPart = ({ key }) => key.startsWith("snapshots.");
 export const isOnlyBooked = (status) => status.starts != null && !status.resources.length && status.status !== "down";
 
 // `underWay` are the operations that it cuts short.
 export function aboutDown(status, underWay) {
-  const { id, owner, name, starts, expires, bookings, resources } = status;
+  const { id, owner, name, starts, expires, bookings, resources, snapshots, image } = status;
   const hosts = bookings.flatMap((booking) => booking.hosts);
   const ours = resources.filter(({ provider, external }) => provider && provider !== "pool" && !external);
   const doomed = [id, ...hosts, ...ours.map(({ key }) => key)];
@@ -28,12 +29,14 @@ export function aboutDown(status, underWay) {
     const details = [window, sentence("Others can then book", hosts), cutShort];
     return { doomed, title: `Cancel the booking ${whose(owner, name)}?`, details, yes: "Give it up", no: "Keep it" };
   }
-  const kinds = [...Map.groupBy(ours, ({ kind }) => kind)].map(([kind, members]) => {
+  const kinds = [...Map.groupBy(ours.filter((each) => !isSnapshotPart(each)), ({ kind }) => kind)].map(([kind, members]) => {
     const names = members.map(({ key }) => key.slice(key.indexOf(".") + 1));
     const exception = kind === "volume" ? " One that the file retains stays." : "";
     return sentence(`This deletes the ${kind}${names.length > 1 ? "s" : ""}`, names, exception);
   });
-  const details = [...kinds, sentence("This cleans and gives back", hosts), cutShort];
+  const saved = sentence(`This deletes the snapshot${snapshots.length > 1 ? "s" : ""}`, snapshots.map(({ name }) => name));
+  const built = image && `The image ${image.name} will have to be built again.`;
+  const details = [...kinds, saved, built, sentence("This cleans and gives back", hosts), cutShort];
   return { doomed, title: `Take ${whose(owner, name)} down?`, details, yes: "Take it down", no: "Keep it" };
 }
 
