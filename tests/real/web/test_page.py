@@ -9,6 +9,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from playwright.sync_api import expect
 
+from encamp.snapshots.shape import shape_of
 from encamp.store.store import Batch
 from tests.real.web.using import enter, notices, press, region, sign_in
 from tests.server.rig import LAB, bundle
@@ -85,41 +86,40 @@ def test_an_environment_is_watched_and_changed_by_keyboard_alone(serve, page, ph
 
 
 def test_snapshots_faults_spares_and_images_are_shown(serve, page, photograph):
-    def rewrite(name, **fields):
-        """Neither `local` nor the cloud in memory has faults or images."""
+    def rewrite(name, records=(), **fields):
+        """The cloud in memory has no snapshots, faults or images."""
         environment = dataclasses.replace(store.environment("alice", name), **fields)
-        store.write(environment, Batch(environment=True, records=records if name == "shop" else {}))
+        store.write(environment, Batch(environment=True, records={each.key: each for each in records}))
 
-    server = serve(allow=["local"])
-    alice, store = server.caller("alice"), server.core.store
-    shop = alice.up("shop", "machines: {web: {provider: local, ready: none, count: 2}}")
-    alice.ended(alice("POST", "environments/shop/operations", {"action": "snapshot", "name": "clean"}).json)
+    server = serve()
+    alice, store, service = server.caller("alice"), server.core.store, server.core.service("alice")
+    alice.up("shop", "machines: {web: {provider: lab, count: 2}}")
+    context = service.reading(service.stored("shop"))
+    machine = context.records["machines.web-2"]
+    part = dataclasses.replace(machine, key="snapshots.clean-abcd.disk", kind="volume", profile=None)
+    clean = {"created": context.clock(), "parts": [part.key], "shape": shape_of(context)}
     alice.do("shop", "scale", counts={"web": 3})
-    records = store.records(shop["id"])
-    assert any(key.startswith("snapshots.") for key in records)
-    records["machines.web-2"].state, records["machines.web-2"].paused = "stopped", True
-    rewrite("shop", status="stopped", partitions=[[["web-1"], ["web-2", "web-3"]]])
+    records, sides = [part, dataclasses.replace(machine, state="stopped", paused=True)], [["web-1"], ["web-2", "web-3"]]
+    rewrite("shop", records, status="stopped", partitions=[sides], snapshots={"clean": clean})
     for name, fields in (("next", {"spare": "x"}), ("holder", {"image": {"name": "base", "id": "i", "keep": 60}})):
         alice.up(name, ttl=3600)
         rewrite(name, **fields)
-    try:
-        sign_in(page, alice)
-        expect(region(page, "Images").get_by_role("row", name="holder")).to_contain_text(re.compile("base.*left"))
-        expect(page.get_by_role("link", name="holder")).to_have_count(1)
-        expect(page.get_by_role("row", name="next").locator(".badge")).to_have_text(["ready", "spare"])
-        expect(page.get_by_role("row", name="shop").locator(".badge")).to_have_text(["partly paused", "partitioned"])
-        photograph("images")
-        page.get_by_role("link", name="shop").click()
-        expect(region(page, "Partitions").get_by_role("cell")).to_have_text(["web-1", "web-2, web-3"])
-        expect(region(page, "Snapshots")).to_contain_text(re.compile("clean.*no longer fits: .*web-3"))
-        boxes = region(page, "Resources").locator(".note")
-        expect(boxes).to_have_text(["machine · ready", "machine · paused", "machine · ready"])
-        photograph("snapshots", whole=True)
-        press(page, "Down")
-        expect(page.get_by_role("dialog")).to_contain_text("This deletes the snapshot clean.")
-    finally:
-        rewrite("shop", partitions=[])
-        alice.do("shop", "down")
+
+    sign_in(page, alice)
+    expect(region(page, "Images").get_by_role("row", name="base")).to_contain_text(re.compile("base.*left"))
+    expect(page.get_by_role("link", name="holder")).to_have_count(1)
+    expect(page.get_by_role("row", name="next").locator(".badge")).to_have_text(["ready", "spare"])
+    expect(page.get_by_role("row", name="shop").locator(".badge")).to_have_text(["partly paused", "partitioned"])
+    photograph("images")
+    page.get_by_role("link", name="shop").click()
+    expect(region(page, "Partitions").get_by_role("cell")).to_have_text(["web-1", "web-2, web-3"])
+    expect(region(page, "Snapshots")).to_contain_text(re.compile("clean.*no longer fits: .*web-3"))
+    boxes = region(page, "Resources").locator(".note")
+    expect(boxes).to_have_text(["machine · ready", "machine · paused", "machine · ready"])
+    photograph("snapshots", whole=True)
+    press(page, "Down")
+    expect(page.get_by_role("dialog")).to_contain_text("This deletes the snapshot clean.")
+    expect(page.get_by_role("dialog")).not_to_contain_text("abcd")
 
 
 def test_a_free_window_is_found_and_booked_on_the_calendar(serve, page, photograph):
