@@ -3,7 +3,6 @@
 import base64
 import dataclasses
 import importlib.util
-import subprocess
 import sys
 from pathlib import Path
 from types import SimpleNamespace
@@ -45,7 +44,7 @@ def test_a_clusters_login_and_certificates_are_its_owners_and_its_key_is_hidden(
     cli.run("sign", cli.write(request_for("CN=bob"), "csr"), "-e", "project", status=2)
 
 
-def test_only_a_pod_on_the_files_own_cluster_is_reached_by_exec(server, alice, cli, plane, monkeypatch):
+def test_only_a_pod_on_the_files_own_cluster_is_reached_directly(server, alice, cli, plane, monkeypatch):
     cli.use(alice)
     cli.write(CLUSTER + "machines: {own: {}, other: {}}")
     cli.run("up")
@@ -64,9 +63,8 @@ def test_only_a_pod_on_the_files_own_cluster_is_reached_by_exec(server, alice, c
     assert "the-servers" not in logins.model_dump_json()
 
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: True)
-    routes = {host.name: host.route for host in Folder(cli.home / "remote/x").take(logins).hosts}
+    routes = {host.name: host.route for host in Folder(cli.home / "remote/x", server.url).take(logins).hosts}
     *words, kubeconfig = routes["own"].bridge
     assert words == [sys.executable, "-m", "exec", "own"]
     assert Path(kubeconfig).read_text() == cli.run("output", "--format", "kubeconfig").stdout
-    refused = subprocess.run([routes["other"].bridge_script, "true"], capture_output=True, text=True, check=False)
-    assert (refused.returncode, "the server's own credentials" in refused.stderr) == (255, True)
+    assert server.url in routes["other"].bridge

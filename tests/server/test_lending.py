@@ -69,7 +69,7 @@ def box(settings, provider="lab"):
         (box("external: if-exists"), "allow `external.machine`"),
         ("volumes: {v: {provider: lab, external: true}}", "allow `external.volume`"),
         (box("networks: [{port: p}]"), "allow `networks.port`"),
-        (box("connection: exec"), "allow `connection.exec`"),
+        (box("connection: exec, external: true"), "allow `connection.exec`"),
         ("lease: {for: 1h, warn: {run: 'true'}}\n" + ONE, "runs no caller's command"),
         (box("podman: {privileged: true}", "box"), "allow `podman.privileged`"),
         (box("podman: {binds: ['/:/host']}", "box"), "allow `podman.binds`"),

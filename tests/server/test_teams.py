@@ -166,7 +166,7 @@ def test_a_colleague_is_told_why_a_machine_takes_no_key(serve, cli, keys, monkey
         return route(self, dataclasses.replace(record, facts={**record.facts, "exec": ["true"]}))
 
     monkeypatch.setattr(Access, "route", with_a_program)
-    server = serve(allow=["connection.exec"])
+    server = serve()
     alice, bob = server.caller("alice"), server.caller("bob")
     alice.up("shop", f"machines: {{box: {{provider: lab, {settings}}}}}")
     cli.use(alice)

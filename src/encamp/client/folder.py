@@ -9,6 +9,7 @@ import shutil
 import sys
 from collections.abc import Collection
 from pathlib import Path
+from urllib.parse import urlencode
 
 from encamp.errors import OperationError
 from encamp.model import Host, Route
@@ -31,8 +32,8 @@ class FolderError(OperationError):
 
 
 class Folder:
-    def __init__(self, path: Path) -> None:
-        self._path = path
+    def __init__(self, path: Path, url: str) -> None:
+        self._path, self._url = path, url
 
     def take(self, logins: wire.Logins) -> View:
         """Writes an environment's keys and output files here."""
@@ -42,7 +43,7 @@ class Folder:
                 folder.mkdir(0o700, parents=True, exist_ok=True)
             for name, text in logins.keys.items():
                 workspace.write(_checked(name), text)
-            hosts = [_host_here(each, logins, workspace) for each in logins.hosts]
+            hosts = [_host_here(each, logins, workspace, self._url) for each in logins.hosts]
         except OSError as error:
             raise FolderError(f"cannot keep keys in {self._path}: {error.strerror}. {_FIX}") from error
         keys = {host.name: host.route.key for host in hosts if host.route}
@@ -68,11 +69,13 @@ class Folder:
         return Workspace(self._path, EnvironmentRecord(_checked(status.id or "none"), status.name, status.owner))
 
 
-def _host_here(host: Host, logins: wire.Logins, workspace: Workspace) -> Host:
+def _host_here(host: Host, logins: wire.Logins, workspace: Workspace, url: str) -> Host:
     if host.route is None or host.route.connection != "exec":
         return dataclasses.replace(host, route=_here(host.route, logins, workspace))
     if host.route.bridge[:1] != (wire.PYTHON,):
-        words = _refusing(f"{host.name} is reached with the server's own credentials; use a playbook, or SSH")
+        query = urlencode({"owner": logins.status.owner, "environment_id": logins.status.id})
+        path = f"{wire.PREFIX}/environments/{logins.status.name}/machines/{host.name}/exec?{query}"
+        words: tuple[str, ...] = (sys.executable, "-P", "-m", "encamp.client.bridge", url, path)
     elif importlib.util.find_spec("lightkube") is None:
         words = _refusing(f"{host.name} is a pod; run `pip install 'encamp[kubernetes]'` to reach it")
     else:

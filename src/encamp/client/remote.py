@@ -51,7 +51,7 @@ class Remote(Backend):
         self.listener = listener or (lambda event: None)
         self.lock_timeout = LOCK_SECONDS
         self._link = Link(lambda message: self.warn(message, "waiting"), owner)
-        self._folder = Folder(self.home / "remote" / digest([self._link.url, self._link.token])[:12])
+        self._folder = Folder(self.home / "remote" / digest([self._link.url, self._link.token])[:12], self._link.url)
         self._views: dict[str, View] = {}
         self._tethers: dict[str, threading.Event] = {}  # set to let go
 

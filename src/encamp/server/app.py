@@ -16,7 +16,7 @@ from starlette.exceptions import HTTPException
 import encamp
 from encamp.errors import EncampError, InputError, Problem
 from encamp.server import metrics, middleware, web
-from encamp.server.routes import access, environments, evidence, housekeeping, operations, pool
+from encamp.server.routes import access, environments, evidence, housekeeping, operations, pool, sessions
 from encamp.server.scheduler import Scheduler
 from encamp.server.server import SERVER, Server
 from encamp.service import wire
@@ -66,7 +66,7 @@ def create_app(server: Server, scheduler: Scheduler, routers: Iterable[APIRouter
     async def specification() -> Response:
         return await server.threads.files.run(SERVER, lambda: JSONResponse(app.openapi()))
 
-    for module in (environments, evidence, operations, pool, housekeeping, access):
+    for module in (environments, evidence, sessions, operations, pool, housekeeping, access):
         app.include_router(module.router)
     for router in (web.router, *routers):
         app.include_router(router, include_in_schema=False)

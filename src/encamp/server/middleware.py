@@ -54,9 +54,6 @@ class Middleware:
         self._under_way: Counter[str] = Counter()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] != "http":
-            await self._app(scope, receive, send)
-            return
         headers, began, status = Headers(scope=scope), time.perf_counter(), 0
         given = headers.get("x-request-id", "")
         request_id = given if _REQUEST_ID.fullmatch(given) else new_id(16)
@@ -64,7 +61,9 @@ class Middleware:
 
         async def marked(message: Message) -> None:
             nonlocal status
-            if message["type"] == "http.response.start":
+            if message["type"] == "websocket.accept":
+                status = 101
+            elif message["type"] in ("http.response.start", "websocket.http.response.start"):
                 status, reply = message["status"], MutableHeaders(scope=message)
                 reply["X-Request-Id"], reply["X-Content-Type-Options"] = request_id, "nosniff"
                 reply.setdefault("Cache-Control", "no-store")
@@ -75,7 +74,10 @@ class Middleware:
                 caller = await self._caller_of(scope, headers)
                 if caller:
                     held.enter_context(self._counted(caller.owner))
-                await self._app(scope, Intake(self._server, caller, headers, receive, held), marked)
+                is_http = scope["type"] == "http"  # a WebSocket has limits of its own
+                await self._app(
+                    scope, Intake(self._server, caller, headers, receive, held) if is_http else receive, marked
+                )
         except asyncio.CancelledError:
             if not status:  # or the caller would get a 500, and give up
                 await _away("the server is stopping; try again shortly")(scope, receive, marked)
@@ -124,7 +126,7 @@ def bearer(headers: Headers) -> str:
 
 
 def _record(scope: Scope, status: int, seconds: float) -> None:
-    method = scope["method"] if scope["method"] in _METHODS else "other"
+    method = scope["method"] if scope.get("method") in _METHODS else "other"
     route = getattr(scope.get("route"), "path", "other")
     metrics.REQUESTS.labels(method, route, status).observe(seconds)
     if route not in ("/healthz", "/metrics") or status != 200:

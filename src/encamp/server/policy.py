@@ -27,7 +27,7 @@ RISKS = {
     "ssh.options": "can make the server run a program",
     "ssh.jump": "is none of this file's machines, so the server would log in with its own SSH identity",
     "images.containerfile": "can read images and other files of the server's, and has no limits on its build",
-    "connection.exec": "needs the server's own credentials",
+    "connection.exec": "would reach what is external with the server's own credentials",
 }
 """Each is refused unless `allow` names it. So is whatever a provider says of itself and of its own settings."""
 
@@ -131,7 +131,8 @@ def _risks(
     if isinstance(declaration, Machine):
         if declaration.ssh.options:
             yield "ssh.options", "ssh.options"
-        if declaration.connection == "exec" and not site.made_by:  # its own cluster's credentials are the caller's
+        # Its own cluster's credentials are the caller's.
+        if declaration.connection == "exec" and declaration.external and not site.made_by:
             yield "connection.exec", "connection"
         if any(interface.port for interface in declaration.networks):
             yield "networks.port", "networks"

@@ -73,6 +73,7 @@ class Server:
         self.followed = Lookout(self._marks_of_streams)
         self.threads = Threads(capacity.patience)
         self.planning = Room("another plan", capacity.plans, capacity.plans // 2)
+        self.sessions = Room("another command on a machine", capacity.sessions, capacity.sessions // 2)
         self.gathering = Room("another machine's artifacts", 8, 4)
         self.receiving = Room("another large request", capacity.receiving, capacity.receiving * 2 // 3)
         self.unpacked = Room("another large bundle", capacity.unpacked, capacity.unpacked * 2 // 3)

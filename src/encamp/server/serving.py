@@ -18,6 +18,7 @@ from typing import Any
 import uvicorn
 from fastapi import APIRouter
 from uvicorn.middleware.proxy_headers import ProxyHeadersMiddleware
+from uvicorn.protocols.websockets.wsproto_impl import WSProtocol
 
 from encamp.engine.pacing import cancel
 from encamp.errors import InputError, OperationError
@@ -29,6 +30,7 @@ from encamp.server.scheduler import Scheduler
 from encamp.server.server import Server, log
 from encamp.threads import aside
 
+_LARGEST_MESSAGE = 2**20
 _SECONDS_TO_END = 2  # for requests under way. Operations need none: they are stored, and the next start goes on
 
 
@@ -63,6 +65,14 @@ class Listener:
         return f"{'https' if self.certificate else 'http'}://{f'[{host}]' if ':' in host else host}:{port}"
 
 
+class _WebSocket(WSProtocol):
+    def data_received(self, data: bytes) -> None:
+        if self.transport.get_write_buffer_size() > _LARGEST_MESSAGE:  # it sends pings, and reads no answer
+            self.transport.abort()
+        else:
+            super().data_received(data)
+
+
 class _Server(uvicorn.Server):
     @contextmanager
     def capture_signals(self) -> Iterator[None]:
@@ -87,7 +97,10 @@ async def serving(
         access_log=False,
         server_header=False,
         lifespan="off",
-        ws="none",
+        ws=_WebSocket,
+        ws_max_size=_LARGEST_MESSAGE,
+        ws_per_message_deflate=False,
+        ws_ping_interval=None,  # the answer would wait behind input that a command is not reading
         timeout_graceful_shutdown=_SECONDS_TO_END,
         ssl_certfile=listener.certificate,
         ssl_keyfile=listener.key,

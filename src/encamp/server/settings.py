@@ -45,6 +45,7 @@ class Capacity(Settings):
     unpacked: Size = Field(384 * 2**20, gt=0, description="Of bundles in memory, at a time.")
     expanded: Size = Field(32 * 2**20, description="Of one file's text, once `count` has multiplied it.")
     plans: Count = Field(16, ge=1, description="At a time.")
+    sessions: Count = Field(64, ge=1, description="Commands on machines with `connection: exec`, at a time.")
     progress: Size = Field(16 * 2**20, description="Kept of one attempt at an operation.")
     attempts: Count = Field(10, ge=1, description="At one operation.")
     audit_entries: Count = Field(100_000, ge=1, description="Kept for each owner.")

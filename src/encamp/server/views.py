@@ -97,7 +97,7 @@ class _PortableRoutes:
         return dataclasses.replace(host, route=self._route(host.route))
 
     def _bridge(self, machine: str, route: Route) -> tuple[str, ...]:
-        """Returns the way into a pod on the environment's own cluster. Any other takes the server's credentials."""
+        """Returns the way into a pod on the environment's own cluster. Any other is reached through the server."""
         maker = self._context.maker_of(self._context.records[f"machines.{machine}"].site)
         login = ClusterRecords(self._context, maker.partition(".")[2]).login() if maker else None
         if login is None:

@@ -9,6 +9,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, Path, Query, Request
+from fastapi.requests import HTTPConnection
 from fastapi.security import HTTPBearer
 
 from encamp.server.caller import Caller
@@ -37,7 +38,7 @@ def api_router(tag: str, prefix: str = "") -> APIRouter:
 
 
 async def _caller(
-    request: Request,
+    request: HTTPConnection,
     owner: Annotated[
         str | None, Query(pattern=wire.OWNER, description="For administrators: act for this owner.")
     ] = None,
@@ -87,6 +88,7 @@ CurrentCaller = Annotated[Caller, Depends(_caller)]
 Onlooker = Annotated[Caller, Depends(_onlooker)]
 """The caller of a route that a colleague may use too. It must change nothing, and give no secret of the owner's."""
 Name = Annotated[str, Path(pattern=wire.NAME, description="The environment's.")]
+Machine = Annotated[str, Path(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]{0,80}$")]
 Id = Annotated[str, Path(pattern=r"^[A-Za-z0-9-]{1,64}$")]
 Everybody = Annotated[bool, Query(description="For administrators: every owner's.")]
 Limit = Annotated[int, Query(ge=1, le=1000, description="The most items on a page.")]

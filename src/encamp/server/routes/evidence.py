@@ -4,19 +4,16 @@ from __future__ import annotations
 
 import tempfile
 from collections.abc import Iterator
-from typing import IO, Annotated
+from typing import IO
 
-from fastapi import Path
 from fastapi.responses import PlainTextResponse, StreamingResponse
 
 from encamp.errors import PermanentError
 from encamp.server.routes import common
-from encamp.server.routes.common import CurrentCaller, Limit, Name, Number, Onlooker, page_of, reads
+from encamp.server.routes.common import CurrentCaller, Limit, Machine, Name, Number, Onlooker, page_of, reads
 from encamp.service import wire
 
 router = common.api_router("evidence", "/environments/{name}/machines")
-
-Machine = Annotated[str, Path(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]{0,80}$")]
 
 _MOST_BYTES = 256 * 2**20
 
