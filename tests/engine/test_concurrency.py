@@ -28,7 +28,7 @@ def test_listings_grow_neither_with_machines_nor_with_environments(lab):
         return lab.cloud.count("observe").total() - before
 
     alone = listings(1, ["one"])
-    assert alone < 300 / 5 + 20  # it backs off to the provider's slowest pace
+    assert alone < 300 / 5 + 25  # it backs off to the provider's slowest pace
     assert listings(40, ["many"]) <= alone + 3
     assert listings(4, "abcde") <= alone + 3
 

@@ -10,16 +10,19 @@ import math
 import random
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, TypeVar
 
-from encamp.provider import Label, NoCapacityError, PermanentError, Phase, Request, TransientError
+from encamp.provider import Fault, Label, NoCapacityError, PermanentError, Phase, Request, Rollback, TransientError
 
 T = TypeVar("T")
 
 _REGIONS = itertools.count(1)
+
+HALF_RESTORED = "half restored"
+"""The contents of what a restore has begun on and not finished."""
 
 
 @dataclass
@@ -27,7 +30,7 @@ class Weather:
     """Seconds, and chances per call. The defaults make an instant, faultless cloud."""
 
     latency: float = 0.0
-    build: float = 0.0  # the most that a machine takes to come or to go
+    build: float = 0.0  # the most that a machine, a snapshot or an image takes to come or to go
     lag: float = 0.0  # each listing shows the world of up to this long ago
     omissions: float = 0.0  # that a listing leaves out any one thing, though never twice in four running
     id_lag: float = 0.0  # the most that a new id stays unknown, to a delete too
@@ -40,6 +43,8 @@ class Weather:
     ignores_filters: bool = False
     # What a second create with one token does. A key replays the first answer, and a unique name refuses.
     repeats: Literal["twin", "replay", "refuse"] = "twin"
+    restore_steps: int = 1  # the calls that it takes to put one part of a snapshot back
+    restores_anew: bool = False  # a restore makes a new machine or volume, with the old one's labels and address
 
 
 @dataclass(slots=True)
@@ -57,6 +62,17 @@ class Thing:
     hidden: float = 0  # this many more listings leave it out
     known_from: float = -math.inf  # when calls by id begin to find it
     shown_for: int = 0  # this many more listings are sure to show it
+    contents: str = ""  # a snapshot or an image takes them along
+    paused: bool = False  # with STOPPED
+    boots: int = 1
+    cut_from: frozenset[str] = frozenset()  # the ids of the machines whose packets it drops
+    first_id: str = ""  # of the one whose place it has taken in a restore
+    restored: tuple[str, int] = ("", 0)  # the token of the last restore that came to it, and the steps taken
+
+    @property
+    def address(self) -> str:
+        """In the documentation range, which leads nowhere."""
+        return f"2001:db8::{(self.first_id or self.id).rpartition('-')[2][-4:]}"
 
     @property
     def key(self) -> str:
@@ -213,40 +229,97 @@ class MemoryCloud:
 
     def create(self, request: Request, at: float) -> Thing:
         kind, labels = request.kind, dict(request.labels)
-        namesakes = self._by_identity.setdefault((labels[Label.ID], labels[Label.RESOURCE]), [])
+        namesakes = self._namesakes(labels)
         for earlier in (each for each in namesakes if each.name == request.name and each.phase(at)):
             if self.weather.repeats == "replay":
                 return earlier
             if self.weather.repeats == "refuse":
                 raise PermanentError(f"409 the name {request.name} is taken")
         for needed in request.spec.get("needs", ()):
-            if needed not in self._things or self._things[needed].doomed:
-                raise PermanentError(f"404 there is no {needed}")
+            self._standing(needed)
         most = min(self.quota, self.room)
         if kind == "machine" and most < math.inf and len(self.alive("machine", at=at)) >= most:
             raise NoCapacityError("no valid host was found")
         thing = Thing(self._new_id(kind), kind, request.name, labels, {**request.spec, **request.resolved}, [])
-        if self.weather.id_lag:
-            thing.known_from = at + self._random.random() * self.weather.id_lag
-        self._build(thing, at)
+        origin = thing.spec.get({"snapshot": "of", "image": "machine"}.get(kind, "image_id"))
+        if origin in self._things:
+            thing.contents = self._standing(origin).contents
         if any(not each.doomed for each in namesakes):
             self.twins.append(thing)
-        namesakes.append(thing)
-        self._things[thing.id] = thing
-        for needed in request.spec.get("needs", ()):
-            self._users.setdefault(needed, []).append(thing)
+        self._add(thing, at)
+        self._build(thing, at)
         self.on_create(thing)
         return thing
 
-    def update(self, request: Request, thing_id: str, at: float) -> None:
-        thing = self._things[thing_id]
-        if thing.doomed:
+    def _add(self, thing: Thing, at: float) -> None:
+        if self.weather.id_lag:
+            thing.known_from = at + self._random.random() * self.weather.id_lag
+        self._namesakes(thing.labels).append(thing)
+        self._things[thing.id] = thing
+        for needed in thing.spec.get("needs", ()):
+            self._users.setdefault(needed, []).append(thing)
+
+    def _namesakes(self, labels: Mapping[str, str]) -> list[Thing]:
+        return self._by_identity.setdefault((labels[Label.ID], labels[Label.RESOURCE]), [])
+
+    def _standing(self, thing_id: str | None) -> Thing:
+        thing = self._things.get(thing_id or "")
+        if thing is None or thing.doomed:
             raise PermanentError(f"404 there is no {thing_id}")
+        return thing
+
+    def update(self, request: Request, thing_id: str, at: float) -> None:
+        thing = self._standing(thing_id)
         thing.spec.update((key, request.spec.get(key)) for key in request.changed - {"labels"})
         if "labels" in request.changed:
             thing.labels.update(request.labels)
         if thing.phase(at) in (Phase.READY, Phase.STOPPED):
+            thing.paused = thing.paused and not request.running
             _enter(thing, at, Phase.READY if request.running else Phase.STOPPED)
+
+    def inflict(self, thing_id: str | None, fault: Fault, at: float) -> None:
+        thing = self._standing(thing_id)
+        phase = thing.phase(at)
+        if fault in (Fault.REBOOT, Fault.HARD_REBOOT) and phase == Phase.READY:
+            thing.boots += 1
+        elif fault in (Fault.PAUSE, Fault.HARD_STOP) and phase in (Phase.READY, Phase.STOPPED):
+            thing.paused = fault == Fault.PAUSE and (thing.paused or phase == Phase.READY)
+            _enter(thing, at, Phase.STOPPED)
+        else:
+            raise PermanentError(f"409 {thing_id} is {phase}")
+
+    def partition(self, thing_id: str | None, peers: Iterable[str]) -> None:
+        self._standing(thing_id).cut_from = frozenset(peers)
+
+    def restore(self, rollback: Rollback, at: float) -> str | None:
+        """Takes one step, and after the last returns the id of what has been restored. A machine must be stopped."""
+        [subject], token = rollback.subjects, rollback.token
+        snapshot = self._standing(rollback.snapshot.id)
+        begun = (each for each in self._namesakes(subject.labels) if each.restored[0] == token)
+        thing = self._standing(next((each.id for each in begun), subject.id))
+        steps = thing.restored[1] if thing.restored[0] == token else 0
+        if steps == self.weather.restore_steps:
+            return thing.id
+        if thing.kind == "machine" and thing.phase(at) == Phase.READY:
+            raise PermanentError(f"409 {thing.id} is running")
+        if self.weather.restores_anew and not steps:
+            thing = self._heir_of(thing, at)
+        thing.restored, thing.contents = (token, steps + 1), HALF_RESTORED
+        if steps + 1 < self.weather.restore_steps:
+            return None
+        thing.contents = snapshot.contents
+        if thing.id != subject.id:
+            for old in (*self._users.get(subject.id or "", ()), self._things[subject.id or ""]):
+                old.doomed = True
+                _enter(old, at, None)
+        return thing.id
+
+    def _heir_of(self, old: Thing, at: float) -> Thing:
+        history: list[tuple[float, Phase | None]] = [(at, Phase.STOPPED if old.kind == "machine" else Phase.READY)]
+        heir = replace(old, id=self._new_id(old.kind), labels=dict(old.labels), spec=dict(old.spec), history=history)
+        heir.first_id, heir.paused, heir.cut_from = old.first_id or old.id, False, frozenset()
+        self._add(heir, at)
+        return heir
 
     def delete(self, thing_id: str, at: float, *, force: bool = False) -> None:
         thing = self._things.get(thing_id)
@@ -267,7 +340,7 @@ class MemoryCloud:
         thing.history += [(at, Phase.PENDING), (done, Phase.FAILED if unlucky or mishap in _FAILS else Phase.READY)]
 
     def _seconds_to_build(self, thing: Thing) -> float:
-        return self._random.random() * self.weather.build if thing.kind == "machine" else 0.0
+        return self._random.random() * self.weather.build if thing.kind in ("machine", "snapshot", "image") else 0.0
 
     def _mishap(self, verb: str, kind: str, key: str) -> Exception | str | None:
         for mishap in self.mishaps:

@@ -7,6 +7,7 @@ from typing import Any, ClassVar, TypeVar
 
 from encamp.provider import (
     Declared,
+    Fault,
     Kind,
     Label,
     Lookups,
@@ -19,9 +20,11 @@ from encamp.provider import (
     Query,
     Request,
     Resource,
+    Rollback,
     SettingError,
     Settings,
     Volume,
+    is_pending,
     reference,
 )
 from encamp.testing._cloud import MemoryCloud, Thing
@@ -30,8 +33,7 @@ T = TypeVar("T")
 
 
 def _observed(thing: Thing, phase: Phase) -> Observed:
-    # The documentation range, which leads nowhere.
-    outputs = {"address": f"2001:db8::{thing.id.rpartition('-')[2][-4:]}"} if thing.kind == "machine" else {}
+    outputs = {"address": thing.address} if thing.kind == "machine" else {}
     failed = phase == Phase.FAILED
     message = "the build failed" if failed else "it is mounted; unmount it first" if thing.busy else ""
     return Observed(thing.id, phase, dict(thing.labels), outputs, message, thing.error if failed else None, thing.key)
@@ -111,6 +113,7 @@ class _Machine(_MemoryKind):
     understands = frozenset({"image", "size", "networks", "volumes", "environment"})
     outputs = frozenset({"address"})
     stoppable = True
+    faults = frozenset(Fault)
 
     def expand(self, declared: Declared[Machine]) -> Iterable[Resource]:
         machine, key = declared.settings, declared.key
@@ -124,12 +127,52 @@ class _Machine(_MemoryKind):
 
     async def check(self, request: Request, lookups: Lookups) -> Mapping[str, Any]:
         async def find(name: str) -> dict[str, str]:
-            images = await self._call("check", name, lambda cloud, _: dict(cloud.images))
+            images = await self._call("check", name, _images)
             if name not in images and name not in images.values():
                 raise SettingError("image", f"there is no image {name!r}")
             return {"id": images.get(name, name)}
 
+        if is_pending(request.spec["image"]):
+            return {}
         return {"image_id": (await lookups.pin("image", request.spec["image"], find))["id"]}
+
+    async def inflict(self, request: Request, fault: Fault) -> Observed | None:
+        await self._call(fault, request.key, lambda cloud, at: cloud.inflict(request.id, fault, at))
+        return None
+
+    async def partition(self, request: Request, peers: Sequence[Observed]) -> None:
+        await self._call("partition", request.key, lambda cloud, _: cloud.partition(request.id, (p.id for p in peers)))
+
+
+def _images(cloud: MemoryCloud, at: float) -> dict[str, str]:
+    return cloud.images | {each.name: each.id for each in cloud.alive("image", at=at) if not each.doomed}
+
+
+class _Image(_MemoryKind):
+    name = "image"
+
+
+class _Snapshot(_MemoryKind):
+    """Holds the contents of one machine or volume."""
+
+    name = "snapshot"
+    holds_data = False
+
+    async def prepare_restore(self, rollback: Rollback) -> bool:
+        def stop(cloud: MemoryCloud, at: float) -> None:
+            for machine in cloud.alive("machine", at=at):
+                if machine.id == subject.id and machine.phase(at) in (Phase.READY, Phase.STOPPED):
+                    cloud.inflict(machine.id, Fault.HARD_STOP, at)
+
+        [subject] = rollback.subjects
+        if subject.kind == "machine":
+            await self._call("prepare", subject.key, stop)
+        return True
+
+    async def restore(self, rollback: Rollback) -> Mapping[str, str] | None:
+        [subject] = rollback.subjects
+        restored = await self._call("restore", subject.key, lambda cloud, at: cloud.restore(rollback, at))
+        return {subject.key: restored} if restored else None
 
 
 class _Options(Settings):
@@ -166,12 +209,19 @@ class MemoryProvider(Provider):
             raise NoCapacityError(message, never=len(machines) > cloud.quota, keys=[each.key for each in machines])
         return {}
 
+    def snapshot(self, own: Sequence[Request], kept: Sequence[Request]) -> Iterable[Resource]:
+        volumes = tuple(each.key for each in own if each.kind == "volume")
+        for each in own:
+            if each.kind in ("machine", "volume"):
+                after = volumes if each.kind == "machine" else ()
+                yield Resource(each.key, "snapshot", {"of": each.id}, uses=(each.key,), after=after)
+
 
 def provider_for(traits: Mapping[str, Any] | None = None, **clouds: MemoryCloud) -> type[MemoryProvider]:
     """A provider type over `clouds`. `traits`, such as `relabels`, are set on every kind."""
     idempotent = all(cloud.weather.repeats != "twin" for cloud in clouds.values())
     kinds = {
         kind.name: type(kind.__name__, (kind,), {"idempotent": idempotent, **(traits or {})})
-        for kind in (_Marker, _Network, _Volume, _Machine, _Attachment)
+        for kind in (_Marker, _Image, _Network, _Volume, _Machine, _Attachment, _Snapshot)
     }
     return type("MemoryProvider", (MemoryProvider,), {"clouds": clouds, "kinds": kinds})
