@@ -8,10 +8,11 @@ import math
 
 from encamp.engine.expiry import end_in
 from encamp.model import Label
-from encamp.service.collecting import GRACE_SECONDS, Collector
+from encamp.service.collecting import Collector
 from encamp.service.commands.power import Start, Stop
 from encamp.service.commands.scale import Scale
 from encamp.service.commands.schedule import Extend
+from encamp.service.options import GRACE_SECONDS
 from encamp.service.providers import Directory
 from encamp.service.service import UpOptions
 from encamp.spec.manifest import Source

@@ -11,7 +11,8 @@ from encamp.errors import OperationError, ProviderError
 from encamp.records import Site, place_of
 from encamp.server import drift, metrics
 from encamp.server.server import SERVER, Server, log, log_warning
-from encamp.service.collecting import GRACE_SECONDS, Collector
+from encamp.service.collecting import Collector
+from encamp.service.options import GRACE_SECONDS
 from encamp.service.providers import Directory
 from encamp.service.waiting import Lookout
 from encamp.text import Redactor

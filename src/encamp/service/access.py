@@ -11,7 +11,7 @@ from encamp.errors import PermanentError
 from encamp.model import Host, Mirror, Route
 from encamp.records import Record, name_of
 from encamp.service.workspace import Workspace
-from encamp.ssh import bridge, keys
+from encamp.ssh import bridge
 from encamp.ssh.openssh import quoted_path
 from encamp.text import label_value
 
@@ -131,6 +131,8 @@ def _decrypted(encrypted: str | None, key: str | None) -> str | None:
     """A generated password, or None where it cannot be had: a status or a `down` must work all the same."""
     if not (encrypted and key):
         return None
+    from encamp.ssh import keys  # slow to import
+
     try:
         return keys.decrypt_password(encrypted, Path(key).read_bytes())
     except (OSError, PermanentError):

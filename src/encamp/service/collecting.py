@@ -22,7 +22,6 @@ from encamp.service.runtime import Runtime
 from encamp.service.status import labelled_status
 from encamp.text import Redactor, label_value, listed, span
 
-GRACE_SECONDS = 3600.0
 _SECONDS_TO_REMEMBER = 7 * 86400
 
 

@@ -34,7 +34,6 @@ from encamp.spec.guests import steps_in
 from encamp.spec.images import IMAGE
 from encamp.spec.manifest import Manifest, Source
 from encamp.spec.tree import free_data
-from encamp.ssh import keys
 from encamp.text import listed, suggest
 from encamp.times import local
 
@@ -51,6 +50,8 @@ class Desired:
         environment.secrets = sorted({*environment.secrets, *manifest.secrets})
         context.journal.hide.add(environment.secrets)
         if not environment.private_key:
+            from encamp.ssh import keys  # slow to import
+
             environment.private_key, environment.public_key = keys.generate()
         self.blueprint = self.compile()
 
@@ -92,9 +93,13 @@ class Desired:
         environment = self._context.environment
         if private is None:
             if rsa and not environment.rsa_keys:
+                from encamp.ssh import keys
+
                 environment.rsa_keys = list(keys.generate(rsa=True))
             return environment.rsa_keys[1] if rsa else environment.public_key
         if private not in self._manifest.keys:
+            from encamp.ssh import keys
+
             self._manifest.keys[private] = keys.public_half(private)
         return self._manifest.keys[private]
 

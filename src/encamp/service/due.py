@@ -14,13 +14,10 @@ from encamp.pool.model import SCHEDULED
 from encamp.records import EnvironmentRecord
 from encamp.service.command import Command, Stage
 from encamp.service.executor import Change, FinishSnapshot
+from encamp.service.options import UNFINISHED
 from encamp.service.report import Status
-from encamp.snapshots.restoring import RESTORING
 from encamp.snapshots.saving import SAVING
 from encamp.times import local
-
-UNFINISHED = (SAVING, RESTORING, "updating")
-"""The statuses in which a kill can leave a snapshot's save or restore."""
 
 
 @dataclass(frozen=True)

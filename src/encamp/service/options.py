@@ -13,6 +13,8 @@ if TYPE_CHECKING:
 
 TETHERED_TTL = 4 * 3600.0
 LOCK_SECONDS = 1800.0
+GRACE_SECONDS = 3600.0  # by which another state's environment outlasts its end
+UNFINISHED = ("saving", "restoring", "updating")  # the statuses in which a kill can leave a snapshot half done
 
 
 def default_home() -> Path:

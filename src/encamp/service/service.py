@@ -1,34 +1,26 @@
-"""The backend that works in this process, on the store and the clouds."""
+"""The backend that works in this process, on the store and the clouds.
+
+What changes anything is imported where it is used, so that a command that only looks starts sooner.
+"""
 
 from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from encamp.clusters import records as clusters
 from encamp.engine.pacing import together
 from encamp.errors import BusyError, InputError, NotFoundError
-from encamp.evidence import gathering
 from encamp.model import Event, Label
-from encamp.pool.local import LocalPool
 from encamp.pool.model import SCHEDULED
 from encamp.records import EnvironmentRecord
-from encamp.service import doctor, executor, naming, spares, timekeeping
+from encamp.service import naming
 from encamp.service.backend import Backend, View
-from encamp.service.collecting import GRACE_SECONDS, Collector
 from encamp.service.command import Command, R, Stage
-from encamp.service.commands.power import Start, Stop
-from encamp.service.commands.scale import Scale
-from encamp.service.commands.schedule import Extend
-from encamp.service.commands.spare import Claim
-from encamp.service.commands.up import Up
-from encamp.service.desired import Desired
-from encamp.service.due import BeginLease
 from encamp.service.naming import File
-from encamp.service.options import Project, UpOptions
-from encamp.service.providers import Directory
+from encamp.service.options import GRACE_SECONDS, UNFINISHED, Project, UpOptions
 from encamp.service.report import Collection, Finding, LogReport, PlanReport, SparesReport, Status
 from encamp.service.runtime import Runtime
 from encamp.service.status import hosts_of, observed_status, recorded_status
@@ -36,6 +28,11 @@ from encamp.spec.manifest import Source
 from encamp.store import shares
 from encamp.store.locks import Lock
 from encamp.text import label_value, listed, suggest
+
+if TYPE_CHECKING:
+    from encamp.pool.local import LocalPool
+    from encamp.service.collecting import Collector
+    from encamp.service.executor import Change
 
 __all__ = ["Service", "UpOptions"]
 
@@ -54,6 +51,8 @@ class Service(Runtime, Backend):
 
     @cached_property
     def pool(self) -> LocalPool:
+        from encamp.pool.local import LocalPool
+
         return LocalPool(self)
 
     def stored(self, name: str, *, ended: bool = False) -> EnvironmentRecord:
@@ -66,15 +65,22 @@ class Service(Runtime, Backend):
             raise
 
     async def execute(self, name: str, command: Command[R]) -> R:
+        from encamp.service import executor
+
         return await executor.execute(self, name, command)
 
     async def up(self, file: File | Source, options: UpOptions, *, undo_if_cancelled: bool = False) -> Status:
+        from encamp.service.commands.up import Up
+
         name, project = naming.project_of(self, file, options)
         tethered = name in self._tethers
         await self.catch_up(but_start=name)
         status = await self.execute(name, Up.of(project, undo_if_cancelled=undo_if_cancelled, tethered=tethered))
         if status.starts is None:
             return status
+        from encamp.service import timekeeping
+        from encamp.service.due import BeginLease
+
         while (options.wait or tethered) and SCHEDULED in (status.status, self.stored(name).status):
             await timekeeping.wait_for_start(self, name)
             await timekeeping.end_expired(self)
@@ -82,26 +88,32 @@ class Service(Runtime, Backend):
         timekeeping.see_to_lease(self, self.stored(name, ended=True), keep=options.wait)
         return status
 
+    def _collector(self, file: File) -> Collector:
+        from encamp.service.collecting import Collector
+        from encamp.service.providers import Directory
+
+        return Collector(self, Directory(self, file))
+
     async def confirm_down(self, name: str, file: File) -> None:
         known = self.known(name)
         if known and known.status != "down":
             return
         try:
-            directory = Directory(self, file)
+            collector = self._collector(file)
         except InputError as error:  # `down` works with a file that is broken or gone
             self.warn(f"cannot tell where else {name} might run: {error}")
             return
-        asked = await Collector(self, directory).confirm_down(name)
+        asked = await collector.confirm_down(name)
         if known is None:
             self.warn(f"nothing of {name} is on {listed(asked)}; no other provider was asked")
 
     async def erase(self, environment_id: str, provider: str, file: File, *, purge: bool) -> list[str]:
-        return await Collector(self, Directory(self, file)).erase(environment_id, provider, purge=purge)
+        return await self._collector(file).erase(environment_id, provider, purge=purge)
 
     async def collect(
         self, file: File, provider: str | None, *, grace: float = GRACE_SECONDS, remove: bool
     ) -> Collection:
-        collection = await Collector(self, Directory(self, file)).collect(provider, grace, remove=remove)
+        collection = await self._collector(file).collect(provider, grace, remove=remove)
         if remove:
             for said in await self.pool.heal():
                 self.warn(said)
@@ -132,6 +144,9 @@ class Service(Runtime, Backend):
         return [each.name for each in sorted(runs, key=lambda each: each.updated, reverse=True)]
 
     async def claim(self, name: str, project: Project) -> Status:
+        from encamp.service import executor
+        from encamp.service.commands.spare import Claim
+
         tether = self.store.lock(self.owner, name, "tether")
         if not tether.acquire("encamp run"):
             raise BusyError(f"{name} belongs to {tether.holder()}")
@@ -147,13 +162,22 @@ class Service(Runtime, Backend):
         await self.execute(name, _Untether())
 
     def is_behind(self) -> bool:
-        return not self.on_server and timekeeping.is_behind(self)
+        if self.on_server or not self.store.leases(or_with_status=UNFINISHED):
+            return False
+        from encamp.service import timekeeping
+
+        return timekeeping.is_behind(self)
 
     async def catch_up(self, but_start: str | None = None) -> None:
-        if not self.on_server:
+        if self.is_behind():
+            from encamp.service import timekeeping
+
             await timekeeping.catch_up(self, but_start=but_start)
 
     async def plan(self, file: File | Source, options: UpOptions) -> PlanReport:
+        from encamp.service.commands.up import Up
+        from encamp.service.desired import Desired
+
         name, project = naming.project_of(self, file, options)
         context = self.reading(self.stored_or_new(name))
         context.consent = Up(project).destroys
@@ -173,9 +197,11 @@ class Service(Runtime, Backend):
 
     async def statuses_at(self, provider: str, file: File, *, everybody: bool = False) -> list[Status]:
         labels: dict[str, str] = {} if everybody else {Label.OWNER: label_value(self.owner)}
-        return await Collector(self, Directory(self, file)).environments_at(provider, labels)
+        return await self._collector(file).environments_at(provider, labels)
 
     async def spares(self, project: Project) -> SparesReport:
+        from encamp.service import spares
+
         return await self.compute(lambda: spares.look(self, project))
 
     async def _observe(self, environment: EnvironmentRecord) -> Status:
@@ -200,12 +226,18 @@ class Service(Runtime, Backend):
         return self.store.log(self.stored(name, ended=True).id, step).decode()
 
     def machine_names(self, name: str) -> list[str]:
+        from encamp.evidence import gathering
+
         return gathering.machine_names(self.reading(self.stored(name, ended=True)))
 
     async def console(self, name: str, machine: str) -> str:
+        from encamp.evidence import gathering
+
         return await gathering.console(self.reading(self.stored(name, ended=True)), machine)
 
     async def artifacts(self, name: str, machine: str, write: Callable[[bytes], object]) -> None:
+        from encamp.evidence import gathering
+
         await gathering.artifacts(self.reading(self.stored(name, ended=True)), machine, write)
 
     def kubeconfig(self, name: str) -> str:
@@ -215,18 +247,29 @@ class Service(Runtime, Backend):
         return clusters.sign(self.reading(self.stored(name)), request, cluster, seconds)
 
     async def doctor(self, file: File, *, everything: bool = False) -> list[Finding]:
+        from encamp.service import doctor
+        from encamp.service.providers import Directory
+
         return await doctor.examine(self, Directory(self, file), everything=everything)
 
     async def scale(self, name: str, counts: Mapping[str, int], remove: Sequence[str] = ()) -> Status:
+        from encamp.service.commands.scale import Scale
+
         return await self.execute(name, Scale(dict(counts), list(remove)))
 
     async def stop(self, name: str, patterns: Sequence[str] = ()) -> Status:
+        from encamp.service.commands.power import Stop
+
         return await self.execute(name, Stop(list(patterns)))
 
     async def start(self, name: str, patterns: Sequence[str] = ()) -> Status:
+        from encamp.service.commands.power import Start
+
         return await self.execute(name, Start(list(patterns)))
 
     async def extend(self, name: str, seconds: float) -> Status:
+        from encamp.service.commands.schedule import Extend
+
         return await self.execute(name, Extend(seconds))
 
 
@@ -235,7 +278,7 @@ class _Untether(Command[Status]):
     waits_for_snapshots = False
     touches = Stage.LIVE | Stage.OVERDUE
 
-    async def perform(self, change: executor.Change) -> Status:
+    async def perform(self, change: Change) -> Status:
         change.environment.tethered = False
         change.context.take_over()
         return change.status()

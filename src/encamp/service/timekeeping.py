@@ -13,7 +13,8 @@ from encamp.errors import BusyError, EncampError
 from encamp.pool.model import SCHEDULED
 from encamp.records import EnvironmentRecord
 from encamp.service import executor, waiting
-from encamp.service.due import UNFINISHED, BeginLease, EndLease, Finish, Timed, WarnOfEnd, due
+from encamp.service.due import BeginLease, EndLease, Finish, Timed, WarnOfEnd, due
+from encamp.service.options import UNFINISHED
 from encamp.service.runtime import Runtime
 from encamp.service.workspace import Workspace
 from encamp.spec import references
@@ -38,8 +39,6 @@ def is_behind(runtime: Runtime) -> bool:
 
 async def catch_up(runtime: Runtime, *, but_start: str | None = None) -> None:
     """Runs all that is due. Ends come first, since they free the hosts that starts need."""
-    if not is_behind(runtime):
-        return
     await end_expired(runtime)
     await together(run_due(runtime, each) for each in leases_due(runtime, Finish))
     await waiting.move_up(runtime)

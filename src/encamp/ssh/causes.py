@@ -9,7 +9,7 @@ from pathlib import Path
 
 from encamp.errors import KeyRefusedError, NoLoginError, PermanentError, SettingError, TransientError
 from encamp.model import Route
-from encamp.ssh import keys, openssh, remote
+from encamp.ssh import openssh, remote
 
 # When a jump host fails, ssh's last lines only say that its own connection was closed.
 _ECHOES = ("kex_exchange_identification", "Connection closed by UNKNOWN")
@@ -85,6 +85,8 @@ def _about_the_host_key(stderr: str) -> str:
 
 async def _locked_key(route: Route) -> str | None:
     """The first key on the way to the machine that ssh cannot use without asking."""
+    from encamp.ssh import keys  # slow to import
+
     earlier = await _locked_key(route.jump) if route.jump else None
     if earlier or not route.key or not keys.is_locked(route.key):
         return earlier
