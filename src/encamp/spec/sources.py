@@ -29,7 +29,7 @@ class Folder:
         self.path = Path(os.path.normpath(top / source))
         self.stamps: Stamps = {}
         try:
-            self._excluded = _parsed([*exclude, ".git"])
+            self._excluded: Rules = [(_parsed(exclude), "", 0)] if exclude else []
             self._walk("", _rules_above(self.path, top))
         except OSError as error:
             fix = "`from` names a folder, and starts at this file's"
@@ -42,9 +42,10 @@ class Folder:
             entries = sorted(listing, key=lambda entry: entry.name)
         if any(entry.name == ".gitignore" and entry.is_file() for entry in entries):
             rules = [(_read(self.path / folder / ".gitignore"), "", len(folder)), *rules]
+        deciding = [*self._excluded, *rules]
         for entry in entries:
             name, is_folder = folder + entry.name, entry.is_dir(follow_symlinks=False)
-            if _is_ignored(f"{name}/" if is_folder else name, [(self._excluded, "", 0), *rules]):
+            if entry.name == ".git" or _is_ignored(f"{name}/" if is_folder else name, deciding):
                 continue
             try:
                 stamp = _stamp(entry.stat(follow_symlinks=False))

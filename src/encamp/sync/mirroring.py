@@ -21,7 +21,8 @@ from encamp.spec.sources import Folder, Packed, Stamps
 from encamp.ssh import bridge, causes, remote
 from encamp.text import digest
 
-# Prints the target, whether there is an rsync, and the list. A + marks what is still there as it was given.
+# Prints where rsync is, the lines of the list whose entries are no longer as they were given, and then the whole list.
+# The shell's `read` would take the list a byte at a time.
 _LOOK = """
 if ! { mkdir -p "$target" 2>/dev/null && [ -w "$target" ]; }; then
     held=$(ls -A "$target" 2>/dev/null | grep -vx lost+found)
@@ -34,15 +35,18 @@ mkdir -p "${list%/*}" && cd -P "$target" || exit
 [ "$PWD" != / ] || { echo "$target leads to /; name a folder" >&2; exit 1; }
 command -v rsync || echo
 [ -f "$list" ] || exit 0
-while IFS= read -r line; do
-    path=./${line#* } mark=-
+set -f
+IFS='
+'
+for line in $(cat "$list"); do
+    path=./${line#* }
     case $line in
-    l*) [ ! -L "$path" ] || mark=+ ;;
-    d*) [ -L "$path" ] || [ ! -d "$path" ] || mark=+ ;;
-    *) [ -L "$path" ] || [ ! -f "$path" ] || [ "$path" -nt "$list" ] || mark=+ ;;
-    esac
-    printf '%s\\n' "$mark$line"
-done <"$list"
+    l*) [ -L "$path" ] ;;
+    d*) [ ! -L "$path" ] && [ -d "$path" ] ;;
+    *) [ ! -L "$path" ] && [ -f "$path" ] && [ ! "$path" -nt "$list" ] ;;
+    esac || printf '%s\\n' "-$line"
+done
+cat "$list"
 """
 
 
@@ -64,7 +68,8 @@ async def mirror(route: Route, wanted: Mirror, reading: Awaitable[Folder | Packe
     if gone or any(name not in given or stamps[name][0] == "d" for name in changed):
         # Listed before they are sent, so that a kill leaves nothing there that a later sync would not delete.
         listed = {**stamps, **{name: stamps[name][0] for name in changed}}
-        await machine.run("".join(_clearing(given, intact, gone, changed, stamps)) + _storing(listed))
+        await machine.run("".join(_clearing(given, intact, gone, changed, stamps)))
+        await machine.store(listed)
     if changed and has_rsync and sources.path and shutil.which("rsync"):
         await machine.rsync(sources.path, changed)
     elif changed:
@@ -72,7 +77,7 @@ async def mirror(route: Route, wanted: Mirror, reading: Awaitable[Folder | Packe
             await machine.untar(await asyncio.to_thread(sources.pack, changed))
         except OSError as error:
             raise PermanentError(f"cannot read {error.filename}: {error.strerror}") from None
-    await machine.run(_storing(stamps))
+    await machine.store(stamps)
     return Outcome(sum(stamps[name][0] != "d" for name in changed), sum(given[name][0] != "d" for name in gone))
 
 
@@ -90,11 +95,6 @@ def _clearing(given: Stamps, intact: Stamps, gone: list[str], changed: list[str]
         if stamps[name][0] == "d":
             path = shlex.quote(f"./{name}")
             yield f"[ ! -L {path} ] || rm {path}\n"
-
-
-def _storing(stamps: Stamps) -> str:
-    lines = "".join(f"{stamp} {_on_one_line(name)}\n" for name, stamp in stamps.items())
-    return f'cat >"$list.new" <<\'END\'\n{lines}END\nmv "$list.new" "$list"\n'
 
 
 def _on_one_line(name: str) -> str:
@@ -115,19 +115,26 @@ class _Machine:
         rsync, *lines = os.fsdecode(bytes(printed)).split("\n")
         given: Stamps = {}
         intact: Stamps = {}
-        for line in lines:
-            stamp, _, name = line[1:].partition(" ")
+        touched = {line[1:] for line in lines if line.startswith("-")}
+        for line in lines[len(touched) :]:
+            stamp, _, name = line.partition(" ")
             name = unquote(name) if "%" in name else name
             parent, _, last = name.rpartition("/")
             if not stamp or last in ("", ".", "..") or name.startswith("/") or (parent and parent not in given):
                 continue
             given[name] = stamp
-            if line[0] == "+" and (not parent or intact.get(parent, "").startswith("d")):
+            if line not in touched and (not parent or intact.get(parent, "").startswith("d")):
                 intact[name] = stamp
         return rsync.endswith("rsync"), given, intact
 
     async def run(self, script: str) -> None:
         await self._call("sh -s", os.fsencode(f'set -e\n{self._names}\ncd -P "$target"\n{script}'))
+
+    async def store(self, stamps: Stamps) -> None:
+        """Replaces the list, unless the connection is lost half way."""
+        lines = os.fsencode("".join(f"{stamp} {_on_one_line(name)}\n" for name, stamp in stamps.items()))
+        is_whole = f'[ $(wc -c <"$list.new") -eq {len(lines)} ]'
+        await self._call(f'{self._names}; cat >"$list.new" && {is_whole} && mv "$list.new" "$list"', lines)
 
     async def untar(self, packed: bytes) -> None:
         # A connection that ends with input unread may lose the status.
