@@ -260,6 +260,7 @@ class Record:
     first_id: str | None = None  # set once a restore has given it another id
     paused: bool = False  # of a machine that is stopped
     cut_off: bool = False  # a partition may be in force on this machine
+    cut_from: list[str] = field(default_factory=list)  # and the keys of the machines whose packets it may drop
     clock_behind: bool = False  # a restore has brought back this machine's memory, and its clock with that
     performed: str = ""  # for an action: its fingerprint when it was last performed, and not just found done
     saw: dict[str, str] = field(default_factory=dict)  # for a step: a digest of each machine's addresses, by token

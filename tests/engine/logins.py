@@ -15,7 +15,7 @@ _STEP = re.compile(r"<<'END_\w+' \|\| exit\n(.*)\n")
 
 @contextmanager
 def logins(cloud):
-    """A shell step adds its text to the machine's contents, but `false` fails. seal.sh adds "sealed"."""
+    """A shell step adds its text to the machine's contents, but fails on "broken" ones. seal.sh adds "sealed"."""
 
     async def log_in(address):
         cloud.on_step()
@@ -33,12 +33,14 @@ def logins(cloud):
         machine, script = await log_in(route.address), stdin.decode()
         if machine is None:
             return remote.Result(remote.NO_CONNECTION, "", "no route to host")
+        if "broken" in machine.contents:
+            return remote.Result(1, "", "it is broken")
         if step := _STEP.search(script):
             machine.contents += f"{step[1]};"
         elif "/etc/machine-id" in script:
             machine.contents += "sealed;"
         printed = str(machine.boots) if "boot_id" in script else ""
-        return remote.Result(int(bool(step) and step[1] == "false"), printed, "")
+        return remote.Result(0, printed, "")
 
     with mock.patch.multiple(LoginChecker, probe=probe, loading=None), mock.patch.object(remote, "run", run):
         yield

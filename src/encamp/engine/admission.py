@@ -11,6 +11,7 @@ from typing import Any
 from encamp.engine import adopting
 from encamp.engine.adopting import Graph
 from encamp.engine.context import Context, fill_known
+from encamp.engine.guard import Standing
 from encamp.engine.lookups import SiteLookups
 from encamp.engine.pacing import Deadline, together
 from encamp.engine.plan import Decision, Plan, Verb, make_plan
@@ -94,7 +95,8 @@ class Admission:
             # Something is about to be made. If a short listing has hidden one without a record, that would be its twin.
             for site, again in (await adopting.list_own(context, blueprint)).items():
                 listings[site] = merged(listings.get(site, []), again)
-        adopting.adopt_unrecorded(context, blueprint, self.choices, adopting.unrecorded(context, listings), self.seen)
+        candidates = adopting.unrecorded(context, listings, Standing.HEIR) + adopting.unrecorded(context, listings)
+        adopting.adopt_unrecorded(context, blueprint, self.choices, candidates, self.seen)
         self.unrecorded = adopting.unrecorded(context, listings)
         if context.records:
             adopting.follow_new_keys(context, blueprint.graph(self.choices), self.last_ready)

@@ -95,13 +95,15 @@ async def list_own(context: Context, blueprint: Blueprint) -> dict[str, list[Fou
     return dict(zip(asked, listings, strict=True))
 
 
-def unrecorded(context: Context, listings: Mapping[str, list[Found]]) -> list[tuple[str, Found]]:
+def unrecorded(
+    context: Context, listings: Mapping[str, list[Found]], standing: Standing = Standing.UNRECORDED
+) -> list[tuple[str, Found]]:
     """What is alive in those listings and has no record, each with its site."""
     return [
         (site, found)
         for site, listed in listings.items()
         for found in sweeping.strays(listed, context.records.values(), context.environment.discarded)
-        if found.standing == Standing.UNRECORDED and found.observed.phase != Phase.DELETING
+        if found.standing == standing and found.observed.phase != Phase.DELETING
     ]
 
 

@@ -7,9 +7,9 @@ from collections.abc import Mapping
 
 from encamp.engine import making, sweeping
 from encamp.engine.context import Context
-from encamp.engine.guard import Standing
 from encamp.engine.pacing import together
 from encamp.engine.removing import destroy
+from encamp.engine.restores import half_restored
 from encamp.engine.sighting import survey
 from encamp.errors import OperationError, ProviderError
 from encamp.model import Label
@@ -84,7 +84,7 @@ async def _end_on_unrecorded(context: Context) -> float:
     )
     listed = [found for listing in listings for found in listing]
     strays = sweeping.strays(listed, context.records.values(), context.environment.discarded)
-    news = [found.observed for found in strays if found.standing == Standing.UNRECORDED and not found.is_retained]
+    news = [found.observed for found in strays if found.standing.is_unknown and not found.is_retained]
     return max((end_in(observed.labels) for observed in news), default=0.0)
 
 
@@ -105,6 +105,8 @@ async def publish_expiry(context: Context) -> None:
     records = _labelled(context)
     stale = [record for record in records if record.kind != MARKER and _label_in(record.labels) != expires]
     relabelled = [record for record in stale if context.kind(record).relabels and record.state != RecordState.DELETING]
+    waiting = {record.key for record in half_restored(context)}  # an update would start a machine
+    relabelled = [record for record in relabelled if record.key not in waiting]
     seen = await survey(context, relabelled)
     await together(_relabel(context, record, seen[record.token].found, expires) for record in relabelled)
     # Another state reads the latest expiry in a place, so one marker speaks for all that cannot change.

@@ -24,7 +24,12 @@ class Standing(Enum):
     TWIN = auto()  # a repeated create made it beside the recorded one, so nobody has used it
     DISCARDED = auto()  # it was deleted with consent, or given up unanswered, and is listed late
     UNRECORDED = auto()  # this state may be a copy or an old backup, so it may well be in use
+    HEIR = auto()  # it has the token of a recorded one that does not show, so a restore may have put it in its place
     EXTERNAL = auto()
+
+    @property
+    def is_unknown(self) -> bool:
+        return self in (Standing.UNRECORDED, Standing.HEIR)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,7 +58,7 @@ def objection(target: Target, consent: Consent) -> str | None:
         return "it is retained"
     if consent.everything:
         return None
-    if target.standing == Standing.UNRECORDED:
+    if target.standing.is_unknown:
         return "this state has no record of it"
     if target.holds_work and target.key not in consent.leaving:
         return "it has been ready, and may hold somebody's work"

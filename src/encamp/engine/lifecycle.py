@@ -20,6 +20,7 @@ from encamp.engine.plan import Verb, in_the_way, unwanted
 from encamp.engine.readiness import Probe
 from encamp.engine.reconciler import Reconciler
 from encamp.engine.removing import Remover, bound_to
+from encamp.engine.restores import give_up_restore, half_restored
 from encamp.engine.sighting import sight, survey
 from encamp.errors import EncampError, OperationError, PermanentError, ProviderError, UnknownOutputError
 from encamp.model import Phase
@@ -121,6 +122,8 @@ async def _conclude(context: Context, graph: Mapping[str, Node], *, suspicious: 
     for step in (each for each in failed if each.state == RecordState.FAILED):
         journal.save_environment("failed", f"{step.key}: {step.message}")
         return
+    if environment.restore:  # that has more to do, and says itself when it is ready
+        return
     status = "ready" if all(node.running for node in graph.values()) else "stopped"
     journal.save_environment(status if status != environment.status else None)
 
@@ -164,6 +167,9 @@ async def take_down(context: Context) -> None:
             await adopting.find_other_users(context, records)
         except ProviderError as error:
             raise failure(context, {"retained": str(error)}, "Nothing was changed", "down --purge") from error
+    for record in half_restored(context):  # if this is cut short, no `up` may take it for sound
+        context.journal.save(record, RecordState.DELETING)
+    give_up_restore(context)
     context.journal.save_environment("deleting")
     doubt = in_doubt(records)
     # Side by side: they share their first listings, and a stray may be what keeps a network in use.

@@ -127,7 +127,9 @@ def decide(
     if observed and record.proven and kind.stoppable:
         if observed.phase == (Phase.STOPPED if node.running else Phase.READY):
             return Decision(Verb.START if node.running else Verb.STOP)
-        if node.running and record.state == RecordState.STOPPED:  # the listing may be from before it was stopped
+        # The listing may be from before it was stopped, as a restore may have done too.
+        is_restored = context.environment.restore and context.cloud(node.site).provider.grace
+        if node.running and (record.state == RecordState.STOPPED or is_restored):
             return Decision(Verb.START)
     at_rest = observed and observed.phase in (Phase.READY, Phase.STOPPED)
     if not at_rest or record.state != (RecordState.READY if node.running else RecordState.STOPPED):
@@ -178,6 +180,13 @@ def make_plan(context: Context, graph: dict[str, Node], seen: Mapping[str, Sight
         if record.state != RecordState.RETAINED:
             plan.decisions[record.key] = Decision(Verb.RETAIN if record.retain else Verb.DELETE, "not in the file")
     return plan
+
+
+def plan_by_records(context: Context, graph: dict[str, Node]) -> Plan:
+    """The plan if all that is recorded is there and runs. It asks no cloud."""
+    records = context.records.values()
+    present = {each.token: Sighting(Observed(each.id or "", Phase.READY), [], True) for each in records}
+    return make_plan(context, graph, present, ())
 
 
 def _decide_action(

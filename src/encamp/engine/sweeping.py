@@ -15,9 +15,9 @@ from encamp.engine.deleting import Deletion, Remains
 from encamp.engine.guard import Consent, Standing, Target
 from encamp.engine.pacing import Deadline, UnhealthyError, together
 from encamp.errors import ProviderError
-from encamp.model import Label
+from encamp.model import Label, Phase
 from encamp.provider import Observed
-from encamp.records import Record, place_of
+from encamp.records import Record, RecordState, place_of
 
 
 @dataclass(frozen=True)
@@ -101,13 +101,14 @@ async def find_unrecorded(context: Context, site: str, needed: Collection[str]) 
     return await find_all_kinds(cloud, context.selector, needed)
 
 
-def strays(listed: Iterable[Found], records: Iterable[Record], discarded: Iterable[str]) -> list[Found]:
+def strays(listed: Collection[Found], records: Iterable[Record], discarded: Iterable[str]) -> list[Found]:
     """Those of `listed` that no record stands for, each with its standing.
 
     Read the records after the listing. They are written before a create, so a new resource is then never a stray.
     """
     by_token = {record.token: record for record in records}
     discarded = set(discarded)
+    alive = {each.observed.id for each in listed if each.observed.phase != Phase.DELETING}
     found = []
     for each in listed:
         record = by_token.get(each.token)
@@ -115,7 +116,8 @@ def strays(listed: Iterable[Found], records: Iterable[Record], discarded: Iterab
             standing = Standing.DISCARDED if each.token in discarded else Standing.UNRECORDED
             found.append(dataclasses.replace(each, standing=standing))
         elif record.id not in (None, each.observed.id):
-            found.append(dataclasses.replace(each, standing=Standing.TWIN))
+            is_heir = record.proven and record.state != RecordState.DELETING and record.id not in alive
+            found.append(dataclasses.replace(each, standing=Standing.HEIR if is_heir else Standing.TWIN))
     return found
 
 

@@ -45,24 +45,28 @@ async def enforce(context: Context, partitions: Sequence[Partition]) -> None:
             for name in side:
                 peers.setdefault(machine_key(name), set()).update(records.keys() & map(machine_key, others))
     touched = [each for each in records.values() if (each.cut_off or each.key in peers) and each.is_ours]
+    # One that has failed, or whose reboot was cut short, may be running all the same.
+    unsure = (each for each in touched if each.state in (RecordState.PENDING, RecordState.FAILED))
     machines = [each for each in touched if each.state == RecordState.READY]
+    machines += [each for each in unsure if not peers.get(each.key, set()).issuperset(each.cut_from)]
     if not machines:
         return
     for machine in machines:  # record, then act: whoever comes after a kill knows where to heal
-        machine.cut_off = True
+        machine.cut_off, machine.cut_from = True, sorted({*machine.cut_from, *peers.get(machine.key, ())})
         context.journal.save(machine)
     await context.journal.commit()
     failed: dict[str, str] = {}
 
     async def enforce_on(machine: Record) -> None:
-        others = [_as_peer(records[key]) for key in sorted(peers.get(machine.key, ()))]
+        keys = [key for key in sorted(peers.get(machine.key, ())) if records[key].id]
+        others = [_as_peer(records[key]) for key in keys]
         request, kind = context.request(machine), context.kind(machine)
         try:
             await context.cloud(machine.site).call(lambda: kind.partition(request, others), changes=True)
         except ProviderError as error:
             failed[machine.key] = describe(error)
             return
-        machine.cut_off = bool(others)
+        machine.cut_off, machine.cut_from = bool(keys), keys
         context.journal.save(machine)
 
     await together(map(enforce_on, machines))
@@ -73,6 +77,18 @@ async def enforce(context: Context, partitions: Sequence[Partition]) -> None:
 def _as_peer(machine: Record) -> Observed:
     phase = Phase.READY if machine.state == RecordState.READY else Phase.STOPPED
     return Observed(machine.id or "", phase, machine.labels, machine.facts)
+
+
+def in_force(context: Context) -> list[Partition]:
+    """Those that are wanted, and those that have been ended while a machine that may be running still has them."""
+    shown, records = list(context.environment.partitions), context.records
+    for machine in (each for each in records.values() if each.cut_from and each.state != RecordState.STOPPED):
+        name = name_of(machine)
+        apart = {other for sides in shown for side, others in (sides, sides[::-1]) if name in side for other in others}
+        rest = {name_of(records[key]) for key in machine.cut_from if key in records} - apart
+        if rest:
+            shown.append([[name], sorted(rest)])
+    return shown
 
 
 async def follow(context: Context) -> None:

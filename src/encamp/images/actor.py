@@ -11,7 +11,7 @@ from typing import Any
 
 from encamp.engine.context import Actor, Context, fill_known
 from encamp.engine.lookups import SiteLookups
-from encamp.errors import BusyError, EncampError, InputError, PermanentError, SettingError
+from encamp.errors import BusyError, EncampError, InputError, NotFoundError, PermanentError, SettingError
 from encamp.images import usage
 from encamp.images.building import Build, Use
 from encamp.model import Event, new_id
@@ -106,17 +106,22 @@ class ImageActor(Actor):
             if holder.image["id"] is None:  # whoever was building it has died, or we would not have the turn
                 await executor.execute(self._runtime, holder.name, Down())
             elif self._fits(holder, self.record.spec):
-                status = await executor.execute(self._runtime, holder.name, Use(self.record.spec["keep"]))
-                if status.status != "down":
-                    self.record.resolved = {"holder": holder.name}
-                    return holder.image["id"]
+                await self._turn_to(holder.name)
+                with suppress(NotFoundError):  # it has been deleted while this waited for it
+                    status = await executor.execute(self._runtime, holder.name, Use(self.record.spec["keep"]))
+                    if status.status == "ready":
+                        return holder.image["id"]
         return None
+
+    async def _turn_to(self, holder: str) -> None:
+        """From here on its image counts as in use. Whoever was deleting it before that still has the holder's lock."""
+        self.record.resolved = {"holder": holder}
+        self.context.journal.save(self.record)
+        await self.context.journal.commit()
 
     async def _build(self, recipe: str, builder: Manifest | None) -> str | None:
         context, spec, name = self.context, self.record.spec, f"image-{self._name[:40]}-{new_id(6)}"
-        self.record.resolved = {"holder": name}
-        context.journal.save(self.record)
-        await context.journal.commit()
+        await self._turn_to(name)
         image = StoredImage(name=self._name, recipe=recipe, keep=spec["keep"], id=None)
         site = (spec["provider"], context.environment.sites[spec["provider"]])
         tether = context.journal.store.lock(context.environment.owner, name, "tether")

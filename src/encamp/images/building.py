@@ -129,10 +129,13 @@ class Use(Command[Status]):
     async def perform(self, change: Change) -> Status:
         context, holder = change.context, change.environment
         assert holder.image, "it holds one"
+        if holder.status != "ready":
+            return change.status()
         images = [each for each in context.records.values() if each.kind == IMAGE]
         seen = [sighting.found for sighting in (await survey(context, images)).values()]
         holder.image["keep"] = self.keep
-        if not any(each and each.phase == Phase.READY for each in seen):
+        # A late listing may show a new one as not ready yet.
+        if not any(each and each.phase not in (Phase.FAILED, Phase.DELETING) for each in seen):
             context.take_over()
             context.consent = Consent(everything=True)
             await lifecycle.take_down(context)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from encamp.engine.context import Context
 from encamp.engine.expiry import publish_expiry
 from encamp.errors import InputError
-from encamp.records import EnvironmentRecord
+from encamp.records import EnvironmentRecord, Record
 from encamp.text import listed
 
 
@@ -14,12 +14,12 @@ def users_of(context: Context) -> list[str]:
     store, holder = context.journal.store, context.environment
     image = holder.image and holder.image["id"]
     others = [each for each in store.environments(owner=holder.owner) if each.id != holder.id] if image else []
-    return [
-        each.name
-        for each in others
-        if each.status != "down"
-        if any(image in (record.spec.get("image"), record.values["id"]) for record in store.records(each.id).values())
-    ]
+
+    def uses_it(record: Record) -> bool:
+        is_about_to = record.site is None and record.resolved.get("holder") == holder.name
+        return is_about_to or image in (record.spec.get("image"), record.values["id"])
+
+    return [each.name for each in others if each.status != "down" if any(map(uses_it, store.records(each.id).values()))]
 
 
 def refuse_if_used(context: Context) -> None:

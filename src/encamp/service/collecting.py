@@ -203,6 +203,8 @@ class Collector:
         environment_id = labels[Label.ID]
         has_our_label = labels.get(Label.STORE) == self._store.id
         known = self._store.environments(id=environment_id) if has_our_label else []
+        if known and known[0].restore:  # what that makes anew looks like a twin until its id is stored
+            return [], Consent(), ""
         records = self._store.records(environment_id).values() if known else ()
         strays = sweeping.strays(alike, records, known[0].discarded if known else ())
         unrecorded = _unrecorded(strays)

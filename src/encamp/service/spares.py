@@ -5,10 +5,8 @@ from __future__ import annotations
 import dataclasses
 
 from encamp.engine.context import Context
-from encamp.engine.plan import Verb, make_plan
-from encamp.engine.sighting import Sighting
-from encamp.model import Phase, new_id
-from encamp.provider import Observed
+from encamp.engine.plan import Verb, plan_by_records
+from encamp.model import new_id
 from encamp.records import EnvironmentRecord
 from encamp.service.desired import Desired
 from encamp.service.naming import family_of
@@ -25,10 +23,7 @@ def as_it_would_be(context: Context, project: Project) -> Desired | None:
     desired.store_manifest()
     if {**before, "spares": None} != {**environment.manifest["document"], "spares": None}:
         return None
-    present = {
-        each.token: Sighting(Observed(each.id or "", Phase.READY), [], True) for each in context.records.values()
-    }
-    plan = make_plan(context, desired.blueprint.graph(desired.overrides.choices(desired.blueprint)), present, ())
+    plan = plan_by_records(context, desired.blueprint.graph(desired.overrides.choices(desired.blueprint)))
     is_same = all(each.verb == Verb.KEEP or key.startswith("sync.") for key, each in plan.decisions.items())
     return desired if is_same else None
 

@@ -15,6 +15,7 @@ from encamp.engine.readiness import facts_of
 from encamp.engine.sighting import Sighting, survey_all
 from encamp.engine.sweeping import Found
 from encamp.errors import ProviderError
+from encamp.faults.partitions import in_force
 from encamp.images.usage import users_of
 from encamp.model import Host, Label, Phase
 from encamp.pool.ledger import Ledger
@@ -121,7 +122,7 @@ def recorded_status(context: Context, *, with_keys: bool = True) -> Status:
         clusters=clusters.statuses(context),
         owner=environment.owner,
         shared_with=sorted(environment.shares),
-        partitions=environment.partitions,
+        partitions=in_force(context),
         snapshots=[
             SnapshotStatus(name=name, created=timestamp(each["created"]), misfits=misfits(context, each))
             for name, each in environment.snapshots.items()

@@ -6,37 +6,52 @@ import asyncio
 from collections.abc import Awaitable, Callable, Mapping
 from typing import TypeVar
 
-from encamp.engine.context import Context, describe
+from encamp.engine.context import Context, describe, fingerprint
 from encamp.engine.guard import Consent
 from encamp.engine.pacing import Deadline, UnhealthyError, together
+from encamp.engine.plan import Verb, plan_by_records
 from encamp.engine.sighting import survey
 from encamp.errors import InputError, OperationError, PermanentError, ProviderError
 from encamp.model import Phase, new_id
 from encamp.provider import Rollback
-from encamp.records import Record, RecordState, Restore
+from encamp.records import Node, Record, RecordState, Restore
 from encamp.service.overrides import Overrides
 from encamp.service.sharing import can_share
-from encamp.snapshots.shape import is_step, misfits
+from encamp.snapshots.shape import is_step, made_anew, misfits
+from encamp.text import listed
 
 T = TypeVar("T")
 
 RESTORING = "restoring"
 
 
-async def check(context: Context, name: str) -> None:
-    """Raises InputError unless it can be restored."""
+async def check(context: Context, name: str, graph: dict[str, Node]) -> None:
+    """Raises InputError unless it can be restored. `graph` is what the stored file asks for."""
     snapshot = context.environment.snapshots[name]
     reasons = misfits(context, snapshot)
     if not reasons:
+        _refuse_unfinished_changes(context, graph)
         parts = [context.records[key] for key in snapshot["parts"]]
-        seen = await survey(context, parts)
-        found = {part.key: seen[part.token].found for part in parts}
-        reasons = [
-            f"{key} is gone from the cloud" for key, each in found.items() if not each or each.phase != Phase.READY
-        ]
+        needed = [*parts, *(context.records[key] for part in parts for key in part.uses)]
+        seen = await survey(context, needed)
+        for record in needed:
+            found = seen[record.token].found
+            if not found or found.phase == Phase.DELETING or (found.phase == Phase.FAILED and record.on_request):
+                reasons.append(f"{record.key} is gone from the cloud")
     if reasons:
         fix = f"`encamp snapshot save {name}` saves it anew"
         raise InputError(f"the snapshot {name} no longer fits: {'; '.join(reasons)}. Nothing was changed; {fix}")
+
+
+def _refuse_unfinished_changes(context: Context, graph: dict[str, Node]) -> None:
+    """A restore ends by applying the stored file, and must not thereby do what another command has left undone."""
+    for key, decision in plan_by_records(context, graph).decisions.items():
+        record, node = context.records.get(key), graph.get(key)
+        if record and node:
+            is_changed = decision.verb in (Verb.UPDATE, Verb.REPLACE) or node.retain != record.retain
+            if not (is_changed and record.is_ours and context.cloud(record.site).holds_data(record.kind)):
+                continue
+        raise InputError(f"a change to {key} was cut short; `encamp up` finishes it. Nothing was changed")
 
 
 def begin(context: Context, name: str, overrides: Overrides) -> None:
@@ -56,6 +71,8 @@ def begin(context: Context, name: str, overrides: Overrides) -> None:
             record.resolved, record.proven = {}, False
             context.journal.save(record, RecordState.PENDING, "not run yet; `encamp up` runs it")
         elif is_step(record) and record.state != RecordState.READY:
+            if record.id != fingerprint(record.spec, context.records):  # what an edited one got done is undone
+                context.actor(context, record).start_again()
             context.journal.save(record, RecordState.READY)
     context.journal.save_environment(RESTORING, name)
 
@@ -100,6 +117,16 @@ async def roll_back(context: Context) -> None:
         journal.save_environment("failed", f"{restore['name']} is restored only in part: {describe(error)}")
         raise OperationError(f"{environment.message}\n{advice(context)}") from error
     context.consent = Consent()
+
+
+def conclude(context: Context, name: str) -> None:
+    """Stores that it is over, once the machines have started."""
+    context.environment.restore = None
+    lost = made_anew(context, context.environment.snapshots[name])
+    if lost:
+        context.journal.save_environment("failed", f"{listed(lost)} vanished, and is new and not restored")
+        raise OperationError(f"{context.environment.message}; `encamp up -e {context.environment.name}` configures it")
+    context.journal.save_environment("ready")
 
 
 def advice(context: Context) -> str:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import asyncio
+
 from encamp.engine import making
 from encamp.engine.context import Context, describe
 from encamp.engine.ending import failure
@@ -55,11 +57,13 @@ async def save(context: Context, name: str, parts: list[Node]) -> None:
             raise InputError(f"{machine.key} is not running; `encamp up` mends it. Nothing was changed")
     frozen = [each for each in machines if Fault.PAUSE in context.kind(each).faults]
     environment.frozen = [each.key for each in frozen]
-    environment.status = SAVING
+    environment.status, environment.message = SAVING, name
     context.take_over()
     journal.save_environment(SAVING, name)
+    has_paused = False
     try:
         await together(making.halt(context, each, Fault.PAUSE) for each in frozen)
+        has_paused = True
         await together(making.make_on_request(context, part) for part in parts)
         keys = [part.key for part in parts]
         environment.snapshots[name] = {"created": context.clock(), "parts": keys, "shape": shape_of(context)}
@@ -70,17 +74,22 @@ async def save(context: Context, name: str, parts: list[Node]) -> None:
         )
         raise (NoCapacityError if isinstance(error, NoCapacityError) else OperationError)(message) from error
     finally:
-        await finish(context)
+        await finish(context, has_paused=has_paused)
 
 
-async def finish(context: Context) -> None:
-    """Ends a save, however far it has come: resumes the machines, and removes the parts that no snapshot has."""
+async def finish(context: Context, *, has_paused: bool) -> None:
+    """Ends a save, however far it has come: resumes the machines, and removes the parts that no snapshot has.
+
+    Unless it `has_paused` them all, a pause may still be on its way, and would arrive after the call that resumes.
+    """
     environment = context.environment
     frozen = [context.records[key] for key in environment.frozen]
+    again = f"snapshot save {environment.message}"  # while it is being saved, that is its name
     left: dict[str, str] = {}
 
     async def resume(machine: Record) -> None:
         try:
+            await asyncio.sleep(0 if has_paused else context.cloud(machine.site).provider.grace)
             found = (await survey(context, [machine]))[machine.token].found
             if found:
                 await making.resume(context, machine, found)
@@ -93,11 +102,13 @@ async def finish(context: Context) -> None:
         await _remove_unused_parts(context)
     await together(map(resume, frozen))
     environment.frozen = []
-    left |= await _remove_unused_parts(context)
+    remains = await _remove_unused_parts(context)
     if left:
-        context.journal.save_environment("degraded", "a snapshot could not be put in order")
-        raise failure(context, left, "The rest is as it should be", "up")
+        context.journal.save_environment("degraded", "a machine could not be resumed after a snapshot")
+        raise failure(context, left | remains, "The rest is as it should be", "up")
     context.journal.save_environment("ready")
+    if remains:
+        raise failure(context, remains, "The machines run as before", again)
 
 
 async def delete(context: Context, name: str) -> None:

@@ -48,5 +48,11 @@ def misfits(context: Context, snapshot: StoredSnapshot) -> list[str]:
             found.append(f"{key} is retained now" if record.retain else f"{key} has been replaced")
         elif changed:
             found.append(f"the {listed(changed)} of {key} has changed")
-    lost = [key for key in snapshot["parts"] if key not in context.records]
-    return found or [f"{key} has been deleted" for key in lost]
+    standing = {key for key, record in context.records.items() if record.state != RecordState.DELETING}
+    return found or [f"{key} has been deleted" for key in snapshot["parts"] if key not in standing]
+
+
+def made_anew(context: Context, snapshot: StoredSnapshot) -> list[str]:
+    """The keys of what it holds, and has been replaced since."""
+    tokens = {key: record.token for key, record in context.records.items()}
+    return [key for key, then in snapshot["shape"].items() if _ITSELF in then and then[_ITSELF] != tokens.get(key)]

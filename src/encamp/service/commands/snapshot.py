@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from encamp.errors import InputError, NotFoundError
+from encamp.errors import EncampError, InputError, NotFoundError
 from encamp.service.command import Command, Stage, Words
 from encamp.service.overrides import Overrides
 from encamp.service.report import Status
@@ -58,7 +58,9 @@ class Restore(Snapshot):
         from encamp.snapshots import restoring
 
         self._require(change)
-        await restoring.check(change.context, self.name)
+        desired = change.desired()
+        graph = desired.blueprint.graph(desired.overrides.choices(desired.blueprint))
+        await restoring.check(change.context, self.name, graph)
         overrides = Overrides(change.environment.overrides)
         restoring.begin(change.context, self.name, overrides)
         change.remember(overrides)
@@ -71,13 +73,14 @@ class Delete(Snapshot):
     waits_for_snapshots = False
 
     async def perform(self, change: Change) -> Status:
+        from encamp.engine.restores import give_up_restore
         from encamp.snapshots import saving
 
         environment = change.environment
         if not saving.has_remains(change.context):
             self._require(change)
         if environment.restore and environment.restore["name"] == self.name:
-            environment.restore = None
+            give_up_restore(change.context)
             given_up = "a restore was given up half done; `encamp up --replace all` makes the machines anew"
             change.context.journal.save_environment("failed", given_up)
         elif environment.restore or environment.status == saving.SAVING:
@@ -93,13 +96,16 @@ async def finish(change: Change) -> Status:
 
     context, environment = change.context, change.environment
     if environment.restore is None:
-        await saving.finish(context)
+        await saving.finish(context, has_paused=saving.has_remains(context))
         return change.status()
+    name = environment.restore["name"]
     await restoring.roll_back(context)
     try:
         await change.desired().apply_without_steps()
-    finally:
-        if environment.status not in (restoring.RESTORING, "updating"):  # else it was cut short
-            environment.restore = None
-            context.journal.save_environment()
+    except EncampError as error:  # all is back, so the rest is for `up`, which must not be kept from mending it
+        environment.restore = None
+        is_under_way = environment.status in (restoring.RESTORING, "updating")
+        context.journal.save_environment("failed" if is_under_way else None, str(error))
+        raise
+    restoring.conclude(context, name)
     return change.status()

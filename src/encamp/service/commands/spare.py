@@ -57,7 +57,12 @@ class Claim(ProjectCommand[Status]):
         change.say("claimed", "")
         context.graph = desired.blueprint.graph(desired.overrides.choices(desired.blueprint))
         syncs = [acting.perform(context, node, forced=False) for node in context.graph.values() if node.kind == "sync"]
-        await together([publish_expiry(context), *syncs])
+        try:
+            await together([publish_expiry(context), *syncs])
+        except EncampError as error:  # no job has it, so it is for the next refill to remove
+            environment.spare, environment.tethered, environment.was_tethered = family_of(self.project), False, False
+            context.journal.save_environment("failed", str(error))
+            raise
         return change.status()
 
 

@@ -1,0 +1,24 @@
+"""What other commands must know of a snapshot's restore that has not ended."""
+
+from __future__ import annotations
+
+from encamp.engine.context import Context
+from encamp.records import Record
+
+
+def half_restored(context: Context) -> list[Record]:
+    """All that a restore rolls back, until the last of it is back."""
+    restore = context.environment.restore
+    parts = context.environment.snapshots[restore["name"]]["parts"] if restore else []
+    if restore and set(restore["restored"]).issuperset(parts):
+        return []
+    return [context.records[key] for part in parts for key in context.records[part].uses]
+
+
+def give_up_restore(context: Context) -> None:
+    """Its last call may have made something anew under a record's token, so that counts as an unanswered create."""
+    for record in half_restored(context):
+        record.creates = max(record.creates, 1) + 1
+        record.settles = context.clock() + context.cloud(record.site).provider.grace
+        context.journal.save(record)
+    context.environment.restore = None
