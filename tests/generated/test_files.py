@@ -132,7 +132,8 @@ def test_whatever_the_schema_allows_either_works_or_is_refused_as_bad_input(new_
 
 @examples(175)
 @given(
-    provider=st.sampled_from(["local", "podman", "libvirt", "pool", "kubernetes", "aws", "openstack"]), data=st.data()
+    provider=st.sampled_from(["local", "podman", "libvirt", "pool", "kubernetes", "aws", "openstack", "beaker"]),
+    data=st.data(),
 )
 def test_no_provider_stumbles_over_what_the_schema_allows(new_project, tmp_path, provider, data):
     """Only as far as compiling, which calls no cloud."""

@@ -81,12 +81,12 @@ def test_flags_beat_the_configuration_and_home_is_searched(folder, encamp, tmp_p
         encamp("mrack", flag, "absent", "list", status=2)
 
 
-def test_beaker_hosts_are_named_before_anything_is_made(folder, encamp):
-    hosts = ({"name": "a", "ip": "127.0.0.1"}, {"name": "hw", "provider": "beaker"})
+def test_hosts_of_an_unknown_provider_are_named_before_anything_is_made(folder, encamp):
+    hosts = ({"name": "a", "ip": "127.0.0.1"}, {"name": "hw", "provider": "baker"})
     lay_out(folder, CONFIG, metadata_of("static", *hosts))
     for command in ("up", "convert"):
         said = encamp("mrack", command, status=1).stderr
-        assert "hw.lab.test: Encamp has no beaker provider" in said
+        assert "hw.lab.test: there is no provider 'baker'; did you mean 'beaker'?" in said
     assert not {STATE, "encamp.yaml", *OUTPUTS} & set(os.listdir(folder))  # noqa: PTH208
 
 
@@ -97,9 +97,9 @@ def test_a_guest_that_testcloud_made_is_not_called_deleted(folder, encamp):
 
 
 def test_a_host_that_cannot_be_deleted_stays_in_the_state(folder, encamp):
-    hosts = [entry("hw", "beaker", password="hunter2", error={"code": 500}), entry("old", "static")]
+    hosts = [entry("hw", "foreman", password="hunter2", error={"code": 500}), entry("old", "static")]
     (folder / STATE).write_text(json.dumps({"hosts": hosts}))
-    assert "hw: Encamp has no beaker provider" in encamp("mrack", "destroy", status=1).stderr
+    assert "hw: Encamp has no foreman provider" in encamp("mrack", "destroy", status=1).stderr
     assert [host["status"] for host in stored(folder).values()] == ["active", "deleted"]
     assert "active x J:1 hw 127.0.0.9 None ***\nError: " in encamp("mrack", "list").stderr
     assert "hunter2" not in (folder / "mrack.log").read_text()

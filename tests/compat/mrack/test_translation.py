@@ -187,3 +187,17 @@ def test_a_virt_host_takes_each_option_from_itself_then_its_group_then_the_secti
     assert (a["image"], a["memory"], a["cpus"]) == ("https://example.test/debian.qcow2", "2048MiB", 1)
     assert (b["image"], b["memory"], b["cpus"]) == ("./images/own.qcow2", "1024MiB", 2)
     assert (a["volumes"], b.get("volumes")) == ([{"size": "20GiB", "boot": True}], None)
+
+
+@pytest.mark.parametrize(
+    ("beaker", "said"),
+    [
+        ({"hostRequires": {"memroy": {"_value": 1}}}, "did you mean 'memory'"),
+        ({"hostRequires": {"and": [{"arch": "x86_64"}]}}, "write {_value: VALUE}"),
+        ({"tasks": [{"name": "/a", "params": ["A"]}]}, "its `tasks.0.params.0`"),
+        ({"ks_append": "echo"}, "its `ks_append` must be a list of lines"),
+    ],
+)
+def test_a_beaker_setting_of_the_wrong_form_is_named_with_its_host(folder, encamp, beaker, said):
+    lay_out(folder, {"beaker": {}}, metadata_of("beaker", {"name": "a", "beaker": beaker}))
+    assert said in encamp("mrack", "convert", status=1).stderr.partition("a.lab.test: ")[2]

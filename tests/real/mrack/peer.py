@@ -56,7 +56,7 @@ def results(project):
             host["rawdata"].get("security_group_ids", []).sort()
 
     def same(text):
-        return re.sub(r"[\w.-]+", lambda word: aliases.get(word[0], word[0]), text)
+        return re.sub(r"(J:)?[\w.-]+", lambda word: aliases.get(word[0], word[0]), text)
 
     written = {name: same((project.folder / name).read_text()) for name in OUTPUTS}
     return {**written, STATE: json.loads(same(json.dumps(hosts)))}

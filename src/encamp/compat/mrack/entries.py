@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import socket
 from collections.abc import Mapping
 from typing import Any
 
@@ -20,7 +21,7 @@ def new(host: Host, request: Mapping[str, Any], environment: Mapping[str, str]) 
         "group": host.own["group"],
         "operating_system": host.os,
         "status": ACTIVE,
-        "username": "root" if host.provider == "podman" else None,
+        "username": "root" if host.provider in ("beaker", "podman") else None,
         "rawdata": {"mrack_req": request, "encamp": dict(environment)},
         **dict.fromkeys(("password", "error", "meta_extra")),
     }
@@ -38,6 +39,9 @@ def locate(entry: Entry, machine: Machine, facts: Mapping[str, Any]) -> None:
         request["network"] = request["network"] or next(iter(machine.addresses), None)
         image = facts.get("image_properties") or {}
         entry["meta_extra"] = {name: image[name] for name in _FROM_THE_IMAGE if image.get(name)}
+    elif entry["provider"] == "beaker" and machine.route:
+        entry["ip_addrs"] = [_address_of(machine.route.address)]
+        entry["rawdata"]["encamp"]["key"] = machine.route.key
     elif entry["provider"] == "virt" and machine.route:
         entry["username"] = machine.route.user
         entry["rawdata"]["encamp"]["key"] = machine.route.key
@@ -47,3 +51,10 @@ def locate(entry: Entry, machine: Machine, facts: Mapping[str, Any]) -> None:
         # What the outputs cannot learn from mrack's files alone.
         published = {} if route.address in entry["ip_addrs"] else {"address": route.address, "port": route.port}
         entry["rawdata"]["encamp"] |= {"key": route.key, **published}
+
+
+def _address_of(name: str) -> str:
+    try:
+        return socket.gethostbyname(name)
+    except (OSError, ValueError):  # a jump host may know it
+        return name

@@ -137,7 +137,8 @@ class JobEnvironment:
         """The removal of each host that this store knows nothing of: by its id, or by its environment's label."""
         labelled: dict[tuple[str, str], list[Entry]] = {}
         for entry in hosts:
-            if _is_mracks(entry):
+            # A listing of one's own Beaker jobs leaves out those that were submitted for another owner.
+            if _is_mracks(entry) or raw(entry, "mrack_req").get("job_owner"):
                 yield self._attempt(self._delete(entry), entry["name"], [entry])
             else:
                 labelled.setdefault((raw(entry, "encamp")["id"], entry["provider"]), []).append(entry)

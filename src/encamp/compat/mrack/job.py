@@ -9,10 +9,9 @@ from typing import Any
 from encamp.compat.mrack import files, shapes
 from encamp.compat.mrack.conf import Conf
 from encamp.errors import InputError, Problem
-from encamp.text import listed, suggest
+from encamp.text import suggest
 
 SSH_OPTIONS = {"StrictHostKeyChecking": "no", "UserKnownHostsFile": "/dev/null"}
-UNSUPPORTED = ("beaker",)
 
 
 def pick(table: Any, key: object) -> Any:
@@ -64,12 +63,16 @@ class Host:
         section = self.config.get(self.provider)
         return section if isinstance(section, dict) else {}
 
-    def lookup(self, setting: str, table: str | None = None) -> Any:
-        """The host's own, else the provider's table by OS or its plain setting, else the same at the top level."""
-        found = [self.own.get(setting)]
+    def lookup(self, setting: str, table: str | None = None, key: object = None, own: Any = None) -> Any:
+        """The host's own, else the provider's table by OS or its plain setting, else the same at the top level.
+
+        `key` takes the place of the OS, and `own` that of the host's entry.
+        """
+        found = [first(own, self.own).get(setting)]
         for level in (self.section, self.config):
             plain = level.get(setting)
-            found += [pick(level.get(table or ""), self.os) or None, None if isinstance(plain, dict) else plain]
+            by_key = pick(level.get(table or ""), key or self.os)
+            found += [by_key or None, None if isinstance(plain, dict) else plain]
         return first(*found)
 
     @property
@@ -82,7 +85,7 @@ class Host:
 
     @property
     def user(self) -> Any:
-        if self.provider == "podman":
+        if self.provider in ("beaker", "podman"):
             return "root"
         return first(self.lookup("username", "users"), "Administrator" if self.is_windows else None)
 
@@ -159,10 +162,7 @@ class Job:
     def _problems(self) -> Iterator[Problem]:
         seen: set[str] = set()
         for host in self.hosts:
-            if host.provider in UNSUPPORTED:
-                fix = f"move it to one of {listed(shapes.SECTIONS)}, or make it with mrack itself"
-                yield self.problem(host, f"Encamp has no {host.provider} provider; {fix}")
-            elif host.provider not in shapes.SECTIONS:
+            if host.provider not in shapes.SECTIONS:
                 fix = suggest(host.provider, shapes.SECTIONS)
                 yield self.problem(host, f"there is no provider {host.provider!r}; {fix}")
             elif host.provider not in self.provisioning.data:

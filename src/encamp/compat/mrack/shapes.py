@@ -54,6 +54,7 @@ class _Host(_Login):
     pytest_multihost: Table | None = None
     pytest_mh: Table | None = None
     aws: _Subnets | None = None
+    beaker: Table | None = None
 
 
 class _Domain(Shape):
@@ -144,8 +145,43 @@ class _Virt(Section):
     groups: dict[Any, Table | None] | None = None
 
 
+class _Beaker(Section):
+    distros: Table | None = None
+    distro_variants: Table | None = None
+    reserve_duration: Annotated[int, Field(gt=0)] | None = None
+    timeout: Annotated[float, Field(gt=0)] | None = None
+
+
+class _Task(Shape):
+    name: Line
+    params: list[Annotated[str, Field(pattern="=")]] | None = None
+
+
+def _scripts(value: Any) -> Any:
+    parts = list(value.values()) if isinstance(value, dict) else value
+    if not (isinstance(parts, list) and all(isinstance(part, str | None) for part in parts)):
+        raise ValueError("must be a list of lines, or a mapping of `pre-install`, `script` and `post-install`")
+    return value
+
+
+class BeakerRequest(Shape):
+    """A Beaker host's settings, from whichever level each has come."""
+
+    distro: Line
+    priority: Literal["Low", "Medium", "Normal", "High", "Urgent"]
+    tasks: list[_Task]
+    distro_tags: list[Line]
+    host_requires: Table | None = Field(alias="hostRequires")
+    ks_append: Annotated[Any, AfterValidator(lambda value: value and _scripts(value))]
+    watchdog: Table | None
+    job_owner: Line | None
+    pubkey: Line | None
+    pubkeys: list[Line] | None
+
+
 SECTIONS: dict[str, type[Section]] = {
     "aws": _Aws,
+    "beaker": _Beaker,
     "openstack": _OpenStack,
     "podman": _Podman,
     "static": Section,

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
-from encamp.compat.mrack import files, outputs, ownership, podman
+from encamp.compat.mrack import beaker, files, outputs, ownership, podman
 from encamp.compat.mrack.job import SSH_OPTIONS, Host, Job, first, pick
 from encamp.errors import InputError, Problem, SettingError
 from encamp.spec.references import escaped
@@ -17,7 +17,7 @@ from encamp.values import as_list
 
 _ANSIBLE_KEEPS = ("all", "ungrouped", "localhost")
 _SPREAD = {"no": "never", "force": "always"}
-_RETRIES = {"openstack": 5}
+_RETRIES = {"beaker": 2, "openstack": 5}
 
 
 def machine_name(name: str) -> str:
@@ -28,6 +28,8 @@ def provider_options(provider: str, section: Any) -> dict[str, Any]:
     """What it takes to reach the cloud that mrack would."""
     if provider == "virt":
         return {"type": "libvirt"}
+    if provider == "beaker":
+        return _pruned({"type": provider, "config": beaker.login_file()})
     if provider != "openstack" or os.environ.get("OS_AUTH_URL") or os.environ.get("OS_CLOUD"):
         return {"type": provider}
     profile = str((section if isinstance(section, dict) else {}).get("profile") or "openstack")
@@ -86,6 +88,7 @@ class Translation:
         self.requests[host.name] = {"name": host.name, "os": host.os, "group": host.own["group"]}
         own = {
             "aws": self._aws,
+            "beaker": self._beaker,
             "openstack": self._openstack,
             "podman": self._podman,
             "static": self._static,
@@ -107,7 +110,7 @@ class Translation:
 
     def _login(self, host: Host, key: str | None) -> dict[str, Any]:
         check = host.check
-        checked = check["enabled"] and (key is not None or host.provider in ("podman", "virt"))
+        checked = check["enabled"] and (key is not None or host.provider in ("beaker", "podman", "virt"))
         if check["enabled"] and not checked:
             self._warn(f"{host.name} has no ssh_key_filename, so its login is not checked")
         given = {} if host.ssh_options == SSH_OPTIONS else host.ssh_options
@@ -125,7 +128,7 @@ class Translation:
         """The private key to name. mrack opens it only to log in, so one that is not needed now may be missing."""
         if host.key and ((host.check["enabled"] and host.provider != "podman") or not self._environment):
             return host.key
-        pubkey = host.section.get("pubkey") if host.provider in ("openstack", "podman") else None
+        pubkey = host.section.get("pubkey") if host.provider in ("beaker", "openstack", "podman") else None
         for path in filter(None, [host.key, pubkey and str(files.located(str(pubkey))).removesuffix(".pub")]):
             with suppress(SettingError):
                 keys.public_half(path)
@@ -142,7 +145,8 @@ class Translation:
         arguments = section.get("network_options") or ()
         self._sections["networks"][label_value(network)] = podman.network(arguments, self._warn)
         settings = podman.machine(section.get("podman_options") or {}, self._sections["volumes"], self._warn)
-        settings["podman"] |= {"authorized_keys": self._public_keys(host), "setup": section.get("extra_commands")}
+        public_keys = self._public_keys(section.get("pubkey"))
+        settings["podman"] |= {"authorized_keys": public_keys, "setup": section.get("extra_commands")}
         login = self._login(host, self._key(host))
         return {"image": host.image, "networks": [label_value(network)], **login, **settings}
 
@@ -164,8 +168,24 @@ class Translation:
             **self._login(host, self._key(host)),
         }
 
-    def _public_keys(self, host: Host) -> list[str]:
-        path = host.section.get("pubkey")
+    def _beaker(self, host: Host) -> dict[str, Any]:
+        try:
+            asked = beaker.request(host)
+            options = beaker.options(asked, host.section.get("reserve_duration"))
+        except ValueError as error:
+            self._refuse(host, str(error))
+            return {}
+        self.requests[host.name] |= asked
+        paths = dict.fromkeys([*(asked["pubkeys"] or ()), asked["pubkey"]])
+        options["authorized_keys"] = [key for path in paths for key in self._public_keys(path)]
+        machine = {"image": asked["distro"], **self._login(host, self._key(host)), "beaker": options}
+        machine["timeout"] = f"{float(host.section.get('timeout') or 120):g}m"
+        if asked["job_owner"]:
+            name = machine["provider"] = label_value(f"beaker-{asked['job_owner']}")
+            self._sections["providers"][name] = {**self._sections["providers"]["beaker"], "owner": asked["job_owner"]}
+        return machine
+
+    def _public_keys(self, path: Any) -> list[str]:
         if not path:
             return []
         try:
