@@ -32,9 +32,8 @@ if __name__ == "__main__":
                 ours(words), released(words)
             for words in COMMANDS:
                 now, then = zip(*((ours(words), released(words)) for _ in range(ROUNDS)), strict=True)
-                print(
-                    f"{words[0]}, median (range) of {ROUNDS} rounds\n  now     {spread(now)}\n  {RELEASE} {spread(then)}"
-                )
+                print(f"{words[0]}, median (range) of {ROUNDS} rounds")
+                print(f"  now     {spread(now)}\n  {RELEASE} {spread(then)}")
                 ratio = statistics.median(now) / statistics.median(then)
                 verdict(f"{ratio:.2f} times the release (at most 0.5)", ratio <= 0.5)
             print(f"Python and the libraries alone {spread([timed(LIBRARIES, top) for _ in range(ROUNDS)])}")
