@@ -177,6 +177,18 @@ def test_a_colleague_is_told_why_a_machine_takes_no_key(serve, cli, keys, monkey
         assert f"you cannot log in to box: it {why}" in said
 
 
+def test_an_administrators_down_that_leaves_a_members_up_fails_unless_it_is_their_own_repeated(server, alice, cli):
+    root = server.caller("root", admin=True)
+    alice.up("shop")
+    cli.use(root)
+    assert "alice's shop stays up; add --owner alice" in cli.run("down", "-e", "shop", status=2).stderr
+    cli.run("down", "-e", "shop", "--owner", "root")
+    cli.run("down", "-e", "nobodys")
+    root.up("shop")
+    assert ["alice" in cli.run("down", "-e", "shop").stderr for _ in range(2)] == [False, True]
+    assert alice.state("shop") == "ready"
+
+
 def test_a_change_for_a_misspelt_owner_is_refused(server, alice, cli):
     root = server.caller("root", admin=True)
     alice.up("shop")

@@ -131,12 +131,26 @@ class Remote(Backend):
             await asyncio.sleep(_SECONDS_BETWEEN_READS)
 
     async def down(self, name: str, *, purge: bool = False) -> Status:
+        if self.owner:
+            return await super().down(name, purge=purge)
+        own = await aside(lambda: self.known(name))
         status = await super().down(name, purge=purge)
-        if status.id is None and not self.owner:  # only a warning, or a share would break somebody's clean-up
-            for each in await aside(lambda: list(self._link.items(Status, "/environments", shared=True))):
-                if each.name == name:
-                    self.warn(f"{each.owner}'s {name}, which is shared with you, stays up; only they can end it")
+        if own is None or own.status == "down":
+            await aside(lambda: self._name_those_left_up(name, is_repeated=status.id is not None))
         return status
+
+    def _name_those_left_up(self, name: str, *, is_repeated: bool) -> None:
+        """For a `down` that found nothing of the caller's up. Others' use of a name must not break a clean-up."""
+        me = self._link.call(wire.Me, "GET", "/me")
+        seen = self._link.items(Status, "/environments", shared=True, everybody=me.admin)
+        for each in (each for each in seen if each.name == name and each.status != "down" and each.owner != me.owner):
+            if not me.admin:
+                self.warn(f"{each.owner}'s {name}, which is shared with you, stays up; only they can end it")
+                continue
+            said = f"{each.owner}'s {name} stays up; add --owner {each.owner} to take it down"
+            if not is_repeated:
+                raise NotFoundError(f"{said}, or --owner {me.owner} if you mean only your own")
+            self.warn(said)
 
     async def erase(self, environment_id: str, provider: str, file: File, *, purge: bool) -> list[str]:
         body = {"id": environment_id, "provider": provider, "purge": purge}
