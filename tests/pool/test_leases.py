@@ -1,7 +1,10 @@
 """Booking, changing and keeping leases, through the command line."""
 
+from contextlib import closing
+
 import pytest
 
+from encamp.store.store import Batch, Store
 from tests.pool.conftest import at
 
 GPU = {"where": "gpu == a100"}
@@ -254,6 +257,22 @@ def test_leases_that_asked_for_the_earliest_start_move_up_in_the_order_of_bookin
     starts = {name: booked[0] for name, booked in lab.calendar().items()}
     assert starts == {"zoe": "00:20", "amy": "03:20", "fixed": "04:01", "long": "05:01", "pinned": "20:00"}
     assert lab.json("status", "-e", "zoe", env={"ENCAMP_OWNER": "zoe"})["status"] == "ready"
+
+
+def test_a_lease_from_the_first_release_moves_up_unless_it_was_moved(lab):
+    lab.add(a="")
+    lab.book("holder", "now", "4h")
+    lab.book("pinned", "earliest", "1h")
+    lab.run("move", at("20:00"), "-e", "pinned")
+    lab.run("extend", "1h", "-e", "pinned")
+    lab.book("waiting", "earliest", "1h")
+    with closing(Store(lab.home)) as store:
+        for each in store.environments():
+            each.waiting_since = None
+            store.write(each, Batch(environment=True))
+    lab.set_time("00:20")
+    lab.run("down", "-e", "holder")
+    assert {name: booked[0] for name, booked in lab.calendar().items()} == {"waiting": "00:20", "pinned": "20:00"}
 
 
 def test_a_lease_does_not_move_up_to_fewer_hosts_than_it_has(lab):

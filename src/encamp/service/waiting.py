@@ -18,6 +18,7 @@ from encamp.service.command import Command, Stage
 from encamp.service.overrides import Overrides
 from encamp.service.report import Status
 from encamp.service.runtime import Runtime
+from encamp.spec.manifest import EARLIEST
 from encamp.times import local
 
 
@@ -33,6 +34,7 @@ class MoveUp(Command[Status]):
     async def perform(self, change: executor.Change) -> Status:
         environment, overrides = change.environment, Overrides(change.environment.overrides)
         was = environment.starts or 0
+        environment.waiting_since = environment.waiting_since or environment.created
         environment.starts, environment.expires = self.start, (environment.expires or 0) - (was - self.start)
         if chosen := overrides.get("ttl", "", environment.ttl):
             overrides.set("ttl", "", {**chosen, "expires": environment.expires}, environment.ttl)
@@ -46,13 +48,24 @@ class MoveUp(Command[Status]):
 def next_move(runtime: Runtime, passed_over: Collection[str] = ()) -> tuple[EnvironmentRecord, MoveUp] | None:
     """Returns the lease that has waited longest of those that can start earlier. `passed_over` are ids."""
     scheduled = runtime.store.environments(status=SCHEDULED)
-    waiting = [each for each in scheduled if each.waiting_since is not None and each.id not in passed_over]
-    for lease in sorted(waiting, key=lambda each: each.waiting_since or 0):
+    waiting = [each for each in scheduled if each.id not in passed_over and _is_waiting(runtime, each)]
+    for lease in sorted(waiting, key=lambda each: each.waiting_since or each.created):
         with reading(runtime.store.database, runtime.clouds.clock()) as ledger:
             start = _earlier_start(ledger, lease)
         if start is not None:
             return lease, MoveUp(start)
     return None
+
+
+def _is_waiting(runtime: Runtime, lease: EnvironmentRecord) -> bool:
+    if lease.waiting_since is not None:
+        return True
+    # The first release kept no line. Its leases wait if their file says so, and `move` has never pinned them.
+    if not lease.lease or lease.lease["start"].lower() != EARLIEST:
+        return False
+    chosen = Overrides(lease.overrides).get("ttl", "", lease.ttl) or {}  # an `extend` replaces this, hence the events
+    starts = {event.message for _, event in runtime.store.events(lease.id, 0) if event.status == SCHEDULED}
+    return chosen.get("by") != "move" and len(starts) <= 1
 
 
 def _earlier_start(ledger: Ledger, lease: EnvironmentRecord) -> int | None:
