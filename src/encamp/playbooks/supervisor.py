@@ -49,7 +49,7 @@ def _start(job: dict[str, Any]) -> int:
         os._exit(1)
 
 
-def _wait(child: int, limits: dict[str, int] | None) -> int | None:
+def _wait(child: int, meter: overuse.Meter | None) -> int | None:
     """The child's status, or None if our input ends first or it goes over a limit."""
     endings: SimpleQueue[int | None] = SimpleQueue()
 
@@ -66,10 +66,10 @@ def _wait(child: int, limits: dict[str, int] | None) -> int | None:
 
     for watch in (watch_input, watch_child):
         threading.Thread(target=watch, daemon=True).start()
-    while limits:
+    while meter:
         with suppress(Empty):
             return endings.get(timeout=overuse.SECONDS_BETWEEN_LOOKS)
-        if refusal := overuse.overuse(limits):
+        if refusal := meter.overuse():
             processes.kill_own_descendants()  # first, so that nothing writes into the middle of this line
             with suppress(BrokenPipeError):
                 print("\n" + json.dumps({"event": "refusal", "text": refusal}), flush=True)
@@ -81,7 +81,9 @@ def _supervise(job: dict[str, Any]) -> int:
     # Apart from the run's folder, whose path may be too long for a socket.
     sockets = tempfile.mkdtemp(prefix="encamp-", dir="/tmp")
     processes.adopt_orphans()
-    status = _wait(_start({**job, "sockets": sockets}), job.get("limits"))
+    writable = [job[name] for name in ("folder", "installed", "facts") if job.get(name)]
+    meter = overuse.Meter(job["limits"], writable) if job.get("limits") else None
+    status = _wait(_start({**job, "sockets": sockets}), meter)
     if status is None or status < 0 or job.get("sandbox"):
         processes.kill_own_descendants()
     else:

@@ -9,7 +9,7 @@ from pydantic import Field
 
 from encamp.declarations import Declaration
 from encamp.records import Node, Site
-from encamp.values import Count, Settings, Size
+from encamp.values import Count, Duration, Settings, Size
 
 if TYPE_CHECKING:
     from encamp.spec.manifest import Header
@@ -20,6 +20,8 @@ class SandboxLimits(Settings):
 
     memory: Size = Field(2 * 2**30, gt=0, description="Of all its processes, with its /tmp.")
     processes: Count = Field(512, ge=1)
+    disk: Size = Field(8 * 2**30, gt=0, description="Of its folder, its requirements and its cached facts.")
+    cpu: Duration = Field(4 * 3600.0, description="Processor time, of all its processes.")
     output: Size = Field(16 * 2**20, gt=0, description="Of what it reports: tasks, failures, warnings and outputs.")
 
 

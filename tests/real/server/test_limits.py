@@ -20,12 +20,17 @@ FILE = "networks: {net: {provider: lab}}\non_failure: keep\nconfigure: [{playboo
     [
         ("shell: head -c 400M /dev/zero >/tmp/large; sleep 100", "limit of 400 MiB of memory"),
         ("shell: for n in $(seq 40); do sleep 100 & done; wait", "limit of 30 processes"),
+        ("shell: for n in 1 2; do head -c 12M /dev/zero >~/$n; done; sleep 100", "limit of 20 MiB of disk"),
+        ("shell: exec 3>~/a; rm ~/a; head -c 30M /dev/zero >&3; sleep 100", "limit of 20 MiB of disk"),
+        ("shell: while :; do timeout 0.2 sha1sum /dev/zero; done", "limit of 3 seconds of processor time"),
         ("set_stats: {data: {large: \"{{ 'x' * 2000000 }}\"}}", "limit of 1 MiB"),
         ("shell: yes 0123456789 | head -c 3000000; echo the end; false", "the end"),
     ],
 )
 def test_a_playbook_is_held_to_the_sandboxes_limits(serve, task, words):
-    alice = serve(sandbox={"memory": "400MiB", "processes": 30, "output": "1MiB"}).caller("alice")
+    # /tmp takes no disk, but the kernel's limit on one file holds there too.
+    own = {"disk": "20MiB"} if "disk" in words else {"cpu": "3s"} if "processor" in words else {}
+    alice = serve(sandbox={"memory": "400MiB", "processes": 30, "output": "1MiB", **own}).caller("alice")
     playbook = f"- hosts: localhost\n  gather_facts: false\n  tasks:\n    - {task}"
     operation = alice.submit("shop", "up", file=FILE, bundle=bundle(("site.yml", playbook.encode())))
     said = alice.ended(operation, "failed")["error"]["message"]
