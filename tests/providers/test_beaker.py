@@ -171,7 +171,7 @@ def test_the_users_login_file_goes_over_the_sites_and_a_faulty_line_is_not_shown
     settings = client_conf.read(str(own))
     assert (settings["USERNAME"], settings["PASSWORD"], settings["SSL_VERIFY"]) == ("bob", PASSWORD, False)
 
-    own.write_text("\nPASSWORD = hunter2\n")
-    with pytest.raises(PermanentError, match=r'client.conf:2: write it as PASSWORD = "text"') as raised:
-        client_conf.read(str(own))
-    assert "hunter2" not in str(raised.value)
+    for line in ("PASSWORD = hunter2", 'export PASSWORD="hunter2"'):
+        own.write_text(f"\n{line}\n")
+        with pytest.raises(PermanentError, match=r'client.conf:2: write it as PASSWORD = "text"$'):
+            client_conf.read(str(own))

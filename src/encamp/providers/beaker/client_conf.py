@@ -11,7 +11,7 @@ from encamp.provider import PermanentError
 SITES_FILE = "/etc/beaker/client.conf"
 USERS_FILE = "~/.beaker_client/config"
 
-_KEYS = r"(HUB_URL|AUTH_METHOD|USERNAME|PASSWORD|ACCESS_TOKEN|PROXY_USER|CA_CERT|SSL_VERIFY|KRB_[A-Z]+)\b"
+_KEYS = r"\b(HUB_URL|AUTH_METHOD|USERNAME|PASSWORD|ACCESS_TOKEN|PROXY_USER|CA_CERT|SSL_VERIFY|KRB_[A-Z]+)\b"
 # The lines look like Python, but `bkr` keeps a backslash in a string as it is.
 _LINE = re.compile(r"""(\w+)\s*=\s*(?:(["'])((?:\\.|(?!\2)[^\\])*)\2|(\w+))\s*(?:#.*)?""")
 _CONSTANTS = {"True": True, "False": False, "None": None, "1": True, "0": False}
@@ -39,7 +39,8 @@ def _add(path: Path, settings: dict[str, Any]) -> None:
         match, named = _LINE.fullmatch(line), {**settings, **_CONSTANTS}
         if match and (match[2] or match[4] in named):
             settings[match[1]] = match[3] if match[2] else named[match[4]]
-        elif key := re.match(_KEYS, line):  # the line itself is not shown, as it may hold the password
-            raise PermanentError(f'{path}:{number}: write it as {key[1]} = "text", or with True or False')
+        elif key := re.search(_KEYS, line.partition("#")[0]):  # the line is not shown, as it may hold the password
+            form = "True, or False" if key[1] == "SSL_VERIFY" else '"text"'
+            raise PermanentError(f"{path}:{number}: write it as {key[1]} = {form}")
         elif line.startswith("from "):
             raise PermanentError(f"{path}:{number}: Encamp follows no import; put those settings in this file")

@@ -12,7 +12,7 @@ from xml.parsers.expat import ExpatError
 
 import aiohttp
 
-from encamp.provider import PermanentError, TransientError, in_thread
+from encamp.provider import PermanentError, TransientError, in_thread, listed
 from encamp.providers.beaker import client_conf, kerberos
 
 # Every fault has the same code, so its text is all there is to go by. A call that ends in one has stored nothing.
@@ -68,7 +68,7 @@ class Hub:
         settings = self._settings
         method = settings["AUTH_METHOD"]
         if method not in _NEEDED:
-            raise PermanentError(f'jobs need a login; in {self._config}, set AUTH_METHOD to "password" or "krbv"')
+            raise PermanentError(f"AUTH_METHOD is {method!r}; in {self._config}, choose from {listed(_NEEDED)}")
         for key in _NEEDED[method]:
             if not settings.get(key):
                 raise PermanentError(f"a login by {method} needs {key}; set it in {self._config}")
