@@ -9,11 +9,13 @@ import tempfile
 import pytest
 from aiohttp import web
 
-from encamp.provider import NoCapacityError, Observed, PermanentError, Phase, Request, TransientError
-from encamp.providers.podman import PodmanProvider, registries, specs, startup
+from encamp.provider import Machine, NoCapacityError, Observed, PermanentError, Phase, Request, TransientError
+from encamp.providers.podman import PodmanProvider, addresses, registries, specs, startup
 from encamp.providers.podman.service import PodmanOptions, Service
 from encamp.spec import references
 from tests.spec.conftest import folder  # noqa: F401
+
+DEFAULT = "<networks.default@podman.name>"
 
 
 @pytest.fixture
@@ -74,7 +76,7 @@ def test_each_setting_has_its_place_in_the_create_request(spec_of, tmp_path):
         "entrypoint": ["init", "--"],
         "command": ["sshd", "-D"],
         "env": {"N": "1"},
-        "Networks": {"<networks.back.name>": {"aliases": ["a", "a.lab.test"], "static_ips": ["10.1.0.5"]}},
+        "Networks": {"<networks.back.name>": {"aliases": ["a", "a.lab.test"], "interface_name": "eth0", "static_ips": ["10.1.0.5"]}},
         "volumes": [
             {"Name": "<volumes.data.name>", "Dest": "/mnt/data"},
             {"Name": "<volumes.disk2@a.name>", "Dest": "/srv"},
@@ -89,16 +91,35 @@ def test_each_setting_has_its_place_in_the_create_request(spec_of, tmp_path):
         "mounts": [{"type": "bind", "source": str(tmp_path / "src"), "destination": "/src", "options": ["ro"]}],
         "systemd": "false",
     }
-    body = specs.create_body(request_for(spec, publish_ssh=True))
+    body = specs.create_body(request_for(spec, publish_ssh=True), {"<networks.back.name>": {"static_ips": ["10.1.0.5"]}})
     assert {name: body[name] for name in expected} == expected
 
 
 def test_a_machine_without_an_entrypoint_keeps_the_spec_that_it_had_before_that_setting(spec_of):
     assert "entrypoint" not in spec_of()
-    assert [specs.create_body(request_for(spec_of(each)))["entrypoint"] for each in ("", "entrypoint: []")] == [
-        None,
-        [],
-    ]
+    assert "connection" not in spec_of()
+    bodies = [specs.create_body(request_for(spec_of(each)), {DEFAULT: {}}) for each in ("", "entrypoint: []")]
+    assert [body["entrypoint"] for body in bodies] == [None, []]
+
+
+def test_new_machines_get_numbers_that_no_other_has_and_a_replaced_one_keeps_its_own(spec_of):
+    def machine(name, **resolved):
+        return Request(f"machines.{name}", "machine", "", "", {}, spec_of(), resolved)
+
+    network = Request("networks.default@podman", "network", "", "", {}, {})
+    held = [network, *(machine(name, numbers={"default": n}, is_alone=True) for name, n in (("a", 0), ("b", 2)))]
+    placed = addresses.share_out([machine("b"), machine("c"), machine("d")], held)
+    assert [(each["numbers"]["default"], each["is_alone"]) for each in placed.values()] == [(2, True), (1, True), (3, True)]
+    # Nothing is known of the address of one that was adopted, or that an earlier release has made.
+    assert not addresses.share_out([machine("c")], [*held, machine("old")])["machines.c"]["is_alone"]
+
+
+@pytest.mark.parametrize(
+    ("image", "risks"),
+    [("${images.base.id}", []), ("dir:${images.base.id}", ["image"]), ("${machines.a.hostname}", ["image"])],
+)
+def test_on_a_server_only_a_built_image_may_be_named_by_reference(image, risks):
+    assert list(PodmanProvider.risks(Machine(image=image), {})) == risks
 
 
 @pytest.mark.parametrize(
@@ -120,12 +141,14 @@ def test_what_a_container_cannot_be_is_refused_with_the_fix(folder, settings, wo
     ("settings", "image", "found"),
     [
         ("", {"command": ["sshd"]}, set()),
-        ("command: sleep infinity", {}, {"no_sshd"}),
-        ("command: \"bash -c 'while true; do sleep 30; done'\"", {}, {"no_sshd"}),
+        ("command: sleep infinity", {}, {"no_sshd", "stop_seconds"}),
+        ("command: sleep infinity, connection: exec", {}, {"stop_seconds"}),
+        ("connection: exec", {"command": ["/bin/bash"]}, {"stop_seconds"}),
+        ("command: \"bash -c 'while true; do sleep 30; done'\"", {}, {"no_sshd", "stop_seconds"}),
         ("command: \"sh -c 'sshd; sleep infinity'\"", {}, set()),
-        ("command: sleep infinity, podman: {setup: [sshd]}", {}, set()),
+        ("command: sleep infinity, podman: {setup: [sshd]}", {}, {"stop_seconds"}),
         ("command: sleep infinity", {"entrypoint": ["/start-sshd-then"]}, {"entrypoint_hint"}),
-        ("command: tail -f /dev/null, entrypoint: []", {"entrypoint": ["python"]}, {"no_sshd"}),
+        ("command: tail -f /dev/null, entrypoint: []", {"entrypoint": ["python"]}, {"no_sshd", "stop_seconds"}),
     ],
 )
 def test_what_stands_in_the_way_of_a_login_is_known_from_the_start(spec_of, settings, image, found):
@@ -146,10 +169,9 @@ def test_what_stands_in_the_way_of_a_login_is_known_from_the_start(spec_of, sett
     ],
 )
 def test_each_refusal_is_classed_and_keeps_podmans_words(spec_of, status, body, error):
+    answers = {f"/libpod/networks/{DEFAULT}/json": (200, {}), "/libpod/containers/create": (status, body)}
     with pytest.raises(error, match=body["message"] if isinstance(body, dict) else body):
-        ask(
-            lambda kinds: kinds["machine"].create(request_for(spec_of())), {"/libpod/containers/create": (status, body)}
-        )
+        ask(lambda kinds: kinds["machine"].create(request_for(spec_of())), answers)
 
 
 def test_a_socket_that_nobody_answers_has_certainly_made_nothing(spec_of):
@@ -172,6 +194,7 @@ def test_only_a_404_says_that_something_is_gone(spec_of, kind, section):
 def test_a_container_that_is_asked_for_by_id_comes_with_its_way_in(spec_of):
     container = {
         "Id": "c1",
+        "Name": "lab-a-token",
         "State": {"Status": "running"},
         "Config": {"Labels": {"a": "b"}},
         "NetworkSettings": {

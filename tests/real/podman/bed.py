@@ -6,6 +6,8 @@ import socket
 import subprocess
 from urllib.parse import quote
 
+import encamp
+
 SSHD = "localhost/testbed-sshd"
 SYSTEMD = "localhost/testbed-systemd"
 
@@ -38,9 +40,33 @@ class Bed:
     def volumes(self, name):
         return [each["Name"] for each in self.get("volumes/json") if each["Name"].startswith(f"{name}-")]
 
+    def images(self, name):
+        """Those with the environment's name in any label, even if they have lost their own."""
+        listed = self.get("images/json?all=true")
+        ours = [each for each in listed if any(value.startswith(name) for value in (each["Labels"] or {}).values())]
+        return [(each.get("Names") or [each["Id"]])[0] for each in ours]
+
     def everything(self, name):
         networks = [each["name"] for each in self.get("networks/json") if each["name"].startswith(f"{name}-")]
-        return sorted([*(each["Names"][0] for each in self.containers(name)), *networks, *self.volumes(name)])
+        containers = [each["Names"][0] for each in self.containers(name)]
+        return sorted([*containers, *networks, *self.volumes(name), *self.images(name)])
+
+
+def places(bed, name):
+    """Each container's addresses, MACs and published ports, by its name."""
+    found = {}
+    for container in bed.containers(name):
+        settings = bed.get(f"containers/{container['Id']}/json")["NetworkSettings"]
+        links = [(at["IPAddress"], at["GlobalIPv6Address"], at["MacAddress"]) for at in settings["Networks"].values()]
+        assert all(address and mac for address, _, mac in links)
+        found[container["Names"][0]] = (links, {port: at for port, at in settings["Ports"].items() if at})
+    return found
+
+
+def bring_up(project, monkeypatch):
+    """Through the Python API, which spares each step the start of a command."""
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(project.config))
+    return encamp.up(project.folder, home=project.home)
 
 
 def on(project, machine, command):

@@ -22,7 +22,7 @@ def test_down_by_id_needs_no_state_and_spares_look_alikes(project, declare, bed,
         shutil.rmtree(project.home)
         (project.folder / "encamp.yaml").unlink()
         project.run("down", "--id", report["id"], "--provider", "podman")
-        assert bed.everything(name) == [namesake, heir]
+        assert bed.everything(name) == [f"localhost/{name}:latest", namesake, heir]
     finally:
         bed.podman("rm", heir, namesake, check=False)
         bed.podman("rmi", f"localhost/{name}")

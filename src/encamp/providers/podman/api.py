@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import io
 import json
-from collections.abc import AsyncIterator, Mapping
+import tarfile
+from collections.abc import AsyncIterator, Iterable, Mapping
 from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Any
@@ -37,6 +39,15 @@ def segment(name: str) -> str:
     return quote(name, safe="")
 
 
+def archive_of(files: Iterable[tuple[tarfile.TarInfo, bytes]]) -> bytes:
+    """With no end marker or padding: Podman's unpacker quits at the marker, and the rest can then break its pipe."""
+    packed = b""
+    for member, content in files:
+        member.size = len(content)
+        packed += member.tobuf() + content + bytes(-len(content) % tarfile.BLOCKSIZE)
+    return packed
+
+
 class Api:
     def __init__(self, service: Service) -> None:
         self.service = service
@@ -57,20 +68,24 @@ class Api:
         except MissingError:
             return None
 
-    async def call(self, method: str, path: str, body: Any = None, /, **query: str) -> Any:
+    async def call(self, method: str, path: str, body: Any = None, /, **query: str | list[str]) -> Any:
         """The answer as JSON data, or as bytes if it is anything else."""
         async with self._request(method, path, body, query) as response:
             data = await response.read()
         return json.loads(data) if data and response.content_type == "application/json" else data
 
     async def read(self, path: str, /, **query: str) -> bytes:
+        return b"".join([piece async for piece in self.pieces(path, **query)])
+
+    async def pieces(self, path: str, /, **query: str) -> AsyncIterator[bytes]:
         async with self._request("GET", path, None, query) as response:
-            return await response.read()
+            async for piece in response.content.iter_any():
+                yield piece
 
     async def stream(
-        self, method: str, path: str, headers: Mapping[str, str] | None = None, /, **query: str
+        self, method: str, path: str, headers: Mapping[str, str] | None = None, body: Any = None, /, **query: str
     ) -> AsyncIterator[Any]:
-        async with self._request(method, path, None, query, headers) as response:
+        async with self._request(method, path, body, query, headers) as response:
             async for line in response.content:
                 if line.strip():
                     yield json.loads(line)
@@ -82,13 +97,13 @@ class Api:
 
     @asynccontextmanager
     async def _request(
-        self, method: str, path: str, body: Any, query: Mapping[str, str], headers: Mapping[str, str] | None = None
+        self, method: str, path: str, body: Any, query: Mapping[str, Any], headers: Mapping[str, str] | None = None
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         socket = await self.service.socket()
         if socket not in self._sessions:
             connector = aiohttp.UnixConnector(str(socket), limit=0, force_close=True)
             self._sessions[socket] = aiohttp.ClientSession(connector=connector, timeout=aiohttp.ClientTimeout())
-        content: dict[str, Any] = {"data": body} if isinstance(body, bytes) else {"json": body}
+        content: dict[str, Any] = {"data": io.BytesIO(body)} if isinstance(body, bytes) else {"json": body}
         url = f"http://podman/v4.0.0{path}"
         try:
             async with self._sessions[socket].request(

@@ -3,11 +3,16 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterable, Mapping
+import posixpath
+import sys
+from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from encamp.provider import (
     Declared,
+    Fault,
     Kind,
     Label,
     Lookups,
@@ -18,10 +23,25 @@ from encamp.provider import (
     Request,
     Resource,
     SettingError,
+    TransientError,
     is_pending,
 )
-from encamp.providers.podman import images, login, logs, setup, specs, startup
-from encamp.providers.podman.api import is_ours, label_filter, segment
+from encamp.providers.podman import (
+    addresses,
+    helper,
+    identity,
+    images,
+    login,
+    logs,
+    partition,
+    power,
+    setup,
+    specs,
+    startup,
+    tagged,
+)
+from encamp.providers.podman.api import Api, MissingError, is_ours, label_filter, segment
+from encamp.providers.podman.power import Condition
 from encamp.providers.podman.specs import ContainerSpec
 
 if TYPE_CHECKING:
@@ -35,6 +55,9 @@ _PHASES = {
     "dead": Phase.FAILED,
 }
 _ANY_ADDRESS = ("", "0.0.0.0", "::")
+_RESTORED_FROM = "encamp.restored-from"  # a label, with the id of a snapshot's image
+_CONSOLE_LINES = 10_000
+_EXEC = [sys.executable, "-I", "-S", str(Path(__file__).with_name("exec.py"))]
 
 
 class Container(Kind["PodmanProvider"]):
@@ -43,7 +66,8 @@ class Container(Kind["PodmanProvider"]):
     )
     Options = specs.PodmanMachineOptions
     outputs = frozenset({"ports"})
-    stoppable = idempotent = True
+    stoppable = idempotent = deletes_at_once = True
+    faults = frozenset(Fault)
     timeout = 180.0
 
     def expand(self, declared: Declared[Machine]) -> Iterable[Resource]:
@@ -58,8 +82,10 @@ class Container(Kind["PodmanProvider"]):
             "image", spec["image"], lambda name: images.resolve(api, name, lookups), images.PULL_SECONDS
         )
         # A rootless container's address means nothing outside its own network, where a jump host is.
-        publish = spec["podman"].get("publish_ssh", api.service.is_rootless() and not spec["ssh"]["jump"])
-        return {"image": image["id"], "publish_ssh": publish, **startup.findings(spec, image)}
+        is_direct = not (spec["ssh"]["jump"] or "connection" in spec)
+        publish = spec["podman"].get("publish_ssh", api.service.is_rootless() and is_direct)
+        needs = {name: image[name] for name in ("volumes", "identity") if image.get(name)}
+        return {"image": image["id"], "publish_ssh": publish, **needs, **startup.findings(spec, image)}
 
     async def _check_limits(self, spec: ContainerSpec, lookups: Lookups) -> None:
         """Without the cgroup controller, rootless Podman may drop a limit and still report success."""
@@ -74,7 +100,7 @@ class Container(Kind["PodmanProvider"]):
 
     async def find(self, request: Request) -> Observed | None:
         found = await self.provider.api.find(f"/libpod/containers/{segment(request.spec['name'])}/json")
-        return found and _inspected(found, None, rootless=self.provider.api.service.is_rootless())
+        return found and self._inspected(found, None)
 
     async def observe(self, query: Query) -> Iterable[Observed]:
         # Only the Docker-compatible listing has addresses, and it costs Podman more.
@@ -91,14 +117,15 @@ class Container(Kind["PodmanProvider"]):
         self, container: Mapping[str, Any], request: Request[ContainerSpec] | None, *, with_outputs: bool
     ) -> Observed:
         """One entry of a listing. It has a `request` if somebody is waiting for it."""
-        phase, outputs = _PHASES.get(container["State"], Phase.PENDING), None
+        condition = Condition(container["State"], container["Names"][0].lstrip("/"))
+        phase, outputs = _phase(condition), None
         if request and with_outputs and phase == Phase.READY:
             if await self._awaits_setup(request, container["Id"]):
                 phase = Phase.INCOMPLETE
             else:
-                outputs = _outputs(await self._settings(container, request), request)
+                outputs = self._outputs(condition, await self._settings(container, request), request)
         message = await self._ending(container, request) if container.get("Exited") else ""
-        return Observed(container["Id"], phase, container["Labels"], outputs, message, raw=container["State"])
+        return Observed(container["Id"], phase, container["Labels"], outputs, message, raw=condition)
 
     async def _settings(self, container: Mapping[str, Any], request: Request[ContainerSpec]) -> Mapping[str, Any]:
         """Its networks and ports. Before 5.5, Podman lists only the first of several consecutive ports."""
@@ -112,13 +139,15 @@ class Container(Kind["PodmanProvider"]):
         container = await self.provider.api.find(f"/libpod/containers/{request.id}/json")
         if container is None:
             return None
-        found = _inspected(container, request)
+        found = self._inspected(container, request)
         if found.phase == Phase.READY and await self._awaits_setup(request, found.id):
             return dataclasses.replace(found, phase=Phase.INCOMPLETE, outputs=None)
         return found
 
     async def _awaits_setup(self, request: Request[ContainerSpec], container: str) -> bool:
-        return "setup" in request.spec["podman"] and not await setup.is_done(self.provider.api, container)
+        return "setup" in request.spec["podman"] and not await setup.is_done(
+            self.provider.api, container, request.token
+        )
 
     async def _ending(self, container: Mapping[str, Any], request: Request[ContainerSpec] | None) -> str:
         """How it ended. The log costs a call, so that is read only if it may have died while we waited for it."""
@@ -130,31 +159,120 @@ class Container(Kind["PodmanProvider"]):
         return _with_entrypoint_hint(f"{message}: {said}" if said else message, request)
 
     async def create(self, request: Request[ContainerSpec]) -> Observed:
-        answer = await self.provider.api.call("POST", "/libpod/containers/create", specs.create_body(request))
-        return Observed(answer["Id"], Phase.INCOMPLETE, request.labels)
+        api = self.provider.api
+        attachments, may_clash = await addresses.choose(api, request)
+        made = await create(api, request, attachments)
+        if may_clash and await addresses.is_contested(api, request, attachments):
+            await remove(api, made, request.labels)
+            raise TransientError("another container has just taken its address")
+        return Observed(made, Phase.INCOMPLETE, request.labels, raw=Condition("created", request.name))
 
     async def update(self, request: Request[ContainerSpec], observed: Observed) -> Observed:
         api, path = self.provider.api, f"/libpod/containers/{observed.id}"
-        if observed.phase == Phase.INCOMPLETE:
-            keys = [request.spec["ssh"]["key"] or "", *request.spec["podman"].get("authorized_keys", ())]
-            await login.authorize(api, observed.id, request.spec["user"], "\n".join(keys))
+        if _phase(observed.raw) == Phase.INCOMPLETE and not observed.labels.get(_RESTORED_FROM):
+            await self._furnish(request, observed.id)
         if request.running or observed.phase == Phase.INCOMPLETE:
-            await api.call("POST", f"{path}/{'unpause' if observed.raw == 'paused' else 'start'}")
+            await power.start(api, request, observed.id, observed.raw)
             if await self._awaits_setup(request, observed.id):
-                await setup.run(api, observed.id, request.spec["podman"]["setup"])
+                await setup.run(api, observed.id, request.token, request.spec["podman"]["setup"])
         if not request.running:
             await api.call("POST", f"{path}/stop")
-        result = _inspected(await api.get(f"{path}/json"), request)
+        result = self._inspected(await api.get(f"{path}/json"), request)
         if request.running and result.phase == Phase.STOPPED:
             said = await logs.last_words(api, observed.id)
             why = f"{result.message} at once" + (f": {said}" if said else "; its command must keep running")
             return Observed(result.id, Phase.FAILED, result.labels, message=_with_entrypoint_hint(why, request))
         return result
 
+    async def _furnish(self, request: Request[ContainerSpec], container: str) -> None:
+        """Puts in what it needs before its first start."""
+        api, spec = self.provider.api, request.spec
+        keys = list(filter(None, [spec["ssh"]["key"], *spec["podman"].get("authorized_keys", ())]))
+        if keys:
+            await login.authorize(api, container, spec["user"], "\n".join(keys))
+        else:
+            await login.account(api, container, spec["user"])  # to fail now if there is no such user
+        if "identity" in request.resolved:
+            await identity.give(api, container, request.resolved["identity"])
+
     async def delete(self, observed: Observed) -> None:
-        # Both spellings: Podman 4 reads `v` and later ones `volumes`. They mean the image's anonymous volumes.
-        options = {"force": "true", "timeout": "0", "v": "true", "volumes": "true"}
-        await self.provider.api.delete(f"/libpod/containers/{observed.id}", **options)
+        await remove(self.provider.api, observed.id, observed.labels)
+
+    async def inflict(self, request: Request[ContainerSpec], fault: Fault) -> Observed:
+        api, container, path = self.provider.api, request.id or "", f"/libpod/containers/{request.id}"
+        condition = _condition(await api.get(f"{path}/json"))
+        if fault == Fault.PAUSE:
+            await power.pause(api, request, container, condition)
+        elif fault == Fault.REBOOT:
+            await api.call("POST", f"{path}/stop")
+        else:
+            await power.kill(api, container, condition)
+        if fault in (Fault.REBOOT, Fault.HARD_REBOOT):
+            await power.start(api, request, container, condition._replace(state="exited"))
+        return self._inspected(await api.get(f"{path}/json"), request)
+
+    async def partition(self, request: Request, peers: Sequence[Observed]) -> None:
+        await partition.enforce(self.provider.api, request, peers)
+
+    async def console(self, request: Request) -> str:
+        return await logs.read(self.provider.api, request.id or "", _CONSOLE_LINES)
+
+    async def read_files(self, request: Request[ContainerSpec], path: str) -> AsyncIterator[bytes]:
+        api = self.provider.api
+        if not path.startswith("/"):
+            path = posixpath.join((await login.account(api, request.id or "", request.spec["user"]))[0], path)
+        with suppress(MissingError):
+            async for piece in api.pieces(f"/libpod/containers/{request.id}/archive", path=path):
+                yield piece
+
+    def _inspected(self, container: Mapping[str, Any], request: Request[ContainerSpec] | None) -> Observed:
+        condition = _condition(container)
+        phase = _phase(condition)
+        outputs = self._outputs(condition, container["NetworkSettings"], request) if phase == Phase.READY else None
+        has_exited = condition.state in ("exited", "stopped")
+        message = f"it exited with {container['State']['ExitCode']}" if has_exited else ""
+        return Observed(container["Id"], phase, container["Config"]["Labels"] or {}, outputs, message, raw=condition)
+
+    def _outputs(
+        self, condition: Condition, settings: Mapping[str, Any], request: Request[ContainerSpec] | None
+    ) -> dict[str, Any]:
+        service = self.provider.api.service
+        outputs = _whereabouts(settings, request, rootless=request is None and service.is_rootless())
+        if request is None or "connection" in request.spec:
+            user = request.spec["user"] if request else "root"
+            # By its name, which outlasts a restore. Root by its number, which needs no /etc/passwd.
+            outputs["exec"] = [*_EXEC, condition.own_name, "0" if user == "root" else user, *service.lasting_way()]
+        return outputs
+
+
+async def create(api: Api, request: Request, attachments: addresses.Attachments, restored_from: str = "") -> str:
+    body = specs.create_body(request, attachments)
+    # Both even if empty, or it would inherit them from an image that was committed from one of ours.
+    body["labels"] |= {addresses.CLAIM: addresses.as_label(attachments), _RESTORED_FROM: restored_from}
+    return str((await api.call("POST", "/libpod/containers/create", body))["Id"])
+
+
+async def remove(api: Api, container: str, labels: Mapping[str, str], spare: str | None = None) -> None:
+    """Removes it, and the image of a deleted snapshot that stayed for its sake, unless that is `spare`."""
+    # Both spellings: Podman 4 reads `v` and later ones `volumes`. They mean the image's anonymous volumes.
+    options = {"force": "true", "timeout": "0", "v": "true", "volumes": "true"}
+    try:
+        await api.delete(f"/libpod/containers/{container}", **options)
+    except TransientError:  # a killed command's helper may depend on it
+        await helper.clear(api, labels.get(Label.TOKEN, ""))
+        raise
+    image = labels.get(_RESTORED_FROM)
+    if image and image != spare and await tagged.names_now(api, image) == []:
+        with suppress(tagged.InUseError):
+            await tagged.remove(api, image)
+
+
+def _condition(inspected: Mapping[str, Any]) -> Condition:
+    return Condition(inspected["State"]["Status"], inspected["Name"])
+
+
+def _phase(condition: Condition) -> Phase:
+    return Phase.STOPPED if condition.is_signalled else _PHASES.get(condition.state, Phase.PENDING)
 
 
 def _with_entrypoint_hint(message: str, request: Request[ContainerSpec]) -> str:
@@ -172,31 +290,21 @@ def _network_settings(listed: Mapping[str, Any]) -> dict[str, Any]:
     return {**(listed["NetworkSettings"] or {}), "Ports": ports}
 
 
-def _inspected(
-    container: Mapping[str, Any], request: Request[ContainerSpec] | None, *, rootless: bool = False
-) -> Observed:
-    state = container["State"]
-    phase = _PHASES.get(state["Status"], Phase.PENDING)
-    outputs = _outputs(container["NetworkSettings"], request, rootless=rootless) if phase == Phase.READY else None
-    message = f"it exited with {state['ExitCode']}" if phase == Phase.STOPPED else ""
-    return Observed(container["Id"], phase, container["Config"]["Labels"] or {}, outputs, message, raw=state["Status"])
-
-
-def _outputs(
-    settings: Mapping[str, Any], request: Request[ContainerSpec] | None, *, rootless: bool = False
+def _whereabouts(
+    settings: Mapping[str, Any], request: Request[ContainerSpec] | None, *, rootless: bool
 ) -> dict[str, Any]:
     """Where a container is. With no request it is somebody else's, and `rootless` decides how it is reached."""
     attached = settings.get("Networks") or {}
     names = {each["name"]: each["as"] for each in request.spec["networks"]} if request else {n: n for n in attached}
-    addresses = {
+    on_each = {
         alias: attached[name].get("IPAddress") or attached[name].get("GlobalIPv6Address")
         for name, alias in names.items()
         if name in attached
     }
     published = {key.removesuffix("/tcp"): bound[0] for key, bound in (settings.get("Ports") or {}).items() if bound}
     outputs = {
-        "address": next(iter(addresses.values()), None),
-        "addresses": addresses,
+        "address": next(iter(on_each.values()), None),
+        "addresses": on_each,
         "ports": {port: int(binding["HostPort"]) for port, binding in published.items()},
         "user": "root",
         "disposable": True,

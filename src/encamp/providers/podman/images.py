@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from encamp.provider import Lookups, PermanentError, SettingError, TransientError, suggest
-from encamp.providers.podman import registries
+from encamp.providers.podman import identity, registries
 from encamp.providers.podman.api import Api, segment
 
 PULL_SECONDS = 1800.0
@@ -16,7 +16,7 @@ _NO_LOGIN = ("unauthorized", "authentication required", "denied", "invalid usern
 
 
 async def resolve(api: Api, name: str, lookups: Lookups) -> Mapping[str, Any]:
-    """The image's `id`, `entrypoint` and `command`. A dry run learns none of them of an image that is not here."""
+    """The image's `id`, and what bears on its containers. A dry run learns nothing of an image that is not here."""
     image = await api.find(f"/libpod/images/{segment(name)}/json")
     if image:
         return _described(image)
@@ -42,7 +42,13 @@ async def resolve(api: Api, name: str, lookups: Lookups) -> Mapping[str, Any]:
 
 def _described(image: Mapping[str, Any]) -> dict[str, Any]:
     config = image.get("Config") or {}
-    return {"id": image["Id"], "entrypoint": config.get("Entrypoint"), "command": config.get("Cmd")}
+    return {
+        "id": image["Id"],
+        "entrypoint": config.get("Entrypoint"),
+        "command": config.get("Cmd"),
+        "volumes": sorted(config.get("Volumes") or ()),
+        "identity": (config.get("Labels") or {}).get(identity.LABEL, "").split(),
+    }
 
 
 async def _ask_registry(api: Api, name: str) -> None:

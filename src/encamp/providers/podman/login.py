@@ -6,21 +6,22 @@ import io
 import tarfile
 
 from encamp.provider import PermanentError
-from encamp.providers.podman.api import Api, MissingError
+from encamp.providers.podman.api import Api, MissingError, archive_of
 
 
 async def authorize(api: Api, container: str, user: str, public_key: str) -> None:
-    home, uid, gid = ("/root", 0, 0) if user == "root" else await _account(api, container, user)
-    key = f"{public_key}\n".encode()
+    home, uid, gid = await account(api, container, user)
     folder, file = tarfile.TarInfo(".ssh"), tarfile.TarInfo(".ssh/authorized_keys")
     folder.type, folder.mode, folder.uid, folder.gid = tarfile.DIRTYPE, 0o700, uid, gid
-    file.size, file.mode, file.uid, file.gid = len(key), 0o600, uid, gid
-    # No end marker or padding: Podman's unpacker quits at the marker, and the rest can then break its pipe.
-    archive = folder.tobuf() + file.tobuf() + key + bytes(-len(key) % tarfile.BLOCKSIZE)
+    file.mode, file.uid, file.gid = 0o600, uid, gid
+    archive = archive_of([(folder, b""), (file, f"{public_key}\n".encode())])
     await api.call("PUT", f"/libpod/containers/{container}/archive", archive, copyUIDGID="false", path=home)
 
 
-async def _account(api: Api, container: str, user: str) -> tuple[str, int, int]:
+async def account(api: Api, container: str, user: str) -> tuple[str, int, int]:
+    """A user's home, id and group."""
+    if user == "root":
+        return "/root", 0, 0
     try:
         packed = await api.read(f"/libpod/containers/{container}/archive", path="/etc/passwd")
     except MissingError:

@@ -32,7 +32,7 @@ class PodmanNetwork(Kind["PodmanProvider"]):
     understands = frozenset({"cidr"})
     Options = PodmanNetworkOptions
     outputs = frozenset({"cidr", "gateway"})
-    idempotent = True
+    idempotent = deletes_at_once = True
     holds_data = False
 
     def expand(self, declared: Declared[Network]) -> Iterable[Resource]:

@@ -18,6 +18,7 @@ from pydantic import Field, field_validator
 from encamp.provider import LocalPath, PermanentError, Settings, Text
 
 _CONFIGURATION = ("CONTAINERS_CONF", "CONTAINERS_STORAGE_CONF", "CONTAINERS_REGISTRIES_CONF")
+_FINDS_THE_STORAGE = ("CONTAINERS_", "STORAGE_", "XDG_", "HOME", "PATH", "TMPDIR")
 _IDLE_SECONDS = 5  # after a `kill -9` of Encamp, the service finishes its calls and then ends by itself
 
 
@@ -80,6 +81,15 @@ class Service:
             return self._of_machine
         usable = not self._options.environment and os.access(_usual_socket(), os.W_OK)
         return _usual_socket() if usable else None
+
+    def lasting_way(self) -> list[str]:
+        """How another program reaches this Podman later on: by its socket, or by its program with these variables."""
+        shared = None if self._private else self._shared_socket()
+        if shared and (self._options.socket or self._of_machine or not shutil.which("podman")):
+            return [f"unix://{shared}"]
+        # Any other may be a secret, and these words become a command line.
+        variables = self._options.environment.items()
+        return ["podman", *(f"{name}={value}" for name, value in variables if name.startswith(_FINDS_THE_STORAGE))]
 
     def is_rootless(self) -> bool:
         """Judged by the socket's owner, which is also right for Podman in a virtual machine."""

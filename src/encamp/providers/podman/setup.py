@@ -2,25 +2,29 @@
 
 from __future__ import annotations
 
+import io
 import tarfile
 from collections.abc import Sequence
 
 from encamp.provider import PermanentError
-from encamp.providers.podman.api import Api, MissingError
+from encamp.providers.podman.api import Api, MissingError, archive_of
 
 _DONE = ".encamp-setup-done"
 _MOST_CHARACTERS = 300
 
 
-async def is_done(api: Api, container: str) -> bool:
+async def is_done(api: Api, container: str, token: str) -> bool:
     try:
-        await api.read(f"/libpod/containers/{container}/archive", path=f"/{_DONE}")
+        packed = await api.read(f"/libpod/containers/{container}/archive", path=f"/{_DONE}")
     except MissingError:
         return False
-    return True
+    with tarfile.open(fileobj=io.BytesIO(packed)) as archive:
+        mark = archive.extractfile(archive.getmembers()[0])
+        # Another token is that of its image's builder. An earlier release wrote none.
+        return mark is not None and mark.read() in (token.encode(), b"")
 
 
-async def run(api: Api, container: str, commands: Sequence[str]) -> None:
+async def run(api: Api, container: str, token: str, commands: Sequence[str]) -> None:
     """Runs the commands, and only then marks the container as set up, so after a kill they all run again."""
     for number, command in enumerate(commands, 1):
         # With a terminal, the output comes as plain text and not in frames.
@@ -31,4 +35,5 @@ async def run(api: Api, container: str, commands: Sequence[str]) -> None:
         if status:
             words = " ".join(said.decode(errors="replace").split())[-_MOST_CHARACTERS:]
             raise PermanentError(f"setup command {number} exited with {status}" + (f": {words}" if words else ""))
-    await api.call("PUT", f"/libpod/containers/{container}/archive", tarfile.TarInfo(_DONE).tobuf(), path="/")
+    mark = archive_of([(tarfile.TarInfo(_DONE), token.encode())])
+    await api.call("PUT", f"/libpod/containers/{container}/archive", mark, path="/")

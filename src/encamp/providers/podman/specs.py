@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal, NotRequired, TypedDict
 
 from pydantic import Field, field_validator
@@ -97,18 +97,23 @@ class ContainerSpec(TypedDict):
     memory: int | None
     user: str
     ssh: Login
+    connection: NotRequired[Literal["exec"]]
     podman: dict[str, Any]  # PodmanMachineOptions, where they differ from the defaults
+
+
+def _check_limits(machine: Machine) -> None:
+    if machine.memory is not None and machine.memory < _LEAST_MEMORY:
+        raise SettingError("memory", "a container needs at least 6MiB; write the unit, as in 512MiB")
+    if machine.cpus is not None and machine.cpus < _LEAST_CPUS:
+        raise SettingError("cpus", f"a container needs at least {_LEAST_CPUS}")
 
 
 def resources(declared: Declared[Machine]) -> Iterator[Resource]:
     """The container, with the default network and the volumes of its own that it needs."""
     machine = declared.settings
     if not machine.image:
-        raise SettingError("image", "a Podman machine needs one, with sshd in it")
-    if machine.memory is not None and machine.memory < _LEAST_MEMORY:
-        raise SettingError("memory", "a container needs at least 6MiB; write the unit, as in 512MiB")
-    if machine.cpus is not None and machine.cpus < _LEAST_CPUS:
-        raise SettingError("cpus", f"a container needs at least {_LEAST_CPUS}")
+        raise SettingError("image", "a Podman machine needs one, with sshd in it unless it has `connection: exec`")
+    _check_limits(machine)
     networks = []
     for interface in machine.networks:
         if not interface.network:
@@ -147,13 +152,15 @@ def resources(declared: Declared[Machine]) -> Iterator[Resource]:
     }
     if machine.entrypoint is not None:  # only then, or containers made before this setting would differ
         spec["entrypoint"] = list(machine.entrypoint)
+    if machine.connection == "exec":
+        spec["connection"], spec["ssh"]["key"] = "exec", None
     yield Resource(
         declared.key, "machine", spec, uses=(*(each[0] for each in networks), *(each[0] for each in volumes))
     )
 
 
-def create_body(request: Request[ContainerSpec]) -> dict[str, Any]:
-    """What Podman's `containers/create` takes."""
+def create_body(request: Request[ContainerSpec], attachments: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:
+    """What Podman's `containers/create` takes. `attachments` has its addresses on each network."""
     spec, own = request.spec, request.spec["podman"]
     ports = list(spec["ports"])
     ssh = {"port": spec["ssh"]["port"], "protocol": "tcp"}
@@ -176,9 +183,15 @@ def create_body(request: Request[ContainerSpec]) -> dict[str, Any]:
         "env": {name: str(value) for name, value in spec["environment"].items()},
         "netns": {"nsmode": "bridge"},
         "Networks": {
-            network["name"]: {"aliases": spec["aliases"], "static_ips": list(filter(None, [network["address"]]))}
-            for network in spec["networks"]
+            network["name"]: {
+                "aliases": spec["aliases"],
+                "interface_name": f"eth{number}",
+                **{name: value for name, value in attachments[network["name"]].items() if value},
+            }
+            for number, network in enumerate(spec["networks"])
         },
+        "stdin": "connection" in spec,  # a stock image's command is often a shell, which then waits
+        "stop_timeout": request.resolved.get("stop_seconds"),
         "volumes": [{"Name": volume["name"], "Dest": volume["mount"]} for volume in spec["volumes"]],
         "portmappings": [
             {

@@ -15,8 +15,8 @@ if TYPE_CHECKING:
 class PodmanVolume(Kind["PodmanProvider"]):
     understands = frozenset({"size"})  # accepted, and not enforced: a volume is a folder
     outputs = frozenset({"path"})
-    idempotent = True
-    is_marker: ClassVar[bool] = False
+    idempotent = deletes_at_once = True
+    section: ClassVar[str] = "volumes"  # what its key starts with, as three kinds are volumes to Podman
 
     def expand(self, declared: Declared[Volume]) -> Iterable[Resource]:
         return [Resource(declared.key, "volume")]
@@ -31,7 +31,7 @@ class PodmanVolume(Kind["PodmanProvider"]):
         return [
             _observed(volume)
             for volume in ours
-            if volume["Labels"].get(Label.RESOURCE, "").startswith("markers.") == self.is_marker
+            if volume["Labels"].get(Label.RESOURCE, "").startswith(f"{self.section}.")
         ]
 
     async def observe_by_id(self, request: Request) -> Observed | None:
@@ -48,7 +48,7 @@ class PodmanVolume(Kind["PodmanProvider"]):
 
 
 class Marker(PodmanVolume):
-    is_marker = True
+    section = "markers"
     holds_data = False
 
 
