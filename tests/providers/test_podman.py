@@ -76,7 +76,13 @@ def test_each_setting_has_its_place_in_the_create_request(spec_of, tmp_path):
         "entrypoint": ["init", "--"],
         "command": ["sshd", "-D"],
         "env": {"N": "1"},
-        "Networks": {"<networks.back.name>": {"aliases": ["a", "a.lab.test"], "interface_name": "eth0", "static_ips": ["10.1.0.5"]}},
+        "Networks": {
+            "<networks.back.name>": {
+                "aliases": ["a", "a.lab.test"],
+                "interface_name": "eth0",
+                "static_ips": ["10.1.0.5"],
+            }
+        },
         "volumes": [
             {"Name": "<volumes.data.name>", "Dest": "/mnt/data"},
             {"Name": "<volumes.disk2@a.name>", "Dest": "/srv"},
@@ -91,7 +97,9 @@ def test_each_setting_has_its_place_in_the_create_request(spec_of, tmp_path):
         "mounts": [{"type": "bind", "source": str(tmp_path / "src"), "destination": "/src", "options": ["ro"]}],
         "systemd": "false",
     }
-    body = specs.create_body(request_for(spec, publish_ssh=True), {"<networks.back.name>": {"static_ips": ["10.1.0.5"]}})
+    body = specs.create_body(
+        request_for(spec, publish_ssh=True), {"<networks.back.name>": {"static_ips": ["10.1.0.5"]}}
+    )
     assert {name: body[name] for name in expected} == expected
 
 
@@ -109,7 +117,11 @@ def test_new_machines_get_numbers_that_no_other_has_and_a_replaced_one_keeps_its
     network = Request("networks.default@podman", "network", "", "", {}, {})
     held = [network, *(machine(name, numbers={"default": n}, is_alone=True) for name, n in (("a", 0), ("b", 2)))]
     placed = addresses.share_out([machine("b"), machine("c"), machine("d")], held)
-    assert [(each["numbers"]["default"], each["is_alone"]) for each in placed.values()] == [(2, True), (1, True), (3, True)]
+    assert [(each["numbers"]["default"], each["is_alone"]) for each in placed.values()] == [
+        (2, True),
+        (1, True),
+        (3, True),
+    ]
     # Nothing is known of the address of one that was adopted, or that an earlier release has made.
     assert not addresses.share_out([machine("c")], [*held, machine("old")])["machines.c"]["is_alone"]
 

@@ -73,9 +73,9 @@ def test_rootless_machines_take_a_pause_a_partition_and_a_restore(project, decla
     monkeypatch.setenv("CONTAINER_HOST", project.environ["CONTAINER_HOST"])
     with bring_up(project, monkeypatch) as env:
 
-        def reaches(port):
-            probe = f"timeout 1 bash -c 'read line </dev/tcp/a/{port}'"
-            return env.machines["b"].run(probe, check=False).ok
+        def greet(seconds, **options):
+            """Reads, on b, the greeting of a's sshd."""
+            return env.machines["b"].run(f"timeout {seconds} bash -c 'read line </dev/tcp/a/22'", **options)
 
         def state():
             return places(rootless, name), env.machines["a"].run(each(LIST, "/own", "/mnt/data")).stdout
@@ -85,16 +85,16 @@ def test_rootless_machines_take_a_pause_a_partition_and_a_restore(project, decla
         env.snapshot()
         env.machines["a"].run(each(SPOIL, "/own", "/mnt/data"))
         env.pause("a")
-        assert not reaches(22)
+        assert greet(1, check=False).status == 124
         env.stop("a", hard=True)
         env.start()
         assert places(rootless, name) == saved[0]
-        assert reaches(22)
+        greet(30)
         env.partition("a", "b").__enter__()
-        assert not reaches(22)
+        assert greet(1, check=False).status == 124
         env.restore()
         assert state() == saved
-        assert reaches(22)
+        greet(30)
     assert rootless.everything(name) == []
 
 
@@ -133,7 +133,7 @@ def test_an_image_holds_nothing_of_its_builder_and_its_machines_differ(project, 
         config = bed.get(f"images/{web['ImageID']}/json")["Config"]
         assert (config["Entrypoint"], config["Cmd"][0]) == (["catatonit", "--"], "sh")
         assert [each for each in config["Env"] if not each.startswith("PATH=")] == ["KEPT=base"]
-        assert "uses this image" in project.run("image", "delete", f"{name}-app", status=2).stderr
+        assert "take that down first" in project.run("image", "delete", f"{name}-app", status=2).stderr
 
         project.write(f"FROM {SSHD}\nRUN echo no $((6 * 7)); false\n", "Containerfile")
         project.run("down")

@@ -8,7 +8,7 @@ import shlex
 
 import pytest
 
-from tests.real.podman.bed import SSHD, bring_up, places
+from tests.real.podman.bed import bring_up, places
 from tests.support import eventually
 
 pytestmark = pytest.mark.real
@@ -78,8 +78,9 @@ def test_faults_keep_addresses_and_a_partition_stops_every_packet(project, decla
         env.reboot("b")
         env.reboot("c", hard=True)
         assert places(bed, name) == before
-        reach = f"timeout 1 bash -c '</dev/tcp/{ips[0]}/22'"
-        assert [each.run(reach, check=False).ok for each in (b, c)] == [True, False]
+        reach = f"bash -c '</dev/tcp/{ips[0]}/22'"
+        b.run(reach)
+        assert c.run(f"timeout 1 {reach}", check=False).status == 124
     assert bed.everything(name) == []
 
 
@@ -110,14 +111,16 @@ def test_a_container_with_no_sshd_is_reached_by_exec(project, declare, bed, name
     if way == "private service":
         del project.environ["CONTAINER_HOST"]
     project.write("print(1)", "src/app.py")
-    project.write(json.dumps([{"hosts": "all", "gather_facts": False, "tasks": [{"command": "touch played"}]}]), "p.yml")
-    declare(f"""
+    project.write(
+        json.dumps([{"hosts": "all", "gather_facts": False, "tasks": [{"command": "touch played"}]}]), "p.yml"
+    )
+    declare("""
         machines:
-          box: {{image: {SSHD}, connection: exec, entrypoint: [], command: sleep infinity, sync: [{{from: src, to: /app}}]}}
-        configure: [{{shell: touch shelled}}, {{playbook: p.yml}}]
+          box: {connection: exec, entrypoint: [], command: sleep infinity, sync: [{from: src, to: /app}]}
+        configure: [{shell: touch shelled}, {playbook: p.yml}]
     """)
     project.run("up")
-    line = "ls /app/app.py ~/played ~/shelled >/dev/null && ! test -e ~/.ssh/authorized_keys && echo out; echo err >&2; exit 7"
+    line = "ls /app/app.py played shelled >/dev/null && ! test -e .ssh/authorized_keys && echo out; echo err >&2; exit 7"
     done = project.run("ssh", "box", "--", line, status=7)
     assert (done.stdout, done.stderr) == ("out\n", "err\n")
 

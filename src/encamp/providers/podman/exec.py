@@ -45,7 +45,7 @@ def main(arguments: list[str]) -> int:
 def _become_podman(program: str, variables: list[str], arguments: list[str]) -> None:
     """With the settings that the container was made under, whatever this shell has."""
     environment = {name: value for name, value in os.environ.items() if not _chooses_a_podman(name)}
-    environment.update(each.split("=", 1) for each in variables)
+    environment.update(each.partition("=")[::2] for each in variables)
     os.execvpe(program, [program, "--log-level=error", "exec", "-i", "--detach-keys=", *arguments], environment)
 
 
