@@ -120,7 +120,9 @@ def test_a_container_with_no_sshd_is_reached_by_exec(project, declare, bed, name
         configure: [{shell: touch shelled}, {playbook: p.yml}]
     """)
     project.run("up")
-    line = "ls /app/app.py played shelled >/dev/null && ! test -e .ssh/authorized_keys && echo out; echo err >&2; exit 7"
+    line = (
+        "ls /app/app.py played shelled >/dev/null && ! test -e .ssh/authorized_keys && echo out; echo err >&2; exit 7"
+    )
     done = project.run("ssh", "box", "--", line, status=7)
     assert (done.stdout, done.stderr) == ("out\n", "err\n")
 
