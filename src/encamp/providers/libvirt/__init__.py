@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Iterator, Mapping, Sequence
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from socket import if_nameindex
 from typing import Any, ClassVar
 from urllib.parse import parse_qs, urlsplit
 
-from encamp.provider import Kind, Lookups, Machine, Provider, Request, is_pending
-from encamp.providers.libvirt import host
+from encamp.provider import Kind, Lookups, Machine, Provider, Request, Resource, is_pending
+from encamp.providers.libvirt import host, snapshot
+from encamp.providers.libvirt.built_image import BuiltImage
 from encamp.providers.libvirt.machine import Guest
 from encamp.providers.libvirt.network import VirtualNetwork
 from encamp.providers.libvirt.options import LibvirtOptions
@@ -18,14 +20,18 @@ from encamp.providers.libvirt.storage import Pool
 from encamp.providers.libvirt.virsh import Virsh
 from encamp.providers.libvirt.volume import Attachment, Disk
 
+_BUILT_HERE = re.compile(r"\$\{\s*images\.[\w-]+\.id\s*\}")
+
 
 class LibvirtProvider(Provider):
     Options = LibvirtOptions
     kinds: ClassVar[dict[str, type[Kind[Any]]]] = {
+        "image": BuiltImage,
         "network": VirtualNetwork,
         "volume": Disk,
         "machine": Guest,
         "attachment": Attachment,
+        "snapshot": snapshot.Snapshot,
     }
     harmless_options = frozenset({"checksum", "firmware", "internal"})
     risky_settings: ClassVar[dict[str, str]] = {"image": "is read from the server's disk, or fetched by the server"}
@@ -55,7 +61,7 @@ class LibvirtProvider(Provider):
     @classmethod
     def risks(cls, declaration: Any, options: Mapping[str, Any]) -> Iterator[str]:
         yield from super().risks(declaration, options)
-        if isinstance(declaration, Machine) and declaration.image:
+        if isinstance(declaration, Machine) and declaration.image and not _BUILT_HERE.fullmatch(declaration.image):
             yield "image"
 
     async def diagnose(self) -> str:
@@ -66,6 +72,9 @@ class LibvirtProvider(Provider):
         found += ", with KVM" if hypervisor.has_kvm else f". {host.NO_KVM}"
         has_docker = not self.options.host and "docker0" in dict(if_nameindex()).values()
         return f"{found}. {host.DOCKER}" if has_docker else found
+
+    def snapshot(self, own: Sequence[Request], kept: Sequence[Request]) -> Iterable[Resource]:
+        return snapshot.parts(own)
 
     async def admit(self, requests: Sequence[Request], lookups: Lookups) -> Mapping[str, Mapping[str, Any]]:
         """Keeps those that take any address or subnet from taking one that the others have fixed."""

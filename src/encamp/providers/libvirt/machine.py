@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 from xml.etree import ElementTree
-from xml.etree.ElementTree import Element
 
 from encamp.provider import (
     Declared,
+    Fault,
     Kind,
     Lookups,
     Machine,
@@ -20,10 +19,20 @@ from encamp.provider import (
     Request,
     Resource,
     SettingError,
-    TransientError,
     is_pending,
 )
-from encamp.providers.libvirt import addresses, domain_xml, host, images, machine_spec, notes, seed
+from encamp.providers.libvirt import (
+    addresses,
+    built_image,
+    domain_xml,
+    host,
+    images,
+    machine_spec,
+    notes,
+    partition,
+    seed,
+)
+from encamp.providers.libvirt.domains import Domain, domain, domains, power
 from encamp.providers.libvirt.options import MachineOptions
 from encamp.providers.libvirt.specs import GuestSpec
 from encamp.providers.libvirt.storage import Pool
@@ -38,46 +47,8 @@ _IF_SILENT = (
     "and perhaps more `memory` or `libvirt: {{firmware: uefi}}`"
 )
 _KEYFILE = "logins jump through the host without the `keyfile` of its `uri`; move that to ~/.ssh/config as IdentityFile"
+_VERBS = {Fault.HARD_STOP: "destroy", Fault.PAUSE: "suspend", Fault.REBOOT: "reboot", Fault.HARD_REBOOT: "reset"}
 _EVERYTHING = ("--nvram", "--managed-save", "--snapshots-metadata", "--checkpoints-metadata")
-
-
-@dataclass(frozen=True)
-class Domain:
-    """One entry of a listing."""
-
-    xml: Element
-    is_paused: bool = False
-
-    @property
-    def uuid(self) -> str:
-        return self.xml.findtext("uuid", "")
-
-    @property
-    def name(self) -> str:
-        return self.xml.findtext("name", "")
-
-    @property
-    def is_active(self) -> bool:
-        return self.xml.get("id") is not None
-
-    @property
-    def notes(self) -> notes.Notes:
-        return notes.read(self.xml)
-
-
-async def domains(virsh: Virsh, only: str | None = None) -> list[Domain]:
-    every, paused = (await virsh.run("list", "--all", "--uuid")).split(), ["list", "--state-paused", "--uuid"]
-    uuids = [uuid for uuid in every if only in (None, uuid)]
-    if not uuids:
-        return []
-    frozen, *texts = await virsh.ask(paused, *(["dumpxml", uuid] for uuid in uuids))
-    if not all(texts):
-        raise TransientError(f"`virsh dumpxml` has no answer for {uuids[texts.index('')]}", refused=True)
-    return [Domain(ElementTree.fromstring(text), uuid in frozen) for uuid, text in zip(uuids, texts, strict=True)]
-
-
-async def domain(virsh: Virsh, uuid: str) -> Domain | None:
-    return next(iter(await domains(virsh, uuid)), None)
 
 
 class Guest(Kind["LibvirtProvider"]):
@@ -85,6 +56,7 @@ class Guest(Kind["LibvirtProvider"]):
     Options = MachineOptions
     outputs = frozenset({"devices"})
     updatable = frozenset({"folder", "first_volumes"})  # they bear only on a new one
+    faults = frozenset(Fault)
     boots_a_guest = stoppable = idempotent = relabels = True
 
     def expand(self, declared: Declared[Machine]) -> Iterable[Resource]:
@@ -132,16 +104,20 @@ class Guest(Kind["LibvirtProvider"]):
         if is_pending(spec["image"]):
             return {}
         shelf, checksum = images.Shelf(self.provider.pool, self.provider.home, lookups), spec["libvirt"].get("checksum")
+
+        async def find(name: str) -> images.Image:
+            if name.startswith(built_image.PREFIX):
+                return await built_image.resolve(self.provider.virsh, name)
+            return await shelf.resolve(name, spec["folder"], checksum)
+
         image = await lookups.pin(
-            f"image {checksum}" if checksum else "image",
-            spec["image"],
-            lambda name: shelf.resolve(name, spec["folder"], checksum),
-            images.FETCH_SECONDS,
+            f"image {checksum}" if checksum else "image", spec["image"], find, images.FETCH_SECONDS
         )
         least = image["size"] or 0
         if spec["root_size"] and spec["root_size"] < least:
             raise SettingError("volumes", f"the image's disk has {least >> 20}MiB, so `boot` cannot have less")
-        return {"image": image["id"], "root_size": spec["root_size"] or max(least, _ROOT_SIZE)}
+        root_size = spec["root_size"] or max(least, _ROOT_SIZE)
+        return {"image": image["id"], "base": image.get("path"), "root_size": root_size}
 
     async def find(self, request: Request) -> Observed | None:
         name = request.spec["name"]
@@ -149,7 +125,7 @@ class Guest(Kind["LibvirtProvider"]):
         return await self._observed(found) if found else None
 
     async def observe(self, query: Query) -> Iterable[Observed]:
-        listed = await domains(self.provider.virsh)
+        listed = await domains(self.provider.virsh, [each.id for each in query.expected if each.id])
         ours = (each for each in listed if each.notes and query.labels.items() <= each.notes["labels"].items())
         return [await self._observed(each) for each in ours]
 
@@ -163,7 +139,7 @@ class Guest(Kind["LibvirtProvider"]):
         if written and not written["has_booted"]:
             return Observed(found.uuid, Phase.INCOMPLETE, labels)
         if found.is_paused or not found.is_active:
-            message = "it is paused, as when the host's disk is full" if found.is_paused else "it is shut off"
+            message = "it is paused, on request or by a full disk on the host" if found.is_paused else "it is shut off"
             return Observed(found.uuid, Phase.STOPPED, labels, message=message)
         interfaces = written.get("interfaces") or [
             {"name": attribute(each, "source", "network") or "bridge", "mac": attribute(each, "mac", "address")}
@@ -200,7 +176,7 @@ class Guest(Kind["LibvirtProvider"]):
                     pool=request.resolved["pool"],
                     user=request.spec["user"],
                     interfaces=interfaces,
-                    first_boot={name: request.resolved[name] for name in ("image", "folder", "root_size")},
+                    first_boot={name: request.resolved.get(name) for name in ("image", "base", "folder", "root_size")},
                     has_booted=False,
                 )
                 await virsh.send("define", STDIN, xml=domain_xml.domain(request, written))
@@ -217,18 +193,19 @@ class Guest(Kind["LibvirtProvider"]):
         if not found.notes["has_booted"]:
             if not found.is_active:
                 await self._prepare(request, found)
-                await _power(virsh, found, "start")
+                await power(virsh, found.uuid, "start")
             await _note(virsh, found, has_booted=True)
         elif found.is_paused and request.running:
-            await _power(virsh, found, "resume")
+            await power(virsh, found.uuid, "resume")
+            return await self._observed(Domain(found.xml))
         elif found.is_active != request.running:
-            await _power(virsh, found, "start" if request.running else "shutdown")
+            await power(virsh, found.uuid, "start" if request.running else "shutdown")
         return await self.observe_by_id(request)
 
     async def _prepare(self, request: Request[GuestSpec], found: Domain) -> None:
         virsh, written = self.provider.virsh, found.notes
         pool, first = Pool(virsh, written["pool"]), written["first_boot"]
-        base = f"{first['folder']}/{images.file_of(first['image'])}"
+        base = first.get("base") or f"{first['folder']}/{images.file_of(first['image'])}"
         files = await pool.open()
         if domain_xml.root_of(found.name) not in files:
             await pool.create_disk(domain_xml.root_of(found.name), first["root_size"], base)
@@ -238,6 +215,17 @@ class Guest(Kind["LibvirtProvider"]):
         await pool.write(domain_xml.seed_of(found.name), seed.build(found.uuid, request.spec, macs))
         async with self.provider.choosing:
             await addresses.reserve(virsh, written["interfaces"])
+
+    async def inflict(self, request: Request, fault: Fault) -> Observed | None:
+        virsh, uuid = self.provider.virsh, request.id or ""
+        if fault in (Fault.HARD_STOP, Fault.PAUSE):
+            await power(virsh, uuid, _VERBS[fault])
+            return Observed(uuid, Phase.STOPPED, request.labels)
+        await virsh.run(_VERBS[fault], uuid)
+        return Observed(uuid, Phase.READY, request.labels) if fault == Fault.HARD_REBOOT else None
+
+    async def partition(self, request: Request, peers: Sequence[Observed]) -> None:
+        await partition.cut_off(self.provider.virsh, request.id or "", peers)
 
     async def console(self, request: Request) -> str:
         found = await domain(self.provider.virsh, request.id or "")
@@ -252,24 +240,15 @@ class Guest(Kind["LibvirtProvider"]):
         if found is None or not found.notes:
             return
         if found.is_active:
-            await _power(virsh, found, "destroy")
+            await power(virsh, found.uuid, "destroy")
         await Pool(virsh, found.notes["pool"]).delete(*domain_xml.files_of(found.xml))
+        await partition.remove_filter(virsh, found.uuid)
         await addresses.release(virsh, found.notes["interfaces"])
         try:
             await virsh.run("undefine", found.uuid, *_EVERYTHING)
         except RefusalError:
             if await domain(virsh, found.uuid):  # or else it was transient, and went with its last breath
                 raise
-
-
-async def _power(virsh: Virsh, found: Domain, verb: str) -> None:
-    try:
-        await virsh.run(verb, found.uuid)
-    except RefusalError:
-        now = await domain(virsh, found.uuid)
-        # The guest itself, or a killed command's last call, may have got there first.
-        if now and (now.is_active, now.is_paused) != (verb in ("start", "resume"), False):
-            raise
 
 
 async def _note(virsh: Virsh, found: Domain, **changes: object) -> None:

@@ -12,7 +12,8 @@ from encamp.provider import Label, Request
 from encamp.providers.libvirt.virsh import element
 
 NAMESPACE = "urn:encamp:1"
-_TAG = f"{{{NAMESPACE}}}notes"
+HEADING = "encamp"
+TAG = f"{{{NAMESPACE}}}notes"
 _IDS = uuid.UUID("6d1c0f0e-5b0a-4c53-9d5e-656e63616d70")
 
 Notes = dict[str, Any]
@@ -27,18 +28,18 @@ def new(request: Request, **more: object) -> Notes:
     return {"labels": dict(request.labels), **more}
 
 
-def as_text(notes: Notes) -> str:
-    return json.dumps({"encamp": notes})
+def as_text(notes: Notes, heading: str = HEADING) -> str:
+    return json.dumps({heading: notes})
 
 
 def as_metadata(notes: Notes) -> Element:
-    return element("metadata", element(_TAG, as_text(notes)))
+    return element("metadata", element(TAG, as_text(notes)))
 
 
-def read(xml: Element) -> Notes:
+def read(xml: Element, heading: str = HEADING) -> Notes:
     """The notes on a domain, a network or a secret. Somebody's clone of ours has another UUID, and so has none."""
     try:
-        notes: Notes = json.loads(xml.findtext(f"metadata/{_TAG}") or xml.findtext("description") or "")["encamp"]
+        notes: Notes = json.loads(xml.findtext(f"metadata/{TAG}") or xml.findtext("description") or "")[heading]
         return notes if id_for(notes["labels"][Label.TOKEN]) == xml.findtext("uuid") else {}
     except (ValueError, LookupError, TypeError, AttributeError):
         return {}

@@ -25,6 +25,14 @@ class Drive(TypedDict):
     serial: str
 
 
+class SnapshotSpec(TypedDict):
+    machine: str
+    volumes: list[str]  # the paths of those that are rolled back with it
+    memory: bool
+    keeps_disks: bool  # it has others, which never are
+    room: int  # the bytes of memory in all parts
+
+
 class GuestSpec(TypedDict):
     image: str
     folder: str

@@ -73,6 +73,12 @@ class Pool:
             if name not in (await self.files() or ()):
                 raise
 
+    async def copy(self, path: str, name: str) -> None:
+        """Makes a qcow2 file that stands alone from a disk that nothing has open, and all that is under it."""
+        target = element("target", element("format", type="qcow2"), element("compat", "1.1"))
+        volume = element("volume", element("name", name), target)
+        await self._virsh.send("vol-create-from", self.name, STDIN, path, xml=volume)
+
     async def write(self, name: str, content: bytes | AsyncIterable[bytes]) -> None:
         await self._virsh.run("vol-upload", "--pool", self.name, name, STDIN, stdin=content)
 

@@ -41,12 +41,13 @@ class Virsh:
 
     async def ask(self, *commands: Sequence[str]) -> list[str]:
         """Runs several queries over one connection, and returns what each printed. One that fails prints nothing."""
-        if not commands:
-            return []
-        script = "".join(f"{shlex.join(words)}; echo -- {_BETWEEN}; " for words in commands)
-        # Only the last command's failure shows, and that one fails if the connection has broken.
-        said = await self._run([f"{script}hostname"], b"")
-        return [each.strip() for each in said.split(_BETWEEN)[:-1]]
+        return (await self.ask_then(*commands, ["hostname"]))[:-1] if commands else []
+
+    async def ask_then(self, *commands: Sequence[str], xml: Element | None = None) -> list[str]:
+        """As `ask`, but the last command has to succeed, which also shows that the connection has held."""
+        script = f"; echo -- {_BETWEEN}; ".join(map(shlex.join, commands))
+        said = await self._run([script], b"" if xml is None else ElementTree.tostring(xml))
+        return [each.strip() for each in said.split(_BETWEEN)]
 
     async def documents(self, command: Sequence[str], names: Sequence[str]) -> list[Element]:
         """The XML of each of these, which a listing has just shown."""

@@ -1,7 +1,4 @@
-"""Volumes, and their attachments to machines.
-
-A libvirt volume has nothing but a name. So each has a secret with no value, whose description holds its labels.
-"""
+"""Volumes, and their attachments to machines."""
 
 from __future__ import annotations
 
@@ -27,10 +24,11 @@ from encamp.provider import (
     listed,
 )
 from encamp.providers.libvirt import domain_xml, machine_spec, notes
-from encamp.providers.libvirt.machine import Domain, domain, domains
+from encamp.providers.libvirt.domains import Domain, domain, domains
 from encamp.providers.libvirt.specs import AttachmentSpec, VolumeSpec
 from encamp.providers.libvirt.storage import Pool
-from encamp.providers.libvirt.virsh import STDIN, Virsh, attribute, element
+from encamp.providers.libvirt.tags import Tags
+from encamp.providers.libvirt.virsh import STDIN, Virsh, attribute
 
 if TYPE_CHECKING:
     from encamp.providers.libvirt import LibvirtProvider  # noqa: F401 (named as text below)
@@ -44,6 +42,10 @@ class Disk(Kind["LibvirtProvider"]):
     outputs = frozenset({"path", "serial"})
     idempotent = relabels = True
     timeout = 120.0
+
+    @property
+    def _tags(self) -> Tags:
+        return Tags(self.provider.virsh, notes.HEADING)
 
     def expand(self, declared: Declared[Volume]) -> Iterable[Resource]:
         users = list(dict.fromkeys(user.name for user in declared.users))
@@ -77,38 +79,32 @@ class Disk(Kind["LibvirtProvider"]):
 
     async def _all(self, only: str | None = None, labels: Mapping[str, str] | None = None) -> list[Observed]:
         virsh = self.provider.virsh
-        written = await _written(virsh, only)
-        written = {uuid: each for uuid, each in written.items() if (labels or {}).items() <= each["labels"].items()}
+        written = await self._tags.find(labels or {}, only)
         files = {pool: await Pool(virsh, pool).files() for pool in {each["pool"] for each in written.values()}}
         return [_observed(uuid, each, files[each["pool"]]) for uuid, each in written.items()]
 
     async def create(self, request: Request[VolumeSpec]) -> Observed:
         uuid, file = notes.id_for(request.token), f"{request.name}.qcow2"
-        written = (await _written(self.provider.virsh, uuid)).get(uuid)
+        written = await self._tags.read(uuid)
         if written is None:
             path = f"{request.resolved['folder']}/{file}"
             written = notes.new(request, pool=self.provider.pool.name, file=file, path=path, is_made=False)
-            await self._write(uuid, written)
+            await self._tags.write(uuid, written)
         return Observed(uuid, Phase.INCOMPLETE, request.labels)
 
-    async def _write(self, uuid: str, written: notes.Notes) -> None:
-        description = element("description", notes.as_text(written))
-        secret = element("secret", element("uuid", uuid), description, ephemeral="no", private="yes")
-        await self.provider.virsh.send("secret-define", STDIN, xml=secret)
-
     async def update(self, request: Request[VolumeSpec], observed: Observed) -> Observed | None:
-        written = (await _written(self.provider.virsh, observed.id)).get(observed.id)
-        if written is None:
-            return None
         if "labels" in request.changed:
-            await self._write(observed.id, written | {"labels": dict(request.labels)})
+            await self._tags.relabel(observed.id, request.labels)
+            return None
+        written = await self._tags.read(observed.id)
+        if written is None:
             return None
         pool, size = Pool(self.provider.virsh, written["pool"]), -(-request.spec["size"] // _SECTOR) * _SECTOR
         await pool.open()
         if not written["is_made"]:
             await pool.create_disk(written["file"], size)
             written["is_made"] = True
-            await self._write(observed.id, written)
+            await self._tags.write(observed.id, written)
         if "size" in request.changed:
             await self._grow(pool, written, size)
         return _observed(observed.id, written, await pool.files())
@@ -126,7 +122,7 @@ class Disk(Kind["LibvirtProvider"]):
 
     async def delete(self, observed: Observed) -> None:
         virsh = self.provider.virsh
-        written = (await _written(virsh, observed.id)).get(observed.id)
+        written = await self._tags.read(observed.id)
         if written is None:
             return
         pool = Pool(virsh, written["pool"])
@@ -137,14 +133,7 @@ class Disk(Kind["LibvirtProvider"]):
             raise TransientError(f"the domain {user.name} still has it", refused=True)
         for path in reversed(paths):  # from the top, since only its base shows that an overlay is this volume's
             await pool.delete(path.rpartition("/")[2])
-        await virsh.run("secret-undefine", observed.id)
-
-
-async def _written(virsh: Virsh, only: str | None) -> dict[str, notes.Notes]:
-    """The notes of our volumes, by id."""
-    uuids = [line.split()[0] for line in (await virsh.run("secret-list")).splitlines() if line.strip()]
-    secrets = await virsh.documents(["secret-dumpxml"], [uuid for uuid in uuids if only in (None, uuid)])
-    return {xml.findtext("uuid", ""): written for xml in secrets if (written := notes.read(xml))}
+        await self._tags.remove(observed.id)
 
 
 def _observed(uuid: str, written: notes.Notes, files: set[str] | None) -> Observed:
@@ -179,8 +168,9 @@ class Attachment(Kind["LibvirtProvider"]):
     async def observe(self, query: Query) -> Iterable[Observed]:
         if not query.expected:
             return []
-        by_id = {each.uuid: each for each in await domains(self.provider.virsh)}
         expected: Iterable[Request[AttachmentSpec]] = query.expected
+        machines = [request.spec["machine"] for request in expected]
+        by_id = {each.uuid: each for each in await domains(self.provider.virsh, machines, others=False)}
         return [
             _attached(request)
             for request in expected
