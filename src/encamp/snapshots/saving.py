@@ -12,10 +12,12 @@ from encamp.engine.pacing import UnhealthyError, together
 from encamp.engine.removing import Remover
 from encamp.engine.sighting import survey
 from encamp.errors import InputError, NoCapacityError, OperationError, PermanentError, ProviderError
+from encamp.guests.scripts import route_to
 from encamp.model import Phase, new_id
 from encamp.provider import Fault
-from encamp.records import MARKER, Node, Origin, Record, RecordState, place_of
+from encamp.records import MARKER, Node, Origin, Record, RecordState, place_of, profile_of
 from encamp.snapshots.shape import shape_of
+from encamp.ssh import causes, remote
 from encamp.text import listed
 
 SAVING = "saving"
@@ -55,6 +57,8 @@ async def save(context: Context, name: str, parts: list[Node]) -> None:
         found = seen[machine.token].found
         if not (found and found.phase == Phase.READY):
             raise InputError(f"{machine.key} is not running; `encamp up` mends it. Nothing was changed")
+    unflushed = {key for part in parts if part.spec.get("flush") for key in part.uses}
+    await together(_flush(context, each) for each in machines if each.key in unflushed)
     frozen = [each for each in machines if Fault.PAUSE in context.kind(each).faults]
     environment.frozen = [each.key for each in frozen]
     environment.status, environment.message = SAVING, name
@@ -75,6 +79,15 @@ async def save(context: Context, name: str, parts: list[Node]) -> None:
         raise (NoCapacityError if isinstance(error, NoCapacityError) else OperationError)(message) from error
     finally:
         await finish(context, has_paused=has_paused)
+
+
+async def _flush(context: Context, machine: Record) -> None:
+    """What a guest has written in the last seconds is in its memory alone."""
+    profile = profile_of(machine)
+    if profile["ready"] != "none" and profile["connection"] != "winrm":
+        result = await remote.run(route_to(context, machine), "sync")
+        if not result.ok:
+            raise OperationError(f"cannot run `sync` on {machine.key}: {causes.last_line(result.stderr)}")
 
 
 async def finish(context: Context, *, has_paused: bool) -> None:
