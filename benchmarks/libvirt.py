@@ -1,5 +1,5 @@
 # Needs: libvirt
-"""Two `tiny` guests up to a login and down again: Encamp, a bare script and vagrant-libvirt, taking turns.
+"""Two `tiny` guests up to a login, saved, restored and down again: Encamp, a bare script and vagrant-libvirt in turn.
 
 Each contender has the image in libvirt beforehand.
 """
@@ -11,13 +11,29 @@ import shutil
 import statistics
 import subprocess
 import tempfile
+import time
+from collections import defaultdict
 from pathlib import Path
 
+import encamp
 from benchmarks.measuring import ENCAMP, spread, timed, verdict
 
 GUEST = str(Path(__file__).parent.parent / "testbed" / "libvirt.d" / "guest")
 BARE_UP = 'for name in bench-a bench-b; do "$0" up $name tiny; done; "$0" wait bench-a; "$0" wait bench-b'
 BARE_DOWN = 'for name in bench-a bench-b; do "$0" down $name & done; wait'
+# As Encamp does: both at one instant, and back to a login that sets the clock. A bare `wait` would hide a failure.
+BOTH = 'both() { "$@" bench-a & a=$!; "$@" bench-b & wait $!; wait $a; }; '
+BARE_SAVE = (
+    BOTH
+    + """save() { virsh -q snapshot-create-as $1 one; }
+both virsh -q suspend; both save; both virsh -q resume"""
+)
+BARE_RESTORE = (
+    BOTH
+    + """back() { virsh -q snapshot-revert $1 one --running; "$0" ssh $1 sudo date -s @$(date +%s); }
+both virsh -q destroy; both back"""
+)
+BARE_FORGET = BOTH + "forget() { virsh -q snapshot-delete $1 one; }; both forget"
 
 # It is spared all that Encamp is not asked for either: shared folders, a new key, and a network of its own.
 VAGRANTFILE = """
@@ -79,47 +95,90 @@ def lay_out_for_vagrant(folder):
     subprocess.run(["virsh", "-q", "pool-refresh", "default"], check=True)
 
 
-def compare(rounds, with_vagrant):
-    commands = {"bare": (["bash", "-ec", BARE_UP, GUEST], ["bash", "-c", BARE_DOWN, GUEST])}
-    commands["encamp"] = ([ENCAMP, "up"], [ENCAMP, "down"])
-    if with_vagrant:
-        commands["vagrant"] = (["vagrant", "up", "--provider", "libvirt"], ["vagrant", "destroy", "-f"])
-    names = list(commands)
-    ups, downs, loads = ({name: [] for name in names} for _ in range(3))
+def commands_of(name):
+    """Up, save, restore, delete the snapshot, and down."""
+    if name == "bare":
+        return [["bash", "-ec", each, GUEST] for each in (BARE_UP, BARE_SAVE, BARE_RESTORE, BARE_FORGET, BARE_DOWN)]
+    if name == "encamp":
+        snapshot = [[ENCAMP, "snapshot", verb] for verb in ("save", "restore", "delete")]
+        return [[ENCAMP, "up"], *snapshot, [ENCAMP, "down"]]
+    snapshot = [["vagrant", "snapshot", *verb, "one"] for verb in (["save"], ["restore", "--no-provision"], ["delete"])]
+    return [["vagrant", "up", "--provider", "libvirt"], *snapshot, ["vagrant", "destroy", "-f"]]
+
+
+def one_round(name, folder, times):
+    up, save, restore, forget, down = commands_of(name)
+    try:
+        times["up"][name].append(timed(up, folder))
+        times["save"][name].append(timed(save, folder))
+        times["restore"][name].append(timed(restore, folder))
+        timed(forget, folder)
+        if name == "encamp":  # as a test suite does it, with no process to start
+            environment = encamp.attach("bench-encamp")
+            for work, call in (("save", environment.snapshot), ("restore", environment.restore)):
+                start = time.perf_counter()
+                call()
+                times[work]["python"].append(time.perf_counter() - start)
+            environment.delete_snapshot()
+    finally:
+        times["down"][name].append(timed(down, folder))
+    took = ", ".join(f"{work} {each[name][-1]:.1f} s" for work, each in times.items())
+    print(f"{name}: {took} at load {os.getloadavg()[0]:.0f}", flush=True)
+
+
+def measure(rounds, names):
+    """The seconds of each round, by work and by contender."""
+    times = {work: defaultdict(list) for work in ("up", "save", "restore", "down")}
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         homes = {"ENCAMP_HOME": f"{folder}/state", "VAGRANT_HOME": f"{folder}/vagrant"}
         os.environ.update(homes, VAGRANT_CHECKPOINT_DISABLE="1")
         lay_out_for_encamp(folder)
-        if with_vagrant:
+        if "vagrant" in names:
             lay_out_for_vagrant(folder)
         for number in range(rounds):
             # Each round starts with another tool, so that none always meets the warmer machine.
             for name in names[number % len(names) :] + names[: number % len(names)]:
-                try:
-                    ups[name].append(timed(commands[name][0], folder))
-                    loads[name].append(os.getloadavg()[0])
-                finally:
-                    downs[name].append(timed(commands[name][1], folder))
-                print(
-                    f"{name}: {ups[name][-1]:.1f} s and {downs[name][-1]:.1f} s at load {loads[name][-1]:.0f}",
-                    flush=True,
-                )
-    print(f"2 tiny guests, median (range) of {rounds} rounds")
-    for name in names:
-        load = statistics.median(loads[name])
-        print(f"  {name:8} up {spread(ups[name])}   down {spread(downs[name])}   load {load:.1f}")
-    up, down = ({name: statistics.median(times[name]) for name in names} for times in (ups, downs))
+                one_round(name, folder, times)
+    return times
+
+
+def show(times, *works):
+    """Prints the times, and returns their medians by work and by contender."""
+    for name in times[works[0]]:
+        print(f"  {name:8}", *(f"{work} {spread(times[work][name])}" for work in works), sep="   ")
+    return [{name: statistics.median(each) for name, each in times[work].items()} for work in works]
+
+
+def judge_up_and_down(times):
+    up, down = show(times, "up", "down")
     ratio = up["encamp"] / up["bare"]
     verdict(f"up is {ratio:.2f} times the bare script's (at most 1.1)", ratio <= 1.1)
-    for command, times in (("up", up), ("down", down)) if with_vagrant else ():
-        ratio = times["encamp"] / times["vagrant"]
+    for command, medians in (("up", up), ("down", down)) if "vagrant" in up else ():
+        ratio = medians["encamp"] / medians["vagrant"]
+        verdict(f"{command} is {ratio:.2f} times Vagrant's (less than 1)", ratio < 1)
+
+
+def judge_snapshots(times):
+    save, restore = show(times, "save", "restore")
+    for name, how in (("python", "from Python"), ("encamp", "as commands")):
+        ratio = (save[name] + restore[name]) / (save["bare"] + restore["bare"])
+        verdict(f"save and restore {how} are {ratio:.2f} times the bare script's (at most 1.2)", ratio <= 1.2)
+    for command, medians in (("save", save), ("restore", restore)) if "vagrant" in save else ():
+        ratio = medians["encamp"] / medians["vagrant"]
         verdict(f"{command} is {ratio:.2f} times Vagrant's (less than 1)", ratio < 1)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, help="default: 3")
+    parser.add_argument("--snapshots", action="store_true", help="only save and restore, by default for one round")
+    arguments = parser.parse_args()
+    rounds = arguments.rounds or (1 if arguments.snapshots else 3)
     if not shutil.which("vagrant"):
         print("Vagrant is left out: install Debian's vagrant and vagrant-libvirt")
-    compare(parser.parse_args().rounds, bool(shutil.which("vagrant")))
+    measured = measure(rounds, ["bare", "encamp", *(["vagrant"] if shutil.which("vagrant") else [])])
+    print(f"2 tiny guests, median (range) of {rounds} rounds")
+    if not arguments.snapshots:
+        judge_up_and_down(measured)
+    judge_snapshots(measured)

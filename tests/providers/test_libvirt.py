@@ -13,7 +13,7 @@ import pycdlib
 import pytest
 
 from encamp.errors import InputError, PermanentError, SettingError, TransientError
-from encamp.provider import Request
+from encamp.provider import Machine, Request
 from encamp.providers.libvirt import LibvirtProvider, images, network, seed
 from encamp.providers.libvirt.options import LibvirtOptions
 from encamp.providers.libvirt.virsh import Virsh
@@ -181,3 +181,16 @@ def test_init_writes_an_images_path_as_seen_from_the_file(project):
     project.write("", "base.qcow2")
     project.run("init", "--provider", "libvirt", "--image", "base.qcow2", "-f", "lab")
     assert f'provider: libvirt\n  image: "..{os.sep}base.qcow2"' in (project.folder / "lab/encamp.yaml").read_text()
+
+
+@pytest.mark.parametrize(
+    ("image", "risks"),
+    [
+        ("${images.base.id}", []),
+        ("/etc/${images.base.id}", ["image"]),
+        ("${machines.a.id}", ["image"]),
+        ("built:6d1c0f0e-5b0a-4c53-9d5e-656e63616d70", ["image"]),  # it could be another owner's
+    ],
+)
+def test_only_an_image_of_the_same_file_is_no_risk_to_a_server(image, risks):
+    assert list(LibvirtProvider.risks(Machine(image=image), {})) == risks

@@ -1,6 +1,8 @@
 """The libvirt bed as `virsh` shows it, and an image that takes no time to boot."""
 
 import os
+import shutil
+import signal
 import subprocess
 
 POOL = "encamp"
@@ -13,6 +15,19 @@ _WAITING = bytes.fromhex(
     "ba0406 b80020 ef ebec"  # mov dx, PM1_CONTROL; mov ax, SLEEP; out dx, ax; jmp again
 )
 
+_KILLING = """#!/bin/sh
+last=${{5##*; }} # of those that share a connection
+if [ "${{last%% *}}" = {call} ]; then
+    echo >>{count}
+    if [ "$(wc -l <{count})" = {number} ]; then
+        cat >{count}.input
+        kill -9 $PPID
+        exec {virsh} "$@" <{count}.input >/dev/null
+    fi
+fi
+exec {virsh} "$@"
+"""
+
 
 def write_stub(path):
     raw = path.with_suffix(".raw")
@@ -24,6 +39,18 @@ def write_stub(path):
 def virsh(*words):
     uri = os.environ["LIBVIRT_DEFAULT_URI"]
     return subprocess.run(["virsh", "-q", "-c", uri, *words], check=True, capture_output=True, text=True).stdout
+
+
+def inside(project, machine, line):
+    return project.run("exec", machine, "--", line).stdout.splitlines()
+
+
+def killed(project, command, call, number):
+    """`kill -9` as the command sends that call to libvirt. The call goes on without its caller."""
+    script = _KILLING.format(call=call, number=number, count=project.folder / "count", virsh=shutil.which("virsh"))
+    project.write(script, "bin/virsh").chmod(0o755)
+    path = f"{project.folder / 'bin'}:{project.environ['PATH']}"
+    project.run(*command.split(), status=-signal.SIGKILL, env={"PATH": path})
 
 
 def everything(name):

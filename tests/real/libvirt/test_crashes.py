@@ -1,13 +1,11 @@
 """`kill -9` as a call to libvirt is sent. That call goes on without its caller. CRASH_POINTS=all tries every one."""
 
 import os
-import shutil
-import signal
 from collections import Counter
 
 import pytest
 
-from tests.real.libvirt.bed import everything, virsh
+from tests.real.libvirt.bed import everything, killed, virsh
 from tests.support import Project
 
 pytestmark = pytest.mark.real
@@ -35,18 +33,6 @@ if os.environ.get("CRASH_POINTS") == "all":
         for following in ("up", "down")
     ]
 
-KILLING = """#!/bin/sh
-if [ "${{5%% *}}" = {call} ]; then
-    echo >>{count}
-    if [ "$(wc -l <{count})" = {number} ]; then
-        cat >{count}.input
-        kill -9 $PPID
-        exec {virsh} "$@" <{count}.input >/dev/null
-    fi
-fi
-exec {virsh} "$@"
-"""
-
 
 @pytest.fixture(scope="module", autouse=True)
 def shelved(tmp_path_factory, stub):
@@ -54,12 +40,6 @@ def shelved(tmp_path_factory, stub):
     project = Project(tmp_path_factory.mktemp("shelving"))
     project.write(f"name: shelving\nmachines: {{a: {{provider: libvirt, image: {stub}, memory: 64MiB, ready: none}}}}")
     project.run("run", "--", "true")
-
-
-def killed(project, command, call, number):
-    script = KILLING.format(call=call, number=number, count=project.folder / "count", virsh=shutil.which("virsh"))
-    project.write(script, "bin/virsh").chmod(0o755)
-    project.run(command, status=-signal.SIGKILL, env={"PATH": f"{project.folder / 'bin'}:{project.environ['PATH']}"})
 
 
 @pytest.mark.parametrize("point", POINTS, ids=lambda point: "-".join(map(str, point)))

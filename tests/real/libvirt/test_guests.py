@@ -5,14 +5,10 @@ import shutil
 
 import pytest
 
-from tests.real.libvirt.bed import everything
+from tests.real.libvirt.bed import everything, inside
 from tests.support import ROOT
 
 pytestmark = [pytest.mark.real, pytest.mark.timeout(1800)]
-
-
-def inside(project, machine, line):
-    return project.run("exec", machine, "--", line).stdout.splitlines()
 
 
 def test_the_example_has_a_playbook_a_mounted_volume_and_names_that_resolve(project, name):

@@ -1,13 +1,15 @@
 """The bed's libvirt as a remote host, behind an sshd on loopback."""
 
+import html
 import os
+import re
 import shutil
 import subprocess
 
 import pytest
 
 from tests.providers.support import closed_port
-from tests.real.libvirt.bed import everything
+from tests.real.libvirt.bed import everything, inside
 from tests.support import eventually
 
 pytestmark = pytest.mark.real
@@ -44,16 +46,38 @@ def sshd_log(project, tmp_path):
             sshd.terminate()
 
 
-def test_a_guest_on_a_remote_host_is_made_and_logged_in_to_through_ssh(project, name, sshd_log):
+@pytest.mark.timeout(900)
+def test_an_image_is_built_on_a_remote_host_and_its_guest_is_logged_in_to_through_ssh(project, name, sshd_log):
     project.write(f"""
         name: {name}
         providers: {{vm: {{type: libvirt, uri: "qemu+ssh://root@lab/system"}}}}
+        defaults: {{user: debian, memory: 256MiB, timeout: 5m}}
+        images:
+          {name}:
+            from: {os.environ["TESTBED_TINY_IMAGE"]}
+            configure:
+              - shell: "echo {"a" * 32} | sudo tee /etc/machine-id; cp /etc/ssh/ssh_host_ed25519_key.pub /var/tmp/key"
         machines:
-          db: {{image: {os.environ["TESTBED_TINY_IMAGE"]}, user: debian, memory: 256MiB, timeout: 90s}}
+          db: {{image: "${{images.{name}.id}}"}}
     """)
     (machine,) = project.machines("up").values()
 
-    assert project.run("exec", "db", "--", "hostname").stdout == "db\n"
+    line = "hostname; cat /var/tmp/key /etc/ssh/ssh_host_ed25519_key.pub /etc/machine-id"
+    hostname, builders_key, own_key, *machine_id = inside(project, "db", line)
+    assert hostname == "db"
+    assert builders_key.split()[1] != own_key.split()[1]
+    assert machine_id == []  # an empty one is what makes systemd choose a new one
     assert f"target {machine['address']} port 22" in sshd_log.read_text()
+
+    # Another state knows nothing of the machine, which is not even running.
+    project.run("stop", "--hard")
+    (label,) = (each for each in everything(name) if each.startswith("secret"))
+    holder = re.search('"encamp.id": "([^"]+)"', html.unescape(label))[1]
+    elsewhere = {"ENCAMP_HOME": str(project.folder / "other-state")}
+    refused = project.run("down", "--id", holder, "--provider", "libvirt", env=elsewhere, status=1)
+    assert "is made from it" in refused.stderr
+
     project.run("down")
+    assert sorted(each.split()[0] for each in everything(name)) == ["file", "secret"]
+    project.run("image", "delete", name)
     assert everything(name) == []

@@ -52,10 +52,12 @@ def parts(own: Sequence[Request]) -> Iterator[Resource]:
         }
         keeps_disks = len(volumes) < len(links)
         firmware = machine.resolved.get("firmware") or machine.spec["libvirt"].get("firmware")
+        memory = firmware != "uefi" and not keeps_disks
         spec = SnapshotSpec(
             machine=machine.id or "",
             volumes=list(volumes),
-            memory=firmware != "uefi" and not keeps_disks,
+            memory=memory,
+            flush=not memory,
             keeps_disks=keeps_disks,
             room=room,
         )

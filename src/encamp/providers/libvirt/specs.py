@@ -29,6 +29,7 @@ class SnapshotSpec(TypedDict):
     machine: str
     volumes: list[str]  # the paths of those that are rolled back with it
     memory: bool
+    flush: bool
     keeps_disks: bool  # it has others, which never are
     room: int  # the bytes of memory in all parts
 
