@@ -1,7 +1,8 @@
 # Needs:
-"""Crash safety, by the two simulations in `tests/simulation`. Exits 1 on any fault, or if it cannot find one."""
+"""Crash safety, by the simulations in `tests/simulation`. Exits 1 on any fault, or if it cannot find one."""
 
 import argparse
+import functools
 import gc
 import itertools
 import os
@@ -11,9 +12,10 @@ from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import nullcontext
 
-from tests.simulation import crashes, histories
+from tests.simulation import crashes, experiments, histories
 
-FAULTS = ("lost", "leak", "twin", "foreign", "stuck")
+FAULTS = ("lost", "leak", "twin", "foreign", "stuck", "half", "unfinished", "paused", "hidden", "rebuilt", "in use")
+FAULTS += ("shared",)
 SHIPPED = "as shipped"
 # What can be taken out of the engine, and the faults that must then be found.
 BREAKAGES = {
@@ -25,8 +27,12 @@ BREAKAGES = {
         "without consent": (histories.without_consent, ("lost",)),
         "without proof": (histories.without_proof, ("lost", "leak", "twin")),
     },
+    "experiments": {},
+    "drills": {
+        broken.__name__.replace("_", " "): (broken, (fault,)) for broken, (_, fault) in experiments.BREAKAGES.items()
+    },
 }
-STORIES_AT_ONCE = {"crashes": 1, "histories": 25}  # a few seconds' work
+STORIES_AT_ONCE = {"crashes": 1, "histories": 25, "experiments": 8, "drills": 1}  # a few seconds' work
 
 
 def play_crashes(seeds, stride):
@@ -38,8 +44,8 @@ def play_crashes(seeds, stride):
                     yield str(schedule), outcome.faults
 
 
-def play_histories(seeds, stride):
-    with histories.stories() as story:
+def play_histories(seeds, stride, kind=histories.Story):
+    with histories.stories(kind) as story:
         for seed in seeds:
             for turn, faults in enumerate(story(seed).schedules()):
                 yield f"story {seed}, turn {turn}", faults
@@ -47,16 +53,33 @@ def play_histories(seeds, stride):
                     break
 
 
+def play_drills(seeds, stride):
+    with histories.stories(experiments.Drill) as story:
+        for seed in seeds:
+            drill = story(seed)
+            for number, faults in enumerate(drill.schedules(stride)):
+                yield f"drill {seed} ({drill.plot}), step {seed % stride + number * stride}", faults
+
+
+PLAYERS = {
+    "crashes": play_crashes,
+    "histories": play_histories,
+    "experiments": functools.partial(play_histories, kind=experiments.Experiment),
+    "drills": play_drills,
+}
+
+
 def play_stories(simulation, engine, seeds):
     """Each schedule's name and faults. A broken engine takes a sample of the steps, so as to see more stories."""
-    player = play_crashes if simulation == "crashes" else play_histories
     with nullcontext() if engine == SHIPPED else BREAKAGES[simulation][engine][0]():
-        return list(player(seeds, 1 if engine == SHIPPED else 7))
+        return list(PLAYERS[simulation](seeds, 1 if engine == SHIPPED else 7))
 
 
 def play(pool, options, simulation, engine, least):
     """Plays whole stories until there have been `least` schedules, prints a row, and counts the faults."""
     seeds, stories, played = itertools.count(options.seed), 0, []
+    if simulation == "drills" and engine != SHIPPED:
+        seeds = experiments.seeds_of(experiments.BREAKAGES[BREAKAGES[simulation][engine][0]][0])
     while len(played) < least:
         batches = [list(itertools.islice(seeds, STORIES_AT_ONCE[simulation])) for _ in range(options.processes)]
         stories += sum(map(len, batches))
@@ -68,8 +91,8 @@ def play(pool, options, simulation, engine, least):
         broken = sum(bool(faults) for _, faults in played)
         print(f"{len(played)} of {least}, {broken} broken", end="\r", file=sys.stderr, flush=True)
     counts = Counter(fault for _, faults in played for fault in faults)
-    columns = "".join(f"{counts[fault]:9}" for fault in FAULTS)
-    print(f"{simulation:11}{engine:16}{stories:8}{len(played):10}{columns}", flush=True)
+    columns = "".join(f"{counts[fault]:{len(fault) + 2}}" for fault in FAULTS)
+    print(f"{simulation:13}{engine:21}{stories:8}{len(played):10}{columns}", flush=True)
     return counts
 
 
@@ -77,18 +100,21 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--histories", type=int, default=100_000, help="the least number of their schedules to run")
     parser.add_argument("--crashes", type=int, default=10_000, help="the same, for kills at every step")
+    parser.add_argument("--experiments", type=int, default=20_000, help="for histories with snapshots and the like")
+    parser.add_argument("--drills", type=int, default=5_000, help="for kills at every step of those commands")
     parser.add_argument("--seed", type=int, default=0, help="of the first story")
     parser.add_argument("--processes", type=int, default=os.cpu_count() or 1)
     options = parser.parse_args()
     started, holds = time.monotonic(), True
-    print(f"{'':27}{'stories':>8}{'schedules':>10}" + "".join(f"{fault:>9}" for fault in FAULTS))
+    print(f"{'':34}{'stories':>8}{'schedules':>10}" + "".join(f"  {fault}" for fault in FAULTS))
     with ProcessPoolExecutor(options.processes, initializer=gc.freeze) as pool:
-        for simulation, least in {"histories": options.histories, "crashes": options.crashes}.items():
+        for simulation in ("histories", "crashes", "experiments", "drills"):
+            least = getattr(options, simulation)
             if not least:
                 continue
             holds &= not play(pool, options, simulation, SHIPPED, least)
             for engine, (_, expected) in BREAKAGES[simulation].items():
-                found = play(pool, options, simulation, engine, min(least, 500))
+                found = play(pool, options, simulation, engine, min(least, 50 if simulation == "drills" else 500))
                 holds &= any(found[fault] for fault in expected)
     print(f"{time.monotonic() - started:.0f} s, {options.processes} at a time")
     return 0 if holds else 1

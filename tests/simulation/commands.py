@@ -38,17 +38,24 @@ class Commands:
 
     def up(self, service, recorded, name, named=None):
         file, own = self.story.file, _id_of(service, name)
+        tokens = {record.token for record in recorded.values()}
         most_web = min(file.web, self.story.state.fewest_web)
 
         def has_cause(thing):
             if thing.labels[Label.ID] == own and thing.key == named:
                 return True
             has_left = _number(thing) > most_web or (thing.key in ("machines.db", "volumes.data") and not file.has_db)
-            return has_left and thing.id in recorded and thing.labels[Label.ID] == own and not is_retained(thing)
+            return (
+                has_left
+                and thing.labels[Label.TOKEN] in tokens
+                and thing.labels[Label.ID] == own
+                and not is_retained(thing)
+            )
 
         chance = self.story.chance
         ttl = chance.choice([None, None, None, HOUR, 8 * HOUR])
-        options = UpOptions(replace=[named] if named else [], keep_on_failure=chance.random() < 0.25, ttl=ttl)
+        keeps, other = chance.random() < 0.25, None if name == "sim" else name
+        options = UpOptions(name=other, replace=[named] if named else [], keep_on_failure=keeps, ttl=ttl)
         return service.up(self._source(), options), has_cause
 
     def replace(self, service, recorded, name):
@@ -59,7 +66,11 @@ class Commands:
         self.story.state.fewest_web = min(self.story.state.fewest_web, count)
         self.story.log.append(f"web={count}")
         work = service.execute(name, Scale({"web": count}))
-        return work, lambda thing: thing.labels[Label.ID] == own and thing.id in recorded and _number(thing) > count
+        ours = {(own, record.token) for record in recorded.values()}
+        return (
+            work,
+            lambda thing: (thing.labels[Label.ID], thing.labels[Label.TOKEN]) in ours and _number(thing) > count,
+        )
 
     def stop(self, service, recorded, name):
         return service.execute(name, Stop()), no_cause

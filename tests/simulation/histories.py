@@ -31,7 +31,7 @@ from tests.simulation.states import MemoryStore
 
 TURNS = 20
 LONG_LAG = 60.0
-_WRITES = ("create", "update", "delete", "force")
+_READS = ("observe", "get", "find", "check", "admit")
 
 
 @dataclass(frozen=True)
@@ -41,14 +41,20 @@ class File:
     image: str = "linux"
     has_db: bool = True
     retain: bool = False
+    ready: str = "none"
+    spares: int = 0
+    step: str = ""  # if there is one, `web` comes from an image that is built with it
 
     @property
     def text(self):
         db = f"db: {{image: {self.image}, volumes: [data]}}, " if self.has_db else ""
         volume = f"data: {{size: {self.size}GiB, retain: {self.retain}}}" if self.has_db else ""
+        image = f"base: {{from: linux, keep: 3h, configure: [{{shell: {self.step}}}]}}" if self.step else ""
+        web = f"count: {self.web}" + (", image: '${images.base.id}'" if self.step else "")
         return (
-            "name: sim\nttl: 4h\nproviders: {memory: {}}\ndefaults: {ready: none}\n"
-            f"volumes: {{{volume}}}\nmachines: {{{db}web: {{count: {self.web}}}}}\n"
+            f"name: sim\nttl: 4h\nspares: {self.spares}\ndefaults: {{ready: {self.ready}}}\n"
+            "providers: {memory: {}}\n"
+            f"images: {{{image}}}\nvolumes: {{{volume}}}\nmachines: {{{db}web: {{{web}}}}}\n"
         )
 
 
@@ -60,12 +66,18 @@ class State:
     given_up: set  # the ids that a command which was cut short had a cause to destroy
     ends: set = field(default_factory=set)  # every end that it has had. Labels may keep one that its user has cut
     fewest_web: float = math.inf  # the lowest count that `scale` was given
+    claimed: frozenset = frozenset()  # the ids of the spares that jobs have got
+    saved: dict = field(default_factory=dict)  # by a snapshot's name: its parts, and the contents by token
+    restoring: dict | None = None  # the contents that a restore which has begun must bring back
 
     def copy(self):
-        return State(self.store.copy(), set(self.given_up), set(self.ends), self.fewest_web)
+        sets = {"given_up": set(self.given_up), "ends": set(self.ends), "saved": dict(self.saved)}
+        return replace(self, store=self.store.copy(), **sets)
 
 
 class Story:
+    commands, weights, most_steps = Commands, WEIGHTS, 40
+
     def __init__(self, folder, sources, seed):
         self.chance = chance = random.Random(seed)
         random.seed(seed)  # the engine's jitter, and its ids
@@ -100,7 +112,7 @@ class Story:
         self.may_miss_creates = self.lags_long and bool(self.weather.lost_replies)
         self.ready = set()  # the ids of all that a command has left ready, and was not already taking back
         self.dead_runs = set()  # the lock scope and the name of each
-        self.has_cause = no_cause
+        self.has_cause, self.was_killed = no_cause, False
         self.log, self.faults = [], {}
 
     def schedules(self):
@@ -108,7 +120,7 @@ class Story:
         for turn in range(TURNS):
             self.faults = {}
             self._something_happens()
-            kill_at = self.chance.choice([None, None, self.chance.randrange(40)])
+            kill_at = self.chance.choice([None, None, self.chance.randrange(self.most_steps)])
             with self._mounted(self.cloud.alive("attachment") if self.chance.random() < 0.05 else []):
                 self._command(self._choose(first=turn == 0), kill_at)
             self._end_aside()
@@ -170,14 +182,14 @@ class Story:
         is_up = any(each.status != "down" for each in self.state.store.environments(name="sim"))
         if first or not is_up:
             return self.chance.choice(["up", "up", "up", "gc", "down"])
-        return self.chance.choices(list(WEIGHTS), list(WEIGHTS.values()))[0]
+        return self.chance.choices(list(self.weights), list(self.weights.values()))[0]
 
     def _command(self, command, kill_at, name="sim"):
         """Runs one command and audits it. Returns its error."""
         state, store = self.state, self.state.store
         service = Service(providers={"memory": self.provider}, clock=self.time, store=store)
         recorded = _recorded(store)
-        work, self.has_cause = getattr(Commands(self), command)(service, recorded, name)
+        work, self.has_cause = getattr(self.commands(self), command)(service, recorded, name)
         reached = {thing.id for thing in self.cloud.alive() if self.has_cause(thing)}
         process, calls = Process(self.time, kill_at), len(self.cloud.calls)
         self.cloud.on_step = store.on_step = process.step
@@ -185,10 +197,12 @@ class Story:
         self.cloud.on_step = store.on_step = lambda: None
         self.log.append(f"{command}: {'killed' if process.dead else error or 'ok'}")
 
-        after = _recorded(store)
+        self.was_killed, after = process.dead, _recorded(store)
         state.ends.update(int(each.expires) for each in store.environments() if each.expires)
         self.may_miss_creates |= self.lags_long and process.dead
-        if command in QUERIES and (after != recorded or any(call.verb in _WRITES for call in self.cloud.calls[calls:])):
+        if command in QUERIES and (
+            after != recorded or any(call.verb not in _READS for call in self.cloud.calls[calls:])
+        ):
             self.faults["lost"] = f"{command} changed something"
         if process.dead or (error and not isinstance(error, InputError)):
             state.given_up |= reached
@@ -213,32 +227,46 @@ class Story:
             self.faults["stuck"] = str(error)
         return error
 
-    def _end_aside(self):
-        """Takes down all that this state has, audits the cloud, and then goes back to before that."""
-        before = (self.state, self.time.elapsed, set(self.ready), len(self.log))
+    @contextmanager
+    def _aside(self):
+        """Whatever happens in here is undone afterwards, but for its faults. No process of before lives on in it."""
+        before = (self.state, self.time.elapsed, set(self.ready), self.may_miss_creates, len(self.log))
         self.state = self.state.copy()
+        self.state.store.lock_scope = before[0].store.lock_scope
         with self.cloud.aside():
-            for environment in self.state.store.environments():
-                error = self._command("purge", None, environment.name)
-                # A create that is listed later than its provider promised can keep something in use for a while.
-                if error and self.lags_long:
-                    error = self._command("purge", None, environment.name)
-                if error and "which this state does not know, is using it" not in str(error):
-                    self.faults["stuck"] = str(error)
-                if not (error or self.may_miss_creates):
-                    self._check_that_nothing_is_left(environment)
-        self.state, self.time.elapsed, self.ready, lines = before
+            yield
+        self.state, self.time.elapsed, self.ready, self.may_miss_creates, lines = before
         if not self.faults:
             del self.log[lines:]
+
+    def _end_aside(self):
+        with self._aside():
+            self._end(self.state.store.environments())
+
+    def _end(self, environments):
+        """Takes these down, and audits the cloud."""
+        for environment in environments:
+            error = self._command("purge", None, environment.name)
+            # A create that is listed later than its provider promised can keep something in use for a while.
+            if error and self.lags_long:
+                error = self._command("purge", None, environment.name)
+            if error and "which this state does not know, is using it" not in str(error):
+                self.faults["stuck"] = str(error)
+            if not (error or self.may_miss_creates):
+                self._check_that_nothing_is_left(environment)
 
     def _check_that_nothing_is_left(self, environment):
         self.time.elapsed += LONG_LAG  # whatever was in flight has landed
         left = [each for each in self.cloud.alive() if each.labels[Label.ID] == environment.id]
         if self.has_switched:  # what another state has retained, or brought up since this one's `down`, is that one's
             left = [each for each in left if not is_retained(each) and environment.status != "down"]
-            left = [each for each in left if each.kind != "marker"]  # listed once only, and `gc` takes it at its end
+            # These are listed once only, and `gc` takes them at their end.
+            left = [each for each in left if each.kind not in ("marker", "snapshot")]
         if left:
             self.faults["leak"] = f"after down: {[each.id for each in left]}"
+
+    def _is_handed_over(self, thing):
+        return thing.id in self.ready
 
     def _judged(self, delete):
         async def judged(kind, observed):
@@ -246,7 +274,7 @@ class Story:
             thing = alive.get(observed.id)
             if thing and thing.kind == "attachment":  # force puts its volume at stake
                 thing = alive.get(thing.spec["needs"][1])
-            at_stake = thing and not thing.doomed and thing.id in self.ready
+            at_stake = thing and not thing.doomed and self._is_handed_over(thing)
             if at_stake and not (thing.id in self.state.given_up or self.has_cause(thing)):
                 self.faults["lost"] = f"{thing.key} ({thing.id})"
             await delete(kind, observed)
@@ -269,7 +297,7 @@ def _compiled_once():
     compile_manifest, compiled = desired.compile_manifest, {}
 
     def compile_once(manifest, catalog, public_key, scaled, stopped, booked):
-        members = scaled("web", int(manifest.document["machines"]["web"]["count"]))
+        members = manifest.is_builder or scaled("web", int(manifest.document["machines"]["web"]["count"]))
         key = repr([manifest.document, members, sorted(stopped)])
         if key not in compiled:
             compiled[key] = compile_manifest(manifest, catalog, public_key, scaled, stopped, booked)
@@ -279,7 +307,7 @@ def _compiled_once():
 
 
 @contextmanager
-def stories():
+def stories(kind=Story):
     """Gives a function from a seed to its story."""
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
@@ -290,7 +318,7 @@ def stories():
         stack.enter_context(mock.patch.object(desired, "compile_manifest", _compiled_once()))
         stack.enter_context(mock.patch.object(executor, "write_outputs", _nothing))
         stack.callback(random.setstate, random.getstate())
-        yield lambda seed: Story(folder, sources, seed)
+        yield lambda seed: kind(folder, sources, seed)
 
 
 def without_consent():

@@ -35,6 +35,7 @@ class MemoryStore:
         self.lock_scope = str(next(_SCOPES))
         self.locks = set()
         self.on_step = lambda: None
+        self.on_write = lambda environment: None
         self._environments = {}  # by id
         self._records = {}  # by the environment's id, and then by key
 
@@ -65,6 +66,9 @@ class MemoryStore:
     def files(self, environment):
         return {}
 
+    def logs(self, environment):
+        return []
+
     def leases(self, begun_by=None, or_with_status=()):
         return [each for each in self.environments() if each.status in or_with_status]
 
@@ -90,6 +94,8 @@ class MemoryStore:
             rows.pop(key, None)
             if record:
                 rows[key] = _row(record)
+        if batch.environment:
+            self.on_write(environment)
         self.on_step()
 
     def forget(self, environment):
