@@ -13,10 +13,11 @@ import sqlite3
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import aclosing, closing
+from contextlib import aclosing, closing, suppress
 from datetime import datetime
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -100,7 +101,8 @@ CALLERS = [name for name in vars(Crowd) if not name.startswith("_")]
 
 
 def throng(url, home, margin, tokens, has_begun, stop, results):
-    """Runs in a process of its own, so that it takes no turns from the one that measures."""
+    """Runs in a process of its own and at a low priority, since real callers have their own computers."""
+    os.nice(10)
     resource.setrlimit(resource.RLIMIT_NOFILE, (2048, resource.getrlimit(resource.RLIMIT_NOFILE)[1]))
     crowd = Crowd(url, home, margin)
 
@@ -164,6 +166,21 @@ def lateness(caller, lease):
     return began["time"] - datetime.fromisoformat(lease["expires"]).timestamp()
 
 
+def children_at_peak(pid, has_ended):
+    """KiB. It is the most that the server's processes that unpack had at once, by each one's own peak."""
+    most = 0
+    while not has_ended.wait(0.05):
+        with suppress(OSError, TypeError):  # one has just ended
+            children = " ".join(each.read_text() for each in Path(f"/proc/{pid}/task").glob("*/children")).split()
+            unpacking = [each for each in children if b"unpacking" in Path(f"/proc/{each}/cmdline").read_bytes()]
+            most = max(most, sum(map(peak_of, unpacking)))
+    return most
+
+
+def peak_of(pid):
+    return int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[1])
+
+
 def measure(url, home, tokens, names, seconds, rate):
     ann = Caller(url, tokens["ann"])
     began = time.perf_counter()
@@ -212,9 +229,14 @@ def main():
         environ = {**os.environ, "XDG_CONFIG_HOME": folder}
         with subprocess.Popen(words, stdin=pipe, stdout=pipe, stderr=log, env=environ) as server:
             url, tokens = json.loads(server.stdout.readline() or sys.exit(Path(log.name).read_text()))
-            targets = measure(url, Path(folder, "state"), tokens, given.only, given.seconds, given.rate)
-            peak = re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{server.pid}/status").read_text())[1]
-            targets.append(("MiB at the server's peak", int(peak) / 1024, 600))
+            with ThreadPoolExecutor(1) as pool:
+                children = pool.submit(children_at_peak, server.pid, has_ended := threading.Event())
+                try:
+                    targets = measure(url, Path(folder, "state"), tokens, given.only, given.seconds, given.rate)
+                finally:
+                    has_ended.set()
+            what = f"MiB at the server's peak, with {children.result() / 1024:.0f} for its children that unpack"
+            targets.append((what, (peak_of(server.pid) + children.result()) / 1024, 600))
         errors = [line for line in Path(log.name).read_text().splitlines() if '"level": "error"' in line]
         targets.append((f"errors in its log {errors[:1] or ''}".strip(), len(errors), 0))
     for what, value, most in targets:

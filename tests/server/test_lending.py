@@ -9,7 +9,7 @@ import pytest
 from encamp.errors import InputError
 from encamp.provider import Settings
 from encamp.server import bodies, uploads
-from encamp.spec import upload
+from encamp.spec import unpacking, upload
 from encamp.spec.bundle import UPLOADED, Bundle
 from tests.server.rig import LAB, ONE, Server, bundle
 
@@ -177,7 +177,7 @@ def test_broken_and_oversized_bundles_are_refused(strict):
     assert "64 MiB" in strict.alice("PUT", "environments/x", b"", claimed, 413).error["message"]
     assert "4 MiB" in strict.alice("PUT", "environments/x", {"file": "#" * 5 * 2**20}, status=413).error["message"]
     with pytest.raises(InputError, match="64 MiB packed"):
-        upload.unpack(bytes(64 * 2**20 + 1))
+        unpacking.unpack(bytes(64 * 2**20 + 1))
 
 
 def test_uploaded_files_are_gathered_as_those_on_a_disk_are(tmp_path):
@@ -195,7 +195,7 @@ def test_uploaded_files_are_gathered_as_those_on_a_disk_are(tmp_path):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_bytes(content)
     (tmp_path / "ci/run.sh").chmod(0o755)
-    uploaded = upload.unpack(upload.pack({name: (content, name.endswith(".sh")) for name, content in files.items()}))
+    uploaded = unpacking.unpack(upload.pack({name: (content, name.endswith(".sh")) for name, content in files.items()}))
     here, there = (
         (each.playbook("ci/site.yml", ["data/**/*.csv"]), each.folder("ci/roles", ""))
         for each in (Bundle(str(tmp_path)), Bundle(UPLOADED, uploaded=uploaded))

@@ -1,6 +1,8 @@
 """One caller cannot hurt the rest."""
 
 import asyncio
+import base64
+import gzip
 import json
 import re
 import socket
@@ -18,12 +20,14 @@ from encamp.engine.cloud import Clouds
 from encamp.errors import InputError
 from encamp.model import Event
 from encamp.records import Site
-from encamp.server import periodic
+from encamp.server import archives, periodic
+from encamp.server.connections import Gate
 from encamp.server.intake import ValueCounter
 from encamp.server.relay import Attempt
 from encamp.server.room import CrowdedError, Room
 from encamp.server.settings import load
-from encamp.spec import expansion, upload
+from encamp.server.turns import Turns
+from encamp.spec import expansion
 from encamp.spec.catalog import Catalog
 from encamp.testing import _memory
 from encamp.testing._cloud import MemoryCloud
@@ -60,18 +64,78 @@ def test_values_are_counted_wherever_the_pieces_end(texts, size):
 
 def test_large_bundles_wait_for_room_and_leave_others_theirs(serve, monkeypatch):
     server = serve(capacity={"unpacked": "9MiB", "patience": "2s"})
-    alice, bob, unpack, sizes = server.caller("alice"), server.caller("bob"), upload.unpack, []
+    alice, bob, unpack, sizes = server.caller("alice"), server.caller("bob"), archives.files_of, []
     large, medium = (bundle(("zeros", bytes(mebibytes * 2**20))) for mebibytes in (5, 2))
     server.cloud.fail("build", "machine", "slow", times=1)
     holding = alice.submit("slow", "up", file=ONE, bundle=large)
     eventually(server.cloud.alive)
-    monkeypatch.setattr(upload, "unpack", lambda packed: sizes.append(len(packed)) or unpack(packed))
+    monkeypatch.setattr(archives, "files_of", lambda text, size: sizes.append(size) or unpack(text, size))
     refused = alice("POST", "environments/x/plan", {"file": ONE, "bundle": large}, status=503)
     assert (sizes, refused.headers["Retry-After"]) == ([], "2")
     bob("POST", "environments/x/plan", {"file": ONE, "bundle": medium}, status=200)
     alice("POST", f"operations/{holding['id']}/cancel", status=202)
     alice.ended(holding, "cancelled")
     alice("POST", "environments/x/plan", {"file": ONE, "bundle": large}, status=200)
+
+
+def test_a_child_process_unpacks_a_large_bundle_and_refuses_as_the_server_would():
+    def unpacked(text):
+        return archives.files_of(text, archives.size_of(text))
+
+    large = ("a/large", b"\n[]" * 2**19)
+    files = unpacked(bundle(large, ("empty", b""), ("é.sh", b"{}\n", {"mode": 0o755})))
+    assert files == {"a/large": (large[1], False), "empty": (b"", False), "é.sh": (b"{}\n", True)}
+    with pytest.raises(InputError, match="outside its folder"):
+        unpacked(bundle(large, ("../up", b"")))
+    whole = gzip.decompress(base64.b64decode(bundle(large)))
+    for kept in (len(large[1]) + 100, len(large[1]) - 100):  # with its header, each is a little short
+        with pytest.raises(InputError, match="ends inside a file"):
+            unpacked(base64.b64encode(gzip.compress(whole[:kept], 1)).decode())
+
+
+def test_a_burst_with_one_token_is_spread_out_only_in_company():
+    async def main():
+        turns, begun = Turns(rate=1), []
+
+        async def request(token):
+            async with turns.taken(token):
+                begun.append(token)
+                await asyncio.Event().wait()
+
+        async def burst(tokens):
+            tasks = [asyncio.create_task(request(token)) for token in tokens]
+            for _ in range(3):
+                await asyncio.sleep(0)
+            return tasks
+
+        tasks = await burst("a" * 20)
+        assert len(begun) == 20
+        tasks += await burst("baaaaab")
+        assert "".join(sorted(begun[20:])) == "abb"
+
+    asyncio.run(main())
+
+
+def test_a_connection_is_served_only_once_its_headers_are_whole():
+    async def main(listening):
+        served = asyncio.Queue()
+        running = asyncio.create_task(Gate(listening, 10, 60, served.put).run())
+        (_, slow), (left, leaving) = [await asyncio.open_connection(*listening.getsockname()) for _ in range(2)]
+        leaving.write(b"GET")
+        for piece in (b"GET / HTTP/1.1\r\n", b"Host: x\r\n", b"\r\n"):
+            await asyncio.sleep(0.02)
+            assert served.empty()
+            slow.write(piece)
+        with await served.get() as connection:
+            assert connection.recv(99) == b"GET / HTTP/1.1\r\nHost: x\r\n\r\n"
+        leaving.write_eof()
+        with suppress(ConnectionError):
+            assert await asyncio.wait_for(left.read(), 30) == b""
+        running.cancel()
+        slow.close()
+        leaving.close()
+
+    asyncio.run(main(socket.create_server(("127.0.0.1", 0))))
 
 
 def test_room_is_shared_and_a_waiter_that_leaves_takes_none():
@@ -173,6 +237,7 @@ def test_idle_streams_make_no_queries_of_their_own(server, alice, monkeypatch):
         monkeypatch.setattr(server.core.store, name, lambda *given: calls.append(1) or call(*given))
         return calls
 
+    monkeypatch.setattr("encamp.server.streams._SECONDS_BETWEEN_SIGNS_OF_LIFE", 0.3)
     alice.up("shop")
     shared, own = counted("latest_events"), counted("events")
     with ExitStack() as stack:
@@ -180,10 +245,10 @@ def test_idle_streams_make_no_queries_of_their_own(server, alice, monkeypatch):
             stack.enter_context(
                 stack.enter_context(closing(alice.open("GET", "environments/shop/events/stream"))).getresponse()
             )
-        eventually(lambda: len(own) == 3 * 20)  # the events, the look for more, and one at the first shared look
+        eventually(lambda: len(own) == 2 * 20)  # the events, and one at the first shared look
         looks = len(shared)
         eventually(lambda: len(shared) >= looks + 3)
-        assert len(own) == 3 * 20
+        assert len(own) == 2 * 20
 
 
 @pytest.mark.parametrize("ending", ["ttl", "down"])

@@ -7,11 +7,19 @@ import resource
 import socket
 import time
 from collections import Counter
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Any
 
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from encamp.engine.pacing import cancel
+from encamp.server.server import log
+
+_Peer = tuple[str, int]
+
+_ACCEPTS_IN_A_TURN = 32  # of the loop, which has requests to answer too
+_LONGEST_HEAD = 2**12  # that is waited for here
 _SECONDS_FOR_THE_LAST_REPLY = 300.0  # which may still be on its way to a slow reader
 _TURNS_TO_SETTLE = 8  # of the loop, by when it has begun the requests that had come, and closed what was dropped
 _FILES_FOR_EACH = 2  # one for it, and one left for the database, the clouds and the playbooks
@@ -28,10 +36,18 @@ def most_connections(wanted: int) -> int:
 
 
 class _Connection(socket.socket):
-    def __init__(self, accepted: socket.socket, peer: tuple[str, int], deadline: float) -> None:
-        super().__init__(fileno=accepted.detach())
-        self.peer, self.deadline = peer, deadline
+    def __init__(
+        self, accepted: socket.socket, peer: _Peer, deadline: float, on_close: Callable[[_Connection], None]
+    ) -> None:
+        super().__init__(accepted.family, accepted.type, accepted.proto, accepted.detach())
+        self.setblocking(False)
+        self.peer, self.deadline, self._on_close = peer, deadline, on_close
         self.request: dict[str, Any] = {}  # the state of the one under way
+        self.come = -1  # how many bytes of its first request had come at the last look
+
+    def close(self) -> None:
+        self._on_close(self)
+        super().close()
 
     @property
     def is_open(self) -> bool:
@@ -57,41 +73,109 @@ async def _settle() -> None:
         await asyncio.sleep(0)
 
 
-class Gate(socket.socket):
-    """A listening socket that counts what it accepts, and so also covers a TLS handshake that never ends.
+class Gate:
+    """Accepts connections and counts them, and so also covers a TLS handshake that never ends.
 
     A connection is safe while it has a request with a valid token. Any other has `patience` seconds to send one, and
-    gives up its place to a newcomer if there is no room.
+    gives up its place to a newcomer if there is no room. It is parked, which costs next to nothing, until its first
+    headers are whole, and only then given to `serve`.
     """
 
-    def __init__(self, bound: socket.socket) -> None:
-        super().__init__(fileno=bound.detach())
-        self.most, self.patience = 1000, 10.0
-        self._connections: dict[tuple[str, int], _Connection] = {}
+    def __init__(
+        self, listening: socket.socket, most: int, patience: float, serve: Callable[[socket.socket], Awaitable[object]]
+    ) -> None:
+        self._listening, self.most, self.patience, self._serve = listening, most, patience, serve
+        self._connections: dict[_Peer, _Connection] = {}
+        self._parked: dict[str, dict[_Connection, None]] = {}  # by address, the oldest first
+        self._starting: set[asyncio.Task[None]] = set()
         self._is_full = asyncio.Event()
 
-    def accept(self) -> tuple[socket.socket, Any]:
-        if len(self._connections) >= self.most and len(self._open()) >= self.most:
-            if all(each.has_caller for each in self._connections.values()):
-                super().accept()[0].close()
-            self._is_full.set()
-            raise BlockingIOError  # so the loop asks again at its next turn
-        accepted, address = super().accept()
-        connection = _Connection(accepted, address[:2], time.monotonic() + self.patience)
-        self._connections[connection.peer] = connection
-        return connection, address
+    async def run(self) -> None:
+        """Runs until cancelled, and then closes the listening socket."""
+        self._listening.setblocking(False)
+        try:
+            await self._keep_room()
+        finally:
+            asyncio.get_running_loop().remove_reader(self._listening)
+            self._listening.close()
+            for each in [each for parked in self._parked.values() for each in parked]:
+                each.close()
+            await cancel(self._starting)
 
-    def _open(self) -> list[_Connection]:
-        self._connections = {peer: each for peer, each in self._connections.items() if each.is_open}
-        return list(self._connections.values())
+    def _accept(self) -> None:
+        try:
+            for _ in range(_ACCEPTS_IN_A_TURN):
+                if len(self._connections) >= self.most and not self._make_room():
+                    return
+                accepted, address = self._listening.accept()
+                connection = _Connection(accepted, address[:2], time.monotonic() + self.patience, self._forget)
+                self._connections[connection.peer] = connection
+                self._look_at(connection)
+        except (BlockingIOError, ConnectionError):
+            pass
+        except OSError as error:  # such as no more files. `_keep_room` listens again
+            log.warning("cannot accept a connection: %s", error.strerror)
+            asyncio.get_running_loop().remove_reader(self._listening)
 
-    async def keep_room(self) -> None:
-        """Runs until cancelled, on the loop that accepts."""
+    def _make_room(self) -> bool:
+        """Returns False if that takes some turns of the loop, or cannot be done."""
+        flood = max(self._parked.values(), key=len, default={})
+        if len(flood) > self.most // 4:
+            next(iter(flood)).close()
+            return True
+        if all(each.has_caller for each in self._connections.values()):
+            self._listening.accept()[0].close()
+        self._is_full.set()
+        return False
+
+    def _look_at(self, connection: _Connection) -> None:
+        """Serves, parks or closes it. Nothing is read, so the kernel is told to call again only when there is more."""
+        head = b""
+        with suppress(OSError):
+            head = connection.recv(_LONGEST_HEAD, socket.MSG_PEEK)
+        is_new, has_grown, connection.come = connection.come < 0, len(head) > connection.come, len(head)
+        loop = asyncio.get_running_loop()
+        # What starts with no letter is TLS, or will be refused.
+        if b"\n\r\n" in head or b"\n\n" in head or len(head) == _LONGEST_HEAD or (head and not head[:1].isalpha()):
+            self._unpark(connection)
+            connection.setsockopt(socket.SOL_SOCKET, socket.SO_RCVLOWAT, 1)
+            task = loop.create_task(self._start(connection))
+            self._starting.add(task)
+            task.add_done_callback(self._starting.discard)
+        elif has_grown:
+            connection.setsockopt(socket.SOL_SOCKET, socket.SO_RCVLOWAT, len(head) + 1)
+            if is_new:
+                self._parked.setdefault(connection.peer[0], {})[connection] = None
+                loop.add_reader(connection.fileno(), self._look_at, connection)
+        else:  # it has ended
+            connection.close()
+
+    async def _start(self, connection: _Connection) -> None:
+        try:
+            await self._serve(connection)
+        except OSError:  # a TLS handshake has failed
+            connection.close()
+
+    def _unpark(self, connection: _Connection) -> None:
+        parked = self._parked.get(connection.peer[0], {})
+        if connection in parked:
+            asyncio.get_running_loop().remove_reader(connection.fileno())
+            del parked[connection]
+            if not parked:
+                del self._parked[connection.peer[0]]
+
+    def _forget(self, connection: _Connection) -> None:
+        self._unpark(connection)
+        if self._connections.get(connection.peer) is connection:
+            del self._connections[connection.peer]
+
+    async def _keep_room(self) -> None:
         while True:
+            asyncio.get_running_loop().add_reader(self._listening, self._accept)
             with suppress(TimeoutError):
                 async with asyncio.timeout(min(self.patience / 4, 1.0)):
                     await self._is_full.wait()
-            known = self._open()
+            known = list(self._connections.values())
             await _settle()
             strangers = [each for each in known if each.is_open and not each.has_caller]
             idle = [each for each in strangers if not each.is_being_checked]

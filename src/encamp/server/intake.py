@@ -11,9 +11,9 @@ from starlette.types import Message, Receive
 
 from encamp.server.room import CrowdedError
 from encamp.server.server import Identity, Server
-from encamp.spec import tree, upload
+from encamp.spec import tree, unpacking
 
-_LARGEST_UPLOAD = upload.MAX_PACKED * 4 // 3 + 3 * tree.MAX_BYTES  # base64, the file, and its variables
+_LARGEST_UPLOAD = unpacking.MAX_PACKED * 4 // 3 + 3 * tree.MAX_BYTES  # base64, the file, and its variables
 _LARGEST_OTHER = 2**20  # outside the API, where no token has been shown yet
 _SMALL = 2**16  # needs no room
 _SECONDS_OF_SILENCE = 60.0
@@ -47,7 +47,7 @@ class Intake:
         self._claimed = int(headers.get("content-length") or 0)
         self._size, self._values, self._is_whole = 0, ValueCounter(), False
         if self._claimed > self._most:
-            raise upload.TooLargeError(self._too_large)
+            raise unpacking.TooLargeError(self._too_large)
 
     @property
     def _too_large(self) -> str:

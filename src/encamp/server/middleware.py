@@ -19,6 +19,7 @@ from encamp.server import logs, metrics
 from encamp.server.intake import Intake
 from encamp.server.room import CrowdedError
 from encamp.server.server import Identity, Server, StoppingError, log
+from encamp.server.turns import Turns
 from encamp.service import wire
 from encamp.store.database import UnavailableError
 
@@ -52,6 +53,7 @@ class Middleware:
     def __init__(self, app: ASGIApp, server: Server, most_requests: int) -> None:
         self._app, self._server, self._most_requests = app, server, most_requests
         self._under_way: Counter[str] = Counter()
+        self._turns = Turns(server.settings.capacity.rate)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         headers, began, status = Headers(scope=scope), time.perf_counter(), 0
@@ -71,7 +73,7 @@ class Middleware:
 
         try:
             async with AsyncExitStack() as held:
-                caller = await self._caller_of(scope, headers)
+                caller = await self._caller_of(scope, headers, held)
                 if caller:
                     held.enter_context(self._counted(caller.owner))
                 is_http = scope["type"] == "http"  # a WebSocket has limits of its own
@@ -91,7 +93,7 @@ class Middleware:
         finally:
             _record(scope, status, time.perf_counter() - began)
 
-    async def _caller_of(self, scope: Scope, headers: Headers) -> Identity | None:
+    async def _caller_of(self, scope: Scope, headers: Headers, held: AsyncExitStack) -> Identity | None:
         """Checks the token before any of the body is read. Returns None outside the API."""
         path = scope["path"].removeprefix(scope.get("root_path", ""))
         if not path.startswith("/api/") or path == SPECIFICATION:
@@ -102,6 +104,7 @@ class Middleware:
         state = scope.setdefault("state", {})
         state["is_being_checked"] = True  # for the gate
         try:
+            await held.enter_async_context(self._turns.taken(token))
             # Nobody is known yet, so each token has a share of the threads.
             state["caller"] = caller = await self._server.threads.reads.run(token, self._server.authenticate, token)
         finally:

@@ -18,6 +18,7 @@ from typing import Any
 import uvicorn
 from fastapi import APIRouter
 from uvicorn.middleware.proxy_headers import ProxyHeadersMiddleware
+from uvicorn.protocols.http.h11_impl import H11Protocol
 from uvicorn.protocols.websockets.wsproto_impl import WSProtocol
 
 from encamp.engine.pacing import cancel
@@ -36,7 +37,7 @@ _SECONDS_TO_END = 2  # for requests under way. Operations need none: they are st
 
 @dataclass(frozen=True)
 class Listener:
-    socket: Gate
+    socket: socket.socket
     certificate: Path | None = None
     key: Path | None = None
 
@@ -57,7 +58,7 @@ class Listener:
             cause = getattr(error, "strerror", None) or "that is no host name"
             raise OperationError(f"cannot listen on {host}:{port}: {cause}; choose another --listen") from None
         bound.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        return cls(Gate(bound), certificate, key)
+        return cls(bound, certificate, key)
 
     @property
     def url(self) -> str:
@@ -74,6 +75,19 @@ class _WebSocket(WSProtocol):
 
 
 class _Server(uvicorn.Server):
+    """It listens on no socket, and gets its connections from the gate."""
+
+    def __init__(self, config: uvicorn.Config, gate: Gate) -> None:
+        super().__init__(config)
+        self._gate = gate
+
+    async def main_loop(self) -> None:
+        accepting = asyncio.create_task(self._gate.run())
+        try:
+            await super().main_loop()
+        finally:
+            await cancel([accepting])
+
     @contextmanager
     def capture_signals(self) -> Iterator[None]:
         yield  # they are the command's
@@ -83,8 +97,14 @@ class _Server(uvicorn.Server):
 async def serving(
     server: Server, scheduler: Scheduler, listener: Listener, routers: Iterable[APIRouter] = ()
 ) -> AsyncIterator[None]:
-    gate, capacity = listener.socket, server.settings.capacity
-    gate.most, gate.patience = most_connections(capacity.connections), capacity.patience
+    def protocol() -> asyncio.Protocol:
+        return H11Protocol(config, http.server_state, {})
+
+    async def serve(connection: socket.socket) -> None:
+        await asyncio.get_running_loop().connect_accepted_socket(protocol, connection, ssl=config.ssl)
+
+    capacity = server.settings.capacity
+    gate = Gate(listener.socket, most_connections(capacity.connections), capacity.patience, serve)
     if gate.most < capacity.connections:
         log.warning("the limit on open files allows only %d connections; raise it, as `ulimit -n` does", gate.most)
     app: Any = create_app(server, scheduler, routers, most_requests=gate.most // 2)
@@ -105,19 +125,12 @@ async def serving(
         ssl_certfile=listener.certificate,
         ssl_keyfile=listener.key,
     )
-    http = _Server(config)
-
-    async def answer() -> None:
-        dropping = asyncio.create_task(gate.keep_room())
-        try:
-            await http.serve([gate])
-        finally:
-            await cancel([dropping])
+    http = _Server(config, gate)
 
     server.threads.work_loop = asyncio.get_running_loop()
     async with scheduler:
         checks = asyncio.create_task(run_periodic_checks(server))
-        answering = asyncio.create_task(aside(lambda: asyncio.run(answer())))
+        answering = asyncio.create_task(aside(lambda: asyncio.run(http.serve([]))))
         log.info("listening on %s", listener.url, extra={"fields": {"url": listener.url}})
         try:
             yield

@@ -40,6 +40,7 @@ class Capacity(Settings):
 
     connections: Count = Field(2000, ge=2)
     patience: Duration = Field(10.0, description="For a connection to show a token, and for a request to find room.")
+    rate: Count = Field(100, ge=1, description="Of one token's requests a second, while it has many under way.")
     values: Count = Field(50_000, description="In the JSON of one request.")
     receiving: Size = Field(128 * 2**20, gt=0, description="Of the bodies of requests, at a time.")
     unpacked: Size = Field(384 * 2**20, gt=0, description="Of bundles in memory, at a time.")

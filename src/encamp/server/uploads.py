@@ -2,21 +2,17 @@
 
 from __future__ import annotations
 
-import binascii
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 
 from encamp.errors import InputError
-from encamp.server import bodies
+from encamp.server import archives, bodies
 from encamp.server.server import Server
 from encamp.service import wire
 from encamp.service.desired import Desired
 from encamp.service.options import TETHERED_TTL, Project, UpOptions
-from encamp.spec import upload as uploads
 from encamp.spec.manifest import Header
 from encamp.spec.upload import Uploaded
-
-_SMALL = 2**20  # needs no room
 
 
 @asynccontextmanager
@@ -27,25 +23,18 @@ async def unpacked(
     lane, patience = server.threads.files, None if patient else server.settings.capacity.patience
     size = 0
     if upload.bundle:
-        size = await lane.run(owner, lambda: uploads.unpacked_size(_packed(upload)), patient=patient)
-    async with server.unpacked.taken(owner, size if size > _SMALL else 0, patience):
-        source = await lane.run(owner, source_of, server, upload, patient=patient)
+        size = await lane.run(owner, archives.size_of, upload.bundle, patient=patient)
+    async with server.unpacked.taken(owner, size if size > archives.SMALL else 0, patience):
+        source = await lane.run(owner, source_of, server, upload, size, patient=patient)
         try:
             yield source
         finally:
             source.bundle.forget_uploaded()  # now, since a traceback or a cycle can keep the bundle for long
 
 
-def _packed(upload: bodies.Upload) -> bytes:
-    try:
-        return binascii.a2b_base64("".join(upload.bundle.split()), strict_mode=True)
-    except ValueError:
-        raise InputError("the bundle is not base64; encode the .tar.gz archive with `base64`") from None
-
-
-def source_of(server: Server, upload: bodies.Upload) -> Uploaded:
-    """Unpacks and parses an upload, which is slow enough to belong in a thread."""
-    files = uploads.unpack(_packed(upload))
+def source_of(server: Server, upload: bodies.Upload, size: int = 0) -> Uploaded:
+    """Unpacks and parses an upload, which is slow enough to belong in a thread. `size` is its bundle's."""
+    files = archives.files_of(upload.bundle, size)
     offer = server.offer.with_types(but=server.settings.allow)  # a type that is allowed is a provider by itself
     return Uploaded(upload.file, upload.file_name, upload.source, upload.env, files, offer, upload.time_zone)
 

@@ -11,7 +11,7 @@ from encamp import errors
 from encamp.errors import EncampError, InputError, NoCapacityError, Problem
 from encamp.model import Event, Host
 from encamp.service.report import Status
-from encamp.spec.upload import TooLargeError
+from encamp.spec.unpacking import TooLargeError
 
 T = TypeVar("T")
 

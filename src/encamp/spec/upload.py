@@ -6,34 +6,23 @@ import gzip
 import io
 import re
 import tarfile
-import zlib
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
-from pathlib import Path, PurePosixPath
-from typing import IO, Any, cast
+from pathlib import Path
+from typing import Any
 
-from encamp.errors import InputError, Problem
+from encamp.errors import Problem
 from encamp.records import Site
 from encamp.spec import tree
-from encamp.spec.bundle import MAX_BYTES, Bundle
+from encamp.spec.bundle import Bundle
 from encamp.spec.manifest import Manifest, Source
 from encamp.spec.shelves import UPLOADED, Files
+from encamp.spec.unpacking import TooLargeError, check_packed
 from encamp.spec.variables import Variables
 from encamp.text import suggest
 
-MAX_PACKED = 64 * 2**20
-MAX_FILES = 50_000
-_PIECE = 2**16  # every other thread of a server waits while one is copied
-_MAX_HEADERS = 1024 * MAX_FILES
-_LARGEST_HEADER, _MOST_HEADER_FIELDS = 2**17, 100
 _NO_ZONE = re.compile(r"\d{4}[-/.]\d+[-/.]\d+([T ]+\d+:[\d:.,]+\s*([ap]m)?)?", re.IGNORECASE)
-_LONGEST_PATH, _DEEPEST_PATH = 1024, 64
-
-
-class TooLargeError(InputError):
-    """Over one of the limits on what is sent to a server."""
 
 
 @dataclass(frozen=True)
@@ -123,93 +112,5 @@ def pack(files: Files) -> bytes:
             member = tarfile.TarInfo(name)
             member.size, member.mode = len(content), 0o755 if executable else 0o644
             archive.addfile(member, io.BytesIO(content))
-    _check_packed(packed.getvalue())
+    check_packed(packed.getvalue())
     return packed.getvalue()
-
-
-def unpacked_size(packed: bytes) -> int:
-    """Counts what comes out of the compression, and keeps none of it. Headers count, as they can be as large."""
-    _check_packed(packed)
-    size = 0
-    with _opened(packed) as stream:
-        while piece := stream.read(_PIECE):
-            size += len(piece)
-            if size > MAX_BYTES + _MAX_HEADERS:
-                raise _too_much()
-    return size
-
-
-def unpack(packed: bytes) -> Files:
-    """Into memory. Raises InputError for anything but plain files inside the folder, within the limits."""
-    _check_packed(packed)
-    files: dict[str, tuple[bytes, bool]] = {}
-    if not packed:
-        return files
-    size = 0
-    with _opened(packed) as stream, tarfile.open(fileobj=cast(IO[bytes], _Headers(stream)), mode="r:") as archive:
-        for number, member in enumerate(archive):
-            name, size = _checked_name(member), size + member.size
-            if size > MAX_BYTES or number >= MAX_FILES or len(member.pax_headers) > _MOST_HEADER_FIELDS:
-                raise _too_much()
-            if member.isfile():
-                files[name] = (_content(stream, member.size), bool(member.mode & 0o100))
-    for name in files:
-        if clash := next((parent for parent in PurePosixPath(name).parents if str(parent) in files), None):
-            raise InputError(f"the bundle has {str(clash)!r} both as a file and as a folder")
-    return files
-
-
-def _content(stream: gzip.GzipFile, size: int) -> bytes:
-    """Straight from the stream, since `extractfile` makes two more copies."""
-    content = io.BytesIO()
-    for start in range(0, size, _PIECE):
-        content.write(stream.read(min(_PIECE, size - start)))
-    if content.tell() != size:
-        raise EOFError("it ends inside a file")
-    return content.getvalue()
-
-
-@contextmanager
-def _opened(packed: bytes) -> Iterator[gzip.GzipFile]:
-    try:
-        with gzip.GzipFile(fileobj=io.BytesIO(packed)) as stream:
-            yield stream
-    except (tarfile.TarError, OSError, EOFError, zlib.error, ValueError, RecursionError) as error:
-        raise InputError(f"the bundle is not a whole .tar.gz archive: {error}") from None
-
-
-class _Headers:
-    """The stream as `tarfile` gets it, which would read a header of any size, and go back when one says so."""
-
-    def __init__(self, stream: gzip.GzipFile) -> None:
-        self._stream, self.tell = stream, stream.tell
-
-    def read(self, size: int) -> bytes:
-        if not 0 <= size <= _LARGEST_HEADER or self.tell() > MAX_BYTES + _MAX_HEADERS:
-            raise _too_much()
-        return self._stream.read(size)
-
-    def seek(self, place: int) -> int:
-        if place < self.tell():
-            raise ValueError("an entry has a negative size")
-        return self._stream.seek(place)
-
-
-def _checked_name(member: tarfile.TarInfo) -> str:
-    path, shown = PurePosixPath(member.name), repr(member.name[:100])
-    if path.is_absolute() or ".." in path.parts or member.name.startswith("~") or (member.isfile() and not path.parts):
-        raise InputError(f"the bundle's {shown} lies outside its folder; every path must be inside it")
-    if not (member.isdir() or member.isfile()) or member.issparse():
-        raise InputError(f"the bundle's {shown} is a link or a special file; pack what it leads to, as `tar -h` does")
-    if len(member.name) > _LONGEST_PATH or len(path.parts) > _DEEPEST_PATH or not member.name.isprintable():
-        raise InputError(f"the bundle's {shown} has a name that is too long, too deep or not printable; rename it")
-    return str(path)
-
-
-def _check_packed(packed: bytes) -> None:
-    if len(packed) > MAX_PACKED:
-        raise TooLargeError("the bundle is over the limit of 64 MiB packed; name fewer files")
-
-
-def _too_much() -> TooLargeError:
-    return TooLargeError("the bundle is over the limit of 256 MiB unpacked, or of 50,000 files; name fewer")

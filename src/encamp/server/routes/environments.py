@@ -197,7 +197,7 @@ async def stream_events(
     last_event_id: Annotated[int | None, Header(ge=0, le=common.LAST_NUMBER)] = None,
 ) -> StreamingResponse:
     """The same as server-sent events, until it is down. The last is an event called `end`."""
-    await get_environment(caller, name)
+    await caller.read(lambda: caller.is_awaited(name) or caller.service.stored(name, ended=True))
     lines = EventStream(caller, name, last_event_id or cursor or 0).lines()
     return StreamingResponse(lines, media_type="text/event-stream", headers={"X-Accel-Buffering": "no"})
 
