@@ -7,7 +7,7 @@ import pytest
 from encamp.errors import InputError, NoCapacityError, OperationError, PermanentError
 from encamp.model import Phase
 from encamp.service.commands.partition import Heal, Partition
-from encamp.service.commands.power import Reboot
+from encamp.service.commands.power import Pause, Reboot, Stop
 from encamp.service.commands.scale import Scale
 from encamp.service.commands.schedule import Extend
 from encamp.service.commands.snapshot import Restore, Save
@@ -65,6 +65,26 @@ def test_a_save_that_finds_no_room_harms_nothing(lab):
     assert (lab.ids(), lab.status().status) == (before, "ready")
     lab.execute(Restore())
     assert contents(lab) == {"saved"}
+
+
+def test_a_save_just_after_up_outlasts_a_listing_from_before(lab):
+    lab.up(FILE)
+    db = lab.things()["machines.db"]
+    lab.cloud.force(db, Phase.PENDING)
+    lab.loop.call_later(5, lab.cloud.force, db, Phase.READY)
+    assert [each.name for each in lab.execute(Save()).snapshots] == ["default"]
+    lab.cloud.force(db, Phase.STOPPED)
+    with pytest.raises(InputError, match=r"machines\.db is not running"):
+        lab.execute(Save())
+
+
+def test_a_machine_that_an_interrupted_stop_has_resumed_is_not_taken_for_paused(lab):
+    lab.up(FILE)
+    lab.execute(Partition(["db", "web"]))
+    lab.execute(Pause(["db"]))
+    lab.execute(Heal())
+    interrupt(lab, lab.service().execute("lab", Stop(["db"])), "update", "machines.db")
+    assert lab.service().view("lab").status.partitions == [[["db"], ["web-1"]]]
 
 
 def test_a_pause_that_arrives_late_is_undone_too(lab):
@@ -162,7 +182,7 @@ def test_a_machine_that_vanishes_once_restored_fails_the_restore(lab):
 def test_a_machine_that_is_restored_and_still_broken_can_be_replaced(lab):
     save(lab)
     lab.cloud.force(lab.things()["machines.web-1"], Phase.FAILED)
-    with pytest.raises(InputError, match="up --replace web-1"):
+    with pytest.raises(OperationError, match=r"restored, but not ready: .*up --replace web-1"):
         lab.execute(Restore())
     assert lab.up(replace=["web-1"]).status == "ready"
 
@@ -200,6 +220,14 @@ def test_a_restore_is_not_ready_and_shows_a_partition_until_that_is_healed(lab):
     assert (lab.status().status, lab.status().partitions) == ("interrupted", [[["db"], ["web-1"]]])
     lab.run(lab.service().catch_up())
     assert (lab.status().status, lab.status().partitions) == ("ready", [])
+
+
+def test_heal_passes_over_a_machine_that_is_gone(lab):
+    lab.up(FILE)
+    lab.execute(Partition(["db", "web"]))
+    lab.wait(60)
+    lab.cloud.force(lab.things()["machines.web-1"], None)
+    assert lab.execute(Heal()).partitions == []
 
 
 def test_heal_reaches_a_machine_whose_reboot_was_cut_short(lab):

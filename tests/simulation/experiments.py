@@ -32,7 +32,7 @@ from tests.simulation.histories import LONG_LAG, Story
 from tests.simulation.more_commands import MoreCommands
 
 _FAULTS = {"pause": 2, "hard_stop": 2, "reboot": 2, "partition": 4, "heal": 2, "stop": 1, "start": 4}
-_SNAPSHOTS = {"save": 12, "restore": 14, "delete_snapshot": 2, "look": 4}
+_SNAPSHOTS = {"save": 8, "restore": 20, "delete_snapshot": 2, "look": 4}
 _IMAGES = {"two_ups": 8, "down_second": 3, "delete_image": 4, "up_and_delete_image": 3}
 _SPARES = {"fill": 8, "two_claims": 6, "claim_and_drain": 2, "drain": 1, "end_job": 4}
 _EVERYDAY = {"up": 8, "replace": 2, "scale": 2, "extend": 2, "gc": 4, "down": 3}
@@ -51,6 +51,7 @@ class Experiment(Story):
         self.weights = self.theme | _EVERYDAY
         self.weather.failed_builds = chance.choice([0, 0, 0.2])
         self.weather.restore_steps, self.weather.restores_anew = chance.choice([1, 3]), chance.random() < 0.5
+        self.file = replace(self.file, web=chance.choice([1, 2]))
         has_image = self.theme is _IMAGES or chance.random() < 0.15
         self.file = replace(self.file, ready=chance.choice(["none", "login"]), step="first" if has_image else "")
         if self.theme is _SPARES:
@@ -64,12 +65,13 @@ class Experiment(Story):
         self.may_be_paused = set()  # the ids of the machines that a `pause` or an unfinished `down` has come to
 
     def _something_happens(self):
-        super()._something_happens()
         chance = self.chance
+        if "save" not in self.theme or chance.random() < 0.5:  # or few snapshots would still fit
+            super()._something_happens()
         if self.file.step and chance.random() < 0.1:
             self.file = replace(self.file, step=chance.choice(["first", "second", "broken"]))
             self.log.append(self.file)
-        if chance.random() < 0.1:
+        if chance.random() < 0.05:
             verb, error = chance.choice([("create", NoCapacityError), ("restore", PermanentError)])
             self.cloud.fail(verb, "snapshot", error("the disk is full"), 1)
             self.log.append(f"the next {verb} of a snapshot will fail")
@@ -85,7 +87,11 @@ class Experiment(Story):
             if chosen in self.theme or chosen == "gc":
                 return chosen
         chosen, sim = super()._choose(first), self._sim()
-        return "save" if chosen == "restore" and not sim.snapshots else chosen
+        if chosen in ("restore", "delete_snapshot") and not sim.snapshots:
+            chosen = "save"
+        if chosen == "save" and sim.status not in ("ready", "saving", "restoring"):
+            return "start" if sim.status == "stopped" else "up"
+        return "heal" if chosen == "save" and sim.partitions else chosen
 
     def _sim(self):
         return self.state.store.environment("me", "sim")

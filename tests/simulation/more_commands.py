@@ -13,8 +13,8 @@ class MoreCommands(Commands):
     def _machines(self):
         return self.story.chance.choice([[], ["db"], ["web"]])
 
-    def _snapshot(self):
-        name = self.story.chance.choice(self.story.snapshot_names)
+    def _snapshot(self, among=()):
+        name = self.story.chance.choice(list(among) or self.story.snapshot_names)
         self.story.log.append(f"the snapshot {name}")
         return name
 
@@ -31,7 +31,7 @@ class MoreCommands(Commands):
         return service.execute(name, snapshot.Save(self._snapshot())), no_cause
 
     def restore(self, service, recorded, name):
-        return service.execute(name, snapshot.Restore(self._snapshot())), no_cause
+        return service.execute(name, snapshot.Restore(self._snapshot(service.known(name).snapshots))), no_cause
 
     def delete_snapshot(self, service, recorded, name):
         return service.execute(name, snapshot.Delete(self._snapshot())), no_cause

@@ -225,6 +225,8 @@ async def _stop_one(context: Context, record: Record, observed: Observed | None,
         await making.halt(context, record, fault)
         return
     if record.paused:  # it cannot shut down while it is frozen
+        context.journal.save(record, RecordState.PENDING, "stopping")
+        await context.journal.commit()
         observed = await making.resume(context, record, observed)
     elif observed.phase == Phase.STOPPED and record.state == RecordState.READY:
         # The listing may be from before it was started.

@@ -6,10 +6,12 @@ Each side drops the other's, so a partition holds while one of them restarts. Wh
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 
 from encamp.engine.context import Context, describe
 from encamp.engine.ending import failure
 from encamp.engine.pacing import together
+from encamp.engine.sighting import sight
 from encamp.errors import InputError, ProviderError
 from encamp.faults.choosing import name_of, require
 from encamp.model import Phase
@@ -64,14 +66,21 @@ async def enforce(context: Context, partitions: Sequence[Partition]) -> None:
         try:
             await context.cloud(machine.site).call(lambda: kind.partition(request, others), changes=True)
         except ProviderError as error:
-            failed[machine.key] = describe(error)
-            return
+            if keys or not await _is_gone(context, machine):  # one that is gone has nothing left to heal
+                failed[machine.key] = describe(error)
+                return
         machine.cut_off, machine.cut_from = bool(keys), keys
         context.journal.save(machine)
 
     await together(map(enforce_on, machines))
     if failed:
         raise failure(context, failed, "The partitions are as `encamp status` shows them, but for those", "heal")
+
+
+async def _is_gone(context: Context, machine: Record) -> bool:
+    with suppress(ProviderError):
+        return (await sight(context, machine, insist=True)).is_gone
+    return False
 
 
 def _as_peer(machine: Record) -> Observed:

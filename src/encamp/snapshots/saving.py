@@ -8,7 +8,7 @@ from encamp.engine import making
 from encamp.engine.context import Context, describe
 from encamp.engine.ending import failure
 from encamp.engine.guard import Consent
-from encamp.engine.pacing import UnhealthyError, together
+from encamp.engine.pacing import Deadline, UnhealthyError, together
 from encamp.engine.removing import Remover
 from encamp.engine.sighting import survey
 from encamp.errors import InputError, NoCapacityError, OperationError, PermanentError, ProviderError
@@ -52,11 +52,7 @@ async def save(context: Context, name: str, parts: list[Node]) -> None:
     """Pauses all machines, captures them, and resumes. One of the same name goes only once the new one is whole."""
     environment, journal = context.environment, context.journal
     machines = [each for each in context.records.values() if each.profile and each.is_ours]
-    seen = await survey(context, machines)
-    for machine in machines:
-        found = seen[machine.token].found
-        if not (found and found.phase == Phase.READY):
-            raise InputError(f"{machine.key} is not running; `encamp up` mends it. Nothing was changed")
+    await together(_require_running(context, each) for each in machines)
     unflushed = {key for part in parts if part.spec.get("flush") for key in part.uses}
     await together(_flush(context, each) for each in machines if each.key in unflushed)
     frozen = [each for each in machines if Fault.PAUSE in context.kind(each).faults]
@@ -88,6 +84,19 @@ async def _flush(context: Context, machine: Record) -> None:
         result = await remote.run(route_to(context, machine), "sync")
         if not result.ok:
             raise OperationError(f"cannot run `sync` on {machine.key}: {causes.last_line(result.stderr)}")
+
+
+async def _require_running(context: Context, machine: Record) -> None:
+    """Just after `up` or a restore, a late listing may still show it otherwise."""
+    provider = context.cloud(machine.site).provider
+    deadline = Deadline(provider.grace, provider.pace)
+    while True:
+        found = (await survey(context, [machine]))[machine.token].found
+        if found and found.phase == Phase.READY:
+            return
+        if not found or found.phase == Phase.FAILED or deadline.left <= 0:
+            raise InputError(f"{machine.key} is not running; `encamp up` mends it. Nothing was changed")
+        await asyncio.sleep(provider.pace[0])
 
 
 async def finish(context: Context, *, has_paused: bool) -> None:

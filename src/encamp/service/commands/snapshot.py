@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from encamp.errors import EncampError, InputError, NotFoundError
+from encamp.errors import EncampError, InputError, NotFoundError, OperationError
 from encamp.service.command import Command, Stage, Words
 from encamp.service.overrides import Overrides
 from encamp.service.report import Status
@@ -104,8 +104,10 @@ async def finish(change: Change) -> Status:
         await change.desired().apply_without_steps()
     except EncampError as error:  # all is back, so the rest is for `up`, which must not be kept from mending it
         environment.restore = None
-        is_under_way = environment.status in (restoring.RESTORING, "updating")
-        context.journal.save_environment("failed" if is_under_way else None, str(error))
-        raise
+        context.journal.save_environment()
+        if environment.status not in (restoring.RESTORING, "updating"):  # it has been stored as failed already
+            raise
+        context.journal.save_environment("failed", f"{name} is restored, but not ready: {error}")
+        raise OperationError(environment.message) from error
     restoring.conclude(context, name)
     return change.status()
