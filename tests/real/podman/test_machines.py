@@ -158,7 +158,7 @@ def test_a_retained_volume_outlives_down_and_external_things_are_only_used(proje
 )
 def test_a_container_that_exits_fails_with_its_own_words(project, declare, bed, name, command, words):
     declare(f"on_failure: abort\nmachines: {{box: {{command: {command}, timeout: 1h}}}}")
-    cause = project.run("up", status=1).stderr.splitlines()[-2]
+    cause = project.run("up", status=1).stderr.rpartition("error: ")[2]
     assert all(each in cause for each in words), cause
     assert bed.everything(name) == []
 
