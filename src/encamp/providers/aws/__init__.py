@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 
-from encamp.provider import Kind, Label, Lookups, Provider, Request
-from encamp.providers.aws import placement, zones
+from encamp.provider import Kind, Label, Lookups, Provider, Request, Resource
+from encamp.providers.aws import placement, snapshot, zones
 from encamp.providers.aws.address import Address, Association
 from encamp.providers.aws.api import Api
+from encamp.providers.aws.built_image import BuiltImage
 from encamp.providers.aws.instance import Instance
 from encamp.providers.aws.key_pair import KeyPair
 from encamp.providers.aws.network import Gateway, Subnet, Vpc
@@ -31,6 +32,8 @@ class AwsProvider(Provider):
         "machine": Instance,
         "attachment": Attachment,
         "association": Association,
+        "snapshot": snapshot.EbsSnapshot,
+        "image": BuiltImage,
     }
     connections = frozenset({"ssh", "winrm"})
     harmless_options = frozenset(
@@ -61,6 +64,9 @@ class AwsProvider(Provider):
 
     async def admit(self, requests: Sequence[Request], lookups: Lookups) -> Mapping[str, Mapping[str, Any]]:
         return placement.spread(requests, self.options.spread) | await zones.place(self.api, requests, lookups)
+
+    def snapshot(self, own: Sequence[Request], kept: Sequence[Request]) -> Iterable[Resource]:
+        return snapshot.parts(own)
 
     async def labelled_ids(self, labels: Mapping[str, str]) -> list[str]:
         # Its filters take one tag. The environment's id is the narrowest, and the caller checks what it gets.

@@ -8,7 +8,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, NotRequired, TypedDict
 
 from encamp.provider import Kind, Label, Lookups, Observed, PermanentError, Query, Request, SettingError, digest, listed
-from encamp.providers.aws.api import Api, Item
+from encamp.providers.aws.api import Api, Item, filters
+from encamp.providers.aws.errors import FORBIDDEN, RefusalError
 
 if TYPE_CHECKING:
     from encamp.providers.aws import AwsProvider  # noqa: F401 (named as text below)
@@ -27,6 +28,11 @@ def _mark(key: str) -> str:
 
 def tags_of(item: Item) -> dict[str, str]:
     return {tag["Key"]: tag.get("Value", "") for tag in item.get("Tags") or ()}
+
+
+def by_tags(labels: Mapping[str, str]) -> dict[str, str]:
+    """The filters for what Encamp has made with these labels."""
+    return {f"tag:{name}": value for name, value in labels.items()} or {"tag-key": Label.ID}
 
 
 class AwsKind(Kind["AwsProvider"]):
@@ -83,8 +89,7 @@ class TaggedKind(AwsKind):
         return found[0] if found else None
 
     async def observe(self, query: Query) -> Iterable[Observed]:
-        wanted = {f"tag:{name}": value for name, value in query.labels.items()} or {"tag-key": Label.ID}
-        items = await self.items(wanted)
+        items = await self.items(by_tags(query.labels))
         tokens = {tags_of(item).get(Label.TOKEN) for item in items}
         for request in query.expected:
             if request.token not in tokens:
@@ -134,3 +139,25 @@ class TaggedKind(AwsKind):
     async def remove(self, action: str, **given: Any) -> None:
         """Sends a delete. What held the resource lets go of it a little after it is itself gone."""
         await self.api.try_call(action, [self.not_found], transient=["DependencyViolation"], **given)
+
+
+class CapturedKind(TaggedKind):
+    """Images and snapshots, on which credentials need no rights unless they make some."""
+
+    timeout = 3600.0
+    owners: ClassVar[str]  # the listing's argument that keeps it from searching all that is public
+
+    async def items(self, wanted: Mapping[str, str | Sequence[str]]) -> list[Item]:
+        return await self.api.pages(*self.listing, Filters=filters(wanted), **{self.owners: ["self"]})
+
+    async def observe(self, query: Query) -> Iterable[Observed]:
+        try:
+            return await super().observe(query)
+        except RefusalError as error:
+            if query.expected or error.code not in FORBIDDEN:  # a sweep asks for every kind
+                raise
+            return []
+
+    async def delete_snapshot(self, snapshot_id: str) -> None:
+        in_use = ["InvalidSnapshot.InUse"]  # by an image that has only just gone
+        await self.api.try_call("delete_snapshot", ["InvalidSnapshot.NotFound"], transient=in_use, SnapshotId=snapshot_id)

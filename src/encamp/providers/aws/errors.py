@@ -14,6 +14,7 @@ NO_CAPACITY = frozenset(
         *("InsufficientFreeAddressesInSubnet", "SpotMaxPriceTooLow", "MaxSpotInstanceCountExceeded"),
         *("InstanceLimitExceeded", "VcpuLimitExceeded", "VolumeLimitExceeded", "AddressLimitExceeded"),
         *("VpcLimitExceeded", "InternetGatewayLimitExceeded", "SubnetLimitExceeded", "SecurityGroupLimitExceeded"),
+        "SnapshotLimitExceeded",
     }
 )
 EXPIRED = frozenset({"ExpiredToken", "ExpiredTokenException", "RequestExpired"})
@@ -21,7 +22,7 @@ _THROTTLED = frozenset({"RequestLimitExceeded", "RequestResourceCountExceeded", 
 _UNKNOWN_CALLER = frozenset(
     {"AuthFailure", "InvalidClientTokenId", "SignatureDoesNotMatch", "UnrecognizedClientException"}
 )
-_FORBIDDEN = frozenset({"UnauthorizedOperation", "AccessDenied", "AccessDeniedException"})
+FORBIDDEN = frozenset({"UnauthorizedOperation", "AccessDenied", "AccessDeniedException"})
 LOG_IN = "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or run `aws login`, `aws sso login` or `aws configure`"
 
 NO_MFA_PROMPT = (
@@ -55,6 +56,6 @@ def classify(action: str, status: int, code: str, said: str, transient: Collecti
         return TransientError(words)
     if code in _UNKNOWN_CALLER:
         return RefusalError(code, f"AWS does not accept the credentials ({words}); {LOG_IN}")
-    if code in _FORBIDDEN:
+    if code in FORBIDDEN:
         return RefusalError(code, f"{words}; allow {action} in the IAM policy")
     return RefusalError(code, words)

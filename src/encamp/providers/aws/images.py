@@ -8,11 +8,13 @@ from typing import NotRequired, TypedDict
 
 from encamp.provider import Lookups, SettingError
 from encamp.providers.aws.api import Api, Item, filters
+from encamp.providers.aws.base import tags_of
 
 _ID = re.compile(r"ami-[0-9a-f]+")
 _NO_SUCH_IMAGE = ("InvalidAMIID.NotFound", "InvalidAMIID.Malformed", "InvalidAMIID.Unavailable")
 _SEARCH_SECONDS = 600.0  # for all the pages of a search, which EC2 is slow at
 _TRUSTED = ("self", "amazon")
+USER_TAG = "encamp.user"  # on an image that Encamp has built, whose name tells nothing
 # EC2 does not say whom an image lets in, but its name gives the distribution away.
 _USERS = {"ubuntu": "ubuntu", "debian": "admin", "fedora-coreos": "core", "fedora": "fedora", "rocky": "rocky"}
 
@@ -88,6 +90,7 @@ def _summary(image: Item) -> Image:
     root, name = image.get("RootDeviceName"), image.get("Name", "").lower()
     disks = {disk["DeviceName"]: disk.get("Ebs", {}) for disk in image.get("BlockDeviceMappings", ())}
     windows = image.get("Platform", "").lower() == "windows"
+    usual = "Administrator" if windows else next((_USERS[word] for word in _USERS if word in name), "ec2-user")
     return {
         "id": image["ImageId"],
         "architecture": image["Architecture"],
@@ -96,5 +99,5 @@ def _summary(image: Item) -> Image:
         "disks": [device for device, disk in disks.items() if disk],
         "sizes": {device: disk["VolumeSize"] for device, disk in disks.items() if disk.get("VolumeSize")},
         "windows": windows,
-        "user": "Administrator" if windows else next((_USERS[word] for word in _USERS if word in name), "ec2-user"),
+        "user": tags_of(image).get(USER_TAG, usual),
     }

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from encamp.provider import (
     Declared,
+    Fault,
     Label,
     Lookups,
     Machine,
@@ -46,6 +47,7 @@ class Instance(TaggedKind):
     # `near` and `key_name` matter only at launch. A changed `public_ip` is worth a new look at the addresses.
     updatable = frozenset({"tags", "security_groups", "near", "key_name", "public_ip"})
     boots_a_guest = holds_data = stoppable = idempotent = True
+    faults = frozenset({Fault.HARD_STOP, Fault.REBOOT})
     timeout = 900.0  # what AWS tells us to allow for a Windows password
     delete_batch = 200
     resource_type = "instance"
@@ -138,6 +140,13 @@ class Instance(TaggedKind):
                 transient=[self.not_found, "IncorrectInstanceState"],
                 InstanceIds=[observed.id],
             )
+
+    async def inflict(self, request: Request[InstanceSpec], fault: Fault) -> None:
+        not_yet = [self.not_found, "IncorrectInstanceState"]
+        if fault == Fault.REBOOT:
+            await self.api.call("reboot_instances", transient=not_yet, InstanceIds=[request.id])
+        else:  # `Force` alone would still try a shutdown first
+            await self.api.call("stop_instances", transient=not_yet, InstanceIds=[request.id], Force=True, SkipOsShutdown=True)
 
     async def console(self, request: Request[InstanceSpec]) -> str:
         # Only Nitro has the latest. Any other gives what EC2 saved a few minutes after the boot.

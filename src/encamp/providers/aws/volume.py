@@ -29,7 +29,7 @@ DEVICES = tuple(f"/dev/sd{letter}" for letter in "fghijklmnopqrstuvwxyz")
 _LEAST_HARD_DISK = 125  # GiB
 _PHASES = {"available": Phase.READY, "in-use": Phase.READY, "deleting": Phase.DELETING, "error": Phase.FAILED}
 _LINK_PHASES = {"attached": Phase.READY, "busy": Phase.READY, "attaching": Phase.PENDING, "detaching": Phase.DELETING}
-_NOT_ATTACHED = ("InvalidVolume.NotFound", "InvalidAttachment.NotFound", "InvalidInstanceID.NotFound", "IncorrectState")
+NOT_ATTACHED = ("InvalidVolume.NotFound", "InvalidAttachment.NotFound", "InvalidInstanceID.NotFound", "IncorrectState")
 
 
 class VolumeSpec(TaggedSpec):
@@ -108,7 +108,7 @@ class EbsVolume(TaggedKind):
     async def delete(self, observed: Observed) -> None:
         # With no records, nothing else knows of its link to an external machine.
         for link in observed.raw or ():
-            await self.api.try_call("detach_volume", _NOT_ATTACHED, VolumeId=observed.id, InstanceId=link["InstanceId"])
+            await self.api.try_call("detach_volume", NOT_ATTACHED, VolumeId=observed.id, InstanceId=link["InstanceId"])
         busy = ["VolumeInUse", "IncorrectState"]  # it is still being detached, or made
         await self.api.try_call("delete_volume", [self.not_found], transient=busy, VolumeId=observed.id)
 
@@ -151,6 +151,9 @@ class Attachment(AwsKind):
                 Device=spec["device"] or await self._free_device(spec["machine"], spec["position"]),
             )
         except RefusalError as error:
+            for found in await self.observe(Query({}, [request])):  # as after a restore, which attaches it itself
+                if found.phase != Phase.DELETING:
+                    return found
             if not spec["device"] and error.code == "InvalidParameterValue" and "already in use" in str(error):
                 raise TransientError(str(error), refused=True) from error  # another volume was quicker
             raise
@@ -175,7 +178,7 @@ class Attachment(AwsKind):
 
     async def _detach(self, observed: Observed, *, force: bool) -> None:
         volume, _, machine = observed.id.partition(":")
-        await self.api.try_call("detach_volume", _NOT_ATTACHED, VolumeId=volume, InstanceId=machine, Force=force)
+        await self.api.try_call("detach_volume", NOT_ATTACHED, VolumeId=volume, InstanceId=machine, Force=force)
 
 
 def _attachment(request: Request[AttachmentSpec], link: Item, instance_types: Mapping[str, str]) -> Observed:

@@ -83,6 +83,15 @@ class Api:
         return f"{group}/namespaces/{self.namespace}/{plural}"
 
     async def call(self, method: str, path: str, body: Object | None = None, /, **query: str) -> Object:
+        response = await self._request(method, path, body, query)
+        with self._classifying_errors():
+            answer: Object = response.json()
+        return answer
+
+    async def text(self, path: str, **query: str) -> str:
+        return (await self._request("GET", path, None, query)).text
+
+    async def _request(self, method: str, path: str, body: Object | None, query: dict[str, str]) -> httpx2.Response:
         headers = {"Content-Type": "application/merge-patch+json"} if method == "PATCH" else {}
         while len(self._clients) > _MOST_CLIENTS:
             await self._clients.pop(0)[1].aclose()
@@ -98,8 +107,7 @@ class Api:
             if response.status_code == 401 and self._plugin.forget(response.request.headers.get("Authorization")):
                 response = await send()
             self._raise_for(response)
-            answer: Object = response.json()
-        return answer
+        return response
 
     async def find(self, path: str) -> Object | None:
         try:

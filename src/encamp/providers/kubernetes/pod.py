@@ -22,11 +22,12 @@ from encamp.provider import (
     is_pending,
 )
 from encamp.providers.kubernetes import pod_spec, pod_status, quota
-from encamp.providers.kubernetes.api import ForbiddenError, InvalidError, Object
+from encamp.providers.kubernetes.api import ForbiddenError, InvalidError, MissingError, Object, item
 from encamp.providers.kubernetes.objects import ObjectKind, report
 from encamp.providers.kubernetes.pod_spec import Mount, PodSpec
 
 _TRIAL_NAME = "encamp-check"
+_CONSOLE_LINES = "10000"
 _DEFAULT_CONTAINER = "kubectl.kubernetes.io/default-container"
 
 
@@ -74,6 +75,13 @@ class Pod(ObjectKind):
         phase, message, error = pod_status.state_of(found, autoscaling=self.provider.options.autoscaling)
         outputs = self._outputs(found) if phase == Phase.READY else None
         return report(found, phase, outputs, message=message, error=error)
+
+    async def console(self, request: Request[PodSpec]) -> str:
+        path = f"{item(self.path, str(request.id))}/log"
+        try:
+            return await self.api.text(path, container=pod_spec.CONTAINER, tailLines=_CONSOLE_LINES)
+        except (InvalidError, MissingError):  # its container has not started, or it has gone
+            return ""
 
     def _outputs(self, pod: Object) -> dict[str, Any]:
         name, status = pod["metadata"]["name"], pod["status"]

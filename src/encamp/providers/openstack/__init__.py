@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 
-from encamp.provider import Hypervisor, Kind, Lookups, Provider, Request
-from encamp.providers.openstack import placement, quota
+from encamp.provider import Hypervisor, Kind, Lookups, Provider, Request, Resource
+from encamp.providers.openstack import placement, quota, snapshot
 from encamp.providers.openstack.api import Api
 from encamp.providers.openstack.booking import Aggregate
 from encamp.providers.openstack.floating_ip import Association, FloatingIp
@@ -19,6 +19,7 @@ from encamp.providers.openstack.port import Interface, Port
 from encamp.providers.openstack.router import Router
 from encamp.providers.openstack.security_group import Group, Marker, Membership
 from encamp.providers.openstack.server import Server
+from encamp.providers.openstack.server_image import ServerImage
 from encamp.providers.openstack.stack import HeatStack
 from encamp.providers.openstack.volume import Attachment, CinderVolume, Disk
 
@@ -37,6 +38,10 @@ class OpenStackProvider(Provider):
         "floating_ip": FloatingIp,
         "booking": Aggregate,
         "stack": HeatStack,
+        # Before the machines, so that a sweep deletes them after: Ceph keeps an image that a server stands on.
+        "image": ServerImage,
+        "snapshot": snapshot.ServerSnapshot,
+        "volume_snapshot": snapshot.VolumeSnapshot,
         "machine": Server,
         "interface": Interface,
         "membership": Membership,
@@ -81,6 +86,9 @@ class OpenStackProvider(Provider):
     async def admit(self, requests: Sequence[Request], lookups: Lookups) -> Mapping[str, Mapping[str, Any]]:
         await quota.admit(self.api, requests, lookups)
         return placement.choose(requests, self.options.spread)
+
+    def snapshot(self, own: Sequence[Request], kept: Sequence[Request]) -> Iterable[Resource]:
+        return snapshot.parts(own)
 
     async def hypervisors(self) -> Sequence[Hypervisor]:
         return await self.hosts.described()

@@ -126,7 +126,7 @@ class NamedKind(OpenStackKind):
 class NeutronKind(NamedKind):
     """A kind of Neutron's, which takes no tags in a create call. The labels are therefore its description."""
 
-    relabels = True
+    relabels = deletes_at_once = True
     noun: ClassVar[str]
     path: ClassVar[str]
     name_field: ClassVar[str] = "name"

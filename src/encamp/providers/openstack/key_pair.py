@@ -17,7 +17,7 @@ class KeyPairSpec(TypedDict):
 
 class KeyPair(OpenStackKind):
     outputs = frozenset({"name"})
-    idempotent = relabels = always_offered = True
+    idempotent = relabels = deletes_at_once = always_offered = True
 
     async def _all(self) -> dict[str, str]:
         listed = await self.api.nova.pages("/os-keypairs", "keypairs")

@@ -8,10 +8,11 @@ import re
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from encamp.provider import (
     Declared,
+    Fault,
     Label,
     Lookups,
     Machine,
@@ -31,12 +32,19 @@ from encamp.providers.openstack.collection import ApiCollection
 from encamp.providers.openstack.options import MachineOptions
 from encamp.providers.openstack.server_spec import ExternalServerSpec, ServerSpec
 
-_AT_REST = {"ACTIVE": Phase.READY, "SHUTOFF": Phase.STOPPED}
+if TYPE_CHECKING:
+    from encamp.providers.openstack import OpenStackProvider
+
+_AT_REST = {"ACTIVE": Phase.READY, "SHUTOFF": Phase.STOPPED, "PAUSED": Phase.STOPPED}
 # Somebody has put it aside. It still holds their work, so it is not a failure to mend by replacing it.
-_SET_ASIDE = ("PAUSED", "SUSPENDED", "SHELVED", "SHELVED_OFFLOADED", "RESCUE", "VERIFY_RESIZE")
-_CONSOLE_LINES = 100
+_SET_ASIDE = ("SUSPENDED", "SHELVED", "SHELVED_OFFLOADED", "RESCUE", "VERIFY_RESIZE")
 _FAULT_LAG = 15.0  # seconds
-_POWER_TASKS = ("powering-on", "powering-off")
+_POWER_TASKS = ("powering-on", "powering-off", "pausing")
+_FAULTS = {
+    Fault.PAUSE: {"pause": None},
+    Fault.REBOOT: {"reboot": {"type": "SOFT"}},
+    Fault.HARD_REBOOT: {"reboot": {"type": "HARD"}},
+}
 
 
 class _Servers(ApiCollection):
@@ -63,7 +71,13 @@ class Server(NamedKind):
     # These matter only at boot. From then on, its links see to ports, groups and volumes.
     updatable = frozenset({"boot_order", "security_groups", "data_volumes", "key_name", "hostname", "ip_version"})
     boots_a_guest = holds_data = stoppable = relabels = always_offered = True
+    faults = frozenset(_FAULTS)  # no hard stop: Nova's only stop asks the guest to shut down first
     timeout = 900.0
+
+    def __init__(self, provider: OpenStackProvider) -> None:
+        super().__init__(provider)
+        # That is a setting of the whole cloud, so one server's delete tells for all.
+        self._deletes_are_hard, self._finding_out = False, asyncio.Lock()
 
     @property
     def collection(self) -> ApiCollection:
@@ -110,9 +124,10 @@ class Server(NamedKind):
         return await self.collection.all(tags=",".join(boot_request.tags(query.labels)))
 
     async def translate(self, items: list[Item], expected: Expected[ServerSpec], outputs: bool) -> Iterable[Observed]:
-        # Nova gives addresses by network name, which two networks may share, so Neutron is asked.
+        # Nova gives addresses by network name, which two networks may share, so Neutron is asked of all but the plain.
         at_rest = [each for each in items if outputs and _token_of(each) in expected and each["status"] in _AT_REST]
-        ports = await ports_of(self.api, [server["id"] for server in at_rest])
+        ports = {each["id"]: _only_port(each, expected[_token_of(each)]) for each in at_rest}
+        ports |= await ports_of(self.api, [server for server, found in ports.items() if not found])
 
         async def translate_one(server: Item) -> Observed:
             request = expected.get(_token_of(server))
@@ -160,24 +175,44 @@ class Server(NamedKind):
             raise PermanentError(f"{observed.message}, which Encamp does not undo; make it ACTIVE or SHUTOFF again")
         elif not request.changed:
             # A 409 is a server that is there already, or on its way. A 404 is one that has only just been built.
-            action = {"os-start" if request.running else "os-stop": None}
-            await self.api.nova.try_call("POST", f"{path}/action", action, [409], transient=[404])
+            action = "unpause" if observed.raw == "PAUSED" else "os-start" if request.running else "os-stop"
+            await self.api.nova.try_call("POST", f"{path}/action", {action: None}, [409], transient=[404])
+
+    async def inflict(self, request: Request[ServerSpec], fault: Fault) -> Observed | None:
+        server = await self.collection.by_id(str(request.id)) if fault == Fault.PAUSE else None
+        if server and server["status"] == "PAUSED":  # Nova refuses a second pause
+            return _observed(server)
+        await self.api.nova.call("POST", f"/servers/{request.id}/action", _FAULTS[fault], transient=[409])
+        return None
 
     async def console(self, request: Request[ServerSpec]) -> str:
-        action = {"os-getConsoleOutput": {"length": _CONSOLE_LINES}}
+        action: Item = {"os-getConsoleOutput": {}}
         return str((await self.api.nova.call("POST", f"/servers/{request.id}/action", action))["output"] or "")
 
     async def delete(self, observed: Observed) -> None:
-        await delete_server(self.api.nova, observed.id)
+        if observed.phase not in _AT_REST.values():  # it may never have run, and such a one is not kept on any cloud
+            await delete_server(self.api.nova, observed.id)
+            return
+        await self.api.nova.try_call("DELETE", f"/servers/{observed.id}")
+        async with self._finding_out:
+            if not self._deletes_are_hard:
+                self._deletes_are_hard = not await _force_if_kept(self.api.nova, observed.id)
 
 
 async def delete_server(nova: Nova, server_id: str) -> None:
     """Deletes a server for good. Where deletes are soft, it would be hidden, and keep its ports and volumes."""
+    await nova.try_call("DELETE", f"/servers/{server_id}")
+    await _force_if_kept(nova, server_id)
+
+
+async def _force_if_kept(nova: Nova, server_id: str) -> bool:
+    """Follows a delete with a real one if it was soft, and says whether it was."""
     path = f"/servers/{server_id}"
-    await nova.try_call("DELETE", path)
     server = (await nova.try_call("GET", path) or {}).get("server", {})
-    if server.get("status") == "SOFT_DELETED" or server.get("OS-EXT-STS:task_state") == "soft-deleting":
+    is_kept = server.get("status") == "SOFT_DELETED" or server.get("OS-EXT-STS:task_state") == "soft-deleting"
+    if is_kept:
         await nova.try_call("POST", f"{path}/action", {"forceDelete": None}, transient=[409])
+    return bool(is_kept)
 
 
 def _token_of(server: Item) -> str:
@@ -195,10 +230,11 @@ def _observed(server: Item) -> Observed:
     if status == "ERROR" and not _fault_is_to_come(server):
         fault = " ".join(server.get("fault", {}).get("message", "Nova gives no reason").split()).rstrip(".")
         return Observed(server["id"], Phase.FAILED, found, None, f"{doing}: {fault}", errors.as_no_capacity(fault))
-    if status in _AT_REST and task not in _POWER_TASKS:
-        return Observed(server["id"], _AT_REST[status], found)
+    # While it has any task, such as the end of a snapshot, a paused one cannot be resumed.
+    if status in _AT_REST and task not in _POWER_TASKS and not (task and status == "PAUSED"):
+        return Observed(server["id"], _AT_REST[status], found, raw=status)
     phase = Phase.INCOMPLETE if status in _SET_ASIDE and not task else Phase.PENDING
-    return Observed(server["id"], phase, found, message=doing)
+    return Observed(server["id"], phase, found, message=doing, raw=status)
 
 
 def _fault_is_to_come(server: Item) -> bool:
@@ -213,6 +249,15 @@ def _is_floating(address: Item) -> bool:
 def _floating_address(server: Item) -> str | None:
     addresses = [address for network in server["addresses"].values() for address in network]
     return next((each["addr"] for each in addresses if _is_floating(each)), None)
+
+
+def _only_port(server: Item, request: Request[ServerSpec]) -> list[Item]:
+    """For a server that was given one network and has one port: that port, as far as Nova tells of it."""
+    offers = request.resolved.get("offers", ())
+    fixed = [each for network in server.get("addresses", {}).values() for each in network if not _is_floating(each)]
+    if len(offers) != 1 or len(offers[0]) != 1 or len({each.get("OS-EXT-IPS-MAC:mac_addr") for each in fixed}) != 1:
+        return []
+    return [{"id": "", "network_id": offers[0][0]["id"], "fixed_ips": [{"ip_address": each["addr"]} for each in fixed]}]
 
 
 def _our_outputs(server: Item, ports: Sequence[Item], request: Request[ServerSpec]) -> dict[str, Any]:

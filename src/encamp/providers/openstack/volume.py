@@ -31,7 +31,7 @@ from encamp.providers.openstack.collection import ApiCollection
 from encamp.providers.openstack.errors import RefusalError
 from encamp.providers.openstack.options import VolumeOptions
 
-_WORKING = ("creating", "downloading", "extending")
+_WORKING = ("creating", "downloading", "extending", "reverting")
 _ATTACHING = ("reserved", "attaching")
 _SERIAL_LENGTH = 20  # what virtio and ATA keep
 _ATTACHED_TO = "encamp.attached"  # the external server that we attached it to
