@@ -38,6 +38,8 @@ class Behaviour:
     rate: float = 0.0  # calls a second, past a burst of as many; then RequestLimitExceeded
     addresses: int = 5  # the quota of Elastic IPs
     reason: str = ""  # the StateReason that TerminateInstances leaves, to play EC2 ending an instance itself
+    tasks_fail: bool = False  # a root volume replacement ends as failed
+    keeps_snapshots: bool = False  # DeregisterImage deletes none, and succeeds all the same
     # Each {"room": N} with any of "type", "zone" and "spot". With "late", the launch is accepted and then ended.
     capacity: list = field(default_factory=list)
     # Each {"action": NAME} spoils "times" calls (1) after the first "skip" (0). It answers with "code" and
@@ -55,6 +57,8 @@ class Account:
         self.hidden = set()  # the ids and key names that have not spread through EC2 yet
         self.states = {}  # by id, where moto has no such state of its own
         self.tokens = {}  # by ClientToken: the request and its answer
+        self.tasks = []  # to replace root volumes
+        self.roots = {}  # by instance: the root volumes that it has had, and their snapshots
         self.pages = {}  # by NextToken: the rest of a listing
         self._due, self._order = [], itertools.count()
         self._allowance, self._refilled = float("inf"), 0.0

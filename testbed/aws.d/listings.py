@@ -5,6 +5,7 @@ import re
 import secrets
 from xml.etree.ElementTree import Element, SubElement
 
+import capturing
 from account import RefusalError
 from botocore.session import Session
 
@@ -19,6 +20,8 @@ _ITEMS = {
     "DescribeInternetGateways": ("internetGatewayId", None),
     "DescribeSecurityGroups": ("groupId", None),
     "DescribeVolumes": ("volumeId", "status"),
+    "DescribeSnapshots": ("snapshotId", "status"),
+    "DescribeImages": ("imageId", "imageState"),
     "DescribeAddresses": ("allocationId", None),
 }
 
@@ -62,6 +65,9 @@ def describe(account, params, moto):
 
 def _listed(account, params, moto):
     action = params["Action"]
+    if action == "DescribeReplaceRootVolumeTasks":  # which moto lacks. Its one filter is the instance
+        tasks = [each for each in account.tasks if params.get("Filter.1.Value.1") in (None, each["instanceId"])]
+        return "replaceRootVolumeTaskSet", [capturing.as_element("item", each) for each in tasks]
     if action == "DescribeInstances" and "InstanceId.1" not in params:
         params["MaxResults"] = "1000000"
     holder = next(child for child in moto(params) if child.tag not in ("requestId", "nextToken"))

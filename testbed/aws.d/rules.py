@@ -17,6 +17,8 @@ _NOT_FOUND = {
     "igw": "InvalidInternetGatewayID.NotFound",
     "sg": "InvalidGroup.NotFound",
     "vol": "InvalidVolume.NotFound",
+    "snap": "InvalidSnapshot.NotFound",
+    "ami": "InvalidAMIID.NotFound",
     "eipalloc": "InvalidAllocationID.NotFound",
 }
 # By call: where its answer names what it made, and the state in which that starts.
@@ -27,6 +29,7 @@ _MAKES = {
     "CreateInternetGateway": ("internetGateway/internetGatewayId", None),
     "CreateSecurityGroup": ("groupId", None),
     "CreateVolume": ("volumeId", "creating"),
+    "CreateSnapshot": ("snapshotId", "pending"),
     "AllocateAddress": ("allocationId", None),
 }
 _STATE_CODES = {"pending": 0, "running": 16, "shutting-down": 32, "terminated": 48, "stopping": 64, "stopped": 80}
@@ -55,7 +58,7 @@ def plain(account, params, moto):
     return answer
 
 
-def _refuse_if(condition, code, message):
+def refuse_if(condition, code, message):
     if condition:
         raise RefusalError(code, message)
 
@@ -77,10 +80,10 @@ def _end(account, instance, reason=None):
         instance.state_reason = StateReason(f"{reason}: EC2 ended it.", reason)
 
 
-def _instances(account, params):
+def instances_in(account, params):
     known, wanted = {each.id: each for each in account.ec2.all_instances()}, launching.values(params, r"InstanceId.*")
     missing = ", ".join(name for name in wanted if name not in known)
-    _refuse_if(missing, "InvalidInstanceID.NotFound", f"The instance IDs '{missing}' do not exist")
+    refuse_if(missing, "InvalidInstanceID.NotFound", f"The instance IDs '{missing}' do not exist")
     return [known[name] for name in wanted]
 
 
@@ -110,7 +113,7 @@ def run_instances(account, params, moto):
 @rule
 def terminate_instances(account, params, moto):
     reason = account.behaviour.reason
-    for instance in _instances(account, params):
+    for instance in instances_in(account, params):
         if instance.state not in ("shutting-down", "terminated"):
             _move(account, instance, "shutting-down", lambda doomed=instance: _end(account, doomed, reason))
     return Element("TerminateInstancesResponse")
@@ -118,9 +121,9 @@ def terminate_instances(account, params, moto):
 
 @rule
 def stop_instances(account, params, moto):
-    for instance in _instances(account, params):
-        _refuse_if(instance.lifecycle == "spot", "UnsupportedOperation", "You can't stop a one-time Spot Instance.")
-        _refuse_if(instance.state not in ("running", "stopping", "stopped"), "IncorrectInstanceState", "Not running.")
+    for instance in instances_in(account, params):
+        refuse_if(instance.lifecycle == "spot", "UnsupportedOperation", "You can't stop a one-time Spot Instance.")
+        refuse_if(instance.state not in ("running", "stopping", "stopped"), "IncorrectInstanceState", "Not running.")
         if instance.state == "running":
             _move(account, instance, "stopping", lambda each=instance: _keeping_address(account, each, each.stop))
     return Element("StopInstancesResponse")
@@ -128,8 +131,8 @@ def stop_instances(account, params, moto):
 
 @rule
 def start_instances(account, params, moto):
-    for instance in _instances(account, params):
-        _refuse_if(instance.state not in ("stopped", "pending", "running"), "IncorrectInstanceState", "Not stopped.")
+    for instance in instances_in(account, params):
+        refuse_if(instance.state not in ("stopped", "pending", "running"), "IncorrectInstanceState", "Not stopped.")
         if instance.state == "stopped":
             _move(account, instance, "pending", lambda each=instance: _keeping_address(account, each, each.start))
     return Element("StartInstancesResponse")
@@ -144,7 +147,7 @@ def _keeping_address(account, instance, change):
 
 @rule
 def get_password_data(account, params, moto):
-    answer, [instance] = moto(params), _instances(account, params)
+    answer, [instance] = moto(params), instances_in(account, params)
     data = answer.find("passwordData")
     data.text = ""
     if instance.platform == "windows" and instance.key_name and instance.id not in account.states:
@@ -168,7 +171,7 @@ def modify_network_interface_attribute(account, params, moto):
 def delete_security_group(account, params, moto):
     name = params.get("GroupId")
     used = any(group.id == name for interface in account.ec2.enis.values() for group in interface.group_set)
-    _refuse_if(used, "DependencyViolation", f"resource {name} has a dependent object")
+    refuse_if(used, "DependencyViolation", f"resource {name} has a dependent object")
     return moto(params)
 
 
@@ -176,7 +179,7 @@ def delete_security_group(account, params, moto):
 def delete_key_pair(account, params, moto):
     """moto takes only a name."""
     names = [name for name, pair in account.ec2.key_pairs.items() if pair.id == params.get("KeyPairId")]
-    _refuse_if(not (names or "KeyName" in params), "InvalidKeyPair.NotFound", "The key pair does not exist")
+    refuse_if(not (names or "KeyName" in params), "InvalidKeyPair.NotFound", "The key pair does not exist")
     return moto({**params, "KeyName": names[0]} if names else params)
 
 
@@ -184,7 +187,7 @@ def delete_key_pair(account, params, moto):
 def delete_subnet(account, params, moto):
     name = params["SubnetId"]
     used = any(interface.subnet.id == name for interface in account.ec2.enis.values())
-    _refuse_if(used, "DependencyViolation", f"The subnet '{name}' has dependencies and cannot be deleted.")
+    refuse_if(used, "DependencyViolation", f"The subnet '{name}' has dependencies and cannot be deleted.")
     return moto(params)
 
 
@@ -194,7 +197,7 @@ def delete_vpc(account, params, moto):
     subnets = [subnet for zone in ec2.subnets.values() for subnet in zone.values() if subnet.vpc_id == name]
     groups = [group for group in ec2.groups.get(name, {}).values() if group.name != "default"]
     used = subnets or groups or _has_gateway(account, name)
-    _refuse_if(used, "DependencyViolation", f"The vpc '{name}' has dependencies and cannot be deleted.")
+    refuse_if(used, "DependencyViolation", f"The vpc '{name}' has dependencies and cannot be deleted.")
     return moto(params)
 
 
@@ -207,14 +210,14 @@ def _has_gateway(account, vpc):
 def detach_internet_gateway(account, params, moto):
     name = params["VpcId"]
     mapped = any(each.subnet.vpc_id == name and each.public_ip for each in account.ec2.enis.values())
-    _refuse_if(mapped, "DependencyViolation", f"Network {name} has some mapped public address(es).")
+    refuse_if(mapped, "DependencyViolation", f"Network {name} has some mapped public address(es).")
     return moto(params)
 
 
 @rule
 def allocate_address(account, params, moto):
     full = len(account.ec2.addresses) >= account.behaviour.addresses
-    _refuse_if(full, "AddressLimitExceeded", "The maximum number of addresses has been reached.")
+    refuse_if(full, "AddressLimitExceeded", "The maximum number of addresses has been reached.")
     return plain(account, params, moto)
 
 
@@ -222,33 +225,33 @@ def allocate_address(account, params, moto):
 def associate_address(account, params, moto):
     if interface := account.ec2.enis.get(params.get("NetworkInterfaceId")):
         vpc, state = interface.subnet.vpc_id, getattr(interface.instance, "state", "running")
-        _refuse_if(state not in ("running", "stopped"), "IncorrectInstanceState", f"The instance is {state}.")
-        _refuse_if(not _has_gateway(account, vpc), "Gateway.NotAttached", f"Network {vpc} has no internet gateway")
+        refuse_if(state not in ("running", "stopped"), "IncorrectInstanceState", f"The instance is {state}.")
+        refuse_if(not _has_gateway(account, vpc), "Gateway.NotAttached", f"Network {vpc} has no internet gateway")
     return moto(params)
 
 
 @rule
 def release_address(account, params, moto):
     used = any(each.allocation_id == params.get("AllocationId") and each.eni for each in account.ec2.addresses)
-    _refuse_if(used, "InvalidIPAddress.InUse", "The address is in use.")
+    refuse_if(used, "InvalidIPAddress.InUse", "The address is in use.")
     return moto(params)
 
 
 def _volume(account, params):
     name = params["VolumeId"]
-    _refuse_if(name not in account.ec2.volumes, "InvalidVolume.NotFound", f"The volume '{name}' does not exist.")
+    refuse_if(name not in account.ec2.volumes, "InvalidVolume.NotFound", f"The volume '{name}' does not exist.")
     return account.ec2.volumes[name]
 
 
 @rule
 def attach_volume(account, params, moto):
-    volume, [instance], device = _volume(account, params), _instances(account, params), params["Device"]
+    volume, [instance], device = _volume(account, params), instances_in(account, params), params["Device"]
     unready = volume.id in account.states or instance.state not in ("running", "stopped")
-    _refuse_if(unready, "IncorrectState", "The volume is not 'available', or the instance is not 'running'.")
-    _refuse_if(volume.attachment, "VolumeInUse", f"{volume.id} is already attached to an instance")
-    _refuse_if(volume.zone.name != instance.availability_zone, "InvalidVolume.ZoneMismatch", "The zones differ.")
+    refuse_if(unready, "IncorrectState", "The volume is not 'available', or the instance is not 'running'.")
+    refuse_if(volume.attachment, "VolumeInUse", f"{volume.id} is already attached to an instance")
+    refuse_if(volume.zone.name != instance.availability_zone, "InvalidVolume.ZoneMismatch", "The zones differ.")
     taken = device in instance.block_device_mapping
-    _refuse_if(taken, "InvalidParameterValue", f"Attachment point {device} is already in use")
+    refuse_if(taken, "InvalidParameterValue", f"Attachment point {device} is already in use")
     answer, link = moto(params), volume.attachment
     link.status = "attaching"
     account.later(
@@ -261,9 +264,11 @@ def attach_volume(account, params, moto):
 def detach_volume(account, params, moto):
     volume = _volume(account, params)
     link = volume.attachment
-    _refuse_if(not link, "IncorrectState", f"Volume '{volume.id}' is in the 'available' state.")
+    is_root = link and link.device == link.instance.root_device_name and link.instance.state != "stopped"
+    refuse_if(is_root, "IncorrectState", f"Unable to detach root volume '{volume.id}' from a running instance.")
+    refuse_if(not link, "IncorrectState", f"Volume '{volume.id}' is in the 'available' state.")
     elsewhere = params.get("InstanceId", link.instance.id) != link.instance.id
-    _refuse_if(elsewhere, "InvalidAttachment.NotFound", f"The volume {volume.id} is not attached to that instance")
+    refuse_if(elsewhere, "InvalidAttachment.NotFound", f"The volume {volume.id} is not attached to that instance")
     if account.behaviour.mounted and link.instance.state == "running" and params.get("Force") != "true":
         link.status = "busy"
         return Element("DetachVolumeResponse")
@@ -278,8 +283,8 @@ def detach_volume(account, params, moto):
 @rule
 def delete_volume(account, params, moto):
     volume = _volume(account, params)
-    _refuse_if(volume.attachment, "VolumeInUse", f"Volume {volume.id} is currently attached")
-    _refuse_if(volume.id in account.states, "IncorrectState", f"The volume is '{account.states.get(volume.id)}'.")
+    refuse_if(volume.attachment, "VolumeInUse", f"Volume {volume.id} is currently attached")
+    refuse_if(volume.id in account.states, "IncorrectState", f"The volume is '{account.states.get(volume.id)}'.")
     account.pass_through(volume.id, "deleting")
     account.later(account.behaviour.transition, lambda: account.ec2.delete_volume(volume.id))
     return Element("DeleteVolumeResponse")

@@ -173,10 +173,9 @@ class EbsSnapshot(CapturedKind):
             return True
         if Label.TOKEN not in tags_of(old):  # off its machine, nothing else would tell that it is ours
             await self.api.call("create_tags", Resources=[volume], Tags=self.tags(subject, subject.labels))
-        if not rollback.notes.get("detached"):
+        if old["Attachments"][0]["State"] != "detaching":
             # By force, since the machine may have it mounted, and what it holds is given up.
             await self.api.try_call("detach_volume", NOT_ATTACHED, VolumeId=volume, Force=True)
-            rollback.notes["detached"] = True
         return False
 
     async def _attach_new(self, rollback: Rollback) -> bool:

@@ -17,7 +17,7 @@ from encamp.providers.openstack.server_image import ServerImage
 
 _PHASES = {"available": Phase.READY, "deleting": Phase.DELETING, "error": Phase.FAILED, "error_deleting": Phase.FAILED}
 _REVERTS = {"OpenStack-API-Version": "volume 3.40"}
-_SUPERSEDED = "Cinder goes back only to a volume's latest snapshot, so delete the later one first"
+_SUPERSEDED = "its volume has a later snapshot, and Cinder goes back only to the latest"
 
 
 class ServerPartSpec(TypedDict):
@@ -164,4 +164,6 @@ def _observed(snapshot: Item, *, is_latest: bool = True) -> Observed:
     phase = _PHASES.get(status, Phase.PENDING)
     if phase != Phase.READY:
         return Observed(snapshot["id"], phase, found, message=f"Cinder has it in {status}")
-    return Observed(snapshot["id"], phase, found, {}, error=None if is_latest else PermanentError(_SUPERSEDED))
+    if not is_latest:
+        return Observed(snapshot["id"], Phase.FAILED, found, message=_SUPERSEDED)
+    return Observed(snapshot["id"], phase, found, {})
