@@ -88,7 +88,8 @@ class Kind(ABC, Generic[P]):
     stoppable: ClassVar[bool] = False  # `update` follows `Request.running`
     faults: ClassVar[frozenset[Fault]] = frozenset()  # what `inflict` and `partition` can do to a machine
     mends: ClassVar[bool] = False  # one that was ready and has failed takes another `update`, not a replacement
-    ends_with_machine: ClassVar[bool] = False  # a link that the cloud undoes by itself when its machine is deleted
+    # A link that the cloud undoes by itself when its machine is deleted, or a snapshot's part that must go after it.
+    ends_with_machine: ClassVar[bool] = False
     relabels: ClassVar[bool] = False  # `update` writes `Request.labels` when "labels" has changed
     booked: ClassVar[bool] = False  # its `count` and `where` ask the pool for hosts
     # A virtual machine: Encamp mounts its volumes by the output `devices`, and makes the machines' names resolve in it.

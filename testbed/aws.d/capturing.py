@@ -9,7 +9,11 @@ from rules import instances_in, refuse_if, rule
 
 def _tags(params, kind):
     """Takes the tags for one type of resource out of a request."""
-    stems = [key.removesuffix("ResourceType") for key, value in params.items() if (key[-12:], value) == ("ResourceType", kind)]
+    stems = [
+        key.removesuffix("ResourceType")
+        for key, value in params.items()
+        if (key[-12:], value) == ("ResourceType", kind)
+    ]
     own = {key: params.pop(key) for key in list(params) if key.startswith(tuple(stems))}
     return {value: own[key.removesuffix("Key") + "Value"] for key, value in own.items() if re.search(r"\d\.Key$", key)}
 
@@ -25,7 +29,9 @@ def create_image(account, params, moto):
     image.root_device_type, image.root_device_name = "ebs", instance.root_device_name
     image.ebs_snapshot.add_tags(tags)
     account.hide(image.id)
-    account.pass_through(image.id, "pending")
+    for name in (image.ebs_snapshot.id, image.id):  # far longer than a listing lags
+        account.states[name] = "pending"
+        account.later(10 * account.behaviour.lag, lambda name=name: account.states.pop(name))
     return answer
 
 

@@ -189,8 +189,10 @@ def test_somebody_elses_copy_of_the_tags_is_not_ours(kinds, canned, run):
 @pytest.mark.parametrize("name", [name for name in AwsProvider.kinds if name not in ("attachment", "association")])
 def test_each_kind_is_deleted_by_its_id_alone_and_gone_is_a_success(kinds, canned, run, name):
     canned.answer("Action=", refusal(kinds[name].not_found), 400)
+    canned.answer("Action=DescribeSnapshots", "<Response/>")  # an image's, which go with it
     run(kinds[name].delete(Observed("the-id", Phase.READY, LABELS)))
-    assert len(canned.seen("Action=(Delete|Release|Terminate).*=the-id")) == len(canned.calls) == 1
+    assert len(canned.seen("Action=(Delete|Deregister|Release|Terminate).*=the-id")) == 1
+    assert len(canned.calls) == (2 if name == "image" else 1)
 
 
 def test_a_busy_volume_is_forced_only_when_the_engine_asks(kinds, canned, run):

@@ -265,3 +265,12 @@ def test_pods_on_a_default_bridge_are_kept_on_one_node(folder, kinds, canned, ru
     resolved = run(kinds["machine"].check(request_for("machine", spec), Lookups(graph)))
     body = pod_spec.pod_body(request_for("machine", spec, resolved))
     assert ("affinity" in body["spec"], "encamp.bridged" in body["metadata"]["labels"]) == (together, together)
+
+
+@pytest.mark.parametrize(
+    ("status", "body", "console"),
+    [(200, "booting\nup\n", "booting\nup\n"), (400, {"message": "is waiting to start"}, ""), (404, {}, "")],
+)
+def test_the_console_is_the_log_of_the_machines_container(kinds, canned, run, status, body, console):
+    canned.answer(f"GET /api/v1/namespaces/qa/pods/{NAME}/log.*container=machine", body, status)
+    assert run(kinds["machine"].console(request_for("machine", id=NAME))) == console

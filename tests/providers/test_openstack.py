@@ -185,8 +185,24 @@ def test_a_server_whose_cell_is_down_is_not_gone(kinds, canned, run, body, statu
 def test_a_soft_delete_is_followed_by_a_real_one(kinds, canned, run, after, forced):
     canned.answer("(DELETE|POST) .*/servers/s1", "", 202)
     canned.answer("GET .*/servers/s1", {"server": after})
-    run(kinds["machine"].delete(Observed("s1", Phase.READY)))
-    assert len(canned.seen("POST .*/servers/s1/action.*forceDelete")) == forced
+    for _ in range(3):
+        run(kinds["machine"].delete(Observed("s1", Phase.READY)))
+    assert len(canned.seen("POST .*/servers/s1/action.*forceDelete")) == 3 * forced
+    assert len(canned.seen("GET .*/servers/s1")) == (3 if forced else 1), "one real delete tells for the whole cloud"
+
+
+@pytest.mark.parametrize(
+    ("key", "kind", "spec", "words"),
+    [
+        ("stacks.db", "stack", {}, "what stacks.db holds"),
+        ("machines.db", "machine", {"volumes": {"size": 5}}, "machines.db boots from a volume"),
+        ("attachments.box@theirs", "attachment", {"volume": "v1", "server": "theirs"}, "on an external machine"),
+    ],
+)
+def test_what_cannot_be_restored_is_refused_at_the_save(connect, key, kind, spec, words):
+    own = [request_for("volume", id="v1"), dataclasses.replace(request_for(kind, spec, id="x"), key=key)]
+    with pytest.raises(PermanentError, match=words):
+        list(connect().snapshot(own, []))
 
 
 @pytest.mark.parametrize("name", WITH_IDS)

@@ -175,6 +175,9 @@ class Remover:
                 # The machine first is a clean shutdown. The link first would pull a disk out while it is in use.
                 holders.setdefault(record.key, []).append(ours[record.part_of])
                 held = [key for key in held if key != record.part_of]
+            elif record.on_request and self._context.kind(record).ends_with_machine:
+                holders.setdefault(record.key, []).extend(ours[key] for key in held if key in ours)
+                held = []
             if record.site is None:  # an action that uses a machine uses its parts too
                 held = [*held, *(part.key for key in held for part in parts_of(key))]
             for key in held:

@@ -36,7 +36,10 @@ if ! grep -q "^$(readlink -f "$device") $(readlink -f "$path") " /proc/mounts; t
     said=$(mount -t "$type" "$device" "$path" 2>&1) || fail "$(echo "$said" | head -n 1)"
 fi
 # With nofail, the guest still boots if the volume has been taken away.
-table=$(awk -v device="$device" '$1 != device' /etc/fstab)
-printf '%s\n%s\n' "$table" "$device $path $type defaults,nofail 0 2" >/etc/fstab
+# By UUID, since a restore may bring the file system back on a volume with another id.
+uuid=$(blkid -p -o value -s UUID "$device")
+source=${uuid:+UUID=$uuid}
+table=$(awk -v device="$device" -v source="${source:=$device}" '$1 != device && $1 != source' /etc/fstab)
+printf '%s\n%s\n' "$table" "$source $path $type defaults,nofail 0 2" >/etc/fstab
 sync
 echo "$device"

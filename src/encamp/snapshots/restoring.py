@@ -36,8 +36,10 @@ async def check(context: Context, name: str, graph: dict[str, Node]) -> None:
         seen = await survey(context, needed)
         for record in needed:
             found = seen[record.token].found
-            if not found or found.phase == Phase.DELETING or (found.phase == Phase.FAILED and record.on_request):
+            if not found or found.phase == Phase.DELETING:
                 reasons.append(f"{record.key} is gone from the cloud")
+            elif found.phase == Phase.FAILED and record.on_request:
+                reasons.append(f"{record.key}: {found.message or 'it has failed'}")
     if reasons:
         fix = f"`encamp snapshot save {name}` saves it anew"
         raise InputError(f"the snapshot {name} no longer fits: {'; '.join(reasons)}. Nothing was changed; {fix}")

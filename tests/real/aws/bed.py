@@ -75,12 +75,20 @@ class Account:
     def volumes(self):
         return {each["VolumeId"]: each for each in self.listed("describe_volumes", "Volumes")}
 
+    def images(self):
+        return [each for each in self.listed("describe_images", "Images") if not each["Public"]]
+
+    def snapshots(self):
+        return [each for each in self.listed("describe_snapshots", "Snapshots") if tags(each)]
+
     def everything(self):
         """The ids of all that an empty account lacks, tagged or not."""
         groups = self.listed("describe_security_groups", "SecurityGroups")
         return sorted(
             [
                 *self.volumes(),
+                *(each["ImageId"] for each in self.images()),
+                *(each["SnapshotId"] for each in self.snapshots()),
                 *(each["InstanceId"] for each in self.instances()),
                 *(each["GroupId"] for each in groups if each["GroupName"] != "default"),
                 *(each["VpcId"] for each in self.listed("describe_vpcs", "Vpcs") if not each["IsDefault"]),

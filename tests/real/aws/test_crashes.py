@@ -34,7 +34,7 @@ def quick_command(tmp_path, monkeypatch):
 
 def kill_during(project, account, command, *actions):
     held = account.behave(faults=[{"action": action, "hold": True} for action in actions])["held"]
-    process = project.start(command, start_new_session=True)
+    process = project.start(*command.split(), start_new_session=True)
     eventually(lambda: process.poll() is not None or account.behave()["held"] == held + len(actions))
     assert process.poll() is None, process.communicate()[1]
     os.killpg(process.pid, signal.SIGKILL)

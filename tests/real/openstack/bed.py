@@ -22,6 +22,8 @@ LISTINGS = {
     "security_groups": ("network", "/v2.0/security-groups"),
     "floatingips": ("network", "/v2.0/floatingips"),
     "volumes": ("volumev3", "/volumes/detail"),
+    "snapshots": ("volumev3", "/snapshots/detail"),
+    "images": ("image", "/v2/images?visibility=private"),
     "stacks": ("orchestration", "/stacks"),
 }
 

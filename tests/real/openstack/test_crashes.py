@@ -39,6 +39,8 @@ def test_kills_of_up_and_down_leave_no_twin_and_no_leak(lab):
         "subnets": 2,
         "volumes": 2,
         "ports": 3,
+        "images": 0,
+        "snapshots": 0,
     }
     assert len(lab.cloud.all("servers")[0]["os-extended-volumes:volumes_attached"]) == 2
 

@@ -160,4 +160,6 @@ class CapturedKind(TaggedKind):
 
     async def delete_snapshot(self, snapshot_id: str) -> None:
         in_use = ["InvalidSnapshot.InUse"]  # by an image that has only just gone
-        await self.api.try_call("delete_snapshot", ["InvalidSnapshot.NotFound"], transient=in_use, SnapshotId=snapshot_id)
+        await self.api.try_call(
+            "delete_snapshot", ["InvalidSnapshot.NotFound"], transient=in_use, SnapshotId=snapshot_id
+        )

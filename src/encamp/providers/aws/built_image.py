@@ -39,11 +39,14 @@ class BuiltImage(CapturedKind):
 
     async def complete(self, found: list[Observed], query: Query) -> list[Observed]:
         """An image is there for as long as any of its snapshots is."""
-        remains = {
-            image: Observed(image, Phase.PENDING, tags_of(snapshot), message="only its snapshots are listed")
-            for image, snapshot in await self._snapshots(query.labels)
-        }
-        return list((remains | {each.id: each for each in found}).values())
+        by_id = {each.id: each for each in found}
+        unlisted = {image: snapshot for image, snapshot in await self._snapshots(query.labels) if image not in by_id}
+        for image, snapshot in unlisted.items():
+            asked = (self.observed(item, None) for item in await self.items({"image-id": image}))
+            phase = Phase.PENDING if snapshot["State"] == "pending" else Phase.FAILED  # a new one is listed late
+            remains = Observed(image, phase, tags_of(snapshot), message="only its snapshots are there")
+            by_id[image] = next(filter(None, asked), remains)
+        return list(by_id.values())
 
     async def _snapshots(self, labels: Mapping[str, str]) -> list[tuple[str, Item]]:
         """Those of our images, each with its image's id."""

@@ -146,7 +146,9 @@ class Instance(TaggedKind):
         if fault == Fault.REBOOT:
             await self.api.call("reboot_instances", transient=not_yet, InstanceIds=[request.id])
         else:  # `Force` alone would still try a shutdown first
-            await self.api.call("stop_instances", transient=not_yet, InstanceIds=[request.id], Force=True, SkipOsShutdown=True)
+            await self.api.call(
+                "stop_instances", transient=not_yet, InstanceIds=[request.id], Force=True, SkipOsShutdown=True
+            )
 
     async def console(self, request: Request[InstanceSpec]) -> str:
         # Only Nitro has the latest. Any other gives what EC2 saved a few minutes after the boot.

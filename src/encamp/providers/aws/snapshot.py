@@ -7,7 +7,7 @@ and then EC2 replaces its root volume, which reboots it. A machine that is stopp
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, TypedDict
+from typing import Any, NotRequired, TypedDict
 
 from encamp.provider import Label, Lookups, Observed, PermanentError, Phase, Request, Resource, Rollback, TransientError
 from encamp.providers.aws.api import Item
@@ -23,6 +23,7 @@ _NOT_YET = (EbsVolume.not_found, "IncorrectState")
 class PartSpec(TypedDict):
     device: str | None  # with this, its subject is the machine that has the disk
     is_root: bool
+    flush: NotRequired[bool]
     subject: str
 
 
@@ -39,7 +40,7 @@ def parts(own: Sequence[Request]) -> Iterator[Resource]:
         devices = {*machine.resolved["image"]["disks"], *(disk["device"] for disk in machine.spec["volumes"])} - {root}
         disks = [_part(f"{machine.key}.{device.rpartition('/')[2]}", machine, device) for device in sorted(devices)]
         attached = [volumes[link["volume"]].key for link in links if link["machine"] == machine.id]
-        spec = PartSpec(device=root, is_root=True, subject=str(machine.id))
+        spec = PartSpec(device=root, is_root=True, flush=True, subject=str(machine.id))
         yield from disks
         yield Resource(machine.key, "snapshot", spec, (machine.key,), after=(*attached, *(disk.key for disk in disks)))
 
@@ -67,7 +68,6 @@ def _volume_at(instance: Item, device: str | None) -> str | None:
 class EbsSnapshot(CapturedKind):
     """A restore's notes have the `old` volume, the `new` one, the `link` that it takes over, or else the `task`."""
 
-    needs_sync = True
     resource_type = "snapshot"
     listing = ("describe_snapshots", "Snapshots")
     owners = "OwnerIds"
@@ -81,7 +81,9 @@ class EbsSnapshot(CapturedKind):
             volume_id = _volume_at(await self._instance(request.spec["subject"]), request.spec["device"])
         volume = await self._volume(volume_id)
         if volume is None:
-            raise PermanentError(f"{request.spec['subject']} has lost its volume {request.spec['device'] or ''}".strip())
+            raise PermanentError(
+                f"{request.spec['subject']} has lost its volume {request.spec['device'] or ''}".strip()
+            )
         tunable = {"gp3": ("Iops", "Throughput"), "io1": ("Iops",), "io2": ("Iops",)}.get(volume["VolumeType"], ())
         like = {name: volume.get(name) for name in ("AvailabilityZone", "VolumeType", *tunable)}
         return {"volume": volume_id, "like": like}

@@ -22,6 +22,7 @@ _SUPERSEDED = "its volume has a later snapshot, and Cinder goes back only to the
 
 class ServerPartSpec(TypedDict):
     machine: str
+    flush: bool
     volumes: list[str]  # the ids of those that are rolled back with it
 
 
@@ -39,7 +40,7 @@ def parts(own: Sequence[Request]) -> Iterator[Resource]:
         if server.spec["volumes"]:
             raise PermanentError(f"{server.key} boots from a volume, which Nova never frees for Cinder to revert")
         attached = [link["volume"] for link in links if link["server"] == server.id]
-        spec = ServerPartSpec(machine=str(server.id), volumes=attached)
+        spec = ServerPartSpec(machine=str(server.id), flush=True, volumes=attached)
         yield Resource(server.key, "snapshot", spec, (server.key,), after=tuple(volumes[each].key for each in attached))
 
 
@@ -56,7 +57,6 @@ def _is_on(volume: Item, server: str) -> bool:
 
 class ServerSnapshot(ServerImage):
     section = "snapshots."
-    needs_sync = True
     ends_with_machine = True  # or rather after it: Ceph keeps an image while a server that was rebuilt from it lives
 
     async def resolve(self, request: Request[ServerPartSpec], lookups: Lookups) -> Mapping[str, Any]:
@@ -133,7 +133,9 @@ class VolumeSnapshot(OpenStackKind):
 
     async def create(self, request: Request) -> Observed:
         fields = {"volume_id": request.spec["volume"], "name": request.name, "metadata": dict(request.labels)}
-        made = await self.api.cinder.call("POST", "/snapshots", {"snapshot": {**fields, "force": True}})  # though in use
+        made = await self.api.cinder.call(
+            "POST", "/snapshots", {"snapshot": {**fields, "force": True}}
+        )  # though in use
         return _observed(made["snapshot"])
 
     async def update(self, request: Request, observed: Observed) -> None:
