@@ -148,7 +148,8 @@ class CapturedKind(TaggedKind):
     owners: ClassVar[str]  # the listing's argument that keeps it from searching all that is public
 
     async def items(self, wanted: Mapping[str, str | Sequence[str]]) -> list[Item]:
-        return await self.api.pages(*self.listing, Filters=filters(wanted), **{self.owners: ["self"]})
+        action, key = self.listing
+        return await self.api.pages(action, key, Filters=filters(wanted), **{self.owners: ["self"]})
 
     async def observe(self, query: Query) -> Iterable[Observed]:
         try:

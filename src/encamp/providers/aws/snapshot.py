@@ -7,11 +7,11 @@ and then EC2 replaces its root volume, which reboots it. A machine that is stopp
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NotRequired, TypedDict
+from typing import Any, NotRequired
 
 from encamp.provider import Label, Lookups, Observed, PermanentError, Phase, Request, Resource, Rollback, TransientError
 from encamp.providers.aws.api import Item
-from encamp.providers.aws.base import CapturedKind, tags_of
+from encamp.providers.aws.base import CapturedKind, TaggedSpec, tags_of
 from encamp.providers.aws.instance import Instance
 from encamp.providers.aws.volume import NOT_ATTACHED, EbsVolume
 
@@ -20,7 +20,7 @@ _TOO_SOON = ("SnapshotCreationPerVolumeRateExceeded", "ConcurrentSnapshotLimitEx
 _NOT_YET = (EbsVolume.not_found, "IncorrectState")
 
 
-class PartSpec(TypedDict):
+class PartSpec(TaggedSpec):
     device: str | None  # with this, its subject is the machine that has the disk
     is_root: bool
     flush: NotRequired[bool]
