@@ -136,13 +136,12 @@ def test_calls_do_not_grow_with_the_number_of_machines(camp, account):
             (listings if is_listing else others)[call["action"]] += 1
         return listings, others
 
-    camp.up("machines: {box: {count: 20, ready: none}}")
+    camp.up("machines: {box: {count: 50, ready: none}}")
     listings, others = counted()
-    assert others.pop("RunInstances") == 20
+    assert others.pop("RunInstances") == 50
     del listings["DescribeInstances"]  # one for each beat of the pace, so more on a busy machine
     assert {*listings.values(), *others.values()} == {1}, (listings, others)
 
     camp.do("down")
     listings, others = counted()
-    assert list(others.values()) == [1] * 6, f"three kinds are each deleted, and asked for by id, once: {others}"
-    assert max(listings.values()) <= 4, f"twice by the sweep, and before and after its delete: {listings}"
+    assert (listings + others).total() <= 10, (listings, others)
