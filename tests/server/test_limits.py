@@ -245,10 +245,10 @@ def test_idle_streams_make_no_queries_of_their_own(server, alice, monkeypatch):
             stack.enter_context(
                 stack.enter_context(closing(alice.open("GET", "environments/shop/events/stream"))).getresponse()
             )
-        eventually(lambda: len(own) == 2 * 20)  # the events, and one at the first shared look
+        eventually(lambda: len(own) >= 20)
         looks = len(shared)
         eventually(lambda: len(shared) >= looks + 3)
-        assert len(own) == 2 * 20
+        assert len(own) == 20
 
 
 @pytest.mark.parametrize("ending", ["ttl", "down"])

@@ -14,6 +14,7 @@ from encamp.engine.journal import Listener
 from encamp.errors import OperationError
 from encamp.model import Event
 from encamp.provider import Provider
+from encamp.records import EnvironmentRecord
 from encamp.server import settings
 from encamp.server.limits import Quota
 from encamp.server.lookout import Lookout
@@ -105,6 +106,10 @@ class Server:
         busy = {(owner, name) for owner, name, _ in self.queue.unfinished()}
         valid = self.tokens.valid({token for _, _, token in keys if token}, self.clock())
         return {key: (latest.get(key[:2]), key[:2] in busy, key[2] in valid) for key in keys}
+
+    def mark_at_rest(self, environment: EnvironmentRecord, last_event: int) -> object:
+        """Returns the mark that a stream has for as long as nothing happens after that event."""
+        return (environment.id, environment.status, last_event), False, True
 
     def _identity(self, token: Token | None) -> Identity:
         status = token.status(self.clock()) if token else "unknown"

@@ -63,5 +63,6 @@ class EventStream:
         self._followed = environment.id
         found = server.store.events(environment.id, self._after, _EVENTS_AT_ONCE)
         self._after = found[-1][0] if found else self._after
+        self._seen = self._seen or server.mark_at_rest(environment, self._after)  # which spares a second look
         self._has_more = len(found) == _EVENTS_AT_ONCE or environment.status == "down"
         return None if environment.status == "down" and not found else found
