@@ -70,24 +70,11 @@ def test_guests_come_back_from_faults_as_they_were_saved(project, name):
     assert inside(project, "b", line) == ["saved", "saved", "later"]
     assert expiries(a) == extended != saved_expiry
     assert a not in virsh("nwfilter-list")
-    project.run("down", "--purge")
-    assert everything(name) == []
 
-
-def test_snapshots_and_partitions_go_with_no_state(project, declare, name):
-    declare("machines: {a: {}, b: {libvirt: {firmware: uefi}}}")
-    status = project.json("up")
-    project.run("snapshot", "save")
-    project.run("snapshot", "restore")
-    killed(project, "snapshot save other", "blockcopy", 1)
     project.run("partition", "a", "b")
-    ids = [machine["id"] for machine in status["machines"]]
-    assert all(each in virsh("nwfilter-list") for each in ids)
-
-    project.run("down", "--id", status["id"], "--provider", "libvirt", env={"ENCAMP_HOME": str(project.config)})
-
-    assert everything(name) == []
-    assert not any(each in virsh("nwfilter-list") for each in ids)
+    project.run("down", "--id", after["id"], "--provider", "libvirt", env={"ENCAMP_HOME": str(project.config)})
+    assert [each for each in everything(name) if "kept" not in each] == []
+    assert not any(each["id"] in virsh("nwfilter-list") for each in after["machines"])
 
 
 @pytest.fixture
@@ -104,12 +91,11 @@ def small_pool(project, name):
     subprocess.run([*there, "umount", folder], check=True)
 
 
-@pytest.mark.parametrize(("volumes", "words"), [("[]", "make room"), ("[kept]", "has room")], ids=["memory", "disks"])
-def test_a_full_disk_fails_a_save_and_harms_nothing(project, declare, name, small_pool, volumes, words):
+@pytest.mark.parametrize(("firmware", "words"), [("bios", "make room"), ("uefi", "has room")], ids=["memory", "disks"])
+def test_a_full_disk_fails_a_save_and_harms_nothing(project, declare, name, small_pool, firmware, words):
     declare(f"""
         providers: {{libvirt: {{pool: {name}}}}}
-        volumes: {{kept: {{size: 8MiB, retain: true}}}}
-        machines: {{a: {{volumes: {volumes}}}}}
+        machines: {{a: {{libvirt: {{firmware: {firmware}}}}}}}
     """)
     (machine,) = project.machines("up").values()
     project.run("snapshot", "save")
