@@ -277,3 +277,11 @@ def test_an_adopted_machine_is_checked_as_a_new_one_would_be(lab):
     lab.up("machines: {web: {count: 2}}")
     status = lab.up(home="backup")
     assert lab.service("backup").store.records(status.id)["machines.web-2"].resolved == {"image_id": "image-1"}
+
+
+def test_extend_says_what_it_comes_too_late_for(lab):
+    lab.up("machines: {db: {}, web: {}}", ttl=HOUR)
+    lab.cloud.force(lab.things()["machines.db"], None)
+    lab.execute(Extend(HOUR))
+    assert "machines.db is gone already" in lab.warnings()
+    assert "machines.web" not in lab.warnings()

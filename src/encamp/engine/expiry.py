@@ -99,8 +99,8 @@ async def _end_on_relabelled(context: Context) -> float:
     return max(ends, default=0.0)
 
 
-async def publish_expiry(context: Context) -> None:
-    """Makes the cloud's labels give the environment's present end."""
+async def publish_expiry(context: Context) -> list[Record]:
+    """Makes the cloud's labels give the environment's present end. Returns what it has found to be gone."""
     expires = _label_in(context.labels("", ""))
     records = _labelled(context)
     stale = [record for record in records if record.kind != MARKER and _label_in(record.labels) != expires]
@@ -117,6 +117,8 @@ async def publish_expiry(context: Context) -> None:
     }
     current = await together(_mark(context, site, expires) for site in sites.values())
     await together(destroy(context, each) for each in records if each.kind == MARKER and each.key not in current)
+    found = [(record, seen[record.token].found) for record in relabelled if record.id]
+    return [record for record, observed in found if observed is None or observed.lost]
 
 
 async def _relabel(context: Context, record: Record, observed: Observed | None, expires: str) -> None:

@@ -54,7 +54,12 @@ class Stop(Power):
             return await self._stop(change, machines, Fault.HARD_STOP)
         stoppable = [record for record in machines if record.is_ours and context.kind(record).stoppable]
         if not stoppable:
-            raise InputError("none of those machines can be stopped: Encamp never changes external ones")
+            is_ours = any(record.is_ours for record in machines)
+            why = "their provider has no way to" if is_ours else "Encamp never changes external ones"
+            raise InputError(f"none of those machines can be stopped: {why}")
+        for record in machines:
+            if record.is_ours and not context.kind(record).stoppable:
+                context.journal.say(record.key, "warning", "runs on, as its provider cannot stop it", "warning")
         return await self._stop(change, stoppable, None)
 
 

@@ -45,10 +45,12 @@ class Extend(Command[Status]):
             Lease(context).book()
         context.take_over()
         try:
-            await publish_expiry(context)
+            gone = await publish_expiry(context)
         except EncampError as error:
             mend = f"The new end is stored here, but not in the cloud. Run `encamp up -e {environment.name}` to finish."
             raise OperationError(context.journal.hide.message(f"{error}\n{mend}")) from error
+        for record in gone:
+            change.say("warning", f"{record.key} is gone already; `encamp up` makes it again", "warning")
         change.say("extended", f"until {timestamp(environment.expires)}")
         return change.status()
 
