@@ -280,6 +280,7 @@ def test_an_adopted_machine_is_checked_as_a_new_one_would_be(lab):
 
 
 def test_extend_says_what_it_comes_too_late_for(lab):
+    lab.traits["relabels"] = True
     lab.up("machines: {db: {}, web: {}}", ttl=HOUR)
     lab.cloud.force(lab.things()["machines.db"], None)
     lab.execute(Extend(HOUR))

@@ -29,7 +29,8 @@ async def destroy(context: Context, record: Record, reason: str = "") -> None:
     if record.is_ours and (record.creates or record.id):
         await _RecordDeletion(context, record).remove(reason)
     context.journal.forget(record)
-    context.journal.say(record.key, "released" if record.external else "deleted", level="info")
+    stays = record.external or (record.site is None and record.kind == "image")  # which its holder keeps
+    context.journal.say(record.key, "released" if stays else "deleted", level="info")
 
 
 class _RecordDeletion(Deletion):
