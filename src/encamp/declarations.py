@@ -224,10 +224,29 @@ Where = Annotated[Text, BeforeValidator(_requirement_text), WithJsonSchema({"typ
 
 
 class Booking(Declaration):
-    """Hypervisors from the pool, kept for the machines that name this booking."""
+    """Hypervisors from the pool, or room on them for instances, kept for the machines that name this booking."""
 
     count: Annotated[Count, Field(ge=1)] | Range = Field(1, description="A number, or {min, max}.")
     where: Where = Field("", description="What the hosts must have, such as `vcpus >= 16`.")
+    size: Line | None = Field(None, description="Makes `count` one of instances of this flavor, which share hosts.")
+    cpus: Annotated[Count, Field(ge=1, lt=2**31)] | None = Field(None, description="With `memory`, in place of `size`.")
+    memory: Size | None = None
+    disk: Size | None = Field(None, description="Each instance's root disk. Default: none, to boot from a volume.")
+    affinity: Literal["together", "apart"] | None = Field(None, description="All on one host, or one on each.")
+    floating_network: Line | None = Field(None, description="Makes `count` one of floating IPs on this network's id.")
+
+    @model_validator(mode="after")
+    def _asks_for_one_thing(self) -> Booking:
+        is_spelt_out = bool(self.cpus or self.memory or self.disk)
+        if sum(map(bool, (self.size, is_spelt_out, self.floating_network))) > 1:
+            raise ValueError("give only one of `size`, `cpus` with `memory`, and `floating_network`")
+        if is_spelt_out and not (self.cpus and self.memory):
+            raise ValueError("instances need both `cpus` and `memory`, or else a `size`")
+        if self.affinity and not (self.size or is_spelt_out):
+            raise ValueError("`affinity` is for instances; add a `size`, or `cpus` and `memory`")
+        if is_pending(self.size) or is_pending(self.floating_network):
+            raise ValueError("is booked before anything is made, so it can hold no reference to a resource")
+        return self
 
 
 class Stack(Declaration):

@@ -11,6 +11,8 @@ from encamp.server.server import Server
 from encamp.store.store import Store
 
 ONE = {"resource_type": "physical:host", "min": 1, "max": 1, "hypervisor_properties": "", "resource_properties": ""}
+SMALL = {"resource_type": "virtual:instance", "vcpus": 4, "memory_mb": 512, "disk_gb": 0, "amount": 1}
+ADDRESS = {"resource_type": "virtual:floatingip", "network_id": "public", "amount": 1}
 
 
 def on(clock_time):
@@ -18,8 +20,8 @@ def on(clock_time):
 
 
 class Api:
-    def __init__(self, lab):
-        self.core = Server(Store(lab.home), clock=lab.clock)
+    def __init__(self, lab, config=None, providers=None):
+        self.core, self.loop = Server(Store(lab.home), config, providers, lab.clock), asyncio.Runner()
         self._tokens = {
             name: self.core.tokens.create(name, name == "root", 0, None, "")[1] for name in ("root", "ann", "bob")
         }
@@ -39,7 +41,7 @@ class Api:
         path, _, query = f"/v1{path}".partition("?")
         headers = [(b"x-auth-token", self._tokens.get(by, by).encode())]
         scope = {"type": "http", "method": method, "path": path, "query_string": query.encode(), "headers": headers}
-        asyncio.run(self._app(scope, receive, send))
+        self.loop.run(self._app(scope, receive, send))
         assert sent[0]["status"] == (status or {"POST": 201, "DELETE": 204}.get(method, 200)), sent[1]["body"]
         reply = json.loads(sent[1]["body"] or '{"": null}')
         assert not status or reply["error_code"] == status
@@ -50,6 +52,10 @@ class Api:
         return self(
             "POST", "/leases", {**body, "reservations": [ONE | each for each in reservations or [{}]]}, **options
         )
+
+    def close(self):
+        self.loop.run(self.core.aclose())
+        self.loop.close()
 
     def change(self, lease, *, status=None, **body):
         body = {key: on(value) if key.endswith("_date") else value for key, value in body.items()}
@@ -62,7 +68,7 @@ def api(lab):
     made("POST", "/os-hosts", {"name": "a", "vcpus": 10, "gpu": "a100"}, by="root")
     made("POST", "/os-hosts", {"name": "b", "vcpus": "9"}, by="root")
     yield made
-    asyncio.run(made.core.aclose())
+    made.close()
 
 
 def test_leases_and_environments_share_one_ledger(api, lab):
@@ -141,7 +147,13 @@ def test_every_route_checks_the_token_and_the_owner(api):
 def test_faulty_leases_are_refused_by_name_and_leave_nothing(api, lab):
     lab.pool("rules", "max_length=8h")
     for reservation, status, said in (
-        ({"resource_type": "virtual:instance"}, 400, "'virtual:instance' is not supported"),
+        ({"resource_type": "network"}, 400, "'network' is not supported"),
+        ({"resource_type": "virtual:instance"}, 400, "reservations.1.amount: Field required"),
+        (SMALL | {"affinity": "near"}, 400, "reservations.1.affinity"),
+        (SMALL | {"vcpus": ""}, 400, "reservations.1.vcpus"),
+        ({"resource_type": "flavor:instance", "flavor_id": 1, "amount": 1}, 403, "--owner ann project=NAME"),
+        (ADDRESS | {"required_floatingips": ["192.0.2.1", "192.0.2.2"]}, 400, "more required_floatingips"),
+        (ADDRESS, 400, "Not enough floating IPs available"),
         ({"before_end": "snapshot"}, 400, "'snapshot' is not supported"),
         ({"min": 2}, 400, "max is less than min"),
         ({"min": 0}, 400, "reservations.1.min"),
@@ -157,7 +169,6 @@ def test_faulty_leases_are_refused_by_name_and_leave_nothing(api, lab):
     api.lease("09:00", "10:00", extra={"before_end_date": on("10:00")}, status=403)
     for body in (b"[1]", b"\xff", b"[" * 100_000):
         api("POST", "/leases", body, status=400)
-    assert "virtual:floatingip" in api("GET", "/floatingips", status=400)
     lab.set_time("09:01")
     assert "later than current" in api.lease("09:00", "10:00", status=400)
     assert (api("GET", "/leases"), lab.calendar()) == ([], {})
@@ -188,3 +199,46 @@ def test_hosts_and_their_properties(api, lab):
     api("DELETE", path, **root)
     api("GET", path, status=404)
     assert api("GET", f"/leases/{lease['id']}")["status"] == "TERMINATED"
+
+
+def test_instances_share_hosts_and_a_running_reservation_only_grows(api, lab):
+    for name in "ab":
+        lab.pool("set", name, "memory_mb=64GiB")
+    lease = api.lease("09:00", "10:00", SMALL | {"amount": 2, "affinity": "False"})
+    [wanted] = lease["reservations"]
+    assert (wanted["affinity"], wanted["amount"], wanted["flavor_id"]) == (False, 2, None)
+    assert "Not enough hosts" in api.lease("09:00", "10:00", SMALL | {"amount": 2, "affinity": True}, status=409)
+    api.lease("09:00", "10:00", status=409)
+    api.change(lease, reservations=[{"id": wanted["id"], "affinity": "None", "vcpus": 2}])
+    lab.set_time("09:00")
+    for change in ({"vcpus": 1}, {"amount": 1}, {"amount": 10}):
+        api.change(lease, reservations=[{"id": wanted["id"], **change}], status=409)
+    api.change(lease, reservations=[{"id": wanted["id"], "amount": 9}], end_date="11:00")
+    assert [each["instances"] for each in lab.pool("calendar")["bookings"]] == [{"a": 5, "b": 4}]
+    assert [len(each["reservations"]) for each in api("GET", "/os-hosts/allocations")] == [1, 1]
+
+
+def test_floating_ips_are_booked_by_network_and_are_no_hosts(api, lab):
+    def enrol(address, network="public", **options):
+        body = {"floating_network_id": network, "floating_ip_address": address}
+        return api("POST", "/floatingips", body, **{"by": "root", **options})
+
+    first, *_ = enrol("192.0.2.1"), enrol("192.0.2.2"), enrol("192.0.2.3"), enrol("192.0.2.4", "other")
+    enrol("192.0.2.1", status=409), enrol("192.0.2", status=400), enrol("192.0.2.9", by="ann", status=403)
+    assert api("GET", f"/floatingips/{first['id']}") == api("GET", "/floatingips")[0] == first
+    assert [len(api("GET", f"/os-hosts{path}")) for path in ("", "/allocations", "/properties")] == [2, 2, 1]
+    api.lease("09:00", "10:00", {"min": 3, "max": 3}, status=409)
+
+    lease = api.lease("09:00", "10:00", ADDRESS | {"amount": 2, "required_floatingips": ["192.0.2.1"]})
+    assert sorted(each["hosts"] for each in lab.pool("calendar")["bookings"]) == [["192.0.2.1"], ["192.0.2.2"]]
+    api.lease("09:30", "10:30", ADDRESS | {"required_floatingips": ["192.0.2.2"]}, status=400)
+    api("DELETE", f"/floatingips/{first['id']}", by="root", status=409)
+    lab.set_time("09:00")
+    key = lease["reservations"][0]["id"]
+    for change in ({"amount": 1}, {"network_id": "other"}, {"required_floatingips": ["192.0.2.3"]}):
+        api.change(lease, reservations=[{"id": key, **change}], status=400)
+    grown = api.change(lease, reservations=[{"id": key, "amount": 3, "required_floatingips": []}])
+    assert grown["reservations"][0]["required_floatingips"] == []
+    assert [name for name, status in lab.statuses().items() if status == "free"] == ["192.0.2.4", "a", "b"]
+    lab.set_time("10:00")
+    api("DELETE", f"/floatingips/{first['id']}", by="root")

@@ -52,7 +52,8 @@ def test_every_command_has_one_outcome_both_ways_and_each_change_is_audited(tmp_
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "config"))
     monkeypatch.setenv("ENCAMP_OWNER", "admin")
     here = asyncio.run(outcomes(tmp_path / "state"))
-    assert json.loads(here[-3]) == {"start": "2090-01-02T10:00:00Z", "end": "2090-01-02T10:10:00Z", "hosts": ["a"]}
+    window = {"start": "2090-01-02T10:00:00Z", "end": "2090-01-02T10:10:00Z", "hosts": ["a"]}
+    assert json.loads(here[-3]) == {**window, "instances": {}, "partly_booked": []}
 
     with Server(tmp_path / "server") as server:
         admin = server.caller("admin", admin=True)

@@ -42,7 +42,7 @@ def test_windows_may_touch_unless_there_is_a_gap(lab):
     assert "10:15" in lab.book("after", "10:00", "1h", status=3)
     lab.book("early", "07:00", "46m", status=3)
     lab.book("early", "07:00", "45m")
-    assert lab.pool("when", "--for", "7h") == {"start": at("10:15"), "end": at("17:15"), "hosts": ["a"]}
+    assert lab.pool("when", "--for", "7h").items() >= {"start": at("10:15"), "end": at("17:15")}.items()
     lab.book("soonest", "earliest", "7h")
     lab.book("soonest", "earliest", "7h")
     assert lab.calendar()["soonest"] == ("10:15", "17:15", "a")

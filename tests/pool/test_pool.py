@@ -93,7 +93,7 @@ def test_rules_are_set_shown_and_restored(lab):
     lab.pool("rules", "--owner", "ann", "max_host_hours=10")
     rules = lab.pool("rules", "max_length=")
     assert (rules["gap"], rules["max_length"], rules["clean"]) == (900, None, str(lab.folder / "clean.yml"))
-    assert rules["owners"] == {"ann": {"max_length": None, "max_host_hours": 10}}
+    assert rules["owners"] == {"ann": {"max_length": None, "max_host_hours": 10, "project": None}}
     assert "gap             15m" in lab.run("pool", "rules").stdout
     assert lab.pool("rules", "--owner", "ann", "max_host_hours=")["owners"] == {}
 

@@ -31,13 +31,13 @@ def python(script, opening):
     return [sys.executable, "-c", OPEN + script, json.dumps(opening, default=str)]
 
 
-def book(connection, booking, host, starts, ends, environment=None):
+def book(connection, booking, host, starts, ends, environment=None, **part):
     if not connection.scalar(tables.hosts.select().filter_by(name=host)):
         connection.execute(tables.hosts.insert().values(name=host, properties={}))
     window = {"starts": starts, "ends": ends}
     about = {"id": booking, "environment": environment, "name": "", "owner": "", "state": "", "ask": {}}
     connection.execute(tables.bookings.insert().values(**about, **window))
-    connection.execute(tables.allocations.insert().values(booking=booking, slot=0, host=host, **window))
+    connection.execute(tables.allocations.insert().values(booking=booking, slot=0, host=host, **window, **part))
 
 
 class StoreContract:
@@ -149,6 +149,23 @@ class StoreContract:
             book(connection, "second", "h", 2**32 - 5, 2**32 + 1)
         with pytest.raises(sa.exc.IntegrityError), store.database.writing() as connection:
             connection.execute(tables.allocations.update().filter_by(booking="first").values(ends=2**32 + 11))
+
+    @pytest.mark.parametrize("is_upgraded", [False, True])
+    def test_the_database_lets_instances_overlap_each_other_but_no_whole_host(self, bare, opening, is_upgraded):
+        with bare.begin() as connection:
+            if is_upgraded:
+                migrate(connection, "0007")
+                connection.execute(tables.settings.insert().values(name="store", value="old"))
+                book(connection, "whole", "h", 10, 20)
+        with closing(Store(**opening)) as store:
+            with store.database.writing() as connection:
+                if not is_upgraded:
+                    book(connection, "whole", "h", 10, 20)
+                book(connection, "one", "h", 20, 30, vcpus=1)
+                book(connection, "another", "h", 25, 35, vcpus=1)
+            for start, part in ((15, {"vcpus": 1}), (15, {}), (32, {})):
+                with pytest.raises(sa.exc.IntegrityError), store.database.writing() as connection:
+                    book(connection, "clash", "h", start, start + 1, **part)
 
     def test_what_a_writing_transaction_has_read_cannot_change_under_it(self, store):
         def count():

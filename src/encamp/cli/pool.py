@@ -44,6 +44,12 @@ def _moment(text: str) -> str:
     return "now" if text.strip().lower() == "now" else timestamp(parse_time(text, time.time()))
 
 
+def _bytes(text: str) -> int:
+    from encamp.values import parse_size
+
+    return parse_size(text)
+
+
 def _values(pairs: Pairs, files: tuple[str, ...] = ("key",)) -> dict[str, str]:
     """The pairs as a mapping, with an absolute path for each that names one of `files`."""
     from encamp.values import absolute
@@ -132,17 +138,22 @@ def remove(names: tuple[str, ...], as_json: bool) -> None:
 
 
 @pool.command()
-@click.option("--count", type=click.IntRange(min=1), default=1, metavar="N", help="How many hosts. Default: 1.")
+@click.option("--count", type=click.IntRange(min=1), default=1, metavar="N", help="How many. Default: 1.")
 @click.option("--for", "length", type=options.lifetime, required=True, metavar="D", help="How long, such as 8h.")
 @_where
 @click.option("--after", type=_moment, default="now", metavar="TIME", help="No earlier than this. Default: now.")
 @click.option("--provider", metavar="NAME", help="Among this cloud's hypervisors. Default: whole hosts.")
+@click.option("--size", metavar="NAME", help="Count instances of this flavor, which share hosts.")
+@click.option("--cpus", type=click.IntRange(1, 2**31), metavar="N", help="Count instances with this many vCPUs.")
+@click.option("--memory", type=_bytes, metavar="SIZE", help="Each instance's, such as 4GiB.")
+@click.option("--disk", type=_bytes, metavar="SIZE", help="Each instance's. Default: none.")
+@click.option("--affinity", type=click.Choice(["together", "apart"]), help="All on one host, or one on each.")
 @options.as_json
-def when(count: int, length: float, where: str, after: str, provider: str | None, as_json: bool) -> None:
-    """Find the earliest window that fits. Books nothing."""
+def when(as_json: bool, **asked: Any) -> None:
+    """Find the earliest window for hosts or instances. Books nothing."""
     from encamp.pool.queries import FindWindow
 
-    _run(FindWindow(length, count, where, after, provider))
+    _run(FindWindow(**asked))
 
 
 @pool.command()
@@ -185,11 +196,11 @@ def maintenance(
 def rules(changes: Pairs, owner: str | None, as_json: bool) -> None:
     """Show or set the pool's rules. RULE= with no value restores the default.
 
-    They are gap, max_length, max_host_hours, prepare, clean, user and key.
+    They are gap, max_length, max_host_hours, prepare, clean, user and key. An owner can also have a project.
     """
     from encamp.pool.changes import ChangeRules
     from encamp.pool.queries import GetRules
 
     if owner is not None and not changes:
-        raise click.UsageError("--owner goes with max_length=D or max_host_hours=N")
+        raise click.UsageError("--owner goes with max_length=D, max_host_hours=N or project=NAME")
     _run(ChangeRules(_values(changes, ("key", "prepare", "clean")), owner) if changes else GetRules())

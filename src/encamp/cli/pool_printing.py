@@ -16,12 +16,13 @@ import click
 from encamp.cli.printing import say, table
 from encamp.pool import changes, queries
 from encamp.pool.command import PoolCommand
-from encamp.pool.reports import Calendar, HostReport, ImportReport, LimitsReport, RulesReport
+from encamp.pool.model import Shape
+from encamp.pool.reports import Calendar, CalendarEntry, HostReport, ImportReport, LimitsReport, RulesReport, Window
 from encamp.text import counted, listed, span
 from encamp.times import local
 
 _EMPTY = "The pool has no such hosts. `encamp pool add` and `encamp pool import` add some."
-_FREE, _MAINTENANCE, _QUARANTINED = ".", "#", "x"
+_FREE, _MAINTENANCE, _QUARANTINED, _SHARED = ".", "#", "x", "+"
 _COLOURS = ("cyan", "green", "magenta", "blue", "yellow")
 _STEPS = (1, 10, 60, 300, 600, 900, 1800, *(3600 * hours for hours in (1, 2, 3, 4, 6, 12, 24)))
 
@@ -37,7 +38,7 @@ def print_result(command: PoolCommand[Any], result: Any) -> None:
         case changes.RemoveHosts():
             click.echo(f"{counted(len(result), 'host')} removed: {listed(result)}")
         case queries.FindWindow():
-            click.echo(f"{_shown(result.start)} to {_shown(result.end)} on {', '.join(result.hosts)}")
+            click.echo(f"{_shown(result.start)} to {_shown(result.end)} on {', '.join(_places(result))}")
         case queries.GetCalendar():
             _print_calendar(result)
         case changes.PlanMaintenance():
@@ -57,11 +58,22 @@ def _shown(timestamp: str) -> str:
     return local(_epoch(timestamp))
 
 
+def _places(found: Window | CalendarEntry) -> list[str]:
+    """Its hosts, each with how many instances it takes."""
+    shared = found.partly_booked if isinstance(found, Window) else ()
+    places = [
+        f"{host} ({counted(count, 'instance')}{', partly booked' if host in shared else ''})"
+        for host, count in found.instances.items()
+    ]
+    return places or found.hosts
+
+
 def _print_hosts(hosts: Sequence[HostReport]) -> None:
     rows = [
         (host.name, host.status, host.holder, host.owner, host.until and _shown(host.until),
          None if host.provider == "pool" else host.provider,
-         " ".join(f"{name}={shlex.quote(_cut(value))}" for name, value in host.properties.items()), host.message)
+         " ".join(f"{name}={shlex.quote(_cut(value))}" for name, value in host.properties.items()),
+         host.message or (host.left and f"{Shape(**host.left)} are left"))
         for host in hosts
     ]  # fmt: skip
     table(("HOST", "STATUS", "HOLDER", "OWNER", "UNTIL", "PROVIDER", "PROPERTIES", "NOTE"), rows)
@@ -94,8 +106,8 @@ def _print_rules(rules: RulesReport) -> None:
     table(("RULE", "VALUE"), [*rows, ("show_holders", str(rules.show_holders).lower())], coloured=-1)
     if rules.owners:
         click.echo()
-        owners = [(owner, *limits(each)) for owner, each in rules.owners.items()]
-        table(("OWNER", "MAX_LENGTH", "MAX_HOST_HOURS"), owners, coloured=-1)
+        owners = [(owner, *limits(each), each.project) for owner, each in rules.owners.items()]
+        table(("OWNER", "MAX_LENGTH", "MAX_HOST_HOURS", "PROJECT"), owners, coloured=-1)
 
 
 def _print_calendar(calendar: Calendar) -> None:
@@ -106,7 +118,10 @@ def _print_calendar(calendar: Calendar) -> None:
     start, step, columns = _scale(calendar, max(shutil.get_terminal_size((100, 24)).columns - margin - 1, 24))
     lines = {host.name: [_QUARANTINED if host.message else _FREE] * columns for host in calendar.hosts}
     letters = zip(itertools.cycle(string.ascii_uppercase), itertools.cycle(_COLOURS))
-    marks = [(_MAINTENANCE, "red") if each.status == "maintenance" else next(letters) for each in calendar.bookings]
+    marks = [
+        (_MAINTENANCE, "red") if each.status == "maintenance" else (_SHARED, "white") if each.size else next(letters)
+        for each in calendar.bookings
+    ]
     # The shortest last, so that one which shares its only column with a long one still shows.
     drawn = sorted(zip(calendar.bookings, marks, strict=True), key=lambda e: _epoch(e[0].start) - _epoch(e[0].end))
     for each, (mark, colour) in drawn:
@@ -117,11 +132,11 @@ def _print_calendar(calendar: Calendar) -> None:
     click.echo(click.style(" " * margin + _axis(start, step, columns), dim=True))
     for name, line in lines.items():
         click.echo(f"{name:{margin}}{''.join(line)}")
-    legend = f"{_FREE} free   {_MAINTENANCE} maintenance   {_QUARANTINED} quarantined"
+    legend = f"{_FREE} free   {_SHARED} partly booked   {_MAINTENANCE} maintenance   {_QUARANTINED} quarantined"
     click.echo(click.style(f"\nFrom {local(start)}, {span(step)} a column.   {legend}", dim=True))
     rows = [
-        (mark, each.name, each.status, each.owner, _shown(each.start), _shown(each.end), listed(each.hosts),
-         f"id {each.id}" if mark == _MAINTENANCE else each.message)
+        (mark, each.name, each.status, each.owner, _shown(each.start), _shown(each.end), listed(_places(each)),
+         f"id {each.id}" if mark == _MAINTENANCE else each.message or (each.size and f"{Shape(**each.size)} each"))
         for each, (mark, _) in zip(calendar.bookings, marks, strict=True)
     ]  # fmt: skip
     if rows:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from pydantic import Field
 
-from encamp.errors import InputError, NotFoundError, Problem
+from encamp.errors import InputError, NotFoundError, Problem, SettingError
 from encamp.pool import host_changes, hypervisors, reassignment, rule_changes
 from encamp.pool.command import PoolChange
 from encamp.pool.model import MAINTENANCE
@@ -197,9 +197,34 @@ class ChangeRules(PoolChange[RulesReport]):
     owner: Words | None = None
 
     async def perform(self, pool: LocalPool) -> RulesReport:
+        changes = dict(self.changes)
+        for name, value in self.changes.items():
+            if name.lower() == "project" and value and self.owner is not None:
+                changes[name] = await _project(pool, value)
         with pool.writing() as ledger:
-            rule_changes.change(ledger, self.changes, self.owner)
+            rule_changes.change(ledger, changes, self.owner)
         return await GetRules().perform(pool)
+
+
+async def _project(pool: LocalPool, written: str) -> str:
+    """Turns `[PROVIDER/]PROJECT` into the provider's name and the project's id, since names change."""
+    with pool.reading() as ledger:
+        sites = ledger.sites()
+    provider, slash, name = written.partition("/")
+    if not slash:
+        if len(sites) != 1:
+            raise InputError(
+                f"project: say which provider it is on, as in project={min(sites, default='lab')}/{written}"
+            )
+        provider, name = next(iter(sites)), written
+    cloud = pool.runtime.clouds.at(sites.get(provider) or Directory(pool.runtime, None).sites(provider)[0])
+    lender = hypervisors.lender_of(cloud)
+    if lender is None:
+        raise InputError(f"project: {provider} has no projects; name an OpenStack provider")
+    try:
+        return f"{provider}/{await cloud.call(lambda: lender.project_id(name))}"
+    except SettingError as error:
+        raise InputError(f"project: {error}") from None
 
 
 def _one_line(reason: str) -> str:

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable, Mapping
 
 from encamp.errors import InputError
-from encamp.pool import reassignment
+from encamp.pool import packing, reassignment
 from encamp.pool.ledger import Ledger
 from encamp.pool.model import MAINTENANCE, Booking, PoolHost
 from encamp.pool.parsing import property_name
@@ -68,7 +68,7 @@ def changed(ledger: Ledger, name: str, changes: Mapping[str, str | None]) -> Poo
 
 
 def put(ledger: Ledger, host: PoolHost) -> None:
-    """Stores a host, unless one of its bookings would stop matching."""
+    """Stores a host, unless one of its bookings would stop matching or fitting."""
     if host.name in ledger.hosts:
         for booking in _promises(ledger, host.name):
             if not booking.ask.accepts(host):
@@ -76,6 +76,10 @@ def put(ledger: Ledger, host: PoolHost) -> None:
                     f"{host.name} would stop matching `{booking.ask.where or booking.ask.provider}`, "
                     f"which {_described(booking)}. Nothing was changed"
                 )
+        if min(host.capacity.less(ledger.hosts[host.name].capacity)) < 0:
+            booked = packing.peak(ledger.uses_of(host.name))
+            if min(host.capacity.less(booked)) < 0:
+                raise InUseError(f"{host.name} would be too small for its bookings: {booked}. Nothing was changed")
     ledger.put_host(host)
 
 
@@ -102,7 +106,7 @@ def check_removable(ledger: Ledger, name: str) -> None:
 def remove(ledger: Ledger, name: str) -> None:
     check_removable(ledger, name)
     for booking in ledger.bookings_on([name]):  # maintenance, and what has ended
-        if len(booking.hosts) == 1:
+        if len(booking.hosts) == 1 or booking.ask.size:
             ledger.drop(booking.id)
         else:
             ledger.move(booking, booking.slot_of(name), None)

@@ -5,12 +5,13 @@ from __future__ import annotations
 import dataclasses
 import functools
 from collections.abc import Mapping, Sequence
+from typing import Any, Protocol, runtime_checkable
 
 from encamp.engine.cloud import Cloud
 from encamp.errors import NotFoundError
 from encamp.pool import host_changes, reassignment
 from encamp.pool.ledger import Ledger, reading, writing
-from encamp.pool.model import PoolHost
+from encamp.pool.model import PoolHost, Shape
 from encamp.pool.reports import ImportReport
 from encamp.provider import Hypervisor
 from encamp.records import Site
@@ -23,6 +24,33 @@ _JOINING = "it has not joined yet; run `encamp pool import` again"
 _LEAVING = "it is on its way out; run `encamp pool remove` again"
 
 
+@runtime_checkable
+class Lender(Protocol):
+    """What a cloud's "booking" kind can tell beyond the providers' protocol, for instances, addresses and projects."""
+
+    async def sizes(self) -> Mapping[str, Sequence[int]]:
+        """The shape of each size that can be counted, by name and by id."""
+
+    async def size_for(self, project: str, name: str) -> Mapping[str, Any]:
+        """A size that this project may use and that can be counted, as the cloud describes it. Or SettingError."""
+
+    async def project_id(self, name: str) -> str:
+        """Raises SettingError if there is no such project."""
+
+    async def subnet_of(self, network: str, address: str) -> str | None:
+        """None if the cloud has no such network, and SettingError if the address cannot be lent there."""
+
+
+def lender_of(cloud: Cloud) -> Lender | None:
+    kind = cloud.kinds.get("booking")
+    return kind if isinstance(kind, Lender) else None
+
+
+async def _sizes_of(cloud: Cloud) -> dict[str, Shape]:
+    lender = lender_of(cloud)
+    return {name: Shape(*each) for name, each in (await cloud.call(lender.sizes)).items()} if lender else {}
+
+
 async def enrol(
     store: Store, cloud: Cloud, site: Site, names: Sequence[str], now: float, *, dry_run: bool = False
 ) -> ImportReport:
@@ -31,7 +59,7 @@ async def enrol(
     for name in names:
         if name not in found:
             raise NotFoundError(f"{site.name} has no hypervisor {name!r}; {suggest(name, found)}")
-    report = ImportReport(added=[], updated=[], unchanged=[])
+    report, sizes = ImportReport(added=[], updated=[], unchanged=[]), await _sizes_of(cloud)
     with writing(store.database, now, dry_run=dry_run) as ledger:
         for name in dict.fromkeys(names or sorted(found)):
             known = ledger.hosts.get(name)
@@ -45,6 +73,7 @@ async def enrol(
             report.note(known, host)
             host_changes.put(ledger, host)
         ledger.put_site(site)
+        ledger.put_sizes(site.name, sizes)
     chosen = [*report.added, *report.updated, *report.unchanged]
     if chosen and not dry_run:
         await cloud.call(lambda: cloud.provider.enrol(chosen), changes=True)
@@ -95,13 +124,15 @@ async def heal(store: Store, cloud: Cloud, provider: str, now: float) -> list[st
         if not any(host.provider == provider and host.is_hypervisor for host in ledger.hosts.values()):
             return []
     found = {each.name: each for each in await cloud.call(cloud.provider.hypervisors)}
+    sizes = await _sizes_of(cloud)
     with writing(store.database, now) as ledger:
+        ledger.put_sizes(provider, sizes)
         return _heal(ledger, provider, found)
 
 
 def _heal(ledger: Ledger, provider: str, found: Mapping[str, Hypervisor]) -> list[str]:
     healthy = {name for name, each in found.items() if each.healthy}
-    hosts = [host for host in ledger.hosts.values() if host.provider == provider]
+    hosts = [host for host in ledger.hosts.values() if host.provider == provider and host.is_hypervisor]
     failed = [host.name for host in hosts if host.name not in healthy and host.quarantine is None]
     back = [host.name for host in hosts if host.name in healthy and (host.quarantine or "").startswith(UNHEALTHY)]
     reassignment.quarantine(ledger, failed, f"{UNHEALTHY} on {provider}")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bisect
 import dataclasses
 import json
 from collections.abc import Collection, Iterable, Iterator
@@ -14,7 +15,8 @@ import sqlalchemy as sa
 from encamp.errors import InputError, NotFoundError
 from encamp.model import Label
 from encamp.pool.allocation import Held
-from encamp.pool.model import ACTIVE, MAINTENANCE, SCHEDULED, Ask, Booking, Holder, OwnerLimits, PoolHost, Rules
+from encamp.pool.model import ACTIVE, MAINTENANCE, SCHEDULED, Ask, Booking, Holder, OwnerLimits, PoolHost, Rules, Shape
+from encamp.pool.packing import Use
 from encamp.pool.parsing import parse
 from encamp.records import Site
 from encamp.store.database import Database
@@ -23,6 +25,7 @@ from encamp.store.tables import settings
 from encamp.text import digest, suggest
 
 _STORED = {"stored": True}
+_USE = allocations.c["host", "starts", "ends", *Shape._fields]
 
 
 @contextmanager
@@ -88,6 +91,7 @@ class Ledger:
             for name, host in self.hosts.items()
             if host.quarantine is None
             and ask.provider in (None, host.provider)
+            and ask.network == host.network
             and requirement.matches(host.properties)
         ]
 
@@ -143,6 +147,14 @@ class Ledger:
     def put_site(self, site: Site) -> None:
         self.put_setting("pool-sites", {**(self.setting("pool-sites") or {}), site.name: dataclasses.asdict(site)})
 
+    def sizes(self, provider: str | None) -> dict[str, Shape]:
+        """A cloud's sizes as it last told them, so that booking by one needs no call."""
+        return {name: Shape(*each) for name, each in (self.setting(f"pool-sizes {provider}") or {}).items()}
+
+    def put_sizes(self, provider: str, sizes: dict[str, Shape]) -> None:
+        if sizes != self.sizes(provider):
+            self.put_setting(f"pool-sizes {provider}", sizes)
+
     def setting(self, name: str) -> Any:
         value = self.connection.scalar(sa.select(settings.c.value).filter_by(name=name))
         return value and json.loads(value)
@@ -162,7 +174,8 @@ class Ledger:
                 # With no environment there is nothing to hand over, so the clock alone starts it.
                 has_begun = row.state == SCHEDULED and row.environment is None and row.starts <= self.now
                 state = ACTIVE if has_begun else row.state
-                found[row.id] = Booking(row.id, holder, Ask(**row.ask), row.starts, row.ends, state, {}, row.degraded)
+                ask = Ask(**{**row.ask, "shape": Shape(*row.ask["shape"]) if row.ask.get("shape") else None})
+                found[row.id] = Booking(row.id, holder, ask, row.starts, row.ends, state, {}, row.degraded)
             if row.host is not None:
                 found[row.id].hosts[row.slot] = row.host
         return sorted(found.values(), key=lambda each: (each.start, each.holder.name, each.ask.key, each.id))
@@ -191,7 +204,13 @@ class Ledger:
 
     def held(self, start: int, *, ignoring: Collection[str] = ()) -> Iterator[Held]:
         """Every host's taken windows that end after `start`, in order of start. Read only as far as wanted."""
-        query = sa.select(allocations.c.host, allocations.c.starts, allocations.c.ends)
+        return self._in_order(sa.select(*_USE[:3]), start, ignoring)
+
+    def uses_from(self, start: int, *, ignoring: Collection[str] = ()) -> Iterator[Use]:
+        """The same, with what each takes of its host."""
+        return self._in_order(sa.select(*_USE), start, ignoring)
+
+    def _in_order(self, query: sa.Select[Any], start: int, ignoring: Collection[str]) -> Iterator[Any]:
         # The sum keeps the planner on the index that is already in this order.
         query = query.where(allocations.c.ends + 0 > start, *_not_of(ignoring)).order_by(allocations.c.starts)
         with self.connection.execute(query) as result:
@@ -204,6 +223,15 @@ class Ledger:
         query = query.where(allocations.c.starts < end, allocations.c.ends > start, *_not_of(ignoring))
         return set(self.connection.scalars(query))
 
+    def uses(self, start: int, end: int, *, ignoring: Collection[str] = ()) -> list[Use]:
+        query = sa.select(*_USE).where(allocations.c.starts < end, allocations.c.ends > start, *_not_of(ignoring))
+        return list(map(tuple, self.connection.execute(query)))
+
+    def uses_of(self, host: str) -> list[Use]:
+        """From now on."""
+        query = sa.select(*_USE).where(allocations.c.host == host, allocations.c.ends > self.now)
+        return list(map(tuple, self.connection.execute(query)))
+
     def fingerprint(self) -> str:
         """Changes whenever there may be new room. It reads no single booking, so it is cheap to ask often."""
         windows = sa.select(sa.func.count(), sa.func.sum(allocations.c.starts), sa.func.sum(allocations.c.ends))
@@ -211,12 +239,16 @@ class Ledger:
         totals = [str(self.connection.execute(query).one()) for query in (windows, known)]
         return digest([totals, self.setting("pool"), self.setting("pool-owners")])
 
-    def host_seconds(self, owner: str) -> int:
-        """What an owner has booked from now on."""
-        since = sa.case((bookings.c.starts > self.now, bookings.c.starts), else_=self.now)
-        query = sa.select(sa.func.sum(bookings.c.ends - since)).select_from(bookings.join(allocations))
-        query = query.where(bookings.c.owner == owner, bookings.c.ends > self.now, bookings.c.state != MAINTENANCE)
-        return int(self.connection.scalar(query) or 0)
+    def host_seconds(self, booking: Booking) -> float:
+        """What is left of a booking. An instance counts as its largest share of its host, and an address as nothing."""
+        shape, hosts = booking.ask.shape, 0.0 if booking.ask.network else len(booking.hosts)
+        if shape:
+            capacities = (self.hosts[name].capacity for name in booking.hosts.values())
+            hosts = sum(max(takes / max(has, 1) for takes, has in zip(shape, each, strict=True)) for each in capacities)
+        return hosts * (booking.end - max(booking.start, self.now))
+
+    def owned_by(self, owner: str) -> list[Booking]:
+        return self.bookings(bookings.c.ends > self.now, bookings.c.state != MAINTENANCE, owner=owner)
 
     def until(self, booking: Booking) -> int:
         """When its hosts are free again."""
@@ -226,13 +258,14 @@ class Ledger:
         """Gives the bookings that exist the gap of today's rules, as far as there is room before the next."""
         columns = (*allocations.c["booking", "slot", "host", "starts"], *bookings.c["ends", "state"])
         query = sa.select(*columns).join_from(allocations, bookings).order_by(allocations.c.starts.desc())
-        following: dict[str, int] = {}
+        later: dict[str, list[int]] = {}
         for booking, slot, host, starts, ends, state in self.connection.execute(query).all():
+            following = later.setdefault(host, [])
             if state != MAINTENANCE:
-                until = min(ends + self.gap, following.get(host, ends + self.gap))
+                until = min([ends + self.gap, *following[bisect.bisect_left(following, ends) :][:1]])
                 change = allocations.update().filter_by(booking=booking, slot=slot)
                 self.connection.execute(change, {"ends": max(until, starts + 1)})
-            following[host] = starts
+            following.insert(0, starts)
 
     def put(self, booking: Booking) -> None:
         """Stores a booking. Raises IntegrityError if the database finds that one of its hosts is taken."""
@@ -257,7 +290,8 @@ class Ledger:
 
     def _window(self, booking: Booking) -> dict[str, int]:
         # The past cannot clash: a host that joins a running booking may have been somebody else's until now.
-        return {"starts": min(max(booking.start, self.now), booking.end - 1), "ends": self.until(booking)}
+        window = {"starts": min(max(booking.start, self.now), booking.end - 1), "ends": self.until(booking)}
+        return window | (booking.ask.shape._asdict() if booking.ask.shape else {})
 
     def drop(self, booking_id: str) -> None:
         self.connection.execute(bookings.delete().filter_by(id=booking_id))

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Final
+from typing import Final, NamedTuple
 
 from pydantic import Field
 
 from encamp.pool.parsing import parse
+from encamp.pool.requirements import amount
+from encamp.text import counted
 from encamp.values import Duration, Line, LocalPath, Settings, Wait, Word
 
 WHOLE_HOSTS: Final = "pool"
@@ -17,6 +19,35 @@ WHOLE_HOSTS: Final = "pool"
 SCHEDULED: Final = "scheduled"
 ACTIVE: Final = "active"
 MAINTENANCE: Final = "maintenance"
+
+TOGETHER: Final = "together"
+APART: Final = "apart"
+
+NETWORK: Final = "floating_network_id"
+"""The property that makes an entry of the pool a floating IP. It is booked as a whole host is, under its address."""
+
+
+class Shape(NamedTuple):
+    """What an instance takes, or a host has."""
+
+    vcpus: int
+    memory_mb: int
+    local_gb: int
+
+    @classmethod
+    def of(cls, cpus: int, memory: int, disk: int) -> Shape:
+        """From sizes in bytes, which are rounded up."""
+        return cls(cpus, -(-memory // 2**20), -(-disk // 2**30))
+
+    def holds(self, each: Shape) -> int:
+        """How many of `each` fit in it."""
+        return max(min(has // takes for has, takes in zip(self, each, strict=True) if takes), 0)
+
+    def less(self, each: Shape, count: int = 1) -> Shape:
+        return Shape(*(has - count * takes for has, takes in zip(self, each, strict=True)))
+
+    def __str__(self) -> str:
+        return f"{counted(self.vcpus, 'vCPU')}, {self.memory_mb}MiB and {self.local_gb}GiB of disk"
 
 
 class Rules(Settings):
@@ -38,6 +69,7 @@ class OwnerLimits(Settings):
     owner: Line
     max_length: Duration | None = None
     max_host_hours: float | None = Field(None, gt=0)
+    project: Line | None = None  # as PROVIDER/ID: who gets the hosts of their leases in Blazar's API
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,21 +84,43 @@ class PoolHost:
 
     @property
     def is_hypervisor(self) -> bool:
-        return self.provider != WHOLE_HOSTS
+        return self.provider != WHOLE_HOSTS and not self.network
+
+    @property
+    def network(self) -> str | None:
+        return self.properties.get(NETWORK)
+
+    @property
+    def capacity(self) -> Shape:
+        """What instances can share. Nothing is overcommitted."""
+
+        def has(name: str) -> int:
+            return amount(name, self.properties.get(name, ""))
+
+        return Shape(*(max(has(name) - has(f"reserved_{name}"), 0) for name in Shape._fields))
 
 
 @dataclass(frozen=True, slots=True)
 class Ask:
-    """One request for hosts. A `provider` of None takes any."""
+    """One request for hosts, or with a `size` for instances, or with a `network` for floating IPs."""
 
     key: str
     least: int
     most: int
     where: str = ""
-    provider: str | None = WHOLE_HOSTS
+    provider: str | None = WHOLE_HOSTS  # None takes any
+    size: str = ""  # a name that the provider knows, or the shape in words
+    shape: Shape | None = field(default=None, compare=False)  # None until a name has been looked up
+    affinity: str | None = None
+    network: str | None = None
+
+    @property
+    def noun(self) -> str:
+        return "instance" if self.size else "floating IP" if self.network else "host"
 
     def accepts(self, host: PoolHost) -> bool:
-        return self.provider in (None, host.provider) and parse(self.where).matches(host.properties)
+        is_offered = self.provider in (None, host.provider) and self.network == host.network
+        return is_offered and parse(self.where).matches(host.properties)
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,7 +134,7 @@ class Holder:
 
 @dataclass(slots=True)
 class Booking:
-    """The hosts that one ask was given for a window."""
+    """The hosts that one ask was given for a window. A host has a slot for each instance on it."""
 
     id: str
     holder: Holder

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from pydantic import Field
 
@@ -12,13 +13,16 @@ from encamp.errors import InputError
 from encamp.pool import reservations
 from encamp.pool.command import PoolQuery
 from encamp.pool.ledger import Ledger
-from encamp.pool.model import MAINTENANCE, WHOLE_HOSTS, Ask, PoolHost
-from encamp.pool.reports import Calendar, CalendarEntry, HostReport, LimitsReport, RulesReport, Window
+from encamp.pool.model import MAINTENANCE, WHOLE_HOSTS, Ask, PoolHost, Shape
+from encamp.pool.packing import Room
+from encamp.pool.reports import Calendar, CalendarEntry, HostReport, OwnerReport, RulesReport, Window
 from encamp.service.command import Seconds, Words
 from encamp.text import suggest, timestamp
 
 if TYPE_CHECKING:
     from encamp.pool.local import LocalPool
+
+_Amount = Annotated[int, Field(ge=1, le=2**53)]
 
 
 @dataclass(frozen=True)
@@ -38,7 +42,10 @@ class ListHosts(PoolQuery[list[HostReport]]):
 
 @dataclass(frozen=True)
 class FindWindow(PoolQuery[Window]):
-    """The earliest window that fits. Without `provider`, it is among whole hosts if the pool has any."""
+    """The earliest window that fits. Without `provider`, it is among whole hosts if the pool has any.
+
+    With `size`, or `cpus` and `memory`, `count` is of instances, and hypervisors come first. Sizes are in bytes.
+    """
 
     route = "GET", "/pool/when"
     length: Seconds
@@ -46,18 +53,44 @@ class FindWindow(PoolQuery[Window]):
     where: Words = ""
     after: Words = "now"
     provider: Words | None = None
+    size: Words | None = None
+    cpus: _Amount | None = None
+    memory: _Amount | None = None
+    disk: _Amount | None = None
+    affinity: Literal["together", "apart"] | None = None
 
     async def perform(self, pool: LocalPool) -> Window:
         with pool.reading() as ledger:
-            providers = {host.provider for host in ledger.hosts.values()}
-            if self.provider and providers and self.provider not in providers:
-                raise InputError(f"the pool has no hosts from {self.provider!r}; {suggest(self.provider, providers)}")
-            provider = self.provider or (WHOLE_HOSTS if WHOLE_HOSTS in providers else None)
-            ask = Ask("this", self.count, self.count, self.where, provider)
+            ask = self._ask({host.provider for host in ledger.hosts.values() if not host.network})
             start, end = pool.window(self.after, self.length)
             reservations.check_length(ledger, pool.runtime.owner, end - start)
             opening = reservations.find_opening(ledger, [ask], end - start, start)
-        return Window(start=timestamp(opening.start), end=timestamp(opening.end), hosts=opening.hosts[0])
+            taken = ledger.taken(opening.start, opening.end) if ask.size else ()
+        counts = Counter(opening.hosts[0])
+        return Window(
+            start=timestamp(opening.start),
+            end=timestamp(opening.end),
+            hosts=list(counts),
+            instances=dict(counts) if ask.size else {},
+            partly_booked=[host for host in counts if host in taken],
+        )
+
+    def _ask(self, providers: set[str]) -> Ask:
+        if self.provider and providers and self.provider not in providers:
+            raise InputError(f"the pool has no hosts from {self.provider!r}; {suggest(self.provider, providers)}")
+        ask = Ask("this", self.count, self.count, self.where, self.provider, affinity=self.affinity)
+        if not (self.size or self.cpus or self.memory or self.disk or self.affinity):
+            return replace(ask, provider=self.provider or (WHOLE_HOSTS if WHOLE_HOSTS in providers else None))
+        clouds = sorted(providers - {WHOLE_HOSTS})
+        if len(clouds) > 1 and not self.provider:
+            raise InputError(f"a booking's instances are on one cloud; add --provider, and {suggest('', clouds)}")
+        ask = replace(ask, provider=self.provider or next(iter(clouds), WHOLE_HOSTS))
+        if self.size and not (self.cpus or self.memory or self.disk):
+            return replace(ask, size=self.size)
+        if self.cpus and self.memory and not self.size:
+            shape = Shape.of(self.cpus, self.memory, self.disk or 0)
+            return replace(ask, size=str(shape), shape=shape)
+        raise InputError("for instances, give either --size, or --cpus and --memory with any --disk")
 
 
 @dataclass(frozen=True)
@@ -108,7 +141,7 @@ class GetRules(PoolQuery[RulesReport]):
     async def perform(self, pool: LocalPool) -> RulesReport:
         with pool.reading() as ledger:
             owners = {
-                owner: LimitsReport(max_length=limits.max_length, max_host_hours=limits.max_host_hours)
+                owner: OwnerReport(**limits.model_dump(exclude={"owner"}))
                 for owner, limits in ledger.owner_limits().items()
             }
             return RulesReport(**ledger.rules.model_dump(), owners=owners)
@@ -121,8 +154,9 @@ class GetRules(PoolQuery[RulesReport]):
 def report_hosts(ledger: Ledger, hosts: Sequence[PoolHost]) -> list[HostReport]:
     """Says how each host stands now, and until when."""
     current = ledger.bookings_during(ledger.now - ledger.gap, ledger.now + 1)
-    holding = {host: each for each in current if ledger.until(each) > ledger.now for host in each.hosts.values()}
-    free_until = ledger.next_starts()
+    current = sorted((each for each in current if ledger.until(each) > ledger.now), key=lambda each: each.end)
+    holding = {host: each for each in current for host in each.hosts.values()}  # of several, the last to end
+    free_until, room = ledger.next_starts(), Room(ledger.hosts, ledger.uses(ledger.now, ledger.now + 1))
     reports = []
     for host in hosts:
         booking = holding.get(host.name)
@@ -133,17 +167,22 @@ def report_hosts(ledger: Ledger, hosts: Sequence[PoolHost]) -> list[HostReport]:
             status, until = "free", free_until.get(host.name)
         elif booking.end <= ledger.now:
             status, until = "cleaning", ledger.until(booking)
+        elif booking.ask.size:
+            status, until = "partial", booking.end
         else:
             status, until = (MAINTENANCE if booking.state == MAINTENANCE else "booked"), booking.end
+        is_shared = booking is not None and bool(booking.ask.size)
+        holder = booking.holder if booking and not is_shared else None
         report = HostReport(
             name=host.name,
             status=status,
             provider=host.provider,
             properties={key: value for key, value in host.properties.items() if key not in ("name", "provider")},
-            holder=booking.holder.name if booking else None,
-            owner=booking.holder.owner if booking else None,
+            holder=holder.name if holder else None,
+            owner=holder.owner if holder else None,
             until=timestamp(until) if until else None,
             message=host.quarantine or "",
+            left=room.left_on(host.name)._asdict() if is_shared else None,
         )
         reports.append(report)
     return reports

@@ -8,7 +8,7 @@ from collections.abc import Collection, Sequence
 
 from encamp.errors import NoCapacityError
 from encamp.model import new_id
-from encamp.pool import allocation
+from encamp.pool import allocation, instances
 from encamp.pool.allocation import Displaced
 from encamp.pool.ledger import Ledger
 from encamp.pool.model import MAINTENANCE, SCHEDULED, Ask, Booking, Holder
@@ -22,6 +22,19 @@ def _alternatives(ledger: Ledger, booking: Booking) -> list[str]:
 
 def vacate(ledger: Ledger, bookings: Sequence[Booking], hosts: Collection[str]) -> list[str]:
     """Moves all of `bookings` off `hosts`, or moves none and returns the hosts that could not be cleared."""
+    with ledger.connection.begin_nested() as attempt:
+        copies = [dataclasses.replace(each, hosts=dict(each.hosts)) for each in bookings]
+        stuck = _vacate_whole(ledger, [each for each in copies if not each.ask.size], hosts)
+        for each in (each for each in copies if each.ask.size and not stuck):
+            held = [host for host in each.hosts.values() if host in hosts]
+            if held and not (each.state == SCHEDULED and instances.refit(ledger, each, len(each.hosts), hosts)):
+                stuck = held
+        if stuck:
+            attempt.rollback()
+    return stuck
+
+
+def _vacate_whole(ledger: Ledger, bookings: Sequence[Booking], hosts: Collection[str]) -> list[str]:
     places = [(each, slot, host) for each in bookings for slot, host in each.hosts.items() if host in hosts]
     free = {each.id: [host for host in _alternatives(ledger, each) if host not in hosts] for each, _, _ in places}
     stuck = [host for each, _, host in places if each.state != SCHEDULED or not free[each.id]]
@@ -59,9 +72,16 @@ def quarantine(ledger: Ledger, names: Collection[str], reason: str) -> None:
     for name in names:  # all of them first, so that no booking moves to one that is about to follow
         ledger.put_host(dataclasses.replace(ledger.host(name), quarantine=reason))
     for booking in ledger.bookings_on(names, ledger.now):
-        for name in list(booking.hosts.values()):
-            if name in names and booking.state == SCHEDULED:
+        lost = [name for name in booking.hosts.values() if name in names and booking.state == SCHEDULED]
+        if not booking.ask.size:
+            for name in lost:
                 replace_host(ledger, booking, name)
+        elif lost and not instances.refit(ledger, booking, len(booking.hosts)):
+            instances.seat(booking, [name for name in booking.hosts.values() if name not in names])
+            booking.degraded = f"{lost[0]} is quarantined, and no other host that matches has room"
+            ledger.put(booking)
+            if len(booking.hosts) < booking.ask.least:  # there may be room for fewer than it had
+                instances.refit(ledger, booking, booking.ask.least)
 
 
 def replace_host(ledger: Ledger, booking: Booking, name: str) -> str | None:
@@ -78,8 +98,12 @@ def refill(ledger: Ledger) -> None:
         empty = (slot for slot in itertools.count(1) if slot not in booking.hosts)
         # At least one, for the host that it lost. No more than that beyond its least: its owner has limits.
         wanted = min(max(booking.ask.least - len(booking.hosts), 1), booking.ask.most - len(booking.hosts))
-        found = _alternatives(ledger, booking)[:wanted]
-        for host in found:
-            ledger.move(booking, next(empty), host)
-        if len(found) == wanted:
+        if booking.ask.size:
+            is_whole = instances.refit(ledger, booking, len(booking.hosts) + wanted)
+        else:
+            found = _alternatives(ledger, booking)[:wanted]
+            for host in found:
+                ledger.move(booking, next(empty), host)
+            is_whole = len(found) == wanted
+        if is_whole:
             ledger.set_degraded(booking, None)

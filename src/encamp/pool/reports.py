@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from dataclasses import dataclass, field
 
 from encamp.pool.model import Booking, PoolHost
@@ -14,13 +15,14 @@ class HostReport(_Reported):
     """One host, as it stands now."""
 
     name: str
-    status: str  # free, booked, cleaning, maintenance or quarantined
+    status: str  # free, booked, partial, cleaning, maintenance or quarantined
     provider: str
     properties: dict[str, str]
     holder: str | None = None
     owner: str | None = None
     until: str | None = None  # when this status ends
     message: str = ""
+    left: dict[str, int] | None = None  # on a partly booked one: vcpus, memory_mb and local_gb
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,6 +46,8 @@ class Window(_Reported):
     start: str
     end: str
     hosts: list[str]
+    instances: dict[str, int] = field(default_factory=dict)  # how many on each host
+    partly_booked: list[str] = field(default_factory=list)  # those of the hosts that it would share with others
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,9 +62,12 @@ class CalendarEntry(_Reported):
     end: str
     hosts: list[str]
     message: str = ""
+    instances: dict[str, int] = field(default_factory=dict)  # for a counted booking: how many on each host
+    size: dict[str, int] | None = None  # and each one's vcpus, memory_mb and local_gb
 
     @classmethod
     def of(cls, booking: Booking) -> CalendarEntry:
+        shape = booking.ask.shape
         return cls(
             id=booking.id,
             name=booking.holder.name,
@@ -68,8 +75,10 @@ class CalendarEntry(_Reported):
             status="degraded" if booking.degraded else booking.state,
             start=timestamp(booking.start),
             end=timestamp(booking.end),
-            hosts=list(booking.hosts.values()),
+            hosts=list(dict.fromkeys(booking.hosts.values())),
             message=booking.degraded or "",
+            instances=dict(Counter(booking.hosts.values())) if shape else {},
+            size=shape._asdict() if shape else None,
         )
 
 
@@ -88,11 +97,16 @@ class LimitsReport(_Reported):
 
 
 @dataclass(frozen=True, kw_only=True)
+class OwnerReport(LimitsReport):
+    project: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
 class RulesReport(LimitsReport):
     gap: float  # seconds
     prepare: str | None
     clean: str | None
     user: str | None
     key: str | None
-    owners: dict[str, LimitsReport]
+    owners: dict[str, OwnerReport]
     show_holders: bool = False

@@ -40,6 +40,18 @@ def _typed(text: str, unit: int) -> float | bool | str:
         return text
 
 
+@functools.lru_cache(maxsize=1024)
+def amount(name: str, text: str) -> int:
+    """A property's value as a whole number in the unit of its name, or 0 if it is no amount."""
+    value = _typed(text, _unit_of(name))
+    return int(value) if not isinstance(value, str | bool) and 0 < value < 2**62 else 0
+
+
+def _unit_of(name: str) -> int:
+    in_name = _UNIT_IN_NAME.search(name)
+    return int(1024 ** " kmgt".index(in_name[1])) if in_name else 1
+
+
 def _as_it_looks(text: str) -> str:
     """Text without the differences that nobody can see: the kind of a space, and how an accent is stored."""
     return text if text.isascii() else re.sub(r"\s", " ", unicodedata.normalize("NFC", text))
@@ -92,8 +104,7 @@ def _holds(comparison: Comparison, actual: str) -> bool | None:
             return compare(actual, wanted)
         # Digits may be a date that we cannot read, such as 15.03.24 or a spreadsheet's 45366.
         return None if re.search("[0-9]", wanted if actual_days else actual) else False
-    unit_in_name = _UNIT_IN_NAME.search(comparison.name)
-    unit = 1024 ** " kmgt".index(unit_in_name[1]) if unit_in_name else 1
+    unit = _unit_of(comparison.name)
     left, right = _typed(actual, unit), _typed(wanted, unit)
     if isinstance(left, str) != isinstance(right, str) or isinstance(left, bool) != isinstance(right, bool):
         return comparison.operator == "!="

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import dataclasses
 import itertools
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from encamp.errors import InputError, NoCapacityError
 from encamp.model import new_id
-from encamp.pool import allocation, reassignment
+from encamp.pool import allocation, instances, packing, reassignment
 from encamp.pool.allocation import Demand
 from encamp.pool.ledger import Ledger
-from encamp.pool.model import ACTIVE, MAINTENANCE, SCHEDULED, Ask, Booking, Holder
+from encamp.pool.model import ACTIVE, APART, MAINTENANCE, SCHEDULED, TOGETHER, Ask, Booking, Holder
+from encamp.pool.packing import Room, Wish
 from encamp.text import counted, listed, span
 from encamp.times import local
 
@@ -30,7 +32,11 @@ class Opening:
 
 
 def _demands(ledger: Ledger, asks: Sequence[Ask]) -> list[Demand]:
-    return [Demand(ledger.matching(ask), ask.least, ask.most) for ask in asks]
+    return [Demand(ledger.matching(ask), ask.least, ask.most) for ask in asks if not ask.size]
+
+
+def _wishes(ledger: Ledger, asks: Sequence[Ask]) -> list[Wish]:
+    return [instances.wish_of(ledger, instances.measured(ledger, ask)) for ask in asks if ask.size]
 
 
 def earliest_start(
@@ -38,8 +44,11 @@ def earliest_start(
 ) -> int | None:
     """When all of `asks` first fit, or None if they never do."""
     after = max(after or 0, ledger.now)
-    held = ledger.held(after, ignoring=ignoring)
-    return allocation.earliest(_demands(ledger, asks), held, after, length + ledger.gap)
+    wishes, demands, length = _wishes(ledger, asks), _demands(ledger, asks), length + ledger.gap
+    if wishes:
+        uses = ledger.uses_from(after, ignoring=ignoring)
+        return packing.earliest(wishes, demands, ledger.hosts, uses, after, length)
+    return allocation.earliest(demands, ledger.held(after, ignoring=ignoring), after, length)
 
 
 def find_opening(
@@ -48,15 +57,20 @@ def find_opening(
     """The earliest window in which all of `asks` fit. Raises NoCapacityError if the pool can never have one."""
     for ask in asks:
         ledger.check_properties(ask.where)
-    demands, start = _demands(ledger, asks), earliest_start(ledger, asks, length, after, ignoring)
+    start = earliest_start(ledger, asks, length, after, ignoring)
     if start is None:
-        shortfall = "; ".join(_needs(ask, demand.hosts) for ask, demand in zip(asks, demands, strict=True))
-        advice = "they compete for the same hosts" if all(len(d.hosts) >= d.least for d in demands) else "too few match"
+        empty = Room(ledger.hosts)
+        shortfall = "; ".join(_needs(ledger, ask, empty) for ask in asks)
+        is_each_met = all(_places(ledger, ask, empty) >= ask.least for ask in asks)
+        advice = "they compete for the same hosts" if is_each_met else "too few match"
         fix = "ask for fewer, or see `encamp pool list`" if ledger.hosts else "add hosts with `encamp pool add`"
         raise NoCapacityError(f"{shortfall}. No window will ever fit, as {advice}; {fix}", never=True)
-    taken = ledger.taken(start, start + length + ledger.gap, ignoring=ignoring)
-    hosts = allocation.assign([Demand([h for h in d.hosts if h not in taken], d.least, d.most) for d in demands])
-    return Opening(start, start + length, hosts or [])
+    wishes, demands = _wishes(ledger, asks), _demands(ledger, asks)
+    room = Room(ledger.hosts, ledger.uses(start, start + length + ledger.gap, ignoring=ignoring))
+    shared = (packing.pack(wishes, demands, room) or []) if wishes else []
+    taken = set(room.uses).union(*shared)
+    whole = allocation.assign([Demand([h for h in d.hosts if h not in taken], d.least, d.most) for d in demands]) or []
+    return Opening(start, start + length, [(shared if ask.size else whole).pop(0) for ask in asks])
 
 
 def reserve(
@@ -67,7 +81,8 @@ def reserve(
     After an error the caller must roll back: other bookings may have been moved on the way.
     """
     before = {booking.ask.key: booking for booking in held}
-    same_asks = {key: booking.ask for key, booking in before.items()} == {ask.key: ask for ask in asks}
+    asks = [instances.measured(ledger, ask, before.get(ask.key)) for ask in asks]
+    same_asks = {(each.ask, each.ask.shape) for each in held} == {(ask, ask.shape) for ask in asks}
     same_window = all((booking.start, booking.end) == (start, end) for booking in before.values())
     if same_asks and same_window and not any(each.degraded and each.state == SCHEDULED for each in before.values()):
         return list(before.values())
@@ -94,6 +109,8 @@ def _kept(ledger: Ledger, ask: Ask, earlier: Booking | None) -> dict[int, str]:
     """The hosts that must stay: an active booking never loses one, unless it asks for fewer."""
     if earlier is None or earlier.state != ACTIVE:
         return {}
+    if (ask.shape, ask.affinity) != (earlier.ask.shape, earlier.ask.affinity):
+        raise InputError(f"{ask.key} is running, so its size and affinity cannot change; go down first")
     kept = dict(sorted(earlier.hosts.items())[: ask.most])
     misfits = [host for host in kept.values() if not ask.accepts(ledger.hosts[host])]
     if misfits and earlier.ask != ask:
@@ -107,36 +124,77 @@ class _Placement:
     def __init__(
         self, ledger: Ledger, bookings: Sequence[Booking], before: Mapping[str, Booking], *, may_displace: bool
     ) -> None:
-        self._ledger, self._bookings, self._before, self._may_displace = ledger, bookings, before, may_displace
-        self._kept = [host for booking in bookings for host in booking.hosts.values()]
+        self._ledger, self._all, self._before, self._may_displace = ledger, bookings, before, may_displace
+        self._whole = [booking for booking in bookings if not booking.ask.size]
+        self._counted = [booking for booking in bookings if booking.ask.size]
+        self._kept = [host for booking in self._whole for host in booking.hosts.values()]
 
     def place(self, *, is_limited: bool) -> None:
-        if not self._bookings:
+        if not self._all:
             return
-        ledger, first = self._ledger, self._bookings[0]
-        start, until = max(first.start, ledger.now), ledger.until(first)
+        ledger, first = self._ledger, self._all[0]
         if is_limited:
             check_length(ledger, first.holder.owner, first.end - first.start)
-        matching = [ledger.matching(booking.ask) for booking in self._bookings]
+        kept = {(booking.id, slot) for booking in self._all for slot in booking.hosts}
+        if self._counted:
+            self._place_instances()
+        if self._whole:
+            self._place_whole(max(first.start, ledger.now), ledger.until(first))
+        _fit_allowance(ledger, self._all, kept, may_refuse=is_limited)
+        for booking in self._all:
+            ledger.put(booking)
+
+    def _place_instances(self) -> None:
+        """Packs them so that the whole hosts can be had too, or else leaves those to make room for themselves."""
+        ledger, first = self._ledger, self._counted[0]
+        wishes = [self._wish(booking) for booking in self._counted]
+        staying = [dataclasses.replace(wish, least=0, most=0) for wish in wishes]
+        if self._may_displace:
+            self._clear_for(staying)
+        room = instances.room_for(ledger, first)
+        demands = _demands(ledger, [booking.ask for booking in self._whole if not booking.hosts])
+        found = packing.pack(wishes, demands, room) or packing.pack(wishes, [], room)
+        if found is None:
+            crowded = [host for wish in wishes for host in wish.kept if room.is_used(host)]
+            raise self._refusal([] if packing.pack(staying, [], room) else crowded)
+        for booking, hosts in zip(self._counted, found, strict=True):
+            instances.seat(booking, hosts)
+            ledger.put(booking)  # so that nobody is moved into its room
+
+    def _wish(self, booking: Booking) -> Wish:
+        earlier, kept = self._before.get(booking.ask.key), list(booking.hosts.values())
+        wish = instances.wish_of(self._ledger, booking.ask, self._kept)
+        if earlier and earlier.state == ACTIVE and earlier.ask == booking.ask:  # only its window changes
+            booking.degraded, wish = earlier.degraded, dataclasses.replace(wish, least=len(kept), most=len(kept))
+        return dataclasses.replace(wish, kept=kept, had=set(earlier.hosts.values()) if earlier else ())
+
+    def _clear_for(self, staying: Sequence[Wish]) -> None:
+        """Moves scheduled bookings away, one at a time, until the instances that must stay have room."""
+        ledger, first = self._ledger, self._counted[0]
+        hosts = {host for wish in staying for host in wish.kept}
+        for other in ledger.bookings_on(hosts, max(first.start, ledger.now), ledger.until(first)):
+            if not packing.pack(staying, [], instances.room_for(ledger, first)):
+                reassignment.vacate(ledger, [other], {*hosts, *self._kept})
+
+    def _place_whole(self, start: int, until: int) -> None:
+        ledger, shared = self._ledger, {host for booking in self._counted for host in booking.hosts.values()}
+        matching = [[host for host in ledger.matching(each.ask) if host not in shared] for each in self._whole]
         taken = ledger.taken(start, until)
         found = None
         # A booking goes down towards its least only when neither a swap nor a move keeps as many hosts as it has.
-        for least in dict.fromkeys([self._counts_so_far(), tuple(each.ask.least for each in self._bookings)]):
+        for least in dict.fromkeys([self._counts_so_far(), tuple(each.ask.least for each in self._whole)]):
             if found is None and taken.isdisjoint(self._kept):
                 found = self._assign(matching, least, taken)
             if found is None and self._may_displace:
                 found = self._displace(matching, least, taken, start, until)
         if found is None:
-            raise self._refusal(matching, taken, start)
-        for booking, hosts in zip(self._bookings, found, strict=True):
+            raise self._refusal([host for host in self._kept if host in taken])
+        for booking, hosts in zip(self._whole, found, strict=True):
             self._give_slots(booking, hosts)
-        _fit_allowance(ledger, self._bookings, self._kept, may_refuse=is_limited)
-        for booking in self._bookings:
-            ledger.put(booking)
 
     def _counts_so_far(self) -> tuple[int, ...]:
         has = {key: len(booking.hosts) for key, booking in self._before.items()}
-        return tuple(min(max(has.get(each.ask.key, 0), each.ask.least), each.ask.most) for each in self._bookings)
+        return tuple(min(max(has.get(each.ask.key, 0), each.ask.least), each.ask.most) for each in self._whole)
 
     def _assign(
         self,
@@ -146,7 +204,7 @@ class _Placement:
         last_resort: Collection[str] = (),
     ) -> list[list[str]] | None:
         demands = []
-        for booking, hosts, count in zip(self._bookings, matching, counts, strict=True):
+        for booking, hosts, count in zip(self._whole, matching, counts, strict=True):
             ask, has, earlier = booking.ask, len(booking.hosts), self._before.get(booking.ask.key)
             had = set(earlier.hosts.values()) if earlier else set()
             usable = [host for host in hosts if host not in barred and host not in self._kept]
@@ -189,36 +247,57 @@ class _Placement:
                 booking.hosts[next(free_slots)] = host
         booking.hosts = dict(sorted(booking.hosts.items()))
 
-    def _refusal(self, matching: Sequence[Sequence[str]], taken: set[str], start: int) -> NoCapacityError:
-        ledger, end = self._ledger, self._bookings[0].end
-        clashing = [host for host in self._kept if host in taken]
+    def _refusal(self, clashing: Sequence[str]) -> NoCapacityError:
+        """`clashing` are hosts that it must keep, and that others have booked."""
+        ledger, first = self._ledger, self._all[0]
+        start, end = max(first.start, ledger.now), first.end
+        for booking in self._counted:
+            ledger.drop(booking.id)
         if clashing:
-            other = ledger.bookings_on(clashing, start, end + ledger.gap)[0]
+            others = ledger.bookings_on(clashing, start, end + ledger.gap)
+            # Instances that are beside it already are not what is in the way.
+            so_far = max(ledger.until(each) for each in self._before.values())
+            other = next((each for each in others if each.start >= so_far), others[0])
             latest = max(other.start - ledger.gap, start)
             whose = other.holder.name
-            if other.state != MAINTENANCE and other.holder.owner != self._bookings[0].holder.owner:
+            if other.state != MAINTENANCE and other.holder.owner != first.holder.owner:
                 whose = f"{other.holder.owner} for {whose}" if ledger.rules.show_holders else "another owner"
+            hosts = listed(host for host in dict.fromkeys(clashing) if host in other.hosts.values())
             return NoCapacityError(
-                f"{listed(host for host in clashing if host in other.hosts.values())} is booked by {whose} "
-                f"from {local(other.start)}, and that cannot move to another host. The latest end is {local(latest)}"
+                f"{hosts} is booked by {whose} from {local(other.start)}, and that cannot move to another host. "
+                f"The latest end is {local(latest)}"
             )
-        asks = [booking.ask for booking in self._bookings]
+        asks, room, empty = [each.ask for each in self._all], instances.room_for(ledger, first), Room(ledger.hosts)
         try:
-            opening = find_opening(ledger, asks, end - self._bookings[0].start, start)
+            opening = find_opening(ledger, asks, end - first.start, start)
         except NoCapacityError as never:
             return never
         counts = "; ".join(
-            f"{_needs(ask, hosts)}, and {sum(host not in taken for host in hosts)} of those are free"
-            for ask, hosts in zip(asks, matching, strict=True)
+            f"{_needs(ledger, ask, empty)}, and {_places(ledger, ask, room)} of those are free" for ask in asks
         )
+        if opening.start == start:  # there is room, but not with the hosts that it runs on
+            return NoCapacityError(f"no room beside what is running until {local(end)}: {counts}")
         return NoCapacityError(
             f"no room from {local(start)} to {local(end)}: {counts}. The earliest window that fits is "
             f"{local(opening.start)} to {local(opening.end)}; `start: earliest` books it"
         )
 
 
-def _needs(ask: Ask, matching: Sequence[str]) -> str:
-    return f"{ask.key} needs {counted(ask.least, 'host')}, {len(matching)} match"
+def _places(ledger: Ledger, ask: Ask, room: Room) -> int:
+    """How many hosts or instances the ask could have, if it were alone."""
+    if not ask.size:
+        return sum(not room.is_used(host) for host in ledger.matching(ask))
+    [wish] = _wishes(ledger, [dataclasses.replace(ask, least=0)])
+    counts = [wish.places(room.left_on(host)) for host in wish.hosts]
+    return max(counts, default=0) if ask.affinity == TOGETHER else sum(counts)
+
+
+def _needs(ledger: Ledger, ask: Ask, empty: Room) -> str:
+    needs, places = f"{ask.key} needs {counted(ask.least, ask.noun)}", _places(ledger, ask, empty)
+    if not ask.size:
+        return f"{needs}, {places} match"
+    affinity = {TOGETHER: " on one host", APART: " on a host each"}.get(ask.affinity or "", "")
+    return f"{needs} of {ask.size}{affinity}, the hosts that match have {counted(places, 'place')} for that"
 
 
 def check_length(ledger: Ledger, owner: str, length: int) -> None:
@@ -227,23 +306,28 @@ def check_length(ledger: Ledger, owner: str, length: int) -> None:
         raise OverAllowanceError(f"{span(length)} is over {owner}'s limit of {span(limit)} for one booking", never=True)
 
 
-def _fit_allowance(ledger: Ledger, bookings: Sequence[Booking], kept: Collection[str], *, may_refuse: bool) -> None:
-    """Gives back hosts beyond the least, as far as the owner's host-hours call for."""
-    owner = bookings[0].holder.owner
+def _fit_allowance(
+    ledger: Ledger, bookings: Sequence[Booking], kept: Collection[tuple[str, int]], *, may_refuse: bool
+) -> None:
+    """Gives back hosts beyond the least, as far as the owner's host-hours call for. `kept` are ids and slots."""
+    owner, ids = bookings[0].holder.owner, {booking.id for booking in bookings}
     limit = ledger.limit(owner, "max_host_hours")
     if not limit:
         return
-    length, used = bookings[0].end - max(bookings[0].start, ledger.now), ledger.host_seconds(owner)
-    asked = length * sum(len(booking.hosts) for booking in bookings)
-    while asked + used > limit * 3600:
-        spare = [b for b in bookings if len(b.hosts) > b.ask.least and b.hosts[max(b.hosts)] not in kept]
+
+    def hours(chosen: Iterable[Booking]) -> float:
+        return round(sum(map(ledger.host_seconds, chosen)) / 3600, 6)
+
+    used = hours(each for each in ledger.owned_by(owner) if each.id not in ids)
+    while (asked := hours(bookings)) and round(asked + used, 6) > limit:
+        spare = [b for b in bookings if len(b.hosts) > b.ask.least and (b.id, max(b.hosts)) not in kept]
+        spare = [b for b in spare if not b.ask.network]
         if not (spare or may_refuse):
             return
         if not spare:
             raise OverAllowanceError(
-                f"this takes {asked / 3600:.4g} host-hours and {owner} has {used / 3600:.4g} booked already, "
+                f"this takes {asked:.4g} host-hours and {owner} has {used:.4g} booked already, "
                 f"which is over the limit of {limit:g}; book fewer hosts or less time",
-                never=asked > limit * 3600,
+                never=asked > limit,
             )
         del spare[-1].hosts[max(spare[-1].hosts)]
-        asked -= length

@@ -26,7 +26,7 @@ def change(ledger: Ledger, changes: Mapping[str, str], owner: str | None) -> Non
         return
     limits, update = ledger.owner_limits(), _read(OwnerLimits, changes, {"owner": owner})
     limits[owner] = limits.get(owner, OwnerLimits(owner=owner)).model_copy(update=update)
-    ledger.put_owner_limits(each for each in limits.values() if each.max_length or each.max_host_hours)
+    ledger.put_owner_limits(each for each in limits.values() if each.max_length or each.max_host_hours or each.project)
 
 
 def _read(model: type[Rules | OwnerLimits], changes: Mapping[str, str], fixed: Mapping[str, str]) -> dict[str, Any]:

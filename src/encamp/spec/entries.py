@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
-from encamp.declarations import SECTIONS, Declaration, Machine, Range, bounds
-from encamp.pool.model import WHOLE_HOSTS, Ask
+from encamp.declarations import SECTIONS, Booking, Declaration, Machine, Range, bounds
+from encamp.pool.model import WHOLE_HOSTS, Ask, Shape
 from encamp.pool.parsing import parse
 from encamp.provider import Kind
 from encamp.records import Origin, Site, name_of
@@ -24,6 +24,7 @@ _COMMON = {
 }
 # Nothing is lost where these mean nothing, and one file can then switch between providers.
 _DESCRIPTIVE = {"image", "size", "cpus", "memory"}
+_MOST_INSTANCES = 10_000
 
 
 @dataclass(frozen=True)
@@ -173,7 +174,14 @@ class EntryChecker:
             self._checker.add(checked.origin, "where", str(error))
         least, most = bounds(1 if count is None else count)
         source = WHOLE_HOSTS if entry.section == "machines" else name_of(checked.site)
-        self.asks[entry.key] = Ask(entry.key, least, most, where, source)
+        ask, booking = Ask(entry.key, least, most, where, source), checked.settings
+        if isinstance(booking, Booking):
+            shape = Shape.of(booking.cpus, booking.memory or 0, booking.disk or 0) if booking.cpus else None
+            size = booking.size or str(shape or "")
+            ask = replace(ask, size=size, shape=shape, affinity=booking.affinity, network=booking.floating_network)
+            if size and most > _MOST_INSTANCES:
+                self._checker.add(checked.origin, "count", f"is over the limit of {_MOST_INSTANCES:,} instances")
+        self.asks[entry.key] = ask
 
 
 def links_of(machine: Machine) -> list[str]:

@@ -9,7 +9,7 @@ from typing import Any
 from encamp.declarations import SECTIONS, Machine
 from encamp.errors import InputError, SettingError
 from encamp.pool.model import WHOLE_HOSTS
-from encamp.provider import Declared, Resource
+from encamp.provider import Declared, Resource, reference
 from encamp.records import Node, Origin, Profile, name_of
 from encamp.spec import guests, mirrors, references, tree
 from encamp.spec.catalog import Catalog
@@ -88,6 +88,8 @@ class Expander:
         found: dict[str, list[Option]] = {name: [] for name, _ in members}
         for layer in layers:
             own = _layered(entry.settings, layer)
+            if "size" in own and self._counted_booking(own.get("booking", first.get("booking"))):
+                self._checker.add(entry.origin(own), "size", "comes from its booking of instances; remove it")
             for key in layer.keys() & {"count", "fallback", "groups"}:
                 self._checker.add(entry.origin(own), key, "a fallback cannot change this; remove it")
             for name, option in self._expand(entry, own, members, implied):
@@ -162,9 +164,16 @@ class Expander:
             raise SettingError("ssh.key", "a generated password needs an RSA key; name one, or remove `key`")
         return key
 
+    def _counted_booking(self, name: object) -> str | None:
+        """The key of the booking with this name, if it is one of instances."""
+        bookings = self._manifest.document.get("bookings")
+        written = bookings.get(name) if isinstance(bookings, dict) and isinstance(name, str) else None
+        is_counted = isinstance(written, dict) and (written.get("size") or written.get("cpus"))
+        return f"bookings.{name}" if is_counted else None
+
     def _nodes(self, entry: Entry, name: str, index: int | None, checked: CheckedEntry) -> Option:
         key, settings, profile = f"{entry.section}.{name}", checked.settings, None
-        hostname = public_key = None
+        hostname = public_key = booking = None
         if isinstance(settings, Machine):
             profile = _profile(settings, entry.name, name)
             if settings.connection == "winrm" and len(profile["hostname"].partition(".")[0]) > _LONGEST_WINDOWS_NAME:
@@ -176,6 +185,9 @@ class Expander:
                 profile["artifacts"] = list(settings.artifacts)
             if settings.sync:
                 profile["sync"] = mirrors.of(settings, self._manifest.bundle)
+            booking = self._counted_booking(settings.booking)
+            if booking:  # the booking's own size is all that leads to its hosts
+                settings = settings.model_copy(update={"size": reference(booking, "size"), "booking": None})
             hostname = profile["hostname"]
             public_key = self._key(settings.ssh.key, rsa=settings.password == "generated")
             if settings.user_data and settings.user_data.file:
@@ -183,12 +195,14 @@ class Expander:
                 self._spend_text(len(text), checked.origin)
                 content = settings.user_data.model_copy(update={"text": text, "file": None})
                 settings = settings.model_copy(update={"user_data": content})
+        # Hosts that are being given back stay in the ledger until the cloud has let go of them.
+        most = self.entries.asks[key].most if key in self.entries.asks else 0
         declared = Declared(
             *(key, name, name_of(checked.site), settings, checked.options, self._text, hostname, public_key),
             entry=entry.key,
             index=index,
             serves=entry.serves if index == 1 else (),
-            hosts=tuple(self._booked.get(key, {}).values()),
+            hosts=tuple(self._booked.get(key, {}).values())[:most],
             users=tuple(self._named_by.get(key, ())),
             folder=references.escaped(self._manifest.bundle.directory),
         )
@@ -210,7 +224,10 @@ class Expander:
                 spec,
                 checked.origin,
                 after=resource.after,
-                uses=(*resource.uses, *filter(None, [self._sites.by_id[checked.site].made_by])),
+                uses=(
+                    *resource.uses,
+                    *filter(None, [booking if own else None, self._sites.by_id[checked.site].made_by]),
+                ),
                 part_of=resource.part_of,
                 profile=profile if own else None,
                 external=resource.external or (own and settings.external),

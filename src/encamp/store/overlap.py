@@ -1,4 +1,7 @@
-"""The database itself refuses a double booking, whatever the code above it does."""
+"""The database itself refuses anything beside a whole host's booking, whatever the code above it does.
+
+Instances may overlap each other. That they fit is settled under the write lock.
+"""
 
 NO_OVERLAP = {
     "sqlite": [
@@ -6,6 +9,7 @@ NO_OVERLAP = {
     WHEN EXISTS (
         SELECT 1 FROM allocations
         WHERE host = NEW.host AND ends > NEW.starts AND starts < NEW.ends AND rowid != NEW.rowid
+        AND (vcpus IS NULL OR NEW.vcpus IS NULL)
     )
     BEGIN SELECT RAISE(ABORT, 'the host is booked already'); END"""
         for action in ("INSERT", "UPDATE")
@@ -13,6 +17,7 @@ NO_OVERLAP = {
     "postgresql": [
         "CREATE EXTENSION IF NOT EXISTS btree_gist",  # a trusted one: the database's owner may add it
         "ALTER TABLE allocations ADD CONSTRAINT no_overlap EXCLUDE USING gist "
-        "(host WITH =, int8range(starts, ends) WITH &&)",
+        "(host WITH =, int8range(starts, ends) WITH &&, "
+        "(CASE WHEN vcpus IS NULL THEN booking || '/' || slot::text ELSE '' END) WITH <>)",
     ],
 }

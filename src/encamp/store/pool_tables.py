@@ -30,7 +30,7 @@ bookings = sa.Table(
     sa.Index("bookings_by_owner", "owner"),
 )
 
-# One host in one booking. `ends` includes the cleaning gap.
+# One host in one booking, or with its three sizes one instance on a host. `ends` includes the cleaning gap.
 allocations = sa.Table(
     "allocations",
     metadata,
@@ -39,6 +39,9 @@ allocations = sa.Table(
     sa.Column("host", sa.String, sa.ForeignKey("hosts.name"), nullable=False),
     sa.Column("starts", sa.BigInteger, nullable=False),
     sa.Column("ends", sa.BigInteger, nullable=False),
+    sa.Column("vcpus", sa.BigInteger),
+    sa.Column("memory_mb", sa.BigInteger),
+    sa.Column("local_gb", sa.BigInteger),
     sa.CheckConstraint("starts < ends", name="allocations_have_length"),
     sa.Index("allocations_by_host", "host", "ends", "starts"),
     sa.Index("allocations_by_start", "starts", "ends", "host"),

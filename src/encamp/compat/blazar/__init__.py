@@ -1,4 +1,4 @@
-"""Blazar's v1 API for `physical:host`, as a translation onto the pool's ledger."""
+"""Blazar's v1 API, as a translation onto the pool's ledger."""
 
 from encamp.compat.blazar.routes import router
 

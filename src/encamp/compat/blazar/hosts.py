@@ -8,7 +8,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from encamp.compat.blazar import leases, protocol
+from encamp.compat.blazar import addresses, leases, protocol
 from encamp.errors import NotFoundError
 from encamp.pool.ledger import Ledger
 from encamp.pool.model import PoolHost
@@ -29,8 +29,12 @@ def id_of(name: str) -> str:
     return str(int(digest(name)[:13], 16))
 
 
+def every(ledger: Ledger) -> list[PoolHost]:
+    return [host for host in ledger.hosts.values() if not host.network]
+
+
 def get(ledger: Ledger, host_id: str) -> PoolHost:
-    for host in ledger.hosts.values():
+    for host in every(ledger):
         if id_of(host.name) == host_id:
             return host
     raise NotFoundError(f"Object with {{'host_id': {host_id!r:.80}}} not found")
@@ -39,7 +43,9 @@ def get(ledger: Ledger, host_id: str) -> PoolHost:
 def shown(ledger: Ledger, chosen: Iterable[PoolHost]) -> list[dict[str, Any]]:
     rows = ledger.connection.execute(sa.select(hosts.c.name, hosts.c.created, hosts.c.updated))
     times = {row.name: (row.created, row.updated) for row in rows}
-    return [{**_fields(host), **protocol.stamps(*times[host.name])} for host in chosen]
+    return [
+        (addresses.fields if host.network else _fields)(host) | protocol.stamps(*times[host.name]) for host in chosen
+    ]
 
 
 def _fields(host: PoolHost) -> dict[str, Any]:
@@ -76,7 +82,7 @@ def allocations(
 
 def _values(ledger: Ledger) -> dict[str, set[str]]:
     found: dict[str, set[str]] = {}
-    for host in ledger.hosts.values():
+    for host in every(ledger):
         for name in host.properties.keys() - _BUILT_IN:
             found.setdefault(name, set()).add(host.properties[name])
     return found

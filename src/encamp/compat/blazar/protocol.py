@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from datetime import UTC, datetime
-from typing import Annotated, Any, Literal, TypeVar
+from ipaddress import IPv4Address
+from typing import Annotated, Any, TypeVar
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, StrictBool, ValidationError, model_validator
+from pydantic import AfterValidator, BaseModel, Field, StrictBool, ValidationError
 
 from encamp.errors import EncampError, InputError
 from encamp.pool.parsing import parse
-from encamp.pool.requirements import ANY_HOST
 from encamp.values import as_text
 
 HOSTS = "physical:host"
@@ -49,12 +49,14 @@ def stamps(created: int | None, updated: int | None) -> dict[str, str | None]:
     }
 
 
-def read(model: type[M], body: Any) -> M:
+def read(model: type[M], body: Any, *place: str) -> M:
     try:
         return model.model_validate(body)
     except ValidationError as error:
         faults = (
-            ": ".join(filter(None, (".".join(map(str, each["loc"])), each["msg"].removeprefix("Value error, "))))
+            ": ".join(
+                filter(None, (".".join(map(str, (*place, *each["loc"]))), each["msg"].removeprefix("Value error, ")))
+            )
             for each in error.errors()[:10]
         )
         raise InputError("; ".join(faults)) from None
@@ -78,51 +80,12 @@ Requirement = Annotated[str, AfterValidator(_requirement)]
 Count = Annotated[int, Field(ge=1, le=2**31)]
 
 
-class Reservation(BaseModel):
-    """A lease's request for hosts. Like Blazar, it passes over fields that it does not know."""
-
-    model_config = ConfigDict(frozen=True)
-
-    min: Count
-    max: Count
-    hypervisor_properties: Requirement = ""
-    resource_properties: Requirement = ""
-    before_end: Literal["default", ""] = "default"
-
-    @model_validator(mode="before")
-    @classmethod
-    def _is_for_hosts(cls, value: Any) -> Any:
-        if isinstance(value, dict) and value.get("resource_type") != HOSTS:
-            raise ValueError(f"the resource type {value.get('resource_type')!r:.80} is not supported; only {HOSTS} is")
-        if isinstance(value, dict) and value.get("before_end") == "snapshot":
-            raise ValueError("before_end 'snapshot' is not supported; leave it out")
-        return value
-
-    @model_validator(mode="after")
-    def _is_sound(self) -> Reservation:
-        if self.max < self.min:
-            raise ValueError("max is less than min; swap them")
-        parse(self.where)
-        return self
-
-    @property
-    def where(self) -> str:
-        """One requirement for both fields."""
-        parts = [text for text in (self.hypervisor_properties, self.resource_properties) if parse(text) != ANY_HOST]
-        are_json = {text.lstrip().startswith("[") for text in parts}
-        if len(are_json) > 1:
-            raise ValueError("write both kinds of properties as JSON, or both as text")
-        if len(parts) < 2:
-            return "".join(parts)
-        return f'["and", {parts[0]}, {parts[1]}]' if True in are_json else f"({parts[0]}) and ({parts[1]})"
-
-
 class NewLease(BaseModel):
     name: Name
     start_date: str
     end_date: str
     before_end_date: str | None = None
-    reservations: list[Reservation] = Field([], max_length=100)
+    reservations: list[dict[str, Any]] = Field([], max_length=100)
 
 
 class LeaseChange(BaseModel):
@@ -131,6 +94,15 @@ class LeaseChange(BaseModel):
     end_date: str | None = None
     before_end_date: str | None = None
     reservations: list[dict[str, Any]] = []
+
+    @property
+    def is_more_than_a_name(self) -> bool:
+        return bool(self.start_date or self.end_date or self.before_end_date or self.reservations)
+
+
+class NewAddress(BaseModel):
+    floating_network_id: Name
+    floating_ip_address: IPv4Address
 
 
 class Visibility(BaseModel):

@@ -4,20 +4,19 @@ from __future__ import annotations
 
 import inspect
 import json
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import AbstractContextManager, suppress
 from typing import Any
 
 from fastapi import APIRouter, Request, Response
 
-from encamp.compat.blazar import hosts, leases, protocol
+from encamp.compat.blazar import addresses, handing_over, hosts, leases, protocol
 from encamp.compat.blazar.protocol import RefusalError
-from encamp.errors import EncampError, InputError, NoCapacityError, NotFoundError, PermanentError
+from encamp.errors import BusyError, EncampError, InputError, NoCapacityError, NotFoundError, PermanentError
 from encamp.pool import host_changes, hypervisors, reassignment
 from encamp.pool import ledger as ledgers
 from encamp.pool.changes import RemoveHosts
 from encamp.pool.ledger import Ledger
-from encamp.pool.reservations import OverAllowanceError
 from encamp.records import Site
 from encamp.server import logs
 from encamp.server.room import CrowdedError
@@ -31,10 +30,11 @@ _STATUSES: dict[type[EncampError], int] = {
     NotFoundError: 404,
     host_changes.InUseError: 409,
     InputError: 400,
-    OverAllowanceError: 400,
-    NoCapacityError: 409,
+    NoCapacityError: 400,  # over an owner's limit. A full pool is a RefusalError
+    BusyError: 409,
 }
 Reply = dict[str, Any] | None
+Later = Coroutine[Any, Any, Reply]  # the rest of a route's work, which needs the engine
 _Handler = Callable[["_Call"], Any]  # which gives a reply
 
 
@@ -48,34 +48,88 @@ class _Call:
 
     def list_leases(self) -> Reply:
         with self._reading() as ledger:
-            short = leases.degraded(ledger)
-            return {"leases": [leases.shown(each, ledger.now, short) for each in leases.find(ledger, **self._mine)]}
+            found, short = leases.find(ledger, **self._mine), leases.degraded(ledger)
+        return {"leases": [self._shown(each, short) for each in found]}
 
-    def create_lease(self) -> Reply:
+    def create_lease(self) -> Reply | Later:
         wanted = protocol.read(protocol.NewLease, self._body())
         with self._writing() as ledger:
-            return self._lease(ledger, leases.create(ledger, self._caller.owner, wanted), "create")
+            lease = leases.new(ledger, self._caller.owner, wanted)
+            if not lease.project:
+                leases.book(ledger, lease, lease.asks)
+                leases.store(ledger, lease)
+                self._noting("create", lease)(ledger)
+        self._id = lease.id
+        if lease.project:
+            return self._after(handing_over.create(self._server, lease, self._noting("create", lease)), self.show_lease)
+        return self.show_lease()
 
     def show_lease(self) -> Reply:
         with self._reading() as ledger:
-            return self._lease(ledger, leases.get(ledger, self._id, **self._mine))
+            lease, short = leases.get(ledger, self._id, **self._mine), leases.degraded(ledger)
+        return {"lease": self._shown(lease, short)}
 
-    def update_lease(self) -> Reply:
+    def update_lease(self) -> Reply | Later:
         change = protocol.read(protocol.LeaseChange, self._body())
-        with self._writing() as ledger:
-            lease = leases.update(ledger, leases.get(ledger, self._id, **self._mine), change)
-            return self._lease(ledger, lease, "update")
 
-    def delete_lease(self) -> Reply:
+        def changed() -> leases.Lease:
+            lease, _ = self._lease()
+            leases.change(lease, change, int(self._server.clock()))
+            return lease
+
+        lease, is_live = self._lease()
+        if is_live:
+            note, rebooks = self._noting("update", lease), change.is_more_than_a_name
+            work = handing_over.update(self._server, lease, changed, note, rebooks=rebooks)
+            return self._after(work, self.show_lease)
         with self._writing() as ledger:
-            lease = leases.get(ledger, self._id, **self._mine)
-            leases.delete(ledger, lease)
-            self._note(ledger, "lease.delete", lease.name, lease.owner)
+            if not lease.project:  # again, now that nothing else can change it
+                lease = leases.get(ledger, self._id)
+            leases.change(lease, change, ledger.now)
+            if change.is_more_than_a_name:
+                leases.book(ledger, lease, lease.asks if lease.end > ledger.now else [])
+            leases.store(ledger, lease)
+            self._noting("update", lease)(ledger)
+        return self.show_lease()
+
+    def delete_lease(self) -> Reply | Later:
+        def erase() -> Reply:
+            with self._writing() as ledger:
+                leases.delete(ledger, leases.get(ledger, self._id))
+                self._noting("delete", lease)(ledger)
+            return None
+
+        lease, is_live = self._lease()
+        return self._after(handing_over.end(self._server, lease), erase) if is_live else erase()
+
+    def list_addresses(self) -> Reply:
+        with self._reading() as ledger:
+            return {"floatingips": hosts.shown(ledger, addresses.every(ledger))}
+
+    async def create_address(self) -> Reply:
+        self._need_admin()
+        wanted = protocol.read(protocol.NewAddress, self._body())
+        place = await addresses.locate(self._server, wanted)
+        with self._writing() as ledger:
+            added = addresses.add(ledger, wanted, place)
+            self._note(ledger, "floatingip.create", added.name)
+            return {"floatingip": hosts.shown(ledger, [added])[0]}
+
+    def show_address(self) -> Reply:
+        with self._reading() as ledger:
+            return {"floatingip": hosts.shown(ledger, [addresses.get(ledger, self._id)])[0]}
+
+    def delete_address(self) -> Reply:
+        self._need_admin()
+        with self._writing() as ledger:
+            name = addresses.get(ledger, self._id).name
+            host_changes.remove(ledger, name)
+            self._note(ledger, "floatingip.delete", name)
         return None
 
     def list_hosts(self) -> Reply:
         with self._reading() as ledger:
-            return {"hosts": hosts.shown(ledger, ledger.hosts.values())}
+            return {"hosts": hosts.shown(ledger, hosts.every(ledger))}
 
     async def create_host(self) -> Reply:
         self._need_admin()
@@ -116,7 +170,8 @@ class _Call:
 
     def list_allocations(self) -> Reply:
         with self._reading() as ledger:
-            return {"allocations": hosts.allocations(ledger, ledger.hosts, self._request.query_params, **self._mine)}
+            names = [host.name for host in hosts.every(ledger)]
+            return {"allocations": hosts.allocations(ledger, names, self._request.query_params, **self._mine)}
 
     def show_allocation(self) -> Reply:
         with self._reading() as ledger:
@@ -138,14 +193,23 @@ class _Call:
         return {"resource_property": reply}
 
     def refuse(self) -> Reply:
-        if self._id.startswith("floatingips"):
-            raise InputError(f"the resource type 'virtual:floatingip' is not supported; only {protocol.HOSTS} is")
         raise NotFoundError(f"there is no route {self._request.method} /v1/{self._id[:80]}")
 
-    def _lease(self, ledger: Ledger, lease: leases.Lease, action: str | None = None) -> Reply:
-        if action:
-            self._note(ledger, f"lease.{action}", lease.name, lease.owner)
-        return {"lease": leases.shown(lease, ledger.now, leases.degraded(ledger))}
+    def _lease(self) -> tuple[leases.Lease, bool]:
+        """The lease, and whether it has an environment that is not down."""
+        with self._reading() as ledger:
+            lease = leases.get(ledger, self._id, **self._mine)
+        return lease, bool(lease.project) and handing_over.follow(self._server, lease).status != "TERMINATED"
+
+    def _shown(self, lease: leases.Lease, short: set[str]) -> dict[str, Any]:
+        return leases.shown(lease, handing_over.follow(self._server, lease), int(self._server.clock()), short)
+
+    def _noting(self, action: str, lease: leases.Lease) -> handing_over.Note:
+        return lambda ledger: self._note(ledger, f"lease.{action}", lease.name, lease.owner)
+
+    async def _after(self, work: Awaitable[None], reply: Callable[[], Reply]) -> Reply:
+        await work
+        return reply()
 
     def _put_host(self, ledger: Ledger, name: str, extras: dict[str, str], action: str) -> Reply:
         host_changes.put(ledger, host_changes.changed(ledger, name, extras))
@@ -202,6 +266,10 @@ _ROUTES: tuple[tuple[str, str, _Handler], ...] = (
     ("GET", "/leases/{id}", _Call.show_lease),
     ("PUT", "/leases/{id}", _Call.update_lease),
     ("DELETE", "/leases/{id}", _Call.delete_lease),
+    ("GET", "/floatingips", _Call.list_addresses),
+    ("POST", "/floatingips", _Call.create_address),
+    ("GET", "/floatingips/{id}", _Call.show_address),
+    ("DELETE", "/floatingips/{id}", _Call.delete_address),
     ("GET", "/os-hosts", _Call.list_hosts),
     ("POST", "/os-hosts", _Call.create_host),
     ("GET", "/os-hosts/allocations", _Call.list_allocations),
@@ -231,7 +299,8 @@ async def _answer(server: Server, request: Request, handle: _Handler) -> Any:
     call = _Call(server, request, caller, await request.body())  # the server's middleware limits its size
     if inspect.iscoroutinefunction(handle):
         return await threads.at_work(handle(call))
-    return await (threads.reads if request.method == "GET" else threads.writes).run(caller.owner, handle, call)
+    reply = await (threads.reads if request.method == "GET" else threads.writes).run(caller.owner, handle, call)
+    return await threads.at_work(reply) if inspect.iscoroutine(reply) else reply
 
 
 def _endpoint(server: Server, handle: _Handler) -> Callable[[Request], Awaitable[Response]]:
@@ -244,9 +313,7 @@ def _endpoint(server: Server, handle: _Handler) -> Callable[[Request], Awaitable
         except EncampError as error:
             known = (status for kind, status in _STATUSES.items() if isinstance(error, kind))
             status = error.status if isinstance(error, RefusalError) else next(known, 503)
-            # Scripts look for these words.
-            lead = "Not enough hosts available: " if status == 409 and isinstance(error, NoCapacityError) else ""
-            reply = {"error_code": status, "error_message": f"{lead}{error}", "error_name": status}
+            reply = {"error_code": status, "error_message": str(error), "error_name": status}
         headers = {"OpenStack-API-Version": "reservation 1.0"}
         return Response(reply and json.dumps(reply), status, headers, "application/json")
 

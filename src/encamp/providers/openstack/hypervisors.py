@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import json
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from encamp.provider import Hypervisor, PermanentError
 from encamp.providers.openstack.api import Api, Item
@@ -12,6 +12,7 @@ from encamp.providers.openstack.errors import RefusalError
 
 # The scheduler's BlazarFilter keeps servers off the free pool, and off any aggregate in a zone with this prefix.
 BOOKED_ZONE = "blazar_"
+NESTED = {"OpenStack-API-Version": "placement 1.20"}
 _LAST_WITH_CPU_INFO = 87  # microversion
 _CAPACITY = {"VCPU": "vcpus", "MEMORY_MB": "memory_mb", "DISK_GB": "local_gb"}
 _CALLS_AT_ONCE = 8
@@ -58,6 +59,7 @@ class Hosts:
             stock, cpu = (answer or {}).get("inventories", {}), found.get("cpu_info")
             properties = {
                 **{key: stock[resource]["total"] for resource, key in _CAPACITY.items() if resource in stock},
+                **{f"reserved_{key}": stock.get(resource, {}).get("reserved") for resource, key in _CAPACITY.items()},
                 **{key: found.get(key) for key in ("hypervisor_type", "hypervisor_version")},
                 "service_name": found["service"]["host"],
                 "availability_zone": zones.get(found["service"]["host"]),
@@ -83,6 +85,20 @@ class Hosts:
         made = await self.api.nova.call("POST", "/os-aggregates", body, transient=[409])
         return {"hosts": [], **made["aggregate"]}
 
+    async def note(self, aggregate: Item, metadata: Mapping[str, str]) -> Item:
+        answer = await self.api.nova.call("POST", _action(aggregate), {"set_metadata": {"metadata": dict(metadata)}})
+        changed: Item = answer["aggregate"]
+        return changed
+
+    async def provider_under(self, hypervisor: Item, *, make: bool = False) -> str | None:
+        """The id of the resource provider for a hypervisor's booked instances. Nova rewrites its own one's stock."""
+        placement, named = self.api.placement, {"name": f"blazar_{hypervisor['hypervisor_hostname']}"}
+        found = (await placement.call("GET", "/resource_providers", query=named, headers=NESTED))["resource_providers"]
+        if make and not found:
+            body = {**named, "parent_provider_uuid": hypervisor["id"]}
+            found = [await placement.call("POST", "/resource_providers", body, headers=NESTED, transient=[409])]
+        return found[0]["uuid"] if found else None
+
     async def add(self, aggregate: Item, host: str) -> None:
         if host not in aggregate["hosts"]:
             # A 409 is also a host that is still in the zone of the booking before.
@@ -104,8 +120,12 @@ class Hosts:
             await self.add(pool, host)
 
     async def withdraw(self, names: Sequence[str]) -> None:
-        pool = await self.free_pool()
-        for host in sorted(services(await self.listed(), names)):
+        pool, listed = await self.free_pool(), await self.listed()
+        for name in listed.keys() & names:
+            provider = await self.provider_under(listed[name])
+            if provider:
+                await self.api.placement.try_call("DELETE", f"/resource_providers/{provider}", headers=NESTED)
+        for host in sorted(services(listed, names)):
             await self.remove(pool, host)
 
 

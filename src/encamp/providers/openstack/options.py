@@ -26,6 +26,9 @@ class OpenStackOptions(Settings):
     )
     admin_cloud: Line | None = Field(None, description="The entry of clouds.yaml that manages booked hypervisors.")
     free_pool: Line = Field("freepool", description="The aggregate of hypervisors that wait for a booking.")
+    guest_project: Line | None = Field(
+        None, description="The id of another project that gets the bookings, each under its key, as in Blazar."
+    )
     listing_lag: Duration = Field(30.0, description="How long a new resource may be missing from listings.")
     call_timeout: Duration = Field(60.0, description="How long one request may go unanswered.")
 

@@ -5,6 +5,7 @@ import { badge, code, h, link, quiet, tone } from "./dom.js";
 import { DAY, during, epoch, inOwnZone, moment, percent } from "./time.js";
 
 const MOST_HOSTS = 200;
+const LANE = 19; // pixels, and so lower than a whole host's booking
 
 function ticks({ start, length }) {
   const isDaily = length > 2 * DAY;
@@ -25,9 +26,25 @@ function place(window, { start, length }) {
   return from < to ? { left: percent(from - start, length), width: percent(to - from, length) } : null;
 }
 
-function block(booking, style) {
-  const { name, owner, status, message } = booking;
-  const title = [name || "booked", owner, status, during(booking), inOwnZone(message)].filter(Boolean).join(", ");
+const amounts = ({ vcpus, memory_mb, local_gb }) => `${vcpus} vCPUs, ${memory_mb}MiB and ${local_gb}GiB of disk`;
+
+// Counted bookings share a host, so those that overlap lie in lanes. Returns each one's lane, and how many there are.
+function lanes(bookings) {
+  const ends = [];
+  const found = new Map();
+  for (const booking of bookings.filter(({ size }) => size)) {
+    const free = ends.findIndex((end) => end <= epoch(booking.start));
+    found.set(booking, free < 0 ? ends.length : free);
+    ends[found.get(booking)] = epoch(booking.end);
+  }
+  return [found, Math.max(ends.length, 1)];
+}
+
+function block(booking, host, style) {
+  const { name, owner, status, message, instances, size } = booking;
+  const part = size && `partly booked: ${instances[host]} × ${amounts(size)}`;
+  const about = [name || "booked", owner, status, part, during(booking), inOwnZone(message)];
+  const title = about.filter(Boolean).join(", ");
   const kind = tone(status) === "warn" ? "warn" : owner === session.me.owner ? "mine" : "idle";
   const attributes = { class: `block ${kind}`, title, "aria-label": title, style };
   if (status === "maintenance") return h("span", { ...attributes, role: "img" }, name);
@@ -44,17 +61,23 @@ export function calendar({ hosts, bookings }, range, offer, pick) {
   const click = ({ target, currentTarget, offsetX }) =>
     target === currentTarget && pick(range.start + (offsetX / currentTarget.clientWidth) * range.length);
 
-  function row({ name, status, properties, message }) {
-    const about = [message, ...Object.entries(properties).map((pair) => pair.join("="))].filter(Boolean).join("\n");
+  function row({ name, status, properties, message, left }) {
+    const pairs = Object.entries(properties).map((pair) => pair.join("="));
+    const about = [message, left && `${amounts(left)} are left`, ...pairs].filter(Boolean).join("\n");
+    const own = bookings.filter((each) => isOn(name, each));
+    const [laneOf, count] = lanes(own);
+    const inLane = (lane) => ({ top: `${4 + lane * LANE}px`, height: `${LANE - 3}px`, lineHeight: `${LANE - 5}px` });
+    const style = (each) => ({ ...place(each, range), ...(laneOf.has(each) && inLane(laneOf.get(each))) });
     const track = h(
       "span",
       { class: "track", on: { click } },
       marks.map(({ left }) => h("span", { class: "tick", style: { left } })),
-      bookings.filter((each) => isOn(name, each)).map((each) => block(each, place(each, range))),
+      own.map((each) => block(each, name, style(each))),
       isOn(name, offer) && free(),
     );
-    const label = h("span", { class: "name", title: about }, name, status === "quarantined" && badge(status));
-    return h("li", {}, label, track);
+    const isNoted = ["quarantined", "partial"].includes(status);
+    const label = h("span", { class: "name", title: about }, name, isNoted && badge(status));
+    return h("li", { style: count > 1 ? { height: `${8 + count * LANE}px` } : {} }, label, track);
   }
 
   const labels = marks.map(({ left, label }) => h("span", { class: "label", style: { left } }, label));
