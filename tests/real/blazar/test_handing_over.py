@@ -8,6 +8,7 @@ import urllib.request
 import pytest
 from keystoneauth1.exceptions import BadRequest
 
+from encamp.service.runtime import default_owner
 from tests.real.blazar import cloud
 from tests.real.openstack.bed import Lab, admin
 from tests.support import eventually
@@ -69,7 +70,7 @@ def test_a_project_gets_what_it_has_leased_and_no_more_through_kills_of_the_serv
     assert "outside its allocation pools" in door.blazar("floatingip-create", network, "203.0.113.9", status=1)
     door.blazar("floatingip-create", network, first)
     door.call("POST", "/floatingips", floating_network_id=network, floating_ip_address=second)
-    project.run("pool", "rules", "--owner", "admin", f"project={guest.name}")
+    project.run("pool", "rules", "--owner", default_owner(), f"project={guest.name}")
 
     wanted = (
         "physical:host,min=1,max=1",
