@@ -1,0 +1,1 @@
+"""The Molecule driver `molecule-encamp`."""

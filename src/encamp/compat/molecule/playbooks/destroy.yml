@@ -1,0 +1,8 @@
+- name: Destroy
+  hosts: localhost
+  connection: local
+  gather_facts: false
+  become: false
+  tasks:
+    - ansible.builtin.import_tasks: encamp.yml
+      vars: {encamp_action: destroy}

@@ -1,0 +1,1 @@
+"""tmt's provision plug-in `encamp`."""

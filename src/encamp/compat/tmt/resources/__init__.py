@@ -1,0 +1,1 @@
+"""What tmt lays over its own package's files."""

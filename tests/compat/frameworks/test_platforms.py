@@ -1,0 +1,69 @@
+"""Molecule's platforms as machines, and a framework's machines with a file."""
+
+import json
+import re
+
+import pytest
+
+from encamp.compat.composed import Composed
+from encamp.compat.molecule import platforms
+from encamp.errors import InputError
+from tests.spec.conftest import folder  # noqa: F401 (a fixture)
+from tests.support import ROOT
+
+
+def test_molecules_spellings_become_a_machines():
+    platform = {
+        "name": "web-0b1f5a52-7c0e-4f0b-9a57-3d1c2e4f6a7b",
+        "groups": ["front"],
+        "command": "",
+        "networks": [{"name": "backend", "ipv4_address": "10.0.0.5"}],
+        "volumes": ["data:/srv", "logs"],
+    }
+    assert platforms.machines([platform], "molecule.yml") == {
+        "web": {
+            "networks": [{"network": "backend", "address": "10.0.0.5"}],
+            "volumes": [{"volume": "data", "mount": "/srv"}, {"volume": "logs"}],
+        }
+    }
+
+
+def test_what_is_left_from_the_docker_driver_is_named_all_at_once():
+    docker = {"name": "a", "privileged": True, "pre_build_image": True, "volumes": ["/sys/fs/cgroup:/sys/fs/cgroup:rw"]}
+    with pytest.raises(InputError) as refusal:
+        platforms.machines([docker, {"name": "a"}], "molecule.yml")
+    assert [problem.message.split(":")[0] for problem in refusal.value.problems] == [
+        "platform a.privileged",
+        "platform a.pre_build_image",
+        "platform a.volumes",
+        "two platforms are called a; rename one",
+    ]
+
+
+def test_a_file_lends_only_what_the_machines_use(project, tmp_path):
+    file = project.write("""
+        name: theirs
+        networks: {back: {}, build: {}, backend: {}}
+        images: {base: {from: a, networks: build}, other: {from: b}}
+        machines: {own: {networks: backend}}
+        configure: [{shell: "true"}]
+    """)
+    machines = {"one": {"image": "${images.base.id}", "networks": ["back"]}}
+    assert json.loads(Composed(machines, tmp_path / "molecule.yml", file, None).text) == {
+        "networks": {"back": {}, "build": {}},
+        "images": {"base": {"from": "a", "networks": "build"}},
+        "machines": machines,
+        "ttl": "4h",
+    }
+
+
+@pytest.mark.parametrize(
+    ("text", "given", "ttl"), [("ttl: 1h", None, "1h"), ("ttl: 1h", "2h", "2h"), ("lease: {for: 1h}", None, None)]
+)
+def test_the_files_own_end_holds_unless_one_is_given(project, tmp_path, text, given, ttl):
+    assert Composed({}, tmp_path / "molecule.yml", project.write(text), given).tree.get("ttl") == ttl
+
+
+def test_the_file_for_those_who_come_from_vagrant_compiles(folder):  # noqa: F811
+    (example,) = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/coming-from/vagrant.md").read_text(), re.DOTALL)
+    assert not folder.blueprint(example).warnings
