@@ -1,6 +1,7 @@
 """Images and spares beside late listings and other commands."""
 
 import asyncio
+from types import SimpleNamespace
 
 import pytest
 
@@ -91,5 +92,18 @@ def test_a_spare_whose_claim_fails_half_way_is_removed_by_the_next_refill(lab):
     lab.wait(60)
     lab.cloud.fail("create", "marker", PermanentError("it is forbidden"), 1)
     assert lab.run(spares.claim()) is None
-    lab.run(spares.fill())
+    lab.run(spares.fill(at_once=False))
     assert (first.doomed, len(lab.cloud.alive("machine"))) == (True, 1)
+
+
+@pytest.mark.parametrize("on_failure", ["abort", "keep"])
+def test_a_refill_pauses_after_a_failure_and_leaves_that_to_be_seen(lab, monkeypatch, on_failure):
+    monkeypatch.setattr("encamp.client.spares.time", SimpleNamespace(time=lab.time))
+    lab.write(f"{{spares: 1, on_failure: {on_failure}, machines: {{web: {{}}}}}}")
+    spares = Spares(lab.service(), lab.folder, UpOptions())
+    lab.cloud.fail("create", "machines.web", PermanentError("it is forbidden"), 1)
+    with pytest.raises(OperationError, match="it is forbidden"):
+        lab.run(spares.fill())
+    for wait, status in ((0, "failed"), (200, "failed"), (200, "ready")):
+        lab.wait(wait)
+        assert [each.status for each in lab.run(spares.fill(at_once=False)).spares] == [status]

@@ -73,17 +73,18 @@ class Spares:
         async with self._turn():
             while True:
                 report = await self.look()
-                ready, failed = report.names("ready"), [each for each in report.spares if each.status == "failed"]
+                ready = report.names("ready")
                 if set(made).intersection(report.names("stale")):
                     raise OperationError("a new spare is out of date at once; `encamp plan -e NAME` says why")
-                dead = [each.name for each in self._backend.all_known() if each.status == "failed"]
-                doomed = [*report.names("stale"), *ready[report.wanted :], *set(dead) & set(report.names("failed"))]
+                last_failure = max((each.updated for each in report.spares if each.status == "failed"), default=0.0)
+                is_paused = not at_once and time.time() < last_failure + _SECONDS_AFTER_A_FAILURE
+                doomed = [*report.names("stale"), *ready[report.wanted :]]
+                if not is_paused:  # what `on_failure: keep` has left is the only record of that failure
+                    kept = {each.name for each in self._backend.all_known() if each.status == "failed"}
+                    doomed += kept.intersection(report.names("failed"))
                 await self._discard(doomed)
                 missing = report.wanted - len(ready) - len(report.names("filling"))
-                last_failure = max((each.updated for each in failed if each.name not in dead), default=0.0)
-                if len(ready) >= report.wanted or (
-                    not at_once and time.time() < last_failure + _SECONDS_AFTER_A_FAILURE
-                ):
+                if len(ready) >= report.wanted or is_paused:
                     return await self.look() if doomed else report
                 if missing > 0:
                     made += await self._make(missing)

@@ -45,6 +45,8 @@ def look(runtime: Runtime, project: Project) -> SparesReport:
 
 
 def _status(runtime: Runtime, spare: EnvironmentRecord, project: Project) -> str:
+    if spare.status == "failed" and spare.last_ready:  # it has died since, which says nothing against a refill
+        return "stale"
     if spare.status in ("down", "failed"):
         return "failed"
     if spare.status != "ready":
