@@ -45,6 +45,13 @@ def pytest_configure(config: pytest.Config) -> None:
         config.pluginmanager.register(Workers())
 
 
+def pytest_runtest_setup(item: pytest.Item) -> None:
+    """Restores before fixtures of a class or module are set up, which would else find the last test's damage."""
+    if "encamp_env" in getattr(item, "fixturenames", ()) and _SESSION in item.config.stash:
+        with item.config.stash[_SESSION].turn(is_exclusive=False, is_fresh=False):
+            pass
+
+
 @pytest.hookimpl(hookwrapper=True)
 def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, Any, None]:
     report = (yield).get_result()
@@ -71,8 +78,11 @@ def encamp_env(request: pytest.FixtureRequest) -> Iterator[Environment]:
 
 
 @pytest.fixture
-def encamp_fresh(encamp_env: Environment) -> Environment:
+def encamp_fresh(request: pytest.FixtureRequest, encamp_env: Environment) -> Environment:
     """The same environment, as it was after `up`, and for this test alone."""
+    if "encamp_fresh" not in request.node.fixturenames:
+        fix = "name it as an argument of the test or of a fixture, or in `usefixtures`"
+        pytest.fail(f"encamp_fresh cannot be asked for once a test has begun; {fix}", pytrace=False)
     return encamp_env
 
 

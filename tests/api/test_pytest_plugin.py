@@ -144,6 +144,38 @@ def test_under_run_the_workers_share_its_environment_and_each_fresh_test_gets_it
     assert not lab.leftovers()
 
 
+def test_a_wider_fixture_comes_after_the_restore_and_a_failure_says_how_to_put_the_machines_back(lab):
+    lab.write(
+        """
+        import pytest
+
+        def test_damage(encamp_fresh):
+            encamp_fresh.machines["box"].run("touch damage")
+
+        @pytest.fixture(scope="module")
+        def prepared(encamp_env):
+            encamp_env.machines["box"].run("test ! -e damage && touch prepared")
+
+        def test_prepared(prepared, encamp_env):
+            encamp_env.machines["box"].run("test -e prepared")
+
+        def test_asks_too_late(request):
+            request.getfixturevalue("encamp_fresh")
+
+        def test_fails(encamp_fresh):
+            encamp_fresh.machines["box"].run("touch damage; false")
+        """,
+        "test_it.py",
+    )
+    with lab.up(ONE_MACHINE) as env:
+        said = run_pytest(lab, "--encamp-env", env.name).stdout
+        assert "2 failed, 2 passed" in said, said
+        assert "cannot be asked for once a test has begun" in said
+        env.machines["box"].run("test -e damage")
+        env.restore(*re.findall(rf"`encamp snapshot restore (\w+) -e {env.name}`", said))
+        env.machines["box"].run("test ! -e damage")
+
+
 def test_a_failure_can_keep_the_environment_and_the_advice_works(lab):
     lab.write(ONE_MACHINE + "configure: [{shell: 'touch mark; false'}]")
     lab.write("def test_it(encamp_env): pass", "test_it.py")

@@ -21,7 +21,7 @@ from encamp.errors import EncampError, NotFoundError
 from encamp.evidence.collecting import collect
 from encamp.model import BEGUN, Event, new_id
 from encamp.pytest_support.signals import Termination
-from encamp.pytest_support.turns import Turns
+from encamp.pytest_support.turns import SNAPSHOT, Turns
 from encamp.service.backend import Backend
 from encamp.service.blocking import wait
 from encamp.service.options import UpOptions
@@ -52,7 +52,13 @@ class Session:
                 yield self._environment
             finally:
                 with _reported("encamp snapshot restore"):
-                    self._turns.leave(put_in_order=bool(shared) and not self._has_failed)
+                    is_used = self._turns.leave(lives_on=bool(shared), has_failed=self._has_failed)
+                if is_used and self._config.getoption("encamp_env"):
+                    with self._on_screen():
+                        self._say(
+                            f"{shared} is as the last test left it, and the next pytest would take that for fresh; "
+                            f"`encamp snapshot restore {SNAPSHOT} -e {shared}` puts it back."
+                        )
                 if self._has_failed and self._keeps and shared and not self._config.getoption("encamp_env"):
                     with self._on_screen():
                         self._say("`encamp run` ends this environment; give it --keep-on-failure to keep that")

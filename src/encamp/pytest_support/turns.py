@@ -14,7 +14,7 @@ from typing import IO
 from encamp.api import Environment
 from encamp.errors import EncampError
 
-_SNAPSHOT = "pytest"
+SNAPSHOT = "pytest"
 
 
 class Turns:
@@ -23,6 +23,7 @@ class Turns:
     def __init__(self, environment: Environment, run: str) -> None:
         self._environment, self._run, self._folder = environment, run, environment.inventory.parent
         self._saved_by, self._used = self._folder / "pytest-saved-by", self._folder / "pytest-used"
+        self._failed = self._folder / "pytest-failed"
         self._presence: IO[str] | None = None
         self._refusal: EncampError | None = None
 
@@ -47,7 +48,7 @@ class Turns:
                 return
             self._forget()  # an earlier run's, and its user may have worked on the machines since
             try:
-                self._environment.snapshot(_SNAPSHOT)
+                self._environment.snapshot(SNAPSHOT)
             except EncampError as error:
                 self._refusal = error
             else:
@@ -76,25 +77,33 @@ class Turns:
 
     def _restore(self) -> None:
         if self._needs_restoring():
-            self._environment.restore(_SNAPSHOT)
+            self._environment.restore(SNAPSHOT)
             self._used.unlink()
 
-    def leave(self, *, put_in_order: bool) -> None:
-        """The last to leave an environment that lives on can leave it as it was found."""
+    def leave(self, *, lives_on: bool, has_failed: bool) -> bool:
+        """The last to leave an environment that lives on leaves it as it was found, unless any worker's test failed.
+
+        Returns whether it is the last, and has left a restore undone.
+        """
         if self._presence is None:
-            return
-        with self._presence:
-            if put_in_order and self._folder.exists():
-                with self._locked(alone=True):
-                    if _is_alone(self._presence) and self._saved_by.exists():
-                        self._restore()
-                        self._environment.delete_snapshot(_SNAPSHOT)
-                        self._forget()
-                    fcntl.flock(self._presence, fcntl.LOCK_UN)
+            return False
+        with self._presence as presence:
+            if not (lives_on and self._folder.exists()):
+                return False
+            with self._locked(alone=True):
+                if has_failed:
+                    self._failed.touch()
+                is_last = _is_alone(presence) and self._saved_by.exists()
+                if is_last and not self._failed.exists():
+                    self._restore()
+                    self._environment.delete_snapshot(SNAPSHOT)
+                    self._forget()
+                fcntl.flock(presence, fcntl.LOCK_UN)
+                return is_last and self._used.exists()
 
     def _forget(self) -> None:
-        self._saved_by.unlink(missing_ok=True)
-        self._used.unlink(missing_ok=True)
+        for note in (self._saved_by, self._used, self._failed):
+            note.unlink(missing_ok=True)
 
 
 def _opened(path: Path) -> IO[str]:
