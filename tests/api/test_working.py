@@ -75,6 +75,10 @@ def test_faults_stop_a_machine_and_its_artifacts_are_collected_all_the_same(lab)
         assert [str(path.relative_to(lab.folder / "out")) for path in files] == [
             f"web-{number}/{name}" for number in (1, 2) for name in ("log/a.log", "reports/deep/r")
         ]
+        lab.write("in the way", "blocked/web-1/log")
+        with pytest.raises(encamp.OperationError, match=r"web-1: cannot write .*log"):
+            env.collect(lab.folder / "blocked")
+        assert tree(lab.folder / "blocked/web-2") == tree(lab.folder / "out/web-2")
         for refused, words in (
             (lambda: env.reboot(), "the local provider cannot"),
             (lambda: env.partition("web-1", "web-2"), "the local provider cannot"),
@@ -122,6 +126,15 @@ def test_sync_mirrors_a_folder_and_deletes_only_what_it_has_put_there(lab, monke
         env.sync()
         wanted = {name: text for name, text in tree(source).items() if name not in left_out}
         assert (tree(home / "app"), tree(home / "safe")) == ({**wanted, "built": ""}, {"file": "mine\n"})
+
+
+def test_a_limited_configure_syncs_no_other_machine_and_its_failure_calls_for_no_mending(lab):
+    lab.write("old", "src/file")
+    with lab.up(SYNCED.replace("sync:", "count: 2, sync:") + "configure: [{shell: 'grep old app/file'}]") as env:
+        lab.write("changed", "src/file")
+        with pytest.raises(encamp.OperationError, match=r"on box-1 it exited with 1$"):
+            env.configure(limit="box-1")
+        assert ((home_of(lab, env.machines["box-2"]) / "app/file").read_text(), env.status().status) == ("old", "ready")
 
 
 @pytest.mark.parametrize("target", ["/", "//", "/srv/..", "/."])

@@ -71,8 +71,10 @@ async def collect(backend: Backend, environment: str, folder: Path) -> list[Path
                     problems.append(f"{machine}: {error}")
                 try:
                     await asyncio.to_thread(_unpack, packed, top, files)
-                except tarfile.TarError as error:
+                except (tarfile.TarError, KeyError) as error:  # the second is a link to what is not in it
                     problems.append(f"{machine}: its artifacts break off: {error}")
+                except OSError as error:  # the other machines' may still fit
+                    problems.append(f"{machine}: cannot write {error.filename or top}: {error.strerror}")
 
     try:
         for log in logs:

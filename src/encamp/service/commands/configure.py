@@ -55,8 +55,11 @@ class Configure(ProjectCommand[Status]):
         hosts = {name for step in chosen for name in hosts_in(step.spec) if limit is None or name in limit}
         require_running([context.records[machine_key(name)] for name in sorted(hosts)], "its steps")
         asked_for = frozenset(step.key for step in chosen)
+        # A sync changes a machine, so there is none in a check, or outside the limit.
+        untouched = (host.name for host in change.hosts() if self.check or (limit and host.name not in limit))
+        unsynced = {f"sync.{name}" for name in untouched}.intersection(context.records)
         context.steering = Steering(
-            skipped=frozenset(step.key for step in desired.steps) - asked_for,
+            skipped=frozenset(step.key for step in desired.steps) - asked_for | unsynced,
             asked_for=asked_for,
             flags=self._flags(),
             hosts=limit,
@@ -68,10 +71,11 @@ class Configure(ProjectCommand[Status]):
         before = environment.status, environment.message
         try:
             await desired.apply()
-        except OperationError:
+        except OperationError as error:
             if context.steering.is_limited and environment.status == "failed":  # a trial says nothing of the rest
                 environment.status, environment.message = before
                 context.journal.save_environment()
+                error.without_advice()
             raise
         return change.status()
 
