@@ -15,7 +15,19 @@ import sqlalchemy as sa
 from encamp.errors import InputError, NotFoundError
 from encamp.model import Label
 from encamp.pool.allocation import Held
-from encamp.pool.model import ACTIVE, MAINTENANCE, SCHEDULED, Ask, Booking, Holder, OwnerLimits, PoolHost, Rules, Shape
+from encamp.pool.model import (
+    ACTIVE,
+    MAINTENANCE,
+    NETWORK,
+    SCHEDULED,
+    Ask,
+    Booking,
+    Holder,
+    OwnerLimits,
+    PoolHost,
+    Rules,
+    Shape,
+)
 from encamp.pool.packing import Use
 from encamp.pool.parsing import parse
 from encamp.records import Site
@@ -91,7 +103,7 @@ class Ledger:
             for name, host in self.hosts.items()
             if host.quarantine is None
             and ask.provider in (None, host.provider)
-            and ask.network == host.network
+            and ask.network == host.properties.get(NETWORK)
             and requirement.matches(host.properties)
         ]
 

@@ -43,8 +43,13 @@ def earliest_start(
     ledger: Ledger, asks: Sequence[Ask], length: int, after: int | None = None, ignoring: Collection[str] = ()
 ) -> int | None:
     """When all of `asks` first fit, or None if they never do."""
-    after = max(after or 0, ledger.now)
-    wishes, demands, length = _wishes(ledger, asks), _demands(ledger, asks), length + ledger.gap
+    return _earliest(ledger, _wishes(ledger, asks), _demands(ledger, asks), length, after, ignoring)
+
+
+def _earliest(
+    ledger: Ledger, wishes: list[Wish], demands: list[Demand], length: int, after: int | None, ignoring: Collection[str]
+) -> int | None:
+    after, length = max(after or 0, ledger.now), length + ledger.gap
     if wishes:
         uses = ledger.uses_from(after, ignoring=ignoring)
         return packing.earliest(wishes, demands, ledger.hosts, uses, after, length)
@@ -57,7 +62,8 @@ def find_opening(
     """The earliest window in which all of `asks` fit. Raises NoCapacityError if the pool can never have one."""
     for ask in asks:
         ledger.check_properties(ask.where)
-    start = earliest_start(ledger, asks, length, after, ignoring)
+    wishes, demands = _wishes(ledger, asks), _demands(ledger, asks)
+    start = _earliest(ledger, wishes, demands, length, after, ignoring)
     if start is None:
         empty = Room(ledger.hosts)
         shortfall = "; ".join(_needs(ledger, ask, empty) for ask in asks)
@@ -65,10 +71,10 @@ def find_opening(
         advice = "they compete for the same hosts" if is_each_met else "too few match"
         fix = "ask for fewer, or see `encamp pool list`" if ledger.hosts else "add hosts with `encamp pool add`"
         raise NoCapacityError(f"{shortfall}. No window will ever fit, as {advice}; {fix}", never=True)
-    wishes, demands = _wishes(ledger, asks), _demands(ledger, asks)
-    room = Room(ledger.hosts, ledger.uses(start, start + length + ledger.gap, ignoring=ignoring))
-    shared = (packing.pack(wishes, demands, room) or []) if wishes else []
-    taken = set(room.uses).union(*shared)
+    until, shared = start + length + ledger.gap, list[list[str]]()
+    if wishes:
+        shared = packing.pack(wishes, demands, Room(ledger.hosts, ledger.uses(start, until, ignoring=ignoring))) or []
+    taken = ledger.taken(start, until, ignoring=ignoring).union(*shared)
     whole = allocation.assign([Demand([h for h in d.hosts if h not in taken], d.least, d.most) for d in demands]) or []
     return Opening(start, start + length, [(shared if ask.size else whole).pop(0) for ask in asks])
 

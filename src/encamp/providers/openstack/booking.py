@@ -32,7 +32,7 @@ from encamp.providers.openstack.api import Item
 from encamp.providers.openstack.base import Expected, OpenStackKind
 from encamp.providers.openstack.booked_addresses import Addresses
 from encamp.providers.openstack.booked_instances import Instances
-from encamp.providers.openstack.hypervisors import BOOKED_ZONE, Hosts, services
+from encamp.providers.openstack.hypervisors import BOOKED_BY, BOOKED_ZONE, Hosts, services
 from encamp.providers.openstack.server import delete_server
 
 _OWNER = "blazar:owner"  # the project whose servers the scheduler lets in
@@ -88,9 +88,8 @@ class Aggregate(OpenStackKind):
         if "size" not in request.spec:
             return resolved
         # One that grows has its own flavor already, and the one that it copied may be gone.
-        held = (
-            each for each in lookups.held if (each.key, each.spec.get("size")) == (request.key, request.spec["size"])
-        )
+        size = request.spec["size"]
+        held = (each for each in lookups.held if each.key == request.key and each.spec.get("size") == size)
         return {**resolved, "flavor": await self._flavor(next(held, request))}
 
     async def _flavor(self, request: Request[BookingSpec]) -> Item:
@@ -124,10 +123,12 @@ class Aggregate(OpenStackKind):
 
     async def update(self, request: Request[BookingSpec], observed: Observed) -> None:
         spec, project, name = request.spec, await self._project(request), _name(request)
-        metadata = {**request.labels, _MAKER: await self.api.project()}
-        aggregate = await self.hosts.note(
-            {"id": observed.id}, metadata | ({_OWNER: project} if _is_whole(spec) else {})
-        )
+        metadata = {
+            **request.labels,
+            _MAKER: await self.api.project(),
+            **({_OWNER: project} if _is_whole(spec) else {}),
+        }
+        aggregate = await self.hosts.note({"id": observed.id}, metadata)
         if request.changed == {"labels"}:
             return
         if aggregate["name"] != name:
@@ -140,9 +141,10 @@ class Aggregate(OpenStackKind):
         own = {"reservation": reservation, _TENANT: project} if "size" in spec else {}
         aggregate = await self.hosts.note(aggregate, {**own, _FILLED: "no"})
         if "size" in spec:
-            await Instances(self.hosts).fill(
-                aggregate, reservation, project, await self._flavor(request), spec["hosts"]
-            )
+            flavor = dict(await self._flavor(request))
+            if "guest" not in spec:
+                flavor["extra_specs"] = {**flavor.get("extra_specs", {}), BOOKED_BY: request.token}
+            await Instances(self.hosts).fill(aggregate, reservation, project, flavor, spec["hosts"])
         else:
             await Addresses(self.hosts).fill(aggregate, reservation, project, spec["floating_network"], spec["hosts"])
         await self.hosts.note(aggregate, {_FILLED: digest(spec["hosts"])})

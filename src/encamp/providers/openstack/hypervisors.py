@@ -12,6 +12,7 @@ from encamp.providers.openstack.errors import RefusalError
 
 # The scheduler's BlazarFilter keeps servers off the free pool, and off any aggregate in a zone with this prefix.
 BOOKED_ZONE = "blazar_"
+BOOKED_BY = "encamp:booking"  # on a flavor: the token of the one booking whose machines may take it
 NESTED = {"OpenStack-API-Version": "placement 1.20"}
 _LAST_WITH_CPU_INFO = 87  # microversion
 _CAPACITY = {"VCPU": "vcpus", "MEMORY_MB": "memory_mb", "DISK_GB": "local_gb"}
