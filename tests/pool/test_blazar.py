@@ -4,10 +4,12 @@ import asyncio
 import json
 
 import pytest
+import sqlalchemy as sa
 from fastapi import FastAPI
 
 from encamp.compat import blazar
 from encamp.server.server import Server
+from encamp.store.pool_tables import blazar_leases
 from encamp.store.store import Store
 
 ONE = {"resource_type": "physical:host", "min": 1, "max": 1, "hypervisor_properties": "", "resource_properties": ""}
@@ -242,3 +244,14 @@ def test_floating_ips_are_booked_by_network_and_are_no_hosts(api, lab):
     assert [name for name, status in lab.statuses().items() if status == "free"] == ["192.0.2.4", "a", "b"]
     lab.set_time("10:00")
     api("DELETE", f"/floatingips/{first['id']}", by="root")
+
+
+def test_a_lease_that_an_earlier_release_stored_still_shows_and_changes(api):
+    lease = api.lease("09:00", "10:00")
+    [(data,)] = api.core.store.database.rows(sa.select(blazar_leases.c.data))
+    for each in data["reservations"].values():
+        del each["resource_type"]
+    earlier = {key: value for key, value in data.items() if not key.startswith(("provider", "project", "environment"))}
+    api.core.store.database.change(blazar_leases.update().values(data=earlier))
+    assert api("GET", f"/leases/{lease['id']}") == lease
+    assert api.change(lease, end_date="11:00")["reservations"][0]["resource_type"] == "physical:host"

@@ -51,6 +51,13 @@ def main(hypervisor, url=None):
         said["list leases"] = [each for each in leases.list() if each["id"] == lease["id"]]
         said["list allocations"] = client.allocation.list("os-hosts")
         said["show allocation"] = client.allocation.get("os-hosts", host["id"])
+        some = {"resource_type": "virtual:instance", "vcpus": 2, "memory_mb": 512, "disk_gb": 5, "amount": 2}
+        some |= {"affinity": "None", "resource_properties": ""}
+        counted = said["instances"] = leases.create("counted", "2099-02-02 09:00", "2099-02-02 11:00", [some], [])
+        undo.callback(leases.delete, counted["id"])
+        said["more instances"] = leases.update(
+            counted["id"], reservations=[{"id": counted["reservations"][0]["id"], "amount": 3}]
+        )
         said["no room"] = refusal(book)
         said["bad date"] = refusal(lambda: book("soon"))
         said["booked host"] = refusal(lambda: hosts.delete(host["id"]))

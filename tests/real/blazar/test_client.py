@@ -1,5 +1,6 @@
 """python-blazarclient against `encamp serve`, and against the real Blazar for comparison."""
 
+import itertools
 import json
 import os
 import re
@@ -9,6 +10,7 @@ from pathlib import Path
 import openstack
 import pytest
 
+from encamp.service.runtime import default_owner
 from tests.support import eventually
 
 pytestmark = pytest.mark.real
@@ -24,6 +26,7 @@ SAME = {
     *("name", "status", "start_date", "end_date", "time", "event_type", "degraded", "min", "max", "resource_type"),
     *("hypervisor_properties", "resource_properties", "before_end", "missing_resources", "resources_changed"),
     *("hypervisor_hostname", "service_name", "hypervisor_type", "vcpus", "memory_mb", "reservable", "rack", "property"),
+    *("disk_gb", "amount", "affinity"),
 }
 
 
@@ -65,7 +68,7 @@ def shape(value, key=None):
     return next(forms, type(value).__name__)
 
 
-def test_the_same_calls_give_the_shapes_of_the_real_blazar(serve):
+def test_the_same_calls_give_the_shapes_of_the_real_blazar(project, serve):
     def calls(*words, **variables):
         python, script = Path(os.environ["TESTBED_BLAZAR"]).with_name("python"), Path(__file__).with_name("calls.py")
         return json.loads(subprocess.check_output([python, script, hypervisor, *words], env=os.environ | variables))
@@ -80,12 +83,16 @@ def test_the_same_calls_give_the_shapes_of_the_real_blazar(serve):
     before = members()
     theirs = calls()
     url, token = serve("providers: {lab: {type: openstack, cloud: testbed-admin}}")
+    server = {"ENCAMP_URL": url.removesuffix("/v1"), "ENCAMP_TOKEN": token}
+    project.run("pool", "rules", "--owner", default_owner(), "project=lab/admin", env=server)
     ours = calls(url, OS_TOKEN=token)
     assert members() == before
 
     assert all("Not enough hosts available" in said["no room"]["message"] for said in (ours, theirs))
     assert (ours.pop("no room")["status"], theirs.pop("no room")["status"]) == (409, 500)
-    for call in ("prolong", "defer"):  # ours are over by the time they answer
+    for call in ("prolong", "defer", "more instances"):  # ours are over by the time they answer
         assert (ours[call].pop("status"), theirs[call].pop("status")) == ("PENDING", "UPDATING")
-    assert len(theirs) == 16
+    for call, key in itertools.product(("instances", "more instances"), ("aggregate_id", "server_group_id")):
+        assert [said[call]["reservations"][0].pop(key) is None for said in (ours, theirs)] == [True, False]
+    assert len(theirs) == 18
     assert json.dumps(shape(ours), indent=1, sort_keys=True) == json.dumps(shape(theirs), indent=1, sort_keys=True)

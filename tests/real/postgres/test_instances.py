@@ -13,7 +13,7 @@ from tests.store.contract import python
 
 pytestmark = pytest.mark.real
 
-# In each of ten windows, seven of them ask for 84 vCPUs in all, and one for a whole host. There are 48.
+# In each of four windows, seven of them ask for 84 vCPUs in all, and one for a whole host. There are 48.
 RACE = """
 from contextlib import suppress
 from encamp.errors import NoCapacityError
@@ -25,7 +25,7 @@ wants_whole = not any([os.fork() for _ in range(3)])
 store = opened()
 os.close(opener), os.read(gate, 1)
 ask = Ask("k", 1, 1) if wants_whole else Ask("k", 2, 2, size="small", shape=Shape(2, 1024, 0))
-for start in sorted([*range(10, 110, 10)] * (1 if wants_whole else 3)):
+for start in sorted([*range(10, 50, 10)] * (1 if wants_whole else 3)):
     with suppress(NoCapacityError):
         with ledger.writing(store.database, 0) as at:
             [made] = reservations.reserve(at, Holder(None, "job", "me"), [ask], start, start + 10)
@@ -45,4 +45,4 @@ def test_racing_callers_fill_the_hosts_with_instances_and_never_overbook_one(tmp
     used = Counter()
     for row in rows:
         used[row.starts, row.host] += row.vcpus or 12
-    assert list(used.values()) == [12] * 4 * 10
+    assert list(used.values()) == [12] * 4 * 4

@@ -8,6 +8,7 @@ from typing import Any
 from encamp.provider import Lookups, SettingError, listed, suggest
 from encamp.providers.openstack.api import Api, Item
 from encamp.providers.openstack.collection import ApiCollection
+from encamp.providers.openstack.hypervisors import BOOKED_BY
 
 # Few images say whom they let in, but their names give the distribution away. The first that matches counts.
 _USERS = {
@@ -66,4 +67,11 @@ async def flavor(api: Api, lookups: Lookups, name: str | None) -> Item:
     if name is None:
         known = [each["name"] for each in await lookups.once("flavors", flavors.all)]
         raise SettingError("size", f"an OpenStack machine needs a flavor; {suggest('', known)}")
-    return await lookups.pin("flavor", name, lambda name: flavors.require(name, "size"))
+    found = await lookups.pin("flavor", name, lambda name: flavors.require(name, "size"))
+    # A server's callers share one project, so Nova would let one take the instances that another has booked.
+    booking = found.get("extra_specs", {}).get(BOOKED_BY)
+    if booking and all(each.token != booking for each in lookups.held):
+        raise SettingError(
+            "size", f"the flavor {name!r} is of another environment's booking; book instances of your own"
+        )
+    return found
