@@ -54,9 +54,15 @@ class Syncer:
 
     async def watch(self) -> None:
         """Syncs after every change, until it is cancelled. A failure is a warning, and is tried again."""
-        await self.once()
         sent: object = None
         said: list[str] = []
+        try:
+            await self.once()
+        except OperationError as error:  # an editor's file may have come and gone meanwhile
+            if self._idle:
+                raise
+            said = str(error).splitlines()
+            self._listener(Event(time.time(), "", "warning", str(error), "warning"))
         while True:
             readings = self._readings()
             try:
