@@ -83,3 +83,19 @@ def test_pytest_multihost_gets_no_key_that_its_version_3_4_refuses(tmp_path):
         "username": "root",
         "host_type": "windows",
     }
+
+
+def test_openssh_reaches_a_machine_that_has_only_a_bridge(tmp_path):
+    bridge = ("sh", "-c", 'while [ "$1" != -- ]; do shift; done; shift; exec "$@"', "100% a bridge")
+    config = tmp_path / "config"
+    config.write_text(
+        FORMATS["ssh-config"].render([Host("box", "box", "lab", Route("", connection="exec", bridge=bridge))])
+    )
+
+    def ssh(*words, stdin=b""):
+        done = subprocess.run(["ssh", "-F", config, *words], input=stdin, capture_output=True)
+        return done.returncode, done.stdout, done.stderr
+
+    data = bytes(range(256)) * 20_000
+    assert ssh("box", "cat; echo late >&2; exit 7", stdin=data) == (7, data, b"late\n")
+    assert ssh("-tt", "box", "test -t 0 && echo terminal; exit 3")[:2] == (3, b"terminal\r\n")

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import ipaddress
+import shlex
+import sys
 from collections.abc import Sequence
 
-from encamp.model import Host
+from encamp.model import Host, Route
 from encamp.ssh import openssh
 
 
@@ -13,11 +15,21 @@ def ssh_config(hosts: Sequence[Host]) -> str:
     blocks = []
     for host in hosts:
         route = host.route
-        if route and route.connection == "ssh":
-            settings = {"HostName": route.address, **openssh.identity(route), **openssh.options(route)}
+        if route and (route.bridge or route.connection == "ssh"):
+            settings = _through_a_gateway(route) if route.bridge else _direct(route)
             lines = [f"Host {' '.join(_names(host))}", *(f"  {name} {value}" for name, value in settings.items())]
             blocks.append("\n".join(lines) + "\n")
     return "\n".join(blocks)
+
+
+def _direct(route: Route) -> dict[str, str]:
+    return {"HostName": route.address, **openssh.identity(route), **openssh.options(route)}
+
+
+def _through_a_gateway(route: Route) -> dict[str, str]:
+    words = [sys.executable, "-P", "-W", "ignore", "-m", "encamp.ssh.gateway", *route.bridge]
+    unchecked = {"StrictHostKeyChecking": "no", "UserKnownHostsFile": "/dev/null", "LogLevel": "ERROR"}
+    return {"ProxyCommand": shlex.join(words).replace("%", "%%"), "ProxyUseFdpass": "yes", **unchecked}
 
 
 def hosts_file(hosts: Sequence[Host]) -> str:

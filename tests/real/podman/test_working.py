@@ -5,8 +5,11 @@ import os
 import pty
 import secrets
 import shlex
+import subprocess
+from pathlib import Path
 
 import pytest
+import yaml
 
 from tests.real.podman.bed import bring_up, places
 from tests.support import eventually
@@ -125,6 +128,13 @@ def test_a_container_with_no_sshd_is_reached_by_exec(project, declare, bed, name
     )
     done = project.run("ssh", "box", "--", line, status=7)
     assert (done.stdout, done.stderr) == ("out\n", "err\n")
+
+    files = project.json("status")["files"]
+    done = subprocess.run(["ssh", "-F", files["ssh-config"], "box", line], capture_output=True, env=project.environ)
+    assert (done.returncode, done.stdout, done.stderr) == (7, b"out\n", b"err\n")
+    conn = yaml.safe_load(Path(files["pytest-mh"]).read_text())["domains"][0]["hosts"][0]["conn"]
+    assert conn["type"] == "podman"
+    assert bed.podman("exec", conn["container"], "cat", "/app/app.py") == "print(1)"
 
     data = os.urandom(2**22)
     (project.folder / "there").write_bytes(data)

@@ -242,6 +242,7 @@ class Container(Kind["PodmanProvider"]):
             user = request.spec["user"] if request else "root"
             # By its name, which outlasts a restore. Root by its number, which needs no /etc/passwd.
             outputs["exec"] = [*_EXEC, condition.own_name, "0" if user == "root" else user, *service.lasting_way()]
+            outputs["vars"] = {"encamp_container": condition.own_name}
         return outputs
 
 
