@@ -10,7 +10,7 @@ from encamp.service.commands.partition import Heal, Partition
 from encamp.service.commands.power import Pause, Reboot, Stop
 from encamp.service.commands.scale import Scale
 from encamp.service.commands.schedule import Extend
-from encamp.service.commands.snapshot import Restore, Save
+from encamp.service.commands.snapshot import Delete, Restore, Save
 from tests.engine.lab import HOUR
 from tests.engine.logins import logins
 
@@ -160,6 +160,16 @@ def test_extend_starts_no_machine_that_is_half_restored(lab):
     lab.execute(Extend(HOUR))
     assert (lab.up().status, contents(lab)) == ("ready", {"saved"})
     assert len({thing.labels["encamp.expires"] for thing in lab.cloud.alive()}) == 1
+
+
+def test_up_after_a_restore_was_given_up_names_what_may_be_half_restored(lab):
+    save(lab)
+    lab.cloud.fail("restore", "volumes.data", PermanentError("the disk is full"), 1)
+    with pytest.raises(OperationError, match="restored only in part"):
+        lab.execute(Restore())
+    assert lab.execute(Delete()).status == "failed"
+    assert lab.up(replace=["web-1"]).status == "ready"
+    assert any(each.message.startswith("machines.db, volumes.data may be restored only") for each in lab.events)
 
 
 def test_a_restore_is_refused_untouched_if_a_machine_is_gone(lab):

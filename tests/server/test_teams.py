@@ -147,6 +147,12 @@ def test_a_type_names_the_only_provider_of_that_type(serve):
     assert alice.up("shop", "machines: {box: {provider: lab, count: 1}}")["machines"][0]["id"] == machine["id"]
 
 
+def test_a_volume_follows_a_machine_whose_provider_goes_by_its_type(serve):
+    file = "{volumes: {data: {}}, machines: {box: {provider: memory, volumes: [data]}}}"
+    resources = serve().caller("alice").up("shop", file)["resources"]
+    assert {each["key"]: each["provider"] for each in resources}["volumes.data"] == "lab"
+
+
 def test_a_type_with_two_providers_names_neither(serve):
     alice = serve(providers={**LAB, "spare": LAB["lab"]}).caller("alice")
     refused = alice("PUT", "environments/shop", {"file": "machines: {box: {provider: memory}}"}, status=422)

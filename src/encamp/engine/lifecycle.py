@@ -20,13 +20,13 @@ from encamp.engine.plan import Verb, in_the_way, unwanted
 from encamp.engine.readiness import Probe
 from encamp.engine.reconciler import Reconciler
 from encamp.engine.removing import Remover, bound_to
-from encamp.engine.restores import give_up_restore, half_restored
+from encamp.engine.restores import GIVEN_UP, give_up_restore, half_restored
 from encamp.engine.sighting import sight, survey
 from encamp.errors import EncampError, OperationError, PermanentError, ProviderError, UnknownOutputError
 from encamp.model import Phase
 from encamp.provider import Fault, Observed
 from encamp.records import Node, Record, RecordState, hosts_in, machine_key
-from encamp.text import counted
+from encamp.text import counted, listed
 
 
 async def bring_up(
@@ -42,6 +42,8 @@ async def bring_up(
     Returns False, with nothing undone, if it can do without what failed and is to be planned again.
     """
     environment, journal = context.environment, context.journal
+    if environment.message == GIVEN_UP:
+        _warn_of_half_restored(context, admission)
     resumed = environment.status not in ("ready", "stopped") and bool(context.records)
     twins = any(len(sighting.copies) > 1 for sighting in admission.seen.values())
     if any(decision.verb != Verb.KEEP for decision in admission.plan.decisions.values()):
@@ -73,6 +75,14 @@ async def bring_up(
         raise await give_up(context, admission, failures, keep_evidence)
     await _conclude(context, admission.blueprint.graph(admission.choices), suspicious=resumed or twins)
     return True
+
+
+def _warn_of_half_restored(context: Context, admission: Admission) -> None:
+    """They may hold the only copy of somebody's work, so they are started as they are."""
+    held = (each for each in context.records.values() if context.holds_work(each) and not each.retain)
+    kept = sorted(each.key for each in held if not (each.on_request or admission.plan.renews(each.key)))
+    if kept:
+        context.journal.say("", "warning", f"{listed(kept)} may be restored only in part: {GIVEN_UP}", "warning")
 
 
 async def _deal_with_unrecorded(context: Context, admission: Admission) -> None:

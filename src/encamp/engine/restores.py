@@ -5,6 +5,8 @@ from __future__ import annotations
 from encamp.engine.context import Context
 from encamp.records import Record
 
+GIVEN_UP = "a restore was given up half done; `encamp up --replace NAME` makes a machine or volume anew"
+
 
 def half_restored(context: Context) -> list[Record]:
     """All that a restore rolls back, until the last of it is back."""

@@ -133,6 +133,8 @@ class EntryChecker:
         if site.made_by and getattr(declaration, "retain", False):
             self._checker.add(origin, "retain", f"it goes with the cluster {site.name}, so it cannot stay; remove this")
         if isinstance(declaration, Machine):
+            for key in links_of(declaration):  # by the name as written, since a server's provider may go by its type
+                self.users.setdefault(key, provider or site.name)
             self._note_machine(declaration, site, origin)
         checked = CheckedEntry(site_id, kind, declaration, options, origin)
         self._note_ask(entry, checked)
@@ -147,8 +149,6 @@ class EntryChecker:
         return bool(refusals)
 
     def _note_machine(self, machine: Machine, site: Site, origin: Origin) -> None:
-        for key in links_of(machine):
-            self.users.setdefault(key, site.name)
         if machine.connection == "winrm" and not machine.password:
             self._checker.add(origin, "connection", "winrm logs in by password; add `password: generated`")
         if machine.connection == "winrm" and machine.ssh.jump:

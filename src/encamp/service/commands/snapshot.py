@@ -73,7 +73,7 @@ class Delete(Snapshot):
     waits_for_snapshots = False
 
     async def perform(self, change: Change) -> Status:
-        from encamp.engine.restores import give_up_restore
+        from encamp.engine.restores import GIVEN_UP, give_up_restore
         from encamp.snapshots import saving
 
         environment = change.environment
@@ -81,8 +81,7 @@ class Delete(Snapshot):
             self._require(change)
         if environment.restore and environment.restore["name"] == self.name:
             give_up_restore(change.context)
-            given_up = "a restore was given up half done; `encamp up --replace all` makes the machines anew"
-            change.context.journal.save_environment("failed", given_up)
+            change.context.journal.save_environment("failed", GIVEN_UP)
         elif environment.restore or environment.status == saving.SAVING:
             change.context.take_over()
             await finish(change)
