@@ -257,6 +257,53 @@ class Stack(Declaration):
     environment_files: Lines = ()
 
 
+class Release(Declaration):
+    """A Helm chart, installed on a Kubernetes cluster."""
+
+    name: Line | None = Field(None, description="The release's name in Helm. Default: ENVIRONMENT-KEY.")
+    chart: Line | None = Field(None, description="A folder, an archive, a URL, or a chart's name in `repository`.")
+    repository: Line | None = Field(None, description="Its URL, or the name that `helm repo add` gave it.")
+    version: Line | None = Field(None, description="Of a chart that is fetched. Default: the latest.")
+    namespace: Line | None = Field(None, description="It is made if it is missing. Default: the provider's.")
+    values: Data = Field(default_factory=dict, description="They win over those of `values_files`.")
+    values_files: Lines = ()
+    wait: bool = Field(True, description="It is ready only once its objects are.")
+    needs: Names = Field((), description="Releases that are installed before it, and uninstalled after it.")
+
+    @property
+    def is_fetched(self) -> bool:
+        return bool(self.repository or re.match(r"\w+://", self.chart or ""))
+
+    @field_validator("values", mode="before")
+    @classmethod
+    def _is_no_file(cls, values: object) -> object:
+        if isinstance(values, str | list):
+            raise ValueError("must be a mapping; name files under `values_files`")
+        return values
+
+    @field_validator("chart", "repository")
+    @classmethod
+    def _holds_no_login(cls, address: str | None) -> str | None:
+        if address and re.match(r"\w+://[^/]*@", address):
+            raise ValueError(
+                "a login here would be on helm's command line; use `helm repo add` or `helm registry login`"
+            )
+        return address
+
+    @field_validator("repository")
+    @classmethod
+    def _is_no_path(cls, repository: str | None) -> str | None:
+        if repository and not re.fullmatch(r"(https?|oci)://.+|\w[\w.-]*", repository):
+            raise ValueError(f"{repository!r} must be an https:// or oci:// URL, or a name from `helm repo list`")
+        return repository
+
+
+class LoadedRelease(Release):
+    """A release as providers receive it."""
+
+    files: dict[str, str]  # in base64: those of the chart's folder, or its archive. Empty for one that is fetched
+
+
 class Machine(Declaration):
     """A machine, or with `count` a numbered group of them."""
 
@@ -329,6 +376,7 @@ SECTIONS: dict[str, tuple[str, type[Declaration]]] = {
     "volumes": ("volume", Volume),
     "security_groups": ("security_group", SecurityGroup),
     "stacks": ("stack", Stack),
+    "releases": ("release", Release),
     "bookings": ("booking", Booking),
     "machines": ("machine", Machine),
 }

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any
 
-from encamp.declarations import SECTIONS, Declaration, Machine
+from encamp.declarations import SECTIONS, Declaration, Machine, Release
 from encamp.errors import InputError, Problem, SettingError
 from encamp.playbooks import sandbox
 from encamp.pool.model import WHOLE_HOSTS
@@ -22,12 +22,16 @@ RISKS = {
     "external.machine": "would log in with the server's own SSH identity",
     "external.volume": "could be another owner's",
     "external.stack": "could be another owner's",
+    "external.release": "could be another owner's",
     "networks.port": "could be another owner's",
     "ssh.key": "is a path on the server",
     "ssh.options": "can make the server run a program",
     "ssh.jump": "is none of this file's machines, so the server would log in with its own SSH identity",
     "images.containerfile": "can read images and other files of the server's, and has no limits on its build",
     "connection.exec": "would reach what is external with the server's own credentials",
+    "releases": "can do whatever the provider's credentials can, and runs helm on the server with no sandbox",
+    "releases.own_cluster": "runs helm on the server with no sandbox, where a chart can read files and take any memory",
+    "releases.repository": "would be fetched from the server's network, with the logins of the server's helm",
 }
 """Each is refused unless `allow` names it. So is whatever a provider says of itself and of its own settings."""
 
@@ -128,6 +132,10 @@ def _risks(
     options = written.get(site.type)
     for name in provider.risks(declaration, options if isinstance(options, dict) and not site.made_by else {}):
         yield f"{site.type}.{name}", name if name in provider.risky_settings else f"{site.type}.{name}"
+    if isinstance(declaration, Release) and declaration.external is not True:
+        yield "releases.own_cluster" if site.made_by else "releases", "chart"
+        if declaration.is_fetched:
+            yield "releases.repository", "repository" if declaration.repository else "chart"
     if isinstance(declaration, Machine):
         if declaration.ssh.options:
             yield "ssh.options", "ssh.options"

@@ -11,7 +11,7 @@ from encamp.declarations import SECTIONS, Range, bounds
 from encamp.errors import Problem
 from encamp.pool.model import Ask
 from encamp.records import Node, Origin, Site
-from encamp.spec import guests, images, mirrors, references, tree
+from encamp.spec import guests, images, mirrors, references, releases, tree
 from encamp.spec.catalog import Catalog
 from encamp.spec.clusters import OUTPUTS, Layout, Scaled, node_group, read_cluster
 from encamp.spec.entries import Entry
@@ -159,6 +159,8 @@ class _Compiler:
         for entry in self._entries(section):
             # With no provider of its own, it goes where its first user is.
             implied = self._expander.entries.users.get(entry.key)
+            if section == "releases":
+                implied = releases.only_cluster(self._document, self._sites.declared)
             if machines_are_faulty and not (implied or entry.settings.get("provider")):
                 self._expander.entries.check_alone(entry)
                 self._broken.add(entry.key)

@@ -128,7 +128,7 @@ class EntryChecker:
             self._checker.add(origin, key, f"means nothing to the {site.type} provider, {fix}", warning=harmless)
         if meaningless:
             declaration = self._checker.read(model, tree.without(portable, *meaningless), origin) or declaration
-        if declaration.name and not declaration.external:
+        if declaration.name and not declaration.external and "name" not in kind.understands:
             self._checker.add(origin, "name", "is passed over without `external`; rename the key", warning=True)
         if site.made_by and getattr(declaration, "retain", False):
             self._checker.add(origin, "retain", f"it goes with the cluster {site.name}, so it cannot stay; remove this")

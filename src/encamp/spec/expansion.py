@@ -6,12 +6,12 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
-from encamp.declarations import SECTIONS, Machine
+from encamp.declarations import SECTIONS, Declaration, Machine, Release
 from encamp.errors import InputError, SettingError
 from encamp.pool.model import WHOLE_HOSTS
 from encamp.provider import Declared, Resource, reference
 from encamp.records import Node, Origin, Profile, name_of
-from encamp.spec import guests, mirrors, references, tree
+from encamp.spec import guests, mirrors, references, releases, tree
 from encamp.spec.catalog import Catalog
 from encamp.spec.entries import CheckedEntry, Entry, EntryChecker, links_of
 from encamp.spec.manifest import Manifest
@@ -190,11 +190,7 @@ class Expander:
                 settings = settings.model_copy(update={"size": reference(booking, "size"), "booking": None})
             hostname = profile["hostname"]
             public_key = self._key(settings.ssh.key, rsa=settings.password == "generated")
-            if settings.user_data and settings.user_data.file:
-                text = self._text(settings.user_data.file, "user_data.file")
-                self._spend_text(len(text), checked.origin)
-                content = settings.user_data.model_copy(update={"text": text, "file": None})
-                settings = settings.model_copy(update={"user_data": content})
+        settings = self._with_files(settings, checked.origin)
         # Hosts that are being given back stay in the ledger until the cloud has let go of them.
         most = self.entries.asks[key].most if key in self.entries.asks else 0
         declared = Declared(
@@ -237,6 +233,18 @@ class Expander:
             )
             nodes.append(node)
         return tuple(nodes)
+
+    def _with_files(self, settings: Declaration, origin: Origin) -> Declaration:
+        """With the contents of a machine's user data, or of a release's chart."""
+        if isinstance(settings, Machine) and settings.user_data and settings.user_data.file:
+            text = self._text(settings.user_data.file, "user_data.file")
+            self._spend_text(len(text), origin)
+            content = settings.user_data.model_copy(update={"text": text, "file": None})
+            return settings.model_copy(update={"user_data": content})
+        if isinstance(settings, Release):
+            settings = releases.loaded(settings, self._manifest.document, self._manifest.bundle)
+            self._spend_text(_characters(settings.files), origin)
+        return settings
 
     def _text(self, path: str, setting: str = "") -> str:
         if path not in self._texts:

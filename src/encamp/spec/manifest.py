@@ -194,6 +194,9 @@ class Source:
         _type_free_data(document)
         if isinstance(document.get("outputs"), dict):
             _type_flags(document["outputs"])
+        for release in document["releases"].values() if isinstance(document.get("releases"), dict) else ():
+            if isinstance(release, dict) and isinstance(release.get("values"), dict):
+                _type_flags(release["values"])
         return Manifest(
             tree.without(document),
             self._new_bundle(),

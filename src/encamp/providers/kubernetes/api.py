@@ -38,6 +38,10 @@ class InvalidError(PermanentError):
     """400 or 422."""
 
 
+class NoNamespaceError(InvalidError):
+    """404, of a namespace."""
+
+
 class ExistsError(TransientError):
     """409 to a create."""
 
@@ -112,7 +116,7 @@ class Api:
     async def find(self, path: str) -> Object | None:
         try:
             return await self.call("GET", path)
-        except MissingError:
+        except (MissingError, NoNamespaceError):
             return None
 
     async def listing(self, path: str, **query: str) -> list[Object]:
@@ -142,7 +146,7 @@ class Api:
             raise
 
     async def delete(self, path: str, **query: str) -> None:
-        with suppress(MissingError):
+        with suppress(MissingError, NoNamespaceError):
             await self.call("DELETE", path, **query)
 
     async def watch(self, path: str, **query: str) -> AsyncIterator[Object]:
@@ -239,7 +243,7 @@ class Api:
                 "log in to the cluster again, or name another `kubeconfig`"
             )
         if code == 404 and (status.get("details") or {}).get("kind") == "namespaces":
-            return InvalidError(f"{message}; create it, or set the provider's `namespace` to one that exists")
+            return NoNamespaceError(f"{message}; create it, or set the provider's `namespace` to one that exists")
         if code == 403 and "exceeded quota" in message:
             return NoCapacityError(message)
         if code == 403 and any(words in message for words in _NOT_YET):

@@ -9,11 +9,13 @@ from typing import Any, ClassVar
 from encamp.provider import Change, Kind, Lookups, Phase, Provider, Request
 from encamp.providers.kubernetes import quota
 from encamp.providers.kubernetes.api import Api, ExpiredError, Object, selector
+from encamp.providers.kubernetes.helm import Helm
 from encamp.providers.kubernetes.network import MULTUS, MultusNetwork
 from encamp.providers.kubernetes.objects import is_deleting
 from encamp.providers.kubernetes.options import KubernetesOptions
 from encamp.providers.kubernetes.pod import Pod
 from encamp.providers.kubernetes.pod_status import state_of
+from encamp.providers.kubernetes.release import HelmRelease
 from encamp.providers.kubernetes.service import Service
 from encamp.providers.kubernetes.volume import Claim
 
@@ -26,6 +28,7 @@ class KubernetesProvider(Provider):
         "volume": Claim,
         "machine": Pod,
         "service": Service,
+        "release": HelmRelease,
     }
     connections = frozenset({"ssh", "exec"})
     harmless_options = frozenset({"range", "storage_class", "access_mode", "service_type"})
@@ -37,6 +40,7 @@ class KubernetesProvider(Provider):
     def __init__(self, options: KubernetesOptions, home: Path) -> None:
         super().__init__(options, home)
         self.api = Api(options)
+        self.helm = Helm(self.api, home)
 
     @property
     def patience(self) -> float:  # type: ignore[override]
@@ -77,4 +81,5 @@ class KubernetesProvider(Provider):
         return state_of(event["object"], autoscaling=self.options.autoscaling).phase != Phase.PENDING
 
     async def close(self) -> None:
+        await self.helm.close()
         await self.api.close()

@@ -1,0 +1,4 @@
+word: default
+spare: default
+stuck: false
+extras: false
