@@ -136,8 +136,8 @@ def test_what_is_not_supported_is_refused_at_once(server, location):
     plugin = kubeconfig()
     plugin["users"][0]["user"] = {"exec": {"command": "true"}}
     for text, change, said in (
-        ("compose: [deploy: [helm: {chart: a}]]", {}, "Helm is not supported"),
-        ("compose: [{checkReady: {script: a.py}}]", {}, "readiness scripts (`checkReady`) are not supported"),
+        ("compose: [deploy: [helm: {chart: a}]]", {}, "needs a `chart` and a `name`"),
+        ("compose: [{checkReady: {script: a.py}}]", {}, "no scripts/a.py"),
         ("compose: [deploy: [objects: {file: a.yaml}]]", {}, "no objects/a.yaml"),
         ("compose: {a: 1}", {}, "must be a list"),
         ("compose: !{{ ''.__class__.__mro__() }}!", {}, "unsafe"),

@@ -6,11 +6,11 @@ import json
 import re
 from collections.abc import Iterable, Mapping
 from typing import Any, ClassVar
-from urllib.parse import quote
 
 from encamp.compat.driver import documents
 from encamp.compat.driver.base import Job
 from encamp.compat.driver.location import Location
+from encamp.compat.driver.releases import DriverRelease, SandboxedHelm
 from encamp.errors import InputError
 from encamp.playbooks.folders import write_private
 from encamp.provider import Kind, Observed, PermanentError, Phase, Query, Request, TransientError
@@ -30,15 +30,6 @@ class AnyObject(Kind[KubernetesProvider]):
     """An object of any kind. Its spec has its collection's `path`, its `owner`, and its `body` or known `uid`."""
 
     timeout = 600.0
-
-    async def collection(self, version: str, kind: str, namespace: str) -> tuple[str, str | None] | None:
-        """The path of such objects and their namespace, or None if the cluster has no such kind."""
-        group = f"/apis/{version}" if "/" in version else f"/api/{version}"
-        for served in (await self.provider.api.find(group) or {}).get("resources", ()):
-            if served["kind"] == kind and "/" not in served["name"]:
-                within = f"/namespaces/{quote(namespace, safe='')}" if served["namespaced"] else ""
-                return f"{group}{within}/{served['name']}", namespace if within else None
-        return None
 
     async def observe(self, query: Query) -> Iterable[Observed]:
         return filter(None, [await self.observe_by_id(wanted) for wanted in query.expected])
@@ -73,13 +64,23 @@ class AnyObject(Kind[KubernetesProvider]):
             await self.provider.api.delete(observed.raw, propagationPolicy="Foreground")  # a Job's pods would stay
 
 
+def is_a_charts(found: Object) -> bool:
+    return "meta.helm.sh/release-name" in (found["metadata"].get("annotations") or {})
+
+
 def _is_ours(found: Object, wanted: Request) -> bool:
+    """A release's objects are in the topology too, and only its chart says which of those go."""
     owner = (found["metadata"].get("annotations") or {}).get(_OWNER)
-    return bool(owner == wanted.spec["owner"] or found["metadata"]["uid"] == wanted.spec.get("uid"))
+    is_known = found["metadata"]["uid"] == wanted.spec.get("uid") and not is_a_charts(found)
+    return bool(owner == wanted.spec["owner"] or is_known)
 
 
 class Cluster(KubernetesProvider):
-    kinds: ClassVar[dict[str, type[Kind[Any]]]] = {**KubernetesProvider.kinds, "object": AnyObject}
+    kinds: ClassVar[dict[str, type[Kind[Any]]]] = {
+        **KubernetesProvider.kinds,
+        "object": AnyObject,
+        "release": DriverRelease,
+    }
     pace = (0.2, 2.0)
 
 
@@ -94,7 +95,9 @@ def location_of(job: Job) -> Location[Cluster]:
         "contexts": [{"name": "location", "context": {"cluster": "it", "user": "it"}}],
     }
     file = write_private(job.folder / "kubeconfig", json.dumps(config, default=str))
-    return Location(job, {"kubeconfig": file, "context": "location", "namespace": namespace_of(given)})
+    location = Location[Cluster](job, {"kubeconfig": file, "context": "location", "namespace": namespace_of(given)})
+    location.provider.helm = SandboxedHelm(location.provider.api, job)
+    return location
 
 
 def namespace_of(given: Mapping[str, Any]) -> str:
