@@ -49,13 +49,10 @@ async def run_pending(server: Server, owner: str, name: str) -> float | None:
             if not await _attempt(server, operation, environment):
                 return server.clock() + _SECONDS_WHILE_HELD
             continue
+        _settle_usage(server, owner, name, environment)
         if environment is None or environment.status == "down":
-            server.usage.settle(owner, name, None)
             await server.clouds.close_unused(_SECONDS_TO_KEEP_A_CLUSTER)
             return server.tethers.drop_if_lapsed(owner, name, server.clock())  # till then, the name is its run's
-        if environment.status != SCHEDULED and not environment.image:  # which keeps what it was admitted with
-            machines = (each for each in server.store.records(environment.id).values() if each.kind == "machine")
-            server.usage.settle(owner, name, sum(is_counted(server.offer, each.site) for each in machines))
         command = due(environment, server.clock(), tether)
         if command is None:
             return next_due(environment, tether)
@@ -65,6 +62,15 @@ async def run_pending(server: Server, owner: str, name: str) -> float | None:
             again = await _run_due(server, environment, command)
         if again:
             return again
+
+
+def _settle_usage(server: Server, owner: str, name: str, environment: EnvironmentRecord | None) -> None:
+    """Counts what an environment really has against its owner's limits."""
+    if environment is None or environment.status == "down":
+        server.usage.settle(owner, name, None)
+    elif environment.status != SCHEDULED and not environment.image:  # which keeps what it was admitted with
+        machines = (each for each in server.store.records(environment.id).values() if each.kind == "machine")
+        server.usage.settle(owner, name, sum(is_counted(server.offer, each.site) for each in machines))
 
 
 async def _after_any_end(
@@ -140,6 +146,9 @@ async def _attempt(server: Server, operation: QueuedOperation, environment: Envi
             status, outcome = await _outcome_of(server, attempt, body)
         except BusyError:
             return False
+        if status == SUCCEEDED:  # its caller may use the room as soon as it hears of the end
+            owner, name = operation.owner, operation.name
+            _settle_usage(server, owner, name, server.store.environment(owner, name))
         if server.queue.finish(operation, status, outcome, attempt.events, server.clock()):
             seconds = server.clock() - operation.created
             metrics.OPERATIONS.labels(operation.action, status).observe(seconds)
