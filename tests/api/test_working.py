@@ -1,4 +1,4 @@
-"""Working in an environment of local machines. tests/server runs all of these through a server too."""
+"""Working in an environment of local machines. tests/real/both_ways runs all of these through a server too."""
 
 import json
 import os

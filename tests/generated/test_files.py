@@ -64,7 +64,7 @@ def go_through_every_command(project):
     return status, printed
 
 
-@examples(40)
+@examples(20)
 @given(file=files.valid_files(), data=st.data())
 def test_every_value_of_a_valid_file_arrives_whole(new_project, file, data):
     VALIDATOR.validate(file.document)

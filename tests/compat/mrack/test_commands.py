@@ -34,7 +34,7 @@ def test_a_job_from_up_to_destroy(folder, encamp):
     (folder / STATE).write_text('{"hosts": [], "note": "stays"}')
     said = encamp("mrack", "up")
     assert said.stdout == ""
-    assert "Installed providers: aws, openstack, podman, static, virt\n" in said.stderr
+    assert "Installed providers: aws, beaker, openstack, podman, static, virt\n" in said.stderr
     assert "Created: out/mh.yaml" in said.stderr
     assert "Created: out/mh.yaml" in (folder / "mrack.log").read_text()
     assert inventory(folder)["children"] == {"web": {"hosts": {"a.lab.test": {}, "b.lab.test": {}}}}

@@ -5,6 +5,10 @@ import pytest
 from tests.api import lab as labs
 from tests.api import test_api, test_pytest_plugin, test_working
 from tests.cli import test_everyday, test_naming
+from tests.server import conftest as rig
+
+pytestmark = pytest.mark.real
+serve, local_project = rig.serve, rig.local_project
 
 # These hold what a server does otherwise on purpose. The tests beside this file hold what it does in their place.
 NOT_ON_A_SERVER = {
