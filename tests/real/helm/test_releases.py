@@ -154,6 +154,7 @@ def test_helms_own_chart_runs_from_a_repository_and_a_failed_upgrade_says_why_an
     assert everything(bed) == []
 
 
+@long
 @on(3, 4)
 def test_a_chart_that_cannot_work_is_bad_input_and_no_secret_is_shown(project, declare, bed):
     project.write('{"properties": {"word": {"pattern": "^[a-z]+$"}}}', "chart/values.schema.json")

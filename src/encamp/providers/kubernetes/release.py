@@ -32,7 +32,7 @@ from encamp.provider import (
 from encamp.providers.kubernetes import helm, release_history, release_objects, release_spec
 from encamp.providers.kubernetes.api import ForbiddenError, Object, item, selector
 from encamp.providers.kubernetes.helm import HelmError
-from encamp.providers.kubernetes.objects import ObjectKind, is_ours, metadata, notes_on, report
+from encamp.providers.kubernetes.objects import ObjectKind, is_deleting, is_ours, metadata, notes_on, report
 from encamp.providers.kubernetes.pod_status import state_of
 from encamp.providers.kubernetes.release_history import Revision
 from encamp.providers.kubernetes.release_objects import Address
@@ -143,10 +143,7 @@ class HelmRelease(ObjectKind):
 
     async def _with_pods(self, message: str, marker: Object) -> str:
         """Adds why a pod is not ready, which helm does not say."""
-        namespace, name = _place(marker)
-        path = f"{item('/api/v1/namespaces', namespace)}/pods"
-        chosen = {"labelSelector": f"app.kubernetes.io/instance={name}", "fieldSelector": "status.phase!=Succeeded"}
-        for pod in await self.api.listing_if_allowed(path, **chosen) or ():
+        for pod in await release_objects.pods(self.api, *_place(marker)):
             phase, why, _ = state_of(pod, autoscaling=self.provider.options.autoscaling)
             if phase != Phase.READY and why:
                 return f"{message}; the pod {pod['metadata']['name']}: {why}"
@@ -269,8 +266,11 @@ class HelmRelease(ObjectKind):
                     f"{error}; {fix}" if last.hooks and await self._latest(marker) else str(error)
                 ) from None
         left = await release_objects.remove(self.api, going, name, namespace)
+        # The cluster may let a Deployment go before its pods have, even when asked not to.
+        pods = await release_objects.pods(self.api, namespace, name) if going else []
+        left += [f"Pod/{pod['metadata']['name']}" for pod in pods if is_deleting(pod)]
         if left:
-            raise TransientError(f"{listed(left)} has yet to go")
+            raise TransientError(f"waiting for {listed(left)} to go")
 
 
 def _token(marker: Object) -> str:

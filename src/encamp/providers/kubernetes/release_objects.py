@@ -118,6 +118,12 @@ async def remove(api: Api, addresses: Iterable[Address], name: str, namespace: s
     return left
 
 
+async def pods(api: Api, namespace: str, name: str) -> list[Object]:
+    """Those that have not finished, by the label that most charts give them."""
+    chosen = {"labelSelector": f"app.kubernetes.io/instance={name}", "fieldSelector": "status.phase!=Succeeded"}
+    return await api.listing_if_allowed(f"{item('/api/v1/namespaces', namespace)}/pods", **chosen) or []
+
+
 async def unswept_hooks(revision: Revision) -> list[Address]:
     """The hooks that helm would have deleted after their run, and that would be in the way of the next."""
     policies = ((hook, hook.get("delete_policies")) for hook in revision.hooks)
