@@ -5,9 +5,12 @@ import re
 
 import pytest
 
+import encamp
 from encamp.compat.composed import Composed
+from encamp.compat.logins import host_variables
 from encamp.compat.molecule import platforms
 from encamp.errors import InputError
+from tests.server.conftest import serve  # noqa: F401 (a fixture)
 from tests.spec.conftest import folder  # noqa: F401 (a fixture)
 from tests.support import ROOT
 
@@ -67,3 +70,16 @@ def test_the_files_own_end_holds_unless_one_is_given(project, tmp_path, text, gi
 def test_the_file_for_those_who_come_from_vagrant_compiles(folder):  # noqa: F811
     (example,) = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/coming-from/vagrant.md").read_text(), re.DOTALL)
     assert not folder.blueprint(example).warnings
+
+
+def test_a_server_gets_the_machines_with_the_file(serve, project, tmp_path, monkeypatch):  # noqa: F811
+    server = serve(providers={}, allow=["static"])
+    monkeypatch.setenv("ENCAMP_URL", server.url)
+    monkeypatch.setenv("ENCAMP_TOKEN", server.caller("alice").token)
+    file = project.write("vars: {at: 127.0.0.1}\ndefaults: {provider: static, ready: none, vars: {note: '{{ é }}'}}")
+    source = Composed({"one": {"address": "${vars.at}"}}, tmp_path / "molecule.yml", file, None)
+
+    with encamp.up(source, name="scenario", home=project.home) as environment:
+        variables = host_variables(environment.inventory)["one"]
+        assert (variables["ansible_host"], variables["note"]) == ("127.0.0.1", "{{ é }}")
+        assert environment.expires
