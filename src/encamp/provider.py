@@ -14,6 +14,7 @@ from encamp.declarations import (
     Booking,
     Disk,
     Interface,
+    LoadedRelease,
     Machine,
     Network,
     Port,
@@ -63,7 +64,8 @@ __all__ = [  # noqa: RUF022 (by subject)
     # Errors
     "NoCapacityError", "PermanentError", "ProviderError", "SettingError", "TransientError",
     # What a file declares
-    "Booking", "Disk", "Interface", "Machine", "Network", "Port", "Rule", "SecurityGroup", "Stack", "Volume",
+    "Booking", "Disk", "Interface", "LoadedRelease", "Machine", "Network", "Port", "Rule", "SecurityGroup",
+    "Stack", "Volume",
     # For a provider's own settings
     "Settings", "Amount", "Cidr", "Duration", "IpAddress", "Line", "Lines", "LocalPath", "Size", "Text", "Word",
     "as_list",
@@ -154,6 +156,10 @@ class Kind(ABC, Generic[P]):
 
         For one that the cloud does not show, `observed` has its id and labels alone, and `raw` is None.
         """
+
+    async def left_behind(self, observed: Observed) -> Sequence[str]:
+        """The names of what a delete leaves on purpose, to tell the user. Asked before the delete."""
+        return ()
 
     async def console(self, request: Request) -> str:
         """What a machine has written to its console. The end is quoted if it takes no login."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 from encamp.engine import acting, guard
 from encamp.engine.context import Context, describe
@@ -40,6 +40,7 @@ class _RecordDeletion(Deletion):
         self._target = context.target(record)
         self._has_consent = guard.objection(self._target, context.consent) is None
         self._seen = self._sent_unseen = False
+        self._left_behind: Sequence[str] = ()
         is_link = record.part_of is not None and not self.cloud.holds_data(record.kind)
         self._goes_by_id = self._has_consent and not is_link
         self._ended_with_machine = context.kind(record).ends_with_machine and record.part_of not in context.records
@@ -54,6 +55,9 @@ class _RecordDeletion(Deletion):
                     context.journal.save(part, RecordState.DELETING, reason)
             context.journal.save(record, RecordState.DELETING, reason)
         await self.complete()
+        if self._left_behind:
+            message = f"these stay, as its own policy says: {', '.join(self._left_behind)}"
+            context.journal.say(record.key, "warning", message, "warning")
         if self._has_consent:
             discarded = context.environment.discarded
             discarded.append(record.token)
@@ -77,6 +81,8 @@ class _RecordDeletion(Deletion):
             # DELETING is on disk before the delete, or the next `up` could take it for alive from a late listing.
             # Not before the look, which would then miss the listing that the sweep starts.
             await context.journal.commit()
+            if self._has_consent and (found := sighting.found) and self.cloud.offers(self.kind, "left_behind"):
+                self._left_behind = await self.cloud.call(lambda: context.kind(record).left_behind(found))
         self._seen = self._seen or bool(sighting.copies)
         if not (sighting.found or sighting.reused or deleted):
             await self._send_unseen()

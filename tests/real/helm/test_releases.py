@@ -106,7 +106,7 @@ def test_values_are_layered_and_only_what_the_chart_keeps_outlives_down(project,
         "stuck": False,
         "extras": False,
     }
-    project.run("down")
+    assert f"Secret/shop-db-precious, Namespace/{other.namespace}" in project.run("down").stderr
     assert (everything(bed), everything(other)) == ([], ["secret/shop-db-precious"])
 
 

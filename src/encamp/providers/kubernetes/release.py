@@ -17,6 +17,7 @@ from typing import Any
 from encamp.provider import (
     Declared,
     Label,
+    LoadedRelease,
     Lookups,
     Observed,
     PermanentError,
@@ -53,10 +54,10 @@ class HelmRelease(ObjectKind):
     holds_data = mends = True
     timeout = release_spec.TIMEOUT
 
-    def expand(self, declared: Declared[Any]) -> Iterable[Resource]:
+    def expand(self, declared: Declared[LoadedRelease]) -> Iterable[Resource]:
         return [release_spec.resource(declared)]
 
-    def adopt(self, declared: Declared[Any], itself: Resource) -> Iterable[Resource]:
+    def adopt(self, declared: Declared[LoadedRelease], itself: Resource) -> Iterable[Resource]:
         release_spec.check_names(None, declared.settings.namespace)
         return [
             Resource(itself.key, itself.kind, {**itself.spec, "namespace": declared.settings.namespace}, external=True)

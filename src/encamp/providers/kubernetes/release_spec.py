@@ -7,7 +7,7 @@ import json
 import re
 from typing import Any, NotRequired, TypedDict
 
-from encamp.provider import Declared, Request, Resource, SettingError, digest, is_pending
+from encamp.provider import Declared, LoadedRelease, Request, Resource, SettingError, digest, is_pending
 
 TIMEOUT = 600.0
 MARGIN = 5.0
@@ -33,7 +33,7 @@ class ReleaseSpec(TypedDict):
     adds_values: NotRequired[str]  # the request that lays its values over the last revision's
 
 
-def resource(declared: Declared[Any]) -> Resource:
+def resource(declared: Declared[LoadedRelease]) -> Resource:
     release = declared.settings
     if not release.chart:
         raise SettingError("chart", "a release needs one; name a folder, an archive or an oci:// address")
