@@ -15,6 +15,7 @@ from tests.support import ROOT, eventually, read_until
 
 pytestmark = pytest.mark.real
 KUBELET_WANTS = ("kernel/panic", "kernel/panic_on_oops", "vm/overcommit_memory", "vm/panic_on_oom")
+NOTE = "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: note}\ndata:\n  word: {{ .Values.word }}\n"
 WEB = """
 apiVersion: apps/v1
 kind: Deployment
@@ -110,12 +111,17 @@ def test_a_deployment_survives_scaling_and_a_kill_and_down_leaves_nothing(projec
     assert os.environ.get("TESTBED_KUBEADM_IMAGE"), "run this with `BEDS=clusters make test-real`"
     podman, name, settings = Bed(os.environ["TESTBED_PODMAN_SOCKET"]), f"t{secrets.token_hex(4)}", host_settings()
     assert os.environ["CONTAINER_HOST"] == f"unix://{podman.socket}", "this test uses no Podman but the bed's"
-    project.write((ROOT / "examples/cluster/encamp.yaml").read_text().replace("cluster-example", name))
+    example = (ROOT / "examples/cluster/encamp.yaml").read_text().replace("cluster-example", name)
+    project.write(example + "releases: {note: {chart: ./note, values: {word: hello}}}\n")
+    project.write("{apiVersion: v2, name: note, version: 1.0.0}", "note/Chart.yaml")
+    project.write(NOTE, "note/templates/note.yaml")
+    project.environ["PATH"] = os.pathsep.join([os.environ["TESTBED_HELM3"], project.environ["PATH"]])
 
     report = project.json("up")
     cluster = Cluster(project)
     assert cluster.nodes() == ready("k8s-node-1", "k8s-node-2")
     assert report["outputs"]["api"] == yaml.safe_load(cluster.config)["clusters"][0]["cluster"]["server"]
+    assert cluster.get("configmap", "note")["data"] == {"word": "hello"}
     [app] = cluster.get("pods", "-l", "encamp.resource=machines.app")["items"]
     cluster.kubectl("create", "--validate=false", "-f", "-", stdin=WEB)
     check_that_a_signed_request_logs_in(project, cluster)
