@@ -3,6 +3,8 @@
 import json
 import os
 import signal
+import subprocess
+from contextlib import suppress
 
 import pytest
 
@@ -83,10 +85,14 @@ def test_what_a_kill_during_provisioning_leaves_is_for_gc(project, tmt, bed):
     assert bed.everything(name) == []
 
 
-def test_sigterm_during_provisioning_leaves_nothing(project, tmt, bed):
+def test_sigterm_during_provisioning_leaves_nothing(project, tmt, bed, tmp_path):
     write_plan(project, NEVER_READY)
     run, name = started(tmt, bed)
-    run.terminate()
+    # tmt misses a signal that lands on any thread but its first, so it is sent again until tmt answers.
+    while "Interrupt requested" not in next(tmp_path.glob("run-*/log.txt")).read_text():
+        run.terminate()
+        with suppress(subprocess.TimeoutExpired):
+            run.wait(10)
     assert "Traceback" not in run.communicate(timeout=60)[0]
     assert bed.everything(name) == []
 
