@@ -25,7 +25,8 @@ TELLING_TESTS = [
 IMPORT_EVERYTHING = """
 import importlib, pkgutil, encamp
 for module in pkgutil.walk_packages(encamp.__path__, "encamp."):
-    if not module.name.endswith(("__main__", "migrations.env")):  # importing these runs them
+    # Importing the first two runs them, and the rest are loaded only by their own frameworks.
+    if not module.name.endswith(("__main__", "migrations.env", "molecule.driver", "tmt.guest", "tmt.plugin")):
         importlib.import_module(module.name)
 """
 

@@ -36,7 +36,7 @@ def test_run_sends_the_project_and_the_playbook_sees_no_state(serve, cli, monkey
     cli.write("a note", "files/note")
     cli.write("stays here", ".env")
     script = 'ssh -F "$ENCAMP_SSH_CONFIG" box true && cp "$ENCAMP_JSON" seen.json; exit 7'
-    assert "configure.site running" in cli.run("run", "--keep-on-failure", "--", "sh", "-c", script, status=7).stderr
+    assert "configure.site recap" in cli.run("run", "--keep-on-failure", "--", "sh", "-c", script, status=7).stderr
     seen = json.loads((cli.folder / "seen.json").read_text())
     assert seen["outputs"]["note"] == "a note from here"
     assert "No such file" in seen["outputs"]["state"]
@@ -83,6 +83,7 @@ def test_a_steps_output_outlasts_its_failed_up_bounded_and_without_secrets(serve
         log = backend.log("shop", "site")
         with pytest.raises(NotFoundError, match="did you mean 'site'"):
             backend.log("shop", "sit")
-    for said in ("ok: [box]", "the word is ***", "bytes are left out", "no room", "failed=1"):
+    for said in ("ok: [box]", "the word is ***", "no room", "failed=1"):
         assert said in log
+    assert ("bytes are left out" in log) == through_a_server  # which keeps less
     assert "hunter" not in log

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, Literal, NotRequired, TypedDict
+from typing import Annotated, Any, Literal, NotRequired, TypedDict
 
-from pydantic import Field, field_validator
+from pydantic import BeforeValidator, Field, field_validator
 
 from encamp.provider import (
     Declared,
@@ -18,6 +18,7 @@ from encamp.provider import (
     Settings,
     Size,
     Text,
+    as_list,
     is_pending,
     reference,
     suggest,
@@ -39,6 +40,9 @@ _CAPABILITIES = (
     *("SYS_TTY_CONFIG", "WAKE_ALARM"),
 )
 
+_Texts = Annotated[tuple[Text, ...], BeforeValidator(as_list, json_schema_input_type=Text | list[Text])]
+_Addresses = Annotated[tuple[IpAddress, ...], BeforeValidator(as_list, json_schema_input_type=Text | list[Text])]
+
 
 class PodmanMachineOptions(Settings):
     """What a Podman machine alone understands."""
@@ -51,12 +55,12 @@ class PodmanMachineOptions(Settings):
     sysctls: dict[str, Text] = Field(default_factory=dict)
     publish_ssh: bool | None = Field(None, description="Log in by a port on loopback. Default: when rootless.")
     authorized_keys: Lines = Field((), description="More public keys to let in.")
-    setup: tuple[Text, ...] = Field((), description="Shell lines to run in it after its first start, before a login.")
+    setup: _Texts = Field((), description="Shell lines to run in it after its first start, before a login.")
     binds: hosting.Binds = Field((), description="This computer's folders, such as ./src:/src:ro.")
     tmpfs: hosting.Tmpfs = Field((), description="Such as /run.")
     security_options: hosting.SecurityOptions = Field((), description="As `podman run --security-opt` takes them.")
     shm_size: Size | None = None
-    dns: tuple[IpAddress, ...] = Field((), description="Name servers.")
+    dns: _Addresses = Field((), description="Name servers.")
     extra_hosts: Lines = Field((), description="NAME:IP lines for its /etc/hosts.")
 
     @field_validator("capabilities", "drop_capabilities")
