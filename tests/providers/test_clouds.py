@@ -31,5 +31,5 @@ def test_a_file_gives_the_resources_that_the_release_made_of_it(folder, monkeypa
 @pytest.mark.parametrize("cloud", CLOUDS)
 def test_only_machines_and_storage_hold_data_and_all_but_links_answer_by_id(folder, cloud):
     for name, kind in folder.catalog.provider_class(cloud).kinds.items():
-        assert kind.holds_data == (name in ("machine", "volume", "disk", "stack")), name
+        assert kind.holds_data == (name in ("machine", "volume", "disk", "stack", "release")), name
         assert name in LINKS or kind.id_batch > 1 or kind.observe_by_id is not Kind.observe_by_id, name

@@ -36,6 +36,11 @@ def test_a_value_from_outside_is_never_read_as_a_reference(folder, monkeypatch, 
     assert folder.spec(text, "machines.a-1", V=value)["environment"]["X"] == f"<{value}>"
 
 
+def test_a_key_stays_literal_when_its_mapping_becomes_text(folder):
+    text = 'vars: {m: {"${vars.x}": 1}}\nmachines: {a: {environment: {X: "<${vars.m}"}}}'
+    assert folder.spec(text)["environment"]["X"] == '<{"${vars.x}": 1}'
+
+
 def test_values_side_by_side_never_join_into_a_reference():
     pieces = ["", "$", "$$", "{", "${", "${$", "$${", "{x}", "${$}", "}"]
     for a, b in itertools.product(pieces, repeat=2):

@@ -75,13 +75,20 @@ def _fill_text(text: str, lookup: Lookup, last: bool, mark: Mark | None) -> Any:
         value = lookup(match[1].strip(), mark) if match[2] else LATER
         if value is LATER:
             return match[0]
-        written = as_text(value)
+        written = as_text(value if last else _with_escaped_keys(value))
         if last or not text.startswith(("$", "{"), match.end()):
             return written
         stem = written.rstrip("$")
         return stem + f"${{{_DOLLAR}}}" * (len(written) - len(stem))
 
     return _PATTERN.sub(replace, text)
+
+
+def _with_escaped_keys(value: Any) -> Any:
+    """A key is never read for references, but the text that it becomes a part of is."""
+    if isinstance(value, Mapping):
+        return {escaped(key): _with_escaped_keys(item) for key, item in value.items()}
+    return [_with_escaped_keys(item) for item in value] if isinstance(value, list | tuple) else value
 
 
 def found_in(value: Any, path: str = "") -> Iterator[tuple[str, str]]:
