@@ -23,6 +23,7 @@ ROOT = str(Path(__file__).parent.parent)
 def lay_out(folder, count):
     key = os.environ["TESTBED_SSH_KEY"]
     machine = {"image": "blank", "size": "small", "count": count, "ssh": {"key": key}}
+    machine["resolve_names"] = False  # a second login to each machine, for work that the others do not do
     providers = {"openstack": {"management_network": "private"}}
     hosts = [{"name": f"node-{number}.bench.test", "os": "debian", "group": "node"} for number in range(count)]
     files = {

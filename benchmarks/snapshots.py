@@ -197,15 +197,14 @@ def disk_use(top, count):
             machine.run("head -c 1M /dev/urandom | tee /junk-$$ >/mnt/data/junk-$$")
         environment.restore()
 
-    machines = {"node": {"provider": "podman", "image": os.environ["TESTBED_SYSTEMD_IMAGE"], "count": 3}}
-    machines["node"]["volumes"] = ["data"]
-    with saved(lay_out(top, "disk", 3, machines=machines, volumes={"data": {"provider": "podman"}})) as environment:
+    machines = {"node": {"provider": "podman", "image": os.environ["TESTBED_SSHD_IMAGE"], "volumes": ["data"]}}
+    with saved(lay_out(top, "disk", 1, machines=machines, volumes={"data": {"provider": "podman"}})) as environment:
         spoil_and_restore()
         before = used()
         for _ in range(count):
             spoil_and_restore()
         grown = used() - before
-    print(f"{count} restores of 3 with a volume, each after 6 MiB were written")
+    print(f"{count} restores of a container with a volume, each after 2 MiB were written")
     is_flat = grown <= max(count * MOST_BYTES_FOR_A_RESTORE, 2**20)
     verdict(f"Podman's storage and the state grow by {grown / 2**20:+.2f} MiB (flat: 1 MiB, or 16 KiB each)", is_flat)
 

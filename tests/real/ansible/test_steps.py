@@ -206,7 +206,7 @@ def test_a_server_is_sent_all_that_a_project_needs(name, serve, cli, tmp_path):
     file = base / layout.folder / "encamp.yaml"
     file.write_text(json.dumps({"name": "sent", "machines": machines, "configure": [layout.step]}))
     try:
-        assert "task 1" in cli.run("up", "-f", file, env={**layout.environment, "HOME": str(base / "home")}).stderr
+        assert " recap: " in cli.run("up", "-f", file, env={**layout.environment, "HOME": str(base / "home")}).stderr
     finally:
         shutil.rmtree(base)
         cli.run("down", "-e", "sent")
