@@ -129,7 +129,7 @@ def test_a_deployment_survives_scaling_and_a_kill_and_down_leaves_nothing(projec
     assert sorted(replicas.values()) == ["k8s-node-1", "k8s-node-2"]
 
     growing = project.start("scale", "k8s=3", start_new_session=True)
-    read_until(growing, "Run kubeadm join on the nodes")
+    read_until(growing, "Install ran on k8s-node-3")
     [new] = [each["Id"] for each in podman.containers(name) if "k8s-node-3" in each["Names"][0]]
     eventually(lambda: "kubeadm join" in podman.podman("top", new, "args") or "k8s-node-3" in cluster.nodes())
     os.killpg(growing.pid, signal.SIGKILL)
