@@ -17,7 +17,7 @@ _WAITING = bytes.fromhex(
 
 _KILLING = """#!/bin/sh
 last=${{5##*; }} # of those that share a connection
-if [ "${{last%% *}}" = {call} ]; then
+if [ "${{last%% *}}" = {call} ] || [ "${{5%% *}}" = {call} ]; then
     echo >>{count}
     if [ "$(wc -l <{count})" = {number} ]; then
         cat >{count}.input

@@ -46,6 +46,7 @@ def sshd_log(project, tmp_path):
             sshd.terminate()
 
 
+@pytest.mark.cloud_guest
 @pytest.mark.timeout(900)
 def test_an_image_is_built_on_a_remote_host_and_its_guest_is_logged_in_to_through_ssh(project, name, sshd_log):
     project.write(f"""
