@@ -9,6 +9,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from playwright.sync_api import expect
 
+from encamp.compat import blazar
 from encamp.snapshots.shape import shape_of
 from encamp.store.store import Batch
 from tests.real.web.using import enter, notices, press, region, sign_in
@@ -221,3 +222,23 @@ def test_a_colleague_sees_what_is_shared_and_is_offered_no_change(serve, page):
     expect(region(page, "Actions")).to_be_hidden()
     alice.do("later", "share", colleague="bob", revoke=True)
     expect(region(page, "Refused")).to_contain_text("not shared that with you")
+
+
+def test_the_calendar_shows_a_partly_booked_host(serve, page):
+    server = serve(routers=lambda core: [blazar.router(core)])
+    hosts = {"node-1": {"vcpus": "8", "memory_mb": "8192", "local_gb": "100"}}
+    server.caller("root", admin=True)("POST", "pool/imports", {"hosts": hosts}, status=200)
+    small = {"resource_type": "virtual:instance", "amount": 1, "vcpus": 2, "memory_mb": 512, "disk_gb": 0}
+    end = f"{datetime.now(UTC) + timedelta(days=1):%Y-%m-%d %H:%M}"
+    for owner in "alice", "bob":
+        caller = server.caller(owner)
+        lease = {"name": "job", "start_date": "now", "end_date": end, "reservations": [small], "events": []}
+        caller("POST", "/v1/leases", lease, {"X-Auth-Token": caller.token}, status=201)
+
+    sign_in(page, server.caller("carol"))
+    press(page, "Pool", "link")
+    calendar = region(page, "Calendar")
+    expect(calendar.get_by_text("partial", exact=True)).to_be_visible()
+    bars = calendar.get_by_role("img", name=re.compile("^booked"))
+    expect(bars).to_have_count(2)
+    assert bars.first.bounding_box()["y"] != bars.last.bounding_box()["y"]
