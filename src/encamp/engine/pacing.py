@@ -13,6 +13,7 @@ from encamp.text import span
 T = TypeVar("T")
 
 _LEAST_SECONDS_TO_ASK_AGAIN = 5.0
+_SECONDS_TO_LOOK_AGAIN = 0.1
 
 
 class UnhealthyError(EncampError):
@@ -85,6 +86,14 @@ async def together(work: Iterable[Awaitable[T]]) -> list[T]:
 async def cancel(tasks: Iterable[asyncio.Future[T]]) -> None:
     tasks = list(tasks)
     for task in tasks:
-        if not (isinstance(task, asyncio.Task) and task.cancelling()):  # twice would cut its clean-up short
-            task.cancel()
+        cancel_once(task)
     await asyncio.gather(*tasks, return_exceptions=True)
+
+
+def cancel_once(task: asyncio.Future[T]) -> None:
+    """Cancels it, but not while it is being cancelled, as that would cut its clean-up short."""
+    if isinstance(task, asyncio.Task) and task.cancelling() and not task.done():
+        # A timeout of its own looks the same, and the task lives on after that.
+        task.get_loop().call_later(_SECONDS_TO_LOOK_AGAIN, cancel_once, task)
+    else:
+        task.cancel()

@@ -17,7 +17,7 @@ from temporalio.exceptions import ApplicationError
 from temporalio.service import RPCError
 from temporalio.worker import Worker
 
-from encamp.engine.pacing import cancel
+from encamp.engine.pacing import cancel, cancel_once
 from encamp.errors import EncampError
 from encamp.server.runner import run_pending
 from encamp.server.scale_out import watchdog
@@ -100,7 +100,7 @@ async def work(open_server: Callable[[], Server], address: str, *, concurrency: 
     """Works until SIGTERM or SIGINT."""
     working = asyncio.create_task(_work(open_server, address, concurrency, takeover))
     for number in (signal.SIGTERM, signal.SIGINT):
-        asyncio.get_running_loop().add_signal_handler(number, lambda: working.cancelling() or working.cancel())
+        asyncio.get_running_loop().add_signal_handler(number, cancel_once, working)
     with suppress(asyncio.CancelledError):
         await working
     log.info("worker stopped")
