@@ -74,8 +74,9 @@ def test_rootless_machines_take_a_pause_a_partition_and_a_restore(project, decla
     with bring_up(project, monkeypatch) as env:
 
         def greet(seconds, **options):
-            """Reads, on b, the greeting of a's sshd."""
-            return env.machines["b"].run(f"timeout {seconds} bash -c 'read line </dev/tcp/a/22'", **options)
+            """Reads, on b, the greeting of a's sshd. Not by name, which the bed's old netavark loses after a stop."""
+            (address,) = env.machines["a"].addresses.values()
+            return env.machines["b"].run(f"timeout {seconds} bash -c 'read line </dev/tcp/{address}/22'", **options)
 
         def state():
             return places(rootless, name), env.machines["a"].run(each(LIST, "/own", "/mnt/data")).stdout

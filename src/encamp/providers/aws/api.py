@@ -26,6 +26,7 @@ _SECONDS_FOR_FIRST_CONTACT = 3.0
 _MOST_FILTER_VALUES = 200
 # EC2 throttles listings that ask for no page size hardest. Those with None have no pages.
 _PAGE_SIZES = {
+    "describe_instance_types": 100,
     "describe_replace_root_volume_tasks": 50,
     "describe_route_tables": 100,
     "describe_volumes": 500,
