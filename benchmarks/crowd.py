@@ -17,7 +17,7 @@ import threading
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import aclosing, closing, suppress
+from contextlib import ExitStack, aclosing, closing, contextmanager, suppress
 from datetime import datetime
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -101,8 +101,8 @@ CALLERS = [name for name in vars(Crowd) if not name.startswith("_")]
 
 
 def throng(url, home, margin, tokens, has_begun, stop, results):
-    """Runs in a process of its own and at a low priority, since real callers have their own computers."""
-    os.nice(10)
+    """Runs in a process of its own and at the lowest priority, since real callers have their own computers."""
+    os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))
     resource.setrlimit(resource.RLIMIT_NOFILE, (2048, resource.getrlimit(resource.RLIMIT_NOFILE)[1]))
     crowd = Crowd(url, home, margin)
 
@@ -181,16 +181,28 @@ def peak_of(pid):
     return int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[1])
 
 
-def measure(url, home, tokens, names, seconds, rate):
-    ann = Caller(url, tokens["ann"])
+@contextmanager
+def a_server():
+    """Yields its process, its folder, its URL and its tokens."""
+    with tempfile.TemporaryDirectory() as folder, Path(folder, "log").open("w") as log:
+        words, pipe = [sys.executable, "-m", "benchmarks.crowd", "--serve", folder], subprocess.PIPE
+        environ = {**os.environ, "XDG_CONFIG_HOME": folder}
+        with subprocess.Popen(words, stdin=pipe, stdout=pipe, stderr=log, env=environ) as server:
+            url, tokens = json.loads(server.stdout.readline() or sys.exit(Path(log.name).read_text()))
+            yield server, Path(folder), url, tokens
+
+
+def measure(url, home, tokens, asker, given):
+    """`asker` is whose statuses are timed."""
+    ann, seconds, rate = Caller(url, tokens["ann"]), given.seconds, given.rate
     began = time.perf_counter()
-    ann.up("shop", "networks: {net: {}}\nmachines: {web: {provider: lab, count: 9, networks: [net]}}")
+    asker.up("shop", "networks: {net: {}}\nmachines: {web: {provider: lab, count: 9, networks: [net]}}")
     margin = round(5 + 5 * (time.perf_counter() - began))  # so that a lease is up before it ends
-    statuses(ann, 1, rate)
-    idle = statuses(ann, seconds, rate)
+    statuses(asker, 1, rate)
+    idle = statuses(asker, seconds, rate)
     spawning = multiprocessing.get_context("spawn")  # a fork would keep the server's input open
     has_begun, stop, (answers, results) = spawning.Event(), spawning.Event(), spawning.Pipe(False)
-    theirs = {name: tokens[name] for name in names}
+    theirs = {name: tokens[name] for name in given.only}
     crowd = spawning.Process(target=throng, args=(url, home, margin, theirs, has_begun, stop, results), daemon=True)
     crowd.start()
     results.close()
@@ -198,7 +210,7 @@ def measure(url, home, tokens, names, seconds, rate):
     lengths = [margin + number * seconds // (LEASES + 2) for number in range(LEASES)]
     with ThreadPoolExecutor(LEASES) as pool:
         booking = pool.map(lambda n: ann.up(f"lease-{n}", f"{ONE}lease: {{for: {lengths[n]}s}}"), range(LEASES))
-        crowded = statuses(ann, seconds, rate)
+        crowded = statuses(asker, seconds, rate)
         late = [lateness(ann, lease) for lease in booking]
     stop.set()
     answered = answers.recv()
@@ -207,7 +219,8 @@ def measure(url, home, tokens, names, seconds, rate):
     for name, each in answered.items():
         print(f"{name.replace('_', ' ')}: {dict(Counter(each))}")
     for what, samples in (("idle", idle), ("in the crowd", crowded)):
-        print(f"status {what}: median {percentile(samples, 0.5):.1f} ms, p99 {percentile(samples, 0.99):.1f} ms")
+        median, p99 = percentile(samples, 0.5), percentile(samples, 0.99)
+        print(f"status {what}: median {median:.1f} ms, p99 {p99:.1f} ms, worst {max(samples):.1f} ms")
     return [
         ("times the idle p99 of status", percentile(crowded, 0.99) / percentile(idle, 0.99), 3),
         (f"s from a lease's end to its teardown, the worst of {len(late)}", max(late), 1),
@@ -219,25 +232,26 @@ def main():
     parser.add_argument("--seconds", type=int, default=30, help="of asking for statuses, idle and again in the crowd")
     parser.add_argument("--rate", type=int, default=25, help="statuses a second; fewer for a busy machine")
     parser.add_argument("--only", nargs="+", choices=CALLERS, default=CALLERS, help="the callers to bring")
+    floor = "ask a second server, which has no other caller, to see what sharing this computer costs"
+    parser.add_argument("--apart", action="store_true", help=floor)
     parser.add_argument("--serve", type=Path, help=argparse.SUPPRESS)
     given = parser.parse_args()
     if given.serve:
         return asyncio.run(serve(given.serve))
     print(f"load average at the start: {os.getloadavg()[0]:.1f}, on {os.cpu_count()} cores", flush=True)
-    with tempfile.TemporaryDirectory() as folder, Path(folder, "log").open("w") as log:
-        words, pipe = [sys.executable, "-m", "benchmarks.crowd", "--serve", folder], subprocess.PIPE
-        environ = {**os.environ, "XDG_CONFIG_HOME": folder}
-        with subprocess.Popen(words, stdin=pipe, stdout=pipe, stderr=log, env=environ) as server:
-            url, tokens = json.loads(server.stdout.readline() or sys.exit(Path(log.name).read_text()))
-            with ThreadPoolExecutor(1) as pool:
-                children = pool.submit(children_at_peak, server.pid, has_ended := threading.Event())
-                try:
-                    targets = measure(url, Path(folder, "state"), tokens, given.only, given.seconds, given.rate)
-                finally:
-                    has_ended.set()
-            what = f"MiB at the server's peak, with {children.result() / 1024:.0f} for its children that unpack"
-            targets.append((what, (peak_of(server.pid) + children.result()) / 1024, 600))
-        errors = [line for line in Path(log.name).read_text().splitlines() if '"level": "error"' in line]
+    with ExitStack() as stack:
+        server, folder, url, tokens = stack.enter_context(a_server())
+        asked_url, asked_tokens = stack.enter_context(a_server())[2:] if given.apart else (url, tokens)
+        with ThreadPoolExecutor(1) as pool:
+            children = pool.submit(children_at_peak, server.pid, has_ended := threading.Event())
+            try:
+                targets = measure(url, folder / "state", tokens, Caller(asked_url, asked_tokens["ann"]), given)
+            finally:
+                has_ended.set()
+        what = f"MiB at the server's peak, with {children.result() / 1024:.0f} for its children that unpack"
+        targets.append((what, (peak_of(server.pid) + children.result()) / 1024, 600))
+        server.communicate()
+        errors = [line for line in (folder / "log").read_text().splitlines() if '"level": "error"' in line]
         targets.append((f"errors in its log {errors[:1] or ''}".strip(), len(errors), 0))
     for what, value, most in targets:
         print(f"{value:7.2f} {what} (at most {most}): {'met' if value <= most else 'MISSED'}")

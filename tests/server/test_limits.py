@@ -138,6 +138,19 @@ def test_a_connection_is_served_only_once_its_headers_are_whole():
     asyncio.run(main(socket.create_server(("127.0.0.1", 0))))
 
 
+def test_a_burst_of_one_tokens_connections_holds_up_no_others():
+    async def main(listening, stack):
+        for token in ["ann"] * 20 + ["bob"]:
+            connection = stack.enter_context(socket.create_connection(listening.getsockname()))
+            connection.sendall(f"GET / HTTP/1.1\r\nauthorization: Bearer {token}\r\n\r\n".encode())
+        served = asyncio.Queue()
+        stack.callback(asyncio.create_task(Gate(listening, 100, 60, served.put).run()).cancel)
+        return [stack.enter_context(await served.get()).recv(99).split()[-1] for _ in range(21)]
+
+    with ExitStack() as stack:
+        assert asyncio.run(main(socket.create_server(("127.0.0.1", 0)), stack)) == [b"ann", b"bob"] + [b"ann"] * 19
+
+
 def test_room_is_shared_and_a_waiter_that_leaves_takes_none():
     async def main():
         room = Room("it", 3, 2)

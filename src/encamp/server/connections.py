@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import re
 import resource
 import socket
 import time
@@ -17,7 +18,11 @@ from encamp.engine.pacing import cancel
 from encamp.server.server import log
 
 _Peer = tuple[str, int]
+_Sender = tuple[str, bytes]
+"""An address, and the token that it shows, unless TLS hides that."""
 
+_AUTHORIZATION = re.compile(rb"^authorization:.*", re.IGNORECASE | re.MULTILINE)
+_SECONDS_IN_LINE = 0.003  # for each connection that is ahead. That is less than a request takes
 _ACCEPTS_IN_A_TURN = 32  # of the loop, which has requests to answer too
 _LONGEST_HEAD = 2**12  # that is waited for here
 _SECONDS_FOR_THE_LAST_REPLY = 300.0  # which may still be on its way to a slow reader
@@ -40,10 +45,10 @@ class _Connection(socket.socket):
         self, accepted: socket.socket, peer: _Peer, deadline: float, on_close: Callable[[_Connection], None]
     ) -> None:
         super().__init__(accepted.family, accepted.type, accepted.proto, accepted.detach())
-        self.setblocking(False)
         self.peer, self.deadline, self._on_close = peer, deadline, on_close
         self.request: dict[str, Any] = {}  # the state of the one under way
         self.come = -1  # how many bytes of its first request had come at the last look
+        self.sender: _Sender = (peer[0], b"")
 
     def close(self) -> None:
         self._on_close(self)
@@ -78,7 +83,8 @@ class Gate:
 
     A connection is safe while it has a request with a valid token. Any other has `patience` seconds to send one, and
     gives up its place to a newcomer if there is no room. It is parked, which costs next to nothing, until its first
-    headers are whole, and only then given to `serve`.
+    headers are whole, and only then given to `serve`. Those that one sender opens at once wait in a line, so that they
+    hold up no other's.
     """
 
     def __init__(
@@ -87,6 +93,7 @@ class Gate:
         self._listening, self.most, self.patience, self._serve = listening, most, patience, serve
         self._connections: dict[_Peer, _Connection] = {}
         self._parked: dict[str, dict[_Connection, None]] = {}  # by address, the oldest first
+        self._lines: dict[_Sender, dict[_Connection, None]] = {}
         self._starting: set[asyncio.Task[None]] = set()
         self._is_full = asyncio.Event()
 
@@ -98,9 +105,12 @@ class Gate:
         finally:
             asyncio.get_running_loop().remove_reader(self._listening)
             self._listening.close()
-            for each in [each for parked in self._parked.values() for each in parked]:
+            for each in [each for waiting in self._waiting() for each in waiting]:
                 each.close()
             await cancel(self._starting)
+
+    def _waiting(self) -> list[dict[_Connection, None]]:
+        return [*self._parked.values(), *self._lines.values()]
 
     def _accept(self) -> None:
         try:
@@ -119,7 +129,7 @@ class Gate:
 
     def _make_room(self) -> bool:
         """Returns False if that takes some turns of the loop, or cannot be done."""
-        flood = max(self._parked.values(), key=len, default={})
+        flood = max(self._waiting(), key=len, default={})
         if len(flood) > self.most // 4:
             next(iter(flood)).close()
             return True
@@ -132,23 +142,39 @@ class Gate:
         """Serves, parks or closes it. Nothing is read, so the kernel is told to call again only when there is more."""
         head = b""
         with suppress(OSError):
-            head = connection.recv(_LONGEST_HEAD, socket.MSG_PEEK)
+            head = connection.recv(_LONGEST_HEAD, socket.MSG_PEEK | socket.MSG_DONTWAIT)
         is_new, has_grown, connection.come = connection.come < 0, len(head) > connection.come, len(head)
-        loop = asyncio.get_running_loop()
         # What starts with no letter is TLS, or will be refused.
         if b"\n\r\n" in head or b"\n\n" in head or len(head) == _LONGEST_HEAD or (head and not head[:1].isalpha()):
             self._unpark(connection)
             connection.setsockopt(socket.SOL_SOCKET, socket.SO_RCVLOWAT, 1)
-            task = loop.create_task(self._start(connection))
-            self._starting.add(task)
-            task.add_done_callback(self._starting.discard)
+            self._line_up(connection, head)
         elif has_grown:
             connection.setsockopt(socket.SOL_SOCKET, socket.SO_RCVLOWAT, len(head) + 1)
             if is_new:
                 self._parked.setdefault(connection.peer[0], {})[connection] = None
-                loop.add_reader(connection.fileno(), self._look_at, connection)
+                asyncio.get_running_loop().add_reader(connection.fileno(), self._look_at, connection)
         else:  # it has ended
             connection.close()
+
+    def _line_up(self, connection: _Connection, head: bytes) -> None:
+        sender = connection.sender = (connection.peer[0], b"".join(_AUTHORIZATION.findall(head)))
+        is_first = sender not in self._lines
+        self._lines.setdefault(sender, {})[connection] = None
+        if is_first:
+            self._serve_next(sender)
+
+    def _serve_next(self, sender: _Sender) -> None:
+        loop, line = asyncio.get_running_loop(), self._lines[sender]
+        if not line:
+            del self._lines[sender]
+            return
+        connection = next(iter(line))
+        del line[connection]
+        task = loop.create_task(self._start(connection))
+        self._starting.add(task)
+        task.add_done_callback(self._starting.discard)
+        loop.call_later(_SECONDS_IN_LINE, self._serve_next, sender)
 
     async def _start(self, connection: _Connection) -> None:
         try:
@@ -166,6 +192,7 @@ class Gate:
 
     def _forget(self, connection: _Connection) -> None:
         self._unpark(connection)
+        self._lines.get(connection.sender, {}).pop(connection, None)
         if self._connections.get(connection.peer) is connection:
             del self._connections[connection.peer]
 
@@ -175,7 +202,7 @@ class Gate:
             with suppress(TimeoutError):
                 async with asyncio.timeout(min(self.patience / 4, 1.0)):
                     await self._is_full.wait()
-            known = list(self._connections.values())
+            known = [each for each in self._connections.values() if each not in self._lines.get(each.sender, ())]
             await _settle()
             strangers = [each for each in known if each.is_open and not each.has_caller]
             idle = [each for each in strangers if not each.is_being_checked]

@@ -143,8 +143,8 @@ async def serving(
 def shorten_pauses() -> None:
     """Makes a process that has started collect garbage often, and its threads take short turns."""
     gc.freeze()  # what start-up made lives for ever
-    gc.set_threshold(5_000, 10, 200)
-    sys.setswitchinterval(0.0005)  # a request waits this long for a busy thread, after each of its dozens of calls
+    gc.set_threshold(1_000, 5, 2000)
+    sys.setswitchinterval(0.0001)  # a request waits this long for a busy thread, after each of its dozens of calls
 
 
 def warn_of_risks(server: Server, listener: Listener) -> None:
