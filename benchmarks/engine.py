@@ -32,6 +32,7 @@ async def measure(resources, folder):
 
     os.environ["XDG_CONFIG_HOME"] = str(folder)
     collect_seldom()
+    folder.mkdir(exist_ok=True)
     (folder / "encamp.yaml").write_text(file_of(resources))
     cloud = MemoryCloud()
     service = Service(folder / "state", None, {"memory": provider_for(main=cloud)})
@@ -52,7 +53,8 @@ def main():
     parser.add_argument("--only", type=int, help="measure this many resources in this process, and print JSON")
     if only := parser.parse_args().only:
         with tempfile.TemporaryDirectory() as folder:
-            print(json.dumps(asyncio.run(measure(only, Path(folder)))))
+            asyncio.run(measure(8, Path(folder, "first")))  # which imports the rest. `everyday` times Python's start
+            print(json.dumps(asyncio.run(measure(only, Path(folder, "timed")))))
         return 0
     print("resources  up (CPU s)  down (CPU s)  peak (MiB)")
     seconds = {}

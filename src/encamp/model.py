@@ -25,7 +25,11 @@ class Label:
 def new_id(length: int = 10) -> str:
     """A random id. It is lower case and starts with a letter, so it is a valid name on every cloud."""
     letters = "abcdefghjkmnpqrstvwxyz"
-    return secrets.choice(letters) + "".join(secrets.choice(letters + "23456789") for _ in range(length - 1))
+    number, text = secrets.randbits(8 * length), ""  # at once, since each draw is a system call
+    for alphabet in [letters] + [letters + "23456789"] * (length - 1):
+        number, place = divmod(number, len(alphabet))
+        text += alphabet[place]
+    return text
 
 
 class Phase(StrEnum):

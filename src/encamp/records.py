@@ -225,7 +225,7 @@ class Node:
 
 @dataclass(slots=True)
 class Record:
-    """A resource that we made, may have made, or use. New fields need defaults: old rows lack them."""
+    """A resource that we made, may have made, or use. A row lacks the fields at their defaults, so change none."""
 
     key: str
     kind: str

@@ -12,6 +12,7 @@ import tempfile
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from types import SimpleNamespace
 from unittest import mock
 
 from encamp import model
@@ -314,7 +315,7 @@ def stories(kind=Story):
         key_pair, sources = keys.generate(), {}
         stack.enter_context(mock.patch.dict("os.environ", XDG_CONFIG_HOME=str(folder), ENCAMP_OWNER="me"))
         stack.enter_context(mock.patch.object(keys, "generate", return_value=key_pair))
-        stack.enter_context(mock.patch.object(model, "secrets", random))
+        stack.enter_context(mock.patch.object(model, "secrets", SimpleNamespace(randbits=random.getrandbits)))
         stack.enter_context(mock.patch.object(desired, "compile_manifest", _compiled_once()))
         stack.enter_context(mock.patch.object(executor, "write_outputs", _nothing))
         stack.callback(random.setstate, random.getstate())

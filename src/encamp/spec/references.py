@@ -43,7 +43,7 @@ def fill(value: Any, lookup: Lookup, *, last: bool = False, mark: Mark | None = 
     if not value and not isinstance(value, dict | list | tuple):  # most of a spec is None
         return value
     if type(value) is dict:  # a resource's spec, which has no lines to keep
-        return {key: fill(item, lookup, last=last, mark=mark) for key, item in value.items()}
+        return {key: None if item is None else fill(item, lookup, last=last, mark=mark) for key, item in value.items()}
     if isinstance(value, Mapping):
         mapping = Map() if isinstance(value, Map) else {}
         for key, item in value.items():

@@ -89,6 +89,8 @@ def without(mapping: dict[str, Any], *keys: str) -> Map:
 
 def plain(value: Any) -> Any:
     """A copy made of built-in types alone, as it would come back from the store."""
+    if value is None or type(value) is str:  # most are, and it is slow to ask what is a Mapping
+        return value
     if isinstance(value, Mapping):
         return {key: plain(item) for key, item in value.items()}
     if isinstance(value, list):

@@ -28,7 +28,12 @@ T = TypeVar("T")
 
 _COLUMNS = ("id", "owner", "name", "status", "expires", "epoch")
 _ENVIRONMENT_DATA = [f.name for f in dataclasses.fields(EnvironmentRecord) if f.name not in _COLUMNS]
-_RECORD_DATA = [f.name for f in dataclasses.fields(Record) if f.name != "key"]
+_RECORD_DEFAULTS = {
+    f.name: f.default if f.default_factory is dataclasses.MISSING else f.default_factory()
+    for f in dataclasses.fields(Record)
+    if f.name != "key"
+}
+_values_of_record = operator.attrgetter(*_RECORD_DEFAULTS)
 _EVENT_COLUMNS = [f.name for f in dataclasses.fields(Event)]
 
 # Built once: every status runs these two, and building one costs more than running it.
@@ -42,6 +47,10 @@ _FENCE = (
 _STILL_OURS = (
     sa.select(tables.environments.c.epoch).where(tables.environments.c.id == sa.bindparam("whose")).with_for_update()
 )
+_PUT_RECORD = sa.text(
+    "INSERT INTO resources (environment, key, data) VALUES (:environment, :key, :data) "
+    "ON CONFLICT (environment, key) DO UPDATE SET data = excluded.data"
+).bindparams(sa.bindparam("data", type_=sa.JSON))
 _DELETE_RECORD = (
     (tables.resources.delete())
     .where(tables.resources.c.environment == sa.bindparam("whose"))
@@ -266,14 +275,16 @@ class Store:
         self.database.patiently(attempt)
 
     def _write_records(self, connection: sa.Connection, whose: str, batch: Batch) -> None:
-        connection.execute(_DELETE_RECORD, [{"whose": whose, "which": key} for key in batch.records])
+        forgotten = [{"whose": whose, "which": key} for key, record in batch.records.items() if record is None]
+        if forgotten:
+            connection.execute(_DELETE_RECORD, forgotten)
         rows = [
-            self._sealed(tables.resources, {"environment": whose, "key": key, "data": _fields(record, _RECORD_DATA)})
+            self._sealed(tables.resources, {"environment": whose, "key": key, "data": _data_of(record)})
             for key, record in batch.records.items()
             if record
         ]
         if rows:
-            connection.execute(tables.resources.insert(), rows)
+            connection.execute(_PUT_RECORD, rows)
 
     def _write_files(self, connection: sa.Connection, whose: str, batch: Batch) -> None:
         table = tables.files
@@ -298,6 +309,12 @@ class Store:
 
 def _fields(value: object, names: Collection[str]) -> dict[str, Any]:
     return dict(zip(names, operator.attrgetter(*names)(value), strict=True))
+
+
+def _data_of(record: Record) -> dict[str, Any]:
+    """Leaves out the fields that are at their defaults, as most are."""
+    fields = zip(_RECORD_DEFAULTS.items(), _values_of_record(record), strict=True)
+    return {name: value for (name, default), value in fields if value != default}
 
 
 def _read(database: Database, work: Callable[[sa.Connection], T]) -> T:
