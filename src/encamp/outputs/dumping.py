@@ -8,12 +8,12 @@ from typing import Any
 
 import yaml
 
-_DUMPER = getattr(yaml, "CSafeDumper", yaml.SafeDumper)
+_DUMPER: Any = getattr(yaml, "CSafeDumper", yaml.SafeDumper)
 
 
 def dump(data: Any, *, for_ansible: bool = False) -> str:
     """`for_ansible` marks text that looks like a template, so that Ansible takes it as data (rule 12)."""
-    dumper: Any = _DUMPER(None)
+    dumper = _DUMPER(None)
 
     @functools.lru_cache(maxsize=None, typed=True)
     def scalar(value: Any) -> yaml.Event:
