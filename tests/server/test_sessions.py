@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import termios
+import time
 from contextlib import ExitStack
 
 import psutil
@@ -15,6 +16,7 @@ import pytest
 import encamp
 from encamp.client.remote import Remote
 from encamp.provider import Provider
+from encamp.server import serving, sessions
 from encamp.testing import _memory
 from tests.support import eventually
 
@@ -100,6 +102,27 @@ def test_a_command_waits_for_room_and_ends_with_its_caller_or_its_token(server, 
         alice("DELETE", f"tokens/{alice.token.split('_')[1]}", status=200)
         assert (b"has been revoked" in second.stderr.read(), second.wait()) == (True, 255)
         assert not psutil.pid_exists(following)
+
+
+def test_a_command_ends_with_its_token_though_nobody_reads_its_output(server, alice, bridge, monkeypatch):
+    def is_held_up():
+        time.sleep(0.1)  # for a sign of life to wait too
+        return not sockets[0].writable.is_set()
+
+    sockets, made = [], serving._WebSocket.connection_made
+    monkeypatch.setattr(
+        serving._WebSocket, "connection_made", lambda self, way: sockets.append(self) or made(self, way)
+    )
+    monkeypatch.setattr(sessions, "_SECONDS_BETWEEN_SIGNS_OF_LIFE", 0.01)
+    monkeypatch.setattr(sessions, "_SECONDS_TO_END", 0.2)
+    words, pipe = [*bridge, "--", "sh", "-c", "echo $$; exec yes"], subprocess.PIPE
+    with subprocess.Popen(words, stdin=pipe, stdout=pipe) as client, ExitStack() as stack:
+        stack.callback(client.kill)
+        running = int(client.stdout.readline())
+        eventually(lambda: is_held_up() and is_held_up())
+        alice("DELETE", f"tokens/{alice.token.split('_')[1]}", status=200)
+        eventually(lambda: not psutil.pid_exists(running))
+        eventually(lambda: not server.core.sessions._held)
 
 
 def test_a_terminal_passes_on_every_key_and_its_size(bridge):

@@ -94,11 +94,15 @@ class Session:
         with suppress(WebSocketDisconnect):
             await self._socket.accept()
             try:
-                ending = {"status": await self._run(bridge), "message": ""}
+                await self._end(await self._run(bridge))
             except EncampError as error:
-                ending = {"status": NO_CONNECTION, "message": str(error)}
-            await self._socket.send_json(ending)
-            await self._socket.close()
+                with suppress(TimeoutError):  # or a revoked token would keep its place by reading nothing
+                    async with asyncio.timeout(_SECONDS_TO_END):
+                        await self._end(NO_CONNECTION, str(error))
+
+    async def _end(self, status: int, message: str = "") -> None:
+        await self._socket.send_json({"status": status, "message": message})
+        await self._socket.close()
 
     async def _run(self, bridge: Sequence[str]) -> int:
         try:
@@ -123,7 +127,7 @@ class Session:
     async def _attend(self, process: asyncio.subprocess.Process, stdin: _Input) -> int:
         outputs = [self._send_all(_STDOUT, process.stdout), self._send_all(_STDERR, process.stderr)]
         tasks = [asyncio.create_task(each) for each in (*outputs, process.wait())]
-        endless = [asyncio.create_task(each) for each in (self._feed(process, stdin), self._watch())]
+        endless = [asyncio.create_task(each) for each in (self._feed(process, stdin), self._watch(), self._beat())]
         try:
             while under_way := [each for each in tasks if not each.done()]:
                 for ended in (await asyncio.wait([*under_way, *endless], return_when=asyncio.FIRST_COMPLETED))[0]:
@@ -157,7 +161,7 @@ class Session:
             await asyncio.sleep(0)  # many small messages may have come at once
 
     async def _watch(self) -> None:
-        """Raises once the token is no longer valid, or the caller has gone while its input was held up."""
+        """Raises once the token is no longer valid. It sends nothing, as that waits for the caller to read."""
         caller, seen = self._caller, [object()]
         key = (caller.owner, self._name, caller.identity.token)
         while True:
@@ -165,7 +169,12 @@ class Session:
             seen[0] = mark or seen[0]
             with suppress(CrowdedError, UnavailableError):
                 await caller.read(caller.server.check_token, caller.identity.token)
+
+    async def _beat(self) -> None:
+        """Sends signs of life, and so raises if the caller has gone while its input was held up."""
+        while True:
             await self._socket.send_bytes(b"")
+            await asyncio.sleep(_SECONDS_BETWEEN_SIGNS_OF_LIFE)
 
     async def _receive(self) -> str | bytes:
         message = await self._socket.receive()
