@@ -13,11 +13,13 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, suppress
 
 import pytest
+from click.testing import CliRunner
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from encamp.cli.scale_out import rotate_key
 from encamp.engine.cloud import Clouds
-from encamp.errors import InputError
+from encamp.errors import BusyError, InputError
 from encamp.model import Event
 from encamp.records import Site
 from encamp.server import archives, periodic
@@ -149,6 +151,36 @@ def test_a_burst_of_one_tokens_connections_holds_up_no_others():
 
     with ExitStack() as stack:
         assert asyncio.run(main(socket.create_server(("127.0.0.1", 0)), stack)) == [b"ann", b"bob"] + [b"ann"] * 19
+
+
+def test_the_wait_in_line_is_no_part_of_the_time_to_show_a_token(monkeypatch):
+    async def main(listening, stack):
+        for _ in range(2):
+            stack.enter_context(socket.create_connection(listening.getsockname())).sendall(b"\x16")  # as TLS begins
+        served = asyncio.Queue()
+        stack.callback(asyncio.create_task(Gate(listening, 100, 60, served.put).run()).cancel)
+        return [stack.enter_context(await served.get()).deadline for _ in range(2)]
+
+    monkeypatch.setattr("encamp.server.connections._SECONDS_IN_LINE", 0.1)
+    with ExitStack() as stack:
+        first, second = asyncio.run(main(socket.create_server(("127.0.0.1", 0)), stack))
+    assert second - first > 0.05
+
+
+def test_an_owners_plans_and_large_bodies_take_only_a_share(serve):
+    server = serve(capacity={"plans": 2, "receiving": "300KiB", "patience": "0.5s"})
+    alice, bob, large = server.caller("alice"), server.caller("bob"), {"file": ONE + "#" * 70_000}
+    for room, amount, words in ((server.core.planning, 1, "plan"), (server.core.receiving, 150_000, "large request")):
+        claim = server.run(room.take("alice", amount, 0))
+        assert f"another {words}" in alice("POST", "environments/x/plan", large, status=503).error["message"]
+        bob("POST", "environments/x/plan", large, status=200)
+        room.give_back(claim)
+
+
+def test_the_key_is_not_changed_beside_a_server_that_has_just_started(server):
+    server.run(asyncio.sleep(0))
+    refused = CliRunner().invoke(rotate_key, env={"ENCAMP_HOME": str(server.home)})
+    assert isinstance(refused.exception, BusyError)
 
 
 def test_room_is_shared_and_a_waiter_that_leaves_takes_none():

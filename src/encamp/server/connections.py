@@ -49,6 +49,7 @@ class _Connection(socket.socket):
         self.request: dict[str, Any] = {}  # the state of the one under way
         self.come = -1  # how many bytes of its first request had come at the last look
         self.sender: _Sender = (peer[0], b"")
+        self.lined_up = 0.0  # when
 
     def close(self) -> None:
         self._on_close(self)
@@ -159,6 +160,7 @@ class Gate:
 
     def _line_up(self, connection: _Connection, head: bytes) -> None:
         sender = connection.sender = (connection.peer[0], b"".join(_AUTHORIZATION.findall(head)))
+        connection.lined_up = time.monotonic()
         is_first = sender not in self._lines
         self._lines.setdefault(sender, {})[connection] = None
         if is_first:
@@ -171,6 +173,7 @@ class Gate:
             return
         connection = next(iter(line))
         del line[connection]
+        connection.deadline += time.monotonic() - connection.lined_up  # over TLS it could show no token meanwhile
         task = loop.create_task(self._start(connection))
         self._starting.add(task)
         task.add_done_callback(self._starting.discard)

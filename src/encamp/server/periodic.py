@@ -35,14 +35,17 @@ async def run_periodic_checks(server: Server) -> None:
         (settings.sweep_every, sweep),
         (_SECONDS_BETWEEN_LOOKS_AT_THE_POOL, move_up),
     ]
+    pause = head_start = min(settings.drift_every, settings.sweep_every, _SECONDS_BEFORE_THE_FIRST)
     while True:
-        await asyncio.sleep(min(settings.drift_every, settings.sweep_every, _SECONDS_BEFORE_THE_FIRST))
         with suppress(OperationError):  # the database is away, or the lock has been lost
-            if lock.acquire("encamp serve"):
+            if lock.acquire("encamp serve"):  # at once, since `rotate-key` knows a running server by it
                 try:
+                    await asyncio.sleep(head_start)
                     await together(_every(seconds, server, work) for seconds, work in duties)
                 finally:
                     lock.release()
+        await asyncio.sleep(pause)
+        head_start = 0
 
 
 async def _every(seconds: float, server: Server, work: Callable[[Server], Awaitable[object]]) -> None:
