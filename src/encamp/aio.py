@@ -63,7 +63,10 @@ def up(
     on_event: OnEvent | None = None,
     owner: str | None = None,
 ) -> _PendingUp:
-    """As `encamp up`. If it is cancelled, an environment that it was making from nothing is taken down."""
+    """Brings a file up, as `encamp up` does.
+
+    If it is cancelled, an environment that it was making from nothing is taken down.
+    """
     lifetime = None if ttl is None else seconds(ttl)
     options = UpOptions(
         name=name,

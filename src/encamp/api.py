@@ -27,7 +27,10 @@ def up(
     on_event: OnEvent | None = None,
     owner: str | None = None,
 ) -> Environment:
-    """As `encamp up`. If it is interrupted, an environment that it was making from nothing is taken down."""
+    """Brings a file up, as `encamp up` does.
+
+    If it is interrupted, an environment that it was making from nothing is taken down.
+    """
     where: dict[str, Any] = {"home": home, "on_event": on_event, "owner": owner}
     how: dict[str, Any] = {"keep_on_failure": keep_on_failure, "configure": configure, "verbose": verbose}
     made = wait(aio.up(file, name=name, vars=vars, ttl=ttl, replace=replace, **how, **where))

@@ -14,7 +14,7 @@ class EncampError(Exception):
     advice = ""  # the message's last line, if that says what is left and what to run next
 
     def without_advice(self) -> Self:
-        """For a caller that goes on to take the environment down, so that the advice would no longer hold."""
+        """Drops the advice, which no longer holds if the caller goes on to take the environment down."""
         if self.advice:
             self.args, self.advice = (str(self).removesuffix(f"\n{self.advice}"),), ""
         return self
@@ -113,7 +113,7 @@ class NoCapacityError(ProviderError):
 
 
 class OverLimitError(NoCapacityError):
-    """On a server: the owner has as much as the operator allows."""
+    """The owner has as much as the server's operator allows."""
 
 
 class PermanentError(ProviderError):

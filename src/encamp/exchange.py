@@ -68,7 +68,7 @@ class Declared(Generic[D]):
 
     @property
     def dialled_ports(self) -> list[int]:
-        """For a machine: the TCP ports that this computer must reach at its address, with no jump host between."""
+        """Returns the TCP ports that this computer must reach at a machine's address, with no jump host between."""
         machine = self.settings
         assert isinstance(machine, Machine)
         by_proxy = {"proxycommand", "proxyjump", "hostname"} & set(map(str.lower, machine.ssh.options))
@@ -177,7 +177,7 @@ class Lookups(Protocol):
         """
 
     async def pin(self, what: str, name: str, find: Callable[[str], Awaitable[T]], timeout: float | None = None) -> T:
-        """Like `once` for `find(name)`, but keeps to the id that this name had earlier.
+        """Looks `name` up once with `find`, and keeps to the id that this name had earlier.
 
         `find` takes a name or an id and returns a mapping with an "id", or raises SettingError.
         """

@@ -18,7 +18,7 @@ def _prctl(option: int) -> None:
 
 
 def adopt_orphans() -> None:
-    """From now on, a descendant that detaches itself becomes our child, not init's."""
+    """Makes a descendant that detaches itself our child, and not init's."""
     _prctl(_PR_SET_CHILD_SUBREAPER)
 
 

@@ -115,7 +115,7 @@ class Kind(ABC, Generic[P]):
         raise NotImplementedError
 
     def adopt(self, declared: Declared[Any], itself: Resource) -> Iterable[Resource]:
-        """As `expand`, for an entry with `external: true`: `itself`, and any links to add to it."""
+        """Expands an entry with `external: true` into `itself`, and any links to add to it."""
         return [itself]
 
     async def check(self, request: Request, lookups: Lookups) -> Mapping[str, Any]:
@@ -188,14 +188,14 @@ class Kind(ABC, Generic[P]):
         raise NotImplementedError
 
     async def prepare_restore(self, rollback: Rollback) -> bool:
-        """For a snapshot's kind: the next step that every part needs before any is restored, such as a stop.
+        """Takes the next step that every part of a snapshot needs before any is restored, such as a stop.
 
         True once there is none left. Safe to repeat.
         """
         return True
 
     async def restore(self, rollback: Rollback) -> Mapping[str, str] | None:
-        """For a snapshot's kind: the next step of putting it back. Safe to repeat. None means: ask again soon.
+        """Takes the next step of putting a snapshot's part back. Safe to repeat. None means: ask again soon.
 
         At the end, the new id of each subject that has one, by key. Encamp then attaches and starts what needs that.
         """
@@ -209,7 +209,7 @@ class Kind(ABC, Generic[P]):
         raise NotImplementedError
 
     async def delete_many(self, batch: Sequence[Observed]) -> None:
-        """As `delete`, in one call. Used when `delete_batch` is over 1."""
+        """Deletes several in one call. Used when `delete_batch` is over 1."""
         raise NotImplementedError
 
 
@@ -290,7 +290,7 @@ class Provider(ABC):
         return None
 
     async def hypervisors(self) -> Sequence[Hypervisor]:
-        """For a provider with a "booking" kind: the hosts that could be booked."""
+        """Lists the hosts that could be booked, for a provider with a "booking" kind."""
         raise PermanentError("this provider has no hypervisors to book")
 
     async def enrol(self, names: Sequence[str]) -> None:

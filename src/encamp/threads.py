@@ -24,7 +24,7 @@ def detach(work: Callable[[], object]) -> None:
 
 
 async def aside(work: Callable[[], T]) -> T:
-    """Like `asyncio.to_thread`, but neither a cancellation nor the end of the loop waits for it."""
+    """Calls `work` in a thread. Neither a cancellation nor the end of the loop waits for it."""
     result: Future[T] = Future()
 
     def run() -> None:

@@ -218,7 +218,7 @@ def do(
 
 
 class _Wrapper(click.Command):
-    """Its own bad usage must not look like an exit code of the command that it runs."""
+    """A command that runs another. Its own bad usage must not look like an exit code of the command that it runs."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         try:

@@ -65,7 +65,10 @@ def _announcing(progress: Progress) -> Callable[[Event], None]:
 
 
 class _JobInterruption(Interruption):
-    """From the first signal on, the environment goes down even if this process is killed."""
+    """Handles the signals of `encamp run`.
+
+    From the first signal on, the environment goes down even if this process is killed.
+    """
 
     def __init__(self, progress: Progress, standby: Standby) -> None:
         super().__init__(progress)
@@ -120,7 +123,10 @@ class _Job:
         return status
 
     async def _collect(self) -> None:
-        """Whatever goes wrong here is a warning. A second kind of signal means that there is no time for it."""
+        """Collects the artifacts.
+
+        Whatever goes wrong here is a warning. A second kind of signal means that there is no time for it.
+        """
         if self._artifacts is None:
             return
         work = asyncio.create_task(collecting.collect(self._service, self._environment.name, self._artifacts))

@@ -148,7 +148,10 @@ class LiveTable:
 
 
 class _Layout:
-    """As the window narrows, the message goes first, then the time, then the sections of the names."""
+    """The widths of the columns.
+
+    As the window narrows, the message goes first, then the time, then the sections of the names.
+    """
 
     def __init__(self, width: int, keys: list[str]) -> None:
         room = width - 2 - (_STATUS_WIDTH + 2)

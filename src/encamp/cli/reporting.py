@@ -62,7 +62,7 @@ def list_(file: str | None, provider: str | None, everybody: bool, as_json: bool
 
 
 def _machines_ready(status: Status) -> str:
-    """Of an environment that only its labels tell of, there are only the resources."""
+    """Counts the ready machines, as in 2/3. An environment known only by its labels has only resources."""
     states = [each.status for each in status.machines] or [
         each.status for each in status.resources if each.kind == "machine"
     ]

@@ -51,7 +51,7 @@ class Interruption:
         self.after_signal(number)
 
     def after_signal(self, number: int) -> None:
-        """For a subclass that has more to do."""
+        """Lets a subclass do more after a signal."""
 
     def end_at_once(self) -> NoReturn:
         self._progress.close()

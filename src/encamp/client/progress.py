@@ -32,7 +32,10 @@ class _Wait:
 
 
 class PlainLines:
-    """For logs. Acts and outcomes get a line at once. A wait gets one once it has lasted, shared with those like it."""
+    """Prints progress for logs.
+
+    Acts and outcomes get a line at once. A wait gets one once it has lasted, shared with those like it.
+    """
 
     def __init__(
         self,

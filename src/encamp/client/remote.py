@@ -140,7 +140,10 @@ class Remote(Backend):
         return status
 
     def _name_those_left_up(self, name: str, *, is_repeated: bool) -> None:
-        """For a `down` that found nothing of the caller's up. Others' use of a name must not break a clean-up."""
+        """Names others' environments of this name, after a `down` that found none of the caller's.
+
+        Others' use of a name must not break a clean-up.
+        """
         me = self._link.call(wire.Me, "GET", "/me")
         seen = self._link.items(Status, "/environments", shared=True, everybody=me.admin)
         for each in (each for each in seen if each.name == name and each.status != "down" and each.owner != me.owner):

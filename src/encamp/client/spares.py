@@ -117,7 +117,7 @@ class Spares:
 
     @asynccontextmanager
     async def _turn(self) -> AsyncIterator[None]:
-        """Or two jobs that have each claimed one would each make two."""
+        """Holds the lock on a file's spares. Without it, two jobs that have each claimed one would each make two."""
         self._backend.home.mkdir(0o700, parents=True, exist_ok=True)
         lock, has_said = FileLock(self._backend.home / "locks" / f"spares-{self._file}"), False
         while not lock.acquire("encamp spares"):

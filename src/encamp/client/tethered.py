@@ -14,7 +14,7 @@ from encamp.service.report import Status
 
 
 class Tethered:
-    """It has no `name` until `choose` has returned."""
+    """An environment that lasts as long as this process. It has no `name` until `choose` has returned."""
 
     def __init__(self, backend: Backend, file: File, options: UpOptions) -> None:
         self._backend, self._file, self._options = backend, file, options

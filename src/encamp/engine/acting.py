@@ -22,7 +22,7 @@ class Resumable(Actor):
     """An actor that need not wait for all of its machines to have started again."""
 
     async def resume(self, machines: Collection[str]) -> None:
-        """These of its machines are running, while others are still stopped."""
+        """Carries on for these of its machines, which are running while others are still stopped."""
 
 
 async def perform(context: Context, node: Node, *, forced: bool) -> None:

@@ -134,7 +134,7 @@ class Cloud:
 
     @asynccontextmanager
     async def listening(self, labels: Mapping[str, str]) -> AsyncIterator[None]:
-        """While anyone is in here, one event stream brings looks forward."""
+        """Keeps one event stream open while anyone is in here. Its events bring looks forward."""
         self._listeners += 1
         if self._stream is None:
             self._stream = asyncio.create_task(self._follow(labels))

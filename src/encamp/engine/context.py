@@ -93,7 +93,10 @@ class Actor:
         """Forgets as much of its progress as it takes for `perform` to configure its machines anew."""
 
     def lose_power(self, machines: Collection[str]) -> bool:
-        """These of its machines are stopped with no warning. True if it is to be performed once they have started."""
+        """Notes that these of its machines are stopped with no warning.
+
+        True if it is to be performed once they have started.
+        """
         return False
 
     async def perform(self) -> Mapping[str, Any]:
@@ -101,18 +104,18 @@ class Actor:
         raise NotImplementedError
 
     async def pause(self, machines: Collection[str]) -> bool:
-        """These of its machines are about to stop. True if it is to be performed again once they have started."""
+        """Winds down on machines that are about to stop. True if it is to be performed again once they have started."""
         return False
 
     async def retire(self) -> None:
-        """Its record is about to go, before its machines do."""
+        """Undoes it, as its record is about to go. Its machines are still there."""
 
     def provider_options(self) -> Mapping[str, Any]:
-        """For one that provides a site: how to reach that."""
+        """Says how to reach the site that this action provides."""
         raise NotImplementedError
 
     def stands_on(self) -> list[str]:
-        """For one that provides a site: the keys of the resources without which that cannot answer."""
+        """Returns the keys of the resources without which the site that this action provides cannot answer."""
         return []
 
     def progress(self, message: str) -> None:

@@ -112,7 +112,7 @@ class Journal:
         self.say(key, OUTPUT, b"\n".join(lines).decode(errors="replace"))
 
     def show_end_of_log(self, key: str) -> None:
-        """For a step that has failed, unless all of its output has been shown."""
+        """Shows the last lines of a step that has failed, unless all of its output has been shown."""
         log = None if self.shows_output else self._logs.get(key.partition(".")[2])
         lines = self.hide.message(str(log or "")).strip().splitlines()[-_LAST_LINES:]
         if lines:

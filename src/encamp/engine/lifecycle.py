@@ -78,7 +78,10 @@ async def bring_up(
 
 
 def _warn_of_half_restored(context: Context, admission: Admission) -> None:
-    """They may hold the only copy of somebody's work, so they are started as they are."""
+    """Warns of what a restore left half done.
+
+    That may hold the only copy of somebody's work, so it is started as it is.
+    """
     held = (each for each in context.records.values() if context.holds_work(each) and not each.retain)
     kept = sorted(each.key for each in held if not (each.on_request or admission.plan.renews(each.key)))
     if kept:

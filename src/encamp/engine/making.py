@@ -203,7 +203,7 @@ async def relabel(context: Context, record: Record, observed: Observed, running:
 
 
 async def label_retained(context: Context, node: Node, record: Record, observed: Observed) -> None:
-    """For a `retain` that was added later: the label is all that keeps another state's `gc` away."""
+    """Labels a resource whose `retain` was added later. The label is all that keeps another state's `gc` away."""
     if not node.retain or Label.RETAIN in record.labels:
         return
     if context.kind(record).relabels:

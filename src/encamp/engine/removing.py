@@ -172,7 +172,10 @@ class Remover:
             return [part for part in self._context.journal.holders(key) if part.part_of == key]
 
         def ends_with_machine(link: Record) -> bool:
-            """Not if it needs a part that has to go before the machine: all three would wait for ever."""
+            """Whether a link goes with its machine.
+
+            Not if it needs a part that has to go before the machine: all three would wait for ever.
+            """
             parts = (ours[key] for key in link.uses if key in ours and ours[key].part_of == link.part_of)
             return self._context.kind(link).ends_with_machine and all(ends_with_machine(part) for part in parts)
 

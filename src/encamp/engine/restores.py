@@ -18,7 +18,10 @@ def half_restored(context: Context) -> list[Record]:
 
 
 def give_up_restore(context: Context) -> None:
-    """Its last call may have made something anew under a record's token, so that counts as an unanswered create."""
+    """Gives up a restore that is under way.
+
+    Its last call may have made something anew under a record's token, so that counts as an unanswered create.
+    """
     for record in half_restored(context):
         record.creates = max(record.creates, 1) + 1
         record.settles = context.clock() + context.cloud(record.site).provider.grace

@@ -8,7 +8,10 @@ from dataclasses import dataclass, field
 
 @dataclass(frozen=True, kw_only=True)
 class Steering:
-    """By default, each action is performed if it is due, as the file has it."""
+    """Which actions a command skips or asks for.
+
+    By default, each action is performed if it is due, as the file has it.
+    """
 
     skipped: frozenset[str] = frozenset()  # the keys of actions that are left as they are, due or not
     asked_for: frozenset[str] = frozenset()  # and of those that are performed even if they are done

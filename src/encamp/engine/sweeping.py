@@ -91,7 +91,7 @@ async def find_all_kinds(cloud: Cloud, labels: Mapping[str, str], needed: Collec
 
 
 async def find_unrecorded(context: Context, site: str, needed: Collection[str]) -> list[Found]:
-    """As `find_all_kinds` for an environment, but nothing if the cloud's index shows only what is recorded."""
+    """Lists every kind for an environment, but nothing if the cloud's index shows only what is recorded."""
     cloud, recorded = context.cloud(site), {record.id for record in context.records.values()}
     if cloud.has_index:
         with suppress(ProviderError):  # credentials need no rights on it
@@ -122,7 +122,7 @@ def strays(listed: Collection[Found], records: Iterable[Record], discarded: Iter
 
 
 def permitted(found: Iterable[Found], consent: Consent) -> list[Found]:
-    """Those that the guard lets go."""
+    """Returns those that the guard lets go."""
     return [each for each in found if guard.objection(each.target, consent) is None]
 
 

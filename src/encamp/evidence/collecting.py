@@ -91,7 +91,7 @@ async def collect(backend: Backend, environment: str, folder: Path) -> list[Path
 
 
 def _unpack(packed: IO[bytes], top: Path, files: list[Path]) -> None:
-    """Only plain files, and only below `top`: the machine chose what is in the archive."""
+    """Unpacks only plain files, and only below `top`: the machine chose what is in the archive."""
     if not packed.tell():
         return
     packed.seek(0)

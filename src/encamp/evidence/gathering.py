@@ -61,7 +61,7 @@ def _stored(context: Context, name: str, what: str) -> bytes:
 
 
 async def console(context: Context, name: str) -> str:
-    """With secrets hidden. Empty where the provider has none."""
+    """Returns a machine's console, with secrets hidden. It is empty where the provider has none."""
     machine = _machine(context, name)
     if machine is None:
         return _stored(context, name, CONSOLE).decode()
@@ -86,9 +86,11 @@ async def artifacts(context: Context, name: str, write: Write) -> None:
             why_not = "it is stopped"
             if machine.state != RecordState.STOPPED and machine.facts.get("address"):
                 why_not = await _by_login(context, machine, patterns, write)
-            if why_not and (machine.external or not context.cloud(machine.site).offers(machine.kind, "read_files")):
+            if not why_not:
+                return
+            if machine.external or not context.cloud(machine.site).offers(machine.kind, "read_files"):
                 raise PermanentError(f"{why_not}, and its provider cannot read its disk")
-            for pattern in patterns if why_not else ():
+            for pattern in patterns:
                 await _from_provider(context, machine, pattern, write)
     except TimeoutError:
         raise PermanentError(f"its artifacts take more than {span(_SECONDS)}; name fewer") from None

@@ -89,7 +89,7 @@ def _as_peer(machine: Record) -> Observed:
 
 
 def in_force(context: Context) -> list[Partition]:
-    """Those that are wanted, and those that have been ended while a machine that may be running still has them."""
+    """Returns the wanted partitions, and the ended ones that a machine which may be running still has."""
     shown, records = list(context.environment.partitions), context.records
     for machine in (each for each in records.values() if each.cut_from and each.state != RecordState.STOPPED):
         name = name_of(machine)

@@ -13,7 +13,7 @@ from encamp.records import Record, RecordState, hosts_in, machine_key, profile_o
 
 
 class MountActor(Actor):
-    """`record.resolved` holds the `path` and the `device` of what is mounted."""
+    """Mounts a volume in a guest. `record.resolved` holds the `path` and the `device` of what is mounted."""
 
     @property
     def _machine(self) -> Record | None:

@@ -18,7 +18,10 @@ _SECONDS = 120.0
 
 
 class NamesActor(Actor):
-    """`record.resolved` holds a digest of what each guest was last given, so that only a change costs a login."""
+    """Writes the names on the guests.
+
+    `record.resolved` holds a digest of what each guest was last given, so that only a change costs a login.
+    """
 
     def is_done(self, spec: Mapping[str, Any]) -> bool:
         return not self._due(spec)

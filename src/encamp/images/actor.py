@@ -31,7 +31,10 @@ _SECONDS_TO_WAIT = 6 * 3600.0  # for another command's build of the same, or for
 
 
 class ImageActor(Actor):
-    """`record.resolved` has the name of the `holder`, which is the environment that holds the image."""
+    """Finds or builds an image.
+
+    `record.resolved` has the name of the `holder`, which is the environment that holds the image.
+    """
 
     def __init__(self, context: Context, record: Record, runtime: Runtime) -> None:
         super().__init__(context, record)
@@ -114,7 +117,7 @@ class ImageActor(Actor):
         return None
 
     async def _turn_to(self, holder: str) -> None:
-        """From here on its image counts as in use. Whoever was deleting it before that still has the holder's lock."""
+        """Stores that the holder's image is in use. Whoever was deleting it before that still has the holder's lock."""
         self.record.resolved = {"holder": holder}
         self.context.journal.save(self.record)
         await self.context.journal.commit()
@@ -134,10 +137,12 @@ class ImageActor(Actor):
         return status.image.id if status.image else None
 
     def _keep_logs(self, name: str) -> None:
-        """So that `encamp logs NAME` has the output of its steps."""
+        """Copies the output of the build's steps, so that `encamp logs NAME` has it."""
         holder, store = self._runtime.known(name), self.context.journal.store
-        for step, _ in store.logs(holder.id) if holder else ():
-            if holder and "/" not in step:
+        if holder is None:
+            return
+        for step, _ in store.logs(holder.id):
+            if "/" not in step:
                 self.context.journal.log(self.record.key, [], store.log(holder.id, step), is_shown=False)
 
     async def retire(self) -> None:

@@ -12,7 +12,10 @@ _DUMPER: Any = getattr(yaml, "CSafeDumper", yaml.SafeDumper)
 
 
 def dump(data: Any, *, for_ansible: bool = False) -> str:
-    """`for_ansible` marks text that looks like a template, so that Ansible takes it as data (rule 12)."""
+    """Returns `data` as YAML.
+
+    `for_ansible` marks text that looks like a template, so that Ansible takes it as data (rule 12).
+    """
     dumper = _DUMPER(None)
 
     @functools.lru_cache(maxsize=None, typed=True)

@@ -110,7 +110,10 @@ def bearing_on(
 
 
 def since_first_release(old: Mapping[str, Any], new: Mapping[str, Any], checkout: Path | None) -> list[str]:
-    """As `bearing_on`, where `old` holds the fewer files that the first release stored. So an upgrade runs nothing."""
+    """Returns the changes that bear on a step stored by the first release.
+
+    That stored fewer files, and an upgrade must run nothing.
+    """
     beside = PurePosixPath(new["playbook"]).parent
     found = [_SETTINGS["inventories"]] if new.get("project", {}).get("inventories") else []
     now = {**(_listing(checkout, old["files"]) if checkout else {}), **new["files"]}

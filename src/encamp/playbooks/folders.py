@@ -18,7 +18,10 @@ _PRIVATE_KEY = re.compile(rb"-----BEGIN [A-Z ]*PRIVATE KEY-----")
 
 @contextmanager
 def private_folder(scratch: Path) -> Iterator[Path]:
-    """It is locked while in use, so one that a power cut left is known, and the next run removes it."""
+    """Yields a folder for one run.
+
+    It is locked while in use, so one that a power cut left is known, and the next run removes it.
+    """
     with ExitStack() as stack:
         with locked(scratch):
             for stale in scratch.glob("run-*"):

@@ -116,7 +116,10 @@ class Launch:
         return ":".join(os.path.relpath(each, start) if ":" in str(each) else str(each) for each in folders)
 
     def _install_requirements(self) -> None:
-        """`ansible-galaxy` passes over what the user has already. If it fails, the playbook may still find all."""
+        """Installs the roles and collections that it requires.
+
+        `ansible-galaxy` passes over what the user has already. If it fails, the playbook may still find all.
+        """
         installed = Path(self._job["installed"])
         beside = Path(self._job["playbook"]).parent
         environment = dict(self._environment)

@@ -80,7 +80,7 @@ def _over(limit: str, setting: str, fix: str) -> str:
 
 
 def _processor_seconds(inside: list[psutil.Process]) -> float:
-    """Those that have ended are in the figures of whoever waited for them."""
+    """Adds up their processor time. Those that have ended are in the figures of whoever waited for them."""
     total = os.times().children_user + os.times().children_system
     for process in inside:  # parents come first, so one that ends meanwhile is not counted twice
         with suppress(psutil.Error):
@@ -101,7 +101,7 @@ def _files_in(folders: Sequence[str]) -> Iterator[os.stat_result]:
 
 
 def _unnamed_files(inside: list[psutil.Process], beside: str) -> Iterator[os.stat_result]:
-    """Those that have been deleted, and take room for as long as they are open."""
+    """Yields the files that have been deleted, and take room for as long as they are open."""
     device = Path(beside).stat().st_dev
     for process in inside:
         with suppress(OSError), os.scandir(f"/proc/{process.pid}/fd") as descriptors:

@@ -52,7 +52,7 @@ class StepResult:
 async def run_step(
     runner: Runner, files: Files, package: Package, step: str, properties: Properties, targets: Targets | None = None
 ) -> StepResult:
-    """Without `targets`, there are only the package's own hosts. Raises PlayError."""
+    """Runs one step of a package. Without `targets`, there are only the package's own hosts. Raises PlayError."""
     location_type = str(properties.location.get("type", ""))
     own_hosts = targets is None or package.names_own_hosts(location_type)
     targets = targets or Targets((), ())

@@ -30,7 +30,7 @@ _LOOKING_SECONDS = 30.0
 
 
 class PackageActor(Resumable):
-    """`record.resolved` holds each machine's progress, the outputs and the topology."""
+    """Runs a package's steps. `record.resolved` holds each machine's progress, the outputs and the topology."""
 
     sees_addresses = True
 
@@ -148,7 +148,7 @@ class PackageActor(Resumable):
             await self._run(step, chosen, self.record.spec["timeout"] or _PARTING_SECONDS, parting=True)
 
     def _same(self, names: Collection[str]) -> dict[str, Record]:
-        """Those that are still the machines that the steps ran on."""
+        """Returns those of these machines that are still the ones that the steps ran on."""
         ids, records = self._progress.ids, self.context.records
         found = {name: records.get(f"machines.{name}") for name in names if name in ids}
         return {name: record for name, record in found.items() if record and record.lasting_id == ids[name]}

@@ -33,7 +33,7 @@ class Progress:
         return [name for name in names if self._machines[name]["steps"].get(step) != mark]
 
     def begin(self, step: str, names: Iterable[str]) -> None:
-        """From now on there may be something to undo, even if the step fails."""
+        """Notes that a step has begun. From now on there may be something to undo, even if the step fails."""
         self.finish(step, _BEGUN, names)
 
     def finish(self, step: str, mark: str, names: Iterable[str]) -> None:
@@ -44,7 +44,7 @@ class Progress:
         return name in self._machines and bool(self._machines[name]["steps"].get(step))
 
     def to_undo(self, step: str, names: Iterable[str]) -> list[str]:
-        """Those for which `step`, one of the way down, has something to undo."""
+        """Returns the machines on which `step`, one of the way down, has something to undo."""
         return [name for name in names if name in self._machines and _UNDOES[step][0] in self._machines[name]["steps"]]
 
     def begin_undoing(self, step: str, names: Iterable[str]) -> None:

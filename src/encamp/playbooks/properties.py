@@ -31,7 +31,7 @@ class Properties:
             )
 
     def context(self, key_file: Callable[[str], str] | None = None) -> dict[str, Any]:
-        """For templates and playbooks. `key_file` stores a private key, and returns its path."""
+        """Returns the variables of templates and playbooks. `key_file` stores a private key, and returns its path."""
         resource = _shown(self.resource, key_file)
         location = _shown(self.location.get("properties", {}), key_file)
         return {

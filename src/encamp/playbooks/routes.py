@@ -30,7 +30,7 @@ _PASSWORD = _LOGIN[2]
 
 
 def routes(hosts: Sequence[Host]) -> dict[str, dict[str, Any]]:
-    """For each host: the variables to set `always`, those to overrule `if_set`, and the `first_ssh_args`."""
+    """Returns each host's variables to set `always`, those to overrule `if_set`, and its `first_ssh_args`."""
     return {host.name: _route(host) for host in hosts}
 
 

@@ -84,7 +84,10 @@ LayOut = Callable[[Path, Sequence[Host]], Play]
 
 @dataclass(frozen=True)
 class Runner:
-    """`scratch` is a private folder, which keeps nothing but installed requirements and cached facts."""
+    """Runs playbooks.
+
+    `scratch` is a private folder, which keeps nothing but installed requirements and cached facts.
+    """
 
     scratch: Path
     progress: Callable[[str], None]
@@ -195,7 +198,7 @@ class Runner:
         return declared, installed
 
     def _environment(self, play: Play, chosen: Sequence[str]) -> dict[str, str]:
-        """In the sandbox, nothing is inherited from this process."""
+        """Returns Ansible's environment variables. In the sandbox, nothing is inherited from this process."""
         path = f"{sysconfig.get_path('scripts')}:/usr/local/bin:/usr/bin:/bin"
         inherited = {"HOME": str(sandbox.HOME), "PATH": path, "LC_ALL": "C.UTF-8"} if self.sandboxed else os.environ
         environment = {**play.environment, **inherited}

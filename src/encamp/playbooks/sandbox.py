@@ -99,7 +99,10 @@ def _bind(flag: str, path: Path) -> list[str]:
 
 
 def _python() -> list[Path]:
-    """Its programs and libraries, not whole prefixes: a server's own files often lie beside those."""
+    """Returns Python's programs and libraries.
+
+    Whole prefixes would not do: a server's own files often lie beside those.
+    """
     prefixes = dict.fromkeys((sys.base_prefix, sys.prefix))
     parts = [Path(prefix, part) for prefix in prefixes for part in ("bin", "lib", "lib64", "pyvenv.cfg")]
     paths = dict.fromkeys([*parts, Path(sysconfig.get_path("purelib")), Path(__file__).parent.parent])

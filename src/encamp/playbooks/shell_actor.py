@@ -22,7 +22,10 @@ _LONGEST_LINE = 300
 
 
 class ShellActor(Actor):
-    """`record.resolved` holds a digest of what each machine has run, so a new machine makes no other run it again."""
+    """Runs a `shell` or `script` step.
+
+    `record.resolved` holds a digest of what each machine has run, so a new machine makes no other run it again.
+    """
 
     def start_again(self) -> None:
         self.record.resolved = {}

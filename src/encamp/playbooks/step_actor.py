@@ -21,7 +21,7 @@ from encamp.text import digest, listed
 
 
 class PlaybookActor(Actor):
-    """`record.resolved` holds what its last run used and made: see `changes.Usage`."""
+    """Runs a `playbook` step. `record.resolved` holds what its last run used and made: see `changes.Usage`."""
 
     sees_addresses = True
 

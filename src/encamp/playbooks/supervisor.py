@@ -32,7 +32,10 @@ def _is_connection(process: psutil.Process, sockets: str) -> bool:
 
 
 def _start(job: dict[str, Any]) -> int:
-    """In a child, which can be stopped dead: a thread might start Ansible, or make a folder, after the clean-up."""
+    """Starts the job in a child, and returns its pid.
+
+    A child can be stopped dead: a thread might start Ansible, or make a folder, after the clean-up.
+    """
     if child := os.fork():
         return child
     try:

@@ -31,7 +31,7 @@ class PlayError(PermanentError):
 
 
 class TaskError(PlayError):
-    """It ran, and the hosts did not do as it asked."""
+    """A playbook ran, and the hosts did not do as it asked."""
 
 
 class UnreachableError(PlayError):
@@ -43,11 +43,14 @@ class UnreachableError(PlayError):
 
 
 def ignore(_: object) -> None:
-    """For a caller that has no use for a report."""
+    """Drops a report that the caller has no use for."""
 
 
 class Transcript:
-    """`progress` and `warn` get a line of text each time, and `hide` the secrets among Ansible's settings."""
+    """Follows what a playbook reports.
+
+    `progress` and `warn` get a line of text each time, and `hide` the secrets among Ansible's settings.
+    """
 
     def __init__(
         self,
@@ -131,7 +134,10 @@ class Transcript:
         raise PlayError("\n".join([message, *self._not_installed]), self.outputs)
 
     def _refuse_masked_outputs(self) -> None:
-        """Since 2.22, Ansible masks what came from a vault or a private prompt in the results that it shows us."""
+        """Raises PlayError for an output that Ansible has masked.
+
+        Since 2.22, Ansible masks what came from a vault or a private prompt in the results that it shows us.
+        """
         for name, value in self.outputs.items():
             if "$REDACTED$" in str(value):
                 fix = f"to hand it on, use `set_stats: {{data: {{{name}: ...}}}}` in place of the fact"
@@ -198,7 +204,7 @@ def _cause(failure: Mapping[str, Any]) -> str:
 
 
 def _shortened(text: str) -> str:
-    """By whole lines, since half of a secret would not be recognised and hidden."""
+    """Cuts out the middle by whole lines, since half of a secret would not be recognised and hidden."""
     if len(text) <= _LONGEST_PART:
         return text
     head = text[: _LONGEST_PART // 2].rpartition("\n")[0]

@@ -55,7 +55,7 @@ class PoolQuery(PoolCommand[R]):
 
 
 class PoolChange(PoolCommand[R]):
-    """On a server, it is for administrators, and goes into the audit trail."""
+    """A command that changes the pool. On a server, it is for administrators, and goes into the audit trail."""
 
     action: ClassVar[str]
     """Its name in the audit trail, after `pool.`."""

@@ -240,7 +240,7 @@ class Ledger:
         return list(map(tuple, self.connection.execute(query)))
 
     def uses_of(self, host: str) -> list[Use]:
-        """From now on."""
+        """Returns a host's bookings from now on."""
         query = sa.select(*_USE).where(allocations.c.host == host, allocations.c.ends > self.now)
         return list(map(tuple, self.connection.execute(query)))
 

@@ -36,7 +36,7 @@ class Shape(NamedTuple):
 
     @classmethod
     def of(cls, cpus: int, memory: int, disk: int) -> Shape:
-        """From sizes in bytes, which are rounded up."""
+        """Makes one from sizes in bytes, which are rounded up."""
         return cls(cpus, -(-memory // 2**20), -(-disk // 2**30))
 
     def holds(self, each: Shape) -> int:

@@ -40,7 +40,7 @@ def parse(text: str) -> Requirement:
 
 
 def property_name(word: object) -> str | None:
-    """As it is stored, if `word` can be one."""
+    """Returns `word` as a property's name is stored, or None if it can be none."""
     found = _NAME.fullmatch(word) if isinstance(word, str) and word.lower() not in _KEYWORDS else None
     if not found:
         return None

@@ -254,7 +254,7 @@ class _Placement:
         booking.hosts = dict(sorted(booking.hosts.items()))
 
     def _refusal(self, clashing: Sequence[str]) -> NoCapacityError:
-        """`clashing` are hosts that it must keep, and that others have booked."""
+        """Explains why there is no room. `clashing` are hosts that it must keep, and that others have booked."""
         ledger, first = self._ledger, self._all[0]
         start, end = max(first.start, ledger.now), first.end
         for booking in self._counted:

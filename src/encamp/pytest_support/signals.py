@@ -38,7 +38,7 @@ class Termination:
 
 
 class Workers:
-    """In pytest-xdist's main process: passes a termination on to the workers that have an environment."""
+    """Passes a termination of pytest-xdist's main process on to the workers that have an environment."""
 
     def __init__(self) -> None:
         self._pids: dict[object, int] = {}  # by worker

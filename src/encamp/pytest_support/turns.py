@@ -18,7 +18,7 @@ SNAPSHOT = "pytest"
 
 
 class Turns:
-    """`run` is the same for all workers of one pytest."""
+    """Keeps apart the workers that share an environment. `run` is the same for all workers of one pytest."""
 
     def __init__(self, environment: Environment, run: str) -> None:
         self._environment, self._run, self._folder = environment, run, environment.inventory.parent

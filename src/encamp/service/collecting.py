@@ -243,7 +243,7 @@ class Collector:
 
 
 def _unrecorded(strays: Iterable[Found]) -> list[Found]:
-    """Those that nothing accounts for. A retained one outlives its environment on purpose."""
+    """Returns the strays that nothing accounts for. A retained one outlives its environment on purpose."""
     return [
         found
         for found in strays

@@ -59,7 +59,9 @@ class Service(Runtime, Backend):
         try:
             return super().stored(name, ended=ended)
         except NotFoundError:
-            for shared in shares.shared_with(self.store, self.owner) if self.on_server else ():
+            if not self.on_server:
+                raise
+            for shared in shares.shared_with(self.store, self.owner):
                 if shared.name == name:
                     raise NotFoundError(f"{name} is {shared.owner}'s, so add --owner {shared.owner}") from None
             raise

@@ -98,7 +98,7 @@ async def _run_hook(runtime: Runtime, environment: EnvironmentRecord) -> None:
 
 
 def see_to_lease(runtime: Runtime, environment: EnvironmentRecord, *, keep: bool) -> None:
-    """With `keep`, leaves a small process behind that keeps time for a lease. Otherwise says if nothing does."""
+    """Leaves a small process behind that keeps time for a lease, if `keep`. Otherwise says if nothing does."""
     if environment.starts is None or environment.expires is None or environment.tethered:
         return
     if runtime.store.lock(environment.owner, environment.id, KEEPER).holder():

@@ -95,7 +95,7 @@ async def move_up(runtime: Runtime) -> bool:
 
 
 class Lookout:
-    """For whoever keeps asking: looks for moves only when the pool has changed."""
+    """Looks for moves only when the pool has changed, for whoever keeps asking."""
 
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime

@@ -87,7 +87,10 @@ async def _flush(context: Context, machine: Record) -> None:
 
 
 async def _require_running(context: Context, machine: Record) -> None:
-    """Just after `up` or a restore, a late listing may still show it otherwise."""
+    """Waits until the cloud shows the machine as running.
+
+    Just after `up` or a restore, a late listing may still show it otherwise.
+    """
     provider = context.cloud(machine.site).provider
     deadline = Deadline(provider.grace, provider.pace)
     while True:

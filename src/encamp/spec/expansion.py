@@ -79,7 +79,7 @@ class Expander:
     def options(
         self, entry: Entry, members: Sequence[tuple[str, int | None]], implied: str | None = None
     ) -> dict[str, list[Option]]:
-        """For each member (a name and its index), the first choice and then each fallback."""
+        """Returns the first choice and then each fallback, for each member (a name and its index)."""
         first = self.inherited(entry, entry.settings, self.provider_name(entry.settings, implied))
         fallbacks = first.get("fallback") if entry.section == "machines" else None
         layers: list[dict[str, Any]] = [{}]
@@ -235,7 +235,7 @@ class Expander:
         return tuple(nodes)
 
     def _with_files(self, settings: Declaration, origin: Origin) -> Declaration:
-        """With the contents of a machine's user data, or of a release's chart."""
+        """Adds the contents of a machine's user data, or of a release's chart."""
         if isinstance(settings, Machine) and settings.user_data and settings.user_data.file:
             text = self._text(settings.user_data.file, "user_data.file")
             self._spend_text(len(text), origin)

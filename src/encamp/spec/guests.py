@@ -80,7 +80,7 @@ def order_names(options: Options) -> None:
 
 
 def _guests(options: Options) -> dict[str, list[Node]]:
-    """By name, each machine's choices that are virtual machines."""
+    """Returns each machine's choices that are virtual machines, by its name."""
     guests: dict[str, list[Node]] = {}
     for key, choices in options.items():
         for node in (node for option in choices for node in option if node.profile and "guest" in node.profile):

@@ -85,7 +85,10 @@ class Header(Settings):
 
 @dataclass
 class Manifest:
-    """`document` has its variables filled in. The rest grows as it is compiled, and is stored with it."""
+    """A file as it has been read.
+
+    `document` has its variables filled in. The rest grows as it is compiled, and is stored with it.
+    """
 
     document: dict[str, Any]
     bundle: Bundle
@@ -194,9 +197,10 @@ class Source:
         _type_free_data(document)
         if isinstance(document.get("outputs"), dict):
             _type_flags(document["outputs"])
-        for release in document["releases"].values() if isinstance(document.get("releases"), dict) else ():
-            if isinstance(release, dict) and isinstance(release.get("values"), dict):
-                _type_flags(release["values"])
+        if isinstance(document.get("releases"), dict):
+            for release in document["releases"].values():
+                if isinstance(release, dict) and isinstance(release.get("values"), dict):
+                    _type_flags(release["values"])
         return Manifest(
             tree.without(document),
             self._new_bundle(),
@@ -281,7 +285,7 @@ def _provider_names(value: Any) -> Iterator[str]:
 
 
 def _type_flags(value: Any) -> None:
-    """In place, so that each value keeps its line."""
+    """Gives the flags in free data their types. It works in place, so that each value keeps its line."""
     for key, item in value.items() if isinstance(value, dict) else enumerate(value):
         if isinstance(item, dict | list):
             _type_flags(item)

@@ -23,7 +23,10 @@ _ONLY_CARRIED = {"files", "templates", "collections"}
 
 
 def step_name(written: str) -> str:
-    """`install` and `Install` are one step. Raises ValueError for a name that could be taken for a path or a flag."""
+    """Returns a step's name, so that `install` and `Install` are one.
+
+    Raises ValueError for a name that could be taken for a path or a flag.
+    """
     if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,99}", written):
         raise ValueError(
             f"{written[:100]!r} is not a safe step name; use up to 100 letters, digits, '-', '_' and '.', "

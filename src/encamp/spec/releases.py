@@ -28,7 +28,7 @@ def only_cluster(document: Mapping[str, Any], providers: Mapping[str, Any]) -> s
 
 
 def loaded(release: Release, document: Mapping[str, Any], bundle: Bundle) -> LoadedRelease:
-    """With the files of its chart, if that is a path. Raises SettingError."""
+    """Returns a release with the files of its chart, if that is a path. Raises SettingError."""
     for name in release.needs:
         if name not in document["releases"]:
             raise SettingError("needs", f"there is no release {name!r}; {suggest(name, document['releases'])}")

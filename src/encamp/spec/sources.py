@@ -113,7 +113,7 @@ def _read(file: Path) -> GitIgnoreSpec:
 
 
 def _rules_above(folder: Path, top: Path) -> Rules:
-    """From the .gitignore files above a folder, the nearest first, up to its repository's top or else the file's."""
+    """Reads the .gitignore files above a folder, the nearest first, up to its repository's top or else the file's."""
     chain = [folder, *folder.parents]
     highest = next((each for each in chain if (each / ".git").exists()), top if top in chain else folder)
     rules: Rules = []

@@ -87,7 +87,7 @@ def _tidy(cell: str) -> str:
 
 
 def _header(cells: Sequence[str]) -> list[str]:
-    """`Memory (MB)` is memory_mb."""
+    """Returns the columns' names as properties: `Memory (MB)` is memory_mb."""
     names = [re.sub(r"[^\w.:-]+", "_", cell.lower()).strip("_:") for cell in cells]
     while names and not names[-1]:
         names.pop()
@@ -152,7 +152,7 @@ def _read_numbers(rows: Sequence[Row], header: Sequence[str], delimiter: str, sh
 
 
 def _bare(name: str, cell: str) -> str:
-    """Without a unit that only repeats its column's: 2.4 GHz under `ghz`."""
+    """Drops a unit that only repeats its column's: 2.4 GHz under `ghz`."""
     if found := re.fullmatch(rf"({_NUMERIC.pattern}) ?{re.escape(name.rpartition('_')[2])}", cell, re.IGNORECASE):
         return found[1]
     if found := _DECIMAL_WITH_UNIT.fullmatch(cell):

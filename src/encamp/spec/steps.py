@@ -109,7 +109,10 @@ def select(patterns: Iterable[str], groups: Groups) -> list[str]:
 
 
 class Steps:
-    """`broken` holds the keys whose problems are already noted, and gains those of faulty steps."""
+    """Compiles the `configure` section.
+
+    `broken` holds the keys whose problems are already noted, and gains those of faulty steps.
+    """
 
     def __init__(self, groups: Groups, bundle: Bundle, checker: Checker, broken: set[str]) -> None:
         self._groups, self._bundle, self._checker, self._broken = groups, bundle, checker, broken

@@ -14,7 +14,7 @@ _MOST_NODES = 200_000
 
 
 def yaml_problems(name: str, content: bytes, *, templates: bool = False) -> list[Problem]:
-    """With `templates`, the Jinja in its values is checked too."""
+    """Checks a file's YAML. With `templates`, the Jinja in its values is checked too."""
     return _read(name, content, templates)[1]
 
 
@@ -39,7 +39,7 @@ def imports(content: bytes) -> Iterator[tuple[str, int]]:
 
 
 def template_problems(name: str, content: bytes, *, plain_jinja: bool = False) -> list[Problem]:
-    """`plain_jinja` is for a template that Encamp renders, without Ansible's filters."""
+    """Checks a template's Jinja. `plain_jinja` is for a template that Encamp renders, without Ansible's filters."""
     text = as_text(content)
     if text is None or text.startswith("#jinja2:"):  # which sets other delimiters
         return []

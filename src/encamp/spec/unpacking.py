@@ -36,7 +36,7 @@ _Member = tuple[str, int, bool]
 
 
 class TooLargeError(InputError):
-    """Over one of the limits on what is sent to a server."""
+    """What was sent is over one of a server's limits."""
 
 
 def decoded(text: bytes) -> bytes:
@@ -59,7 +59,7 @@ def unpacked_size(packed: bytes, enough: float = float("inf")) -> int:
 
 
 def unpack(packed: bytes) -> dict[str, tuple[bytes, bool]]:
-    """Into memory. Raises InputError for anything but plain files inside the folder, within the limits."""
+    """Unpacks into memory. Raises InputError for anything but plain files inside the folder, within the limits."""
     files: list[tuple[_Member, list[bytes]]] = []
     for part in _parts(packed):
         if isinstance(part, bytes):
@@ -153,9 +153,10 @@ def _main(wanted: str) -> None:
         packed = decoded(sys.stdin.buffer.read())
         if wanted == "size":
             outcome["size"] = unpacked_size(packed)
-        for part in _parts(packed) if wanted == "files" else ():
-            out.write(part if isinstance(part, bytes) else json.dumps(part).encode() + b"\n")
-            owed = owed - len(part) if isinstance(part, bytes) else part[1]
+        else:
+            for part in _parts(packed):
+                out.write(part if isinstance(part, bytes) else json.dumps(part).encode() + b"\n")
+                owed = owed - len(part) if isinstance(part, bytes) else part[1]
     except InputError as error:
         out.write(bytes(owed))  # or the reader would take the outcome for the rest of a file
         outcome = {"error": str(error), "is_too_large": isinstance(error, TooLargeError)}

@@ -42,7 +42,7 @@ class Offer:
         return Offer(written, {alias: self.sites[name] for alias, name in names.items()}, self.secrets)
 
     def manifest(self) -> Manifest:
-        """Of nothing but them."""
+        """Returns a manifest of nothing but these providers."""
         return Manifest({"providers": dict(self.written)}, Bundle(UPLOADED), list(self.secrets), dict(self.sites))
 
 

@@ -63,7 +63,7 @@ def download(source: str) -> str:
 
 
 def unpack(packed: bytes, source: str, target: str) -> None:
-    """Only files and folders, and only those that were asked for: the machine chose what is in the archive."""
+    """Unpacks only the files and folders that were asked for: the machine chose what is in the archive."""
     asked, into_folder = PurePosixPath(source).name, Path(target).is_dir()
     try:
         with tarfile.open(fileobj=io.BytesIO(packed), ignore_zeros=True) as archive:

@@ -19,7 +19,7 @@ _SECONDS_TO_ASK = 5
 
 
 def _folder() -> Path:
-    """Not in the state folder, whose path may be too long for a socket."""
+    """Returns the folder of the sockets. The state folder's path may be too long for one."""
     return Path("/tmp", f"encamp-{os.getuid()}")
 
 

@@ -113,7 +113,7 @@ def _sharing(route: Route) -> dict[str, str]:
 
 
 def _proxy_command(jump: Route) -> str:
-    """Not ProxyJump, which passes neither key nor options on to the jump host."""
+    """Returns the ProxyCommand for a jump host. ProxyJump would pass neither key nor options on to it."""
     words = ["ssh", *arguments(jump, {"BatchMode": "yes", **identity(jump), **options(jump)})]
     if jump.personal:
         # As `ssh -J` does, it rides on an open connection to the jump host, unless that may be another host.

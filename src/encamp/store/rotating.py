@@ -120,7 +120,9 @@ def _seal_again(store: Store, old: Key, new: Key, kept_in: Path) -> None:
         store.database.shut_out_writers(connection)
         for table in schema.every_table().sorted_tables:
             columns = [each.name for each in table.columns if _is_sealed(each)]
-            for place in connection.execute(sa.select(*table.primary_key)).mappings().all() if columns else ():
+            if not columns:
+                continue
+            for place in connection.execute(sa.select(*table.primary_key)).mappings().all():
                 row = connection.execute(table.select().filter_by(**place)).mappings().one()
                 values = {name: _moved(table, dict(row), name, before, after) for name in columns if row[name]}
                 if values:

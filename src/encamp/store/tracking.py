@@ -59,7 +59,7 @@ def _usage(connection: sa.Connection, owner: str, name: str) -> tuple[int | None
 
 
 class Tethers:
-    """Until when the process that an environment belongs to is believed to be alive."""
+    """Stores until when the process that an environment belongs to is believed to be alive."""
 
     def __init__(self, database: Database) -> None:
         self._database = database

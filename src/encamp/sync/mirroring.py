@@ -57,7 +57,10 @@ class Outcome:
 
 
 async def mirror(route: Route, wanted: Mirror, reading: Awaitable[Folder | Packed]) -> Outcome:
-    """`reading` gives the sources, while the machine is asked what it has. Raises PermanentError."""
+    """Copies what differs to a machine.
+
+    `reading` gives the sources, while the machine is asked what it has. Raises PermanentError.
+    """
     machine = _Machine(route, wanted)
     (has_rsync, given, intact), sources = await asyncio.gather(machine.look(), asyncio.shield(reading))
     stamps = sources.stamps

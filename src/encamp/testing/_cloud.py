@@ -71,7 +71,7 @@ class Thing:
 
     @property
     def address(self) -> str:
-        """In the documentation range, which leads nowhere."""
+        """An address in the documentation range, which leads nowhere."""
         return f"2001:db8::{(self.first_id or self.id).rpartition('-')[2][-4:]}"
 
     @property
@@ -145,7 +145,7 @@ class MemoryCloud:
 
     @contextmanager
     def aside(self) -> Iterator[None]:
-        """Whatever happens in here is undone afterwards."""
+        """Undoes afterwards whatever happens in here."""
         things = [(thing, copy.copy(thing)) for thing in self._things.values()]
         for thing, saved in things:
             saved.labels, saved.spec, saved.history = dict(thing.labels), dict(thing.spec), list(thing.history)
@@ -166,7 +166,10 @@ class MemoryCloud:
         _enter(thing, self.clock(), phase)
 
     async def call(self, verb: str, kind: str, key: str, act: Callable[[float], T]) -> T:
-        """Once sent, `act` happens at its time whether or not the caller lives to hear of it."""
+        """Makes one call to the cloud.
+
+        Once sent, `act` happens at its time whether or not the caller lives to hear of it.
+        """
         self.on_step()
         weather, chance = self.weather, self._random.random
         self.calls.append(Call(self.clock(), verb, kind, key))

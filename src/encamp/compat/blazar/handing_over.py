@@ -89,7 +89,7 @@ async def create(server: Server, lease: Lease, note: Note) -> None:
 
 
 async def update(server: Server, lease: Lease, changed: Callable[[], Lease], note: Note, *, rebooks: bool) -> None:
-    """`changed` reads the lease anew and changes it. It is called once nothing else can."""
+    """Changes a lease. `changed` reads the lease anew and changes it. It is called once nothing else can."""
     await _execute(server, lease, _Hold(server, changed, note, rebooks))
 
 

@@ -23,14 +23,14 @@ _REQUIRED = "_required"  # ends the key of a reservation's second ask, which is 
 
 
 class Reservation(BaseModel):
-    """Like Blazar, it passes over fields that it does not know."""
+    """One reservation of a lease. As in Blazar, unknown fields are passed over."""
 
     model_config = ConfigDict(frozen=True)
 
     resource_type: str = HOSTS
 
     def asks(self, key: str, provider: str | None) -> list[Ask]:
-        """`provider` is the cloud on which its owner has a project, if any."""
+        """Returns what it asks of the pool. `provider` is the cloud on which its owner has a project, if any."""
         raise NotImplementedError
 
     def shown(self) -> dict[str, Any]:

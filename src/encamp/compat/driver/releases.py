@@ -74,7 +74,7 @@ def spec_of(job: Job, item: Mapping[str, Any]) -> ReleaseSpec:
 
 
 async def objects(api: Api, namespace: str, name: str) -> list[Object]:
-    """Those of the release's last revision that exist."""
+    """Returns the objects of the release's last revision that exist."""
     last, finder = await release_history.latest(api, namespace, name), Finder(api)
     bodies = await release_objects.bodies([last.content.get("manifest", "")] if last else [])
     found = [await finder.find(Address.of(body, namespace)) for body in bodies]
@@ -101,7 +101,7 @@ async def described(api: Api, namespace: str, name: str) -> Object | None:
 
 
 def _over(defaults: Any, given: Any) -> Any:
-    """As Helm merges values: a null takes a default away."""
+    """Merges values as Helm does: a null takes a default away."""
     if not (isinstance(defaults, dict) and isinstance(given, dict)):
         return given
     merged = {**defaults, **{key: _over(defaults.get(key), value) for key, value in given.items()}}

@@ -31,7 +31,7 @@ class Objects:
         return False, None
 
     def get_by_labels(self, **labels: str) -> list[Object]:
-        """Those that have any of these."""
+        """Returns the objects that have any of these labels."""
         return [each for each in self._objects if labels.items() & each["metadata"].get("labels", {}).items()]
 
     def filter_by_kind(self, group: str, kind: str) -> Objects:

@@ -62,7 +62,7 @@ class Api:
         return await loop.run_in_executor(self._threads, self._send, service, action, arguments, transient)
 
     async def try_call(self, action: str, ignore: Collection[str], **given: Any) -> Item | None:
-        """Like `call`, but returns None when AWS refuses it with a code in `ignore`."""
+        """Makes a call, and returns None when AWS refuses it with a code in `ignore`."""
         try:
             return await self.call(action, **given)
         except RefusalError as error:

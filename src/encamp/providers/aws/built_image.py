@@ -49,7 +49,7 @@ class BuiltImage(CapturedKind):
         return list(by_id.values())
 
     async def _snapshots(self, labels: Mapping[str, str]) -> list[tuple[str, Item]]:
-        """Those of our images, each with its image's id."""
+        """Lists the snapshots of our images, each with its image's id."""
         wanted = filters(by_tags(labels))
         listed = await self.api.pages("describe_snapshots", "Snapshots", OwnerIds=["self"], Filters=wanted)
         ours = (each for each in listed if tags_of(each).get(Label.RESOURCE, "").startswith("images."))

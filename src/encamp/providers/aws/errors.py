@@ -39,12 +39,18 @@ class RefusalError(PermanentError):
         self.code = code
 
 
+class StillInUseError(TransientError):
+    """Something else depends on what was to be deleted."""
+
+
 def classify(action: str, status: int, code: str, said: str, transient: Collection[str]) -> Exception:
     """The error to raise for an answer. `transient` are the codes that here mean that EC2 has not caught up yet."""
     said = " ".join(said.partition("Encoded authorization failure message")[0].split()).rstrip(".")
     words = f"{code}: {said}" if said else code
     if code in NO_CAPACITY or (code == "Unsupported" and "Availability Zone" in said):
         return NoCapacityError(words)
+    if code == "DependencyViolation" and code in transient:
+        return StillInUseError(words, refused=True)
     if code in _THROTTLED or status == 429 or code in transient:
         return TransientError(words, refused=True)
     if code in EXPIRED:

@@ -26,6 +26,7 @@ from encamp.provider import (
 from encamp.providers.aws import guard_duty, zones
 from encamp.providers.aws.api import Item
 from encamp.providers.aws.base import TaggedKind, TaggedSpec, tags_of
+from encamp.providers.aws.errors import StillInUseError
 from encamp.providers.aws.options import ZoneOptions
 
 _WIDEST, _NARROWEST = 16, 28
@@ -99,9 +100,7 @@ class Subnet(TaggedKind):
     async def delete(self, observed: Observed) -> None:
         try:
             await self.remove("delete_subnet", SubnetId=observed.id)
-        except TransientError as error:
-            if "DependencyViolation" not in str(error):
-                raise
+        except StillInUseError as error:
             holders = await self.api.describe(*_INTERFACES, {"subnet-id": observed.id})
             for vpc in {each["VpcId"] for each in holders if each.get("InterfaceType") == "vpc_endpoint"}:
                 await guard_duty.leave_subnet(self.api, vpc, observed.id)
@@ -129,9 +128,8 @@ class Vpc(TaggedKind):
     async def delete(self, observed: Observed) -> None:
         try:
             await self.remove("delete_vpc", VpcId=observed.id)
-        except TransientError as error:
-            if "DependencyViolation" in str(error):
-                await guard_duty.leave_vpc(self.api, observed.id)
+        except StillInUseError:
+            await guard_duty.leave_vpc(self.api, observed.id)
             raise
 
 

@@ -30,7 +30,7 @@ Tags = Annotated[dict[str, Text], AfterValidator(_check_tags)]
 
 
 class AwsOptions(Settings):
-    """Where and as whom. Credentials are never stored: they come from the SDK's usual sources."""
+    """The region and profile to use. Credentials are never stored: they come from the SDK's usual sources."""
 
     region: Word | None = Field(None, description="Default: $AWS_REGION, $AWS_DEFAULT_REGION, or the profile's.")
     profile: Line | None = Field(None, description="A profile of ~/.aws/config. Default: $AWS_PROFILE.")

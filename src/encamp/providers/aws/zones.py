@@ -61,5 +61,5 @@ async def _types(api: Api, lookups: Lookups) -> dict[str, str | None]:
 
 
 def _ordinary(types: Mapping[str, str | None]) -> list[str]:
-    """Not a local or a Wavelength zone, which may sort first."""
+    """Lists the availability zones, without the local and Wavelength zones, which may sort first."""
     return sorted(name for name, kind in types.items() if kind in (None, "availability-zone"))

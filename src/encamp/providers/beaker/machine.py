@@ -157,7 +157,7 @@ def _description(request: Request[MachineSpec]) -> str:
 
 
 def _seconds_to_keep(request: Request[MachineSpec]) -> int:
-    """From now. Never 0, which would return the machine at once."""
+    """Returns the seconds from now to keep it for. Never 0, which would return the machine at once."""
     end, seconds = request.labels.get(Label.EXPIRES, ""), request.spec["duration"] or _USUAL_SECONDS
     if end.isdecimal():
         seconds = max(int(end) - time.time(), 0) + _SECONDS_PAST_THE_END

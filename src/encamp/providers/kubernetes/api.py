@@ -129,7 +129,7 @@ class Api:
             query["continue"] = page["metadata"]["continue"]
 
     async def listing_if_allowed(self, path: str, **query: str) -> list[Object] | None:
-        """Like `listing`, but None for a user who lacks the right, such as one confined to a namespace."""
+        """Lists, or returns None for a user who lacks the right, such as one confined to a namespace."""
         try:
             return await self.listing(path, **query)
         except ForbiddenError:

@@ -104,12 +104,12 @@ class Plugin:
         """Waits for it to end. What it says on the way, such as a URL to open, goes to the user."""
         process = self._process
         assert process.stdout
-        showing = threading.Thread(target=self._show, args=(process.stderr,), daemon=True)
-        showing.start()
+        printer = threading.Thread(target=self._show, args=(process.stderr,), daemon=True)
+        printer.start()
         with process.stdout:
             printed = process.stdout.read()
         if process.wait():
-            showing.join(_SECONDS_FOR_LAST_WORDS)  # no longer: a browser that it has opened holds the pipe too
+            printer.join(_SECONDS_FOR_LAST_WORDS)  # no longer: a browser that it has opened holds the pipe too
             said = " ".join(self._said.decode(errors="replace").split())
             ending = f"exited with {process.returncode}" + (f": {said}" if said else "")
             raise KubeconfigError(f"its plug-in {self._name} {ending}; log in to the cluster again")

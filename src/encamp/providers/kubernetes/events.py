@@ -34,7 +34,10 @@ def _age(metadata: Object) -> float:
 
 
 def _names(found: Object) -> list[str]:
-    """Its own, and those of a pod's claims: one that binds late fails only once its pod waits for it."""
+    """Returns an object's name, and those of a pod's claims.
+
+    One that binds late fails only once its pod waits for it.
+    """
     claims = (volume.get("persistentVolumeClaim") for volume in found["spec"].get("volumes") or ())
     return [found["metadata"]["name"], *(claim["claimName"] for claim in claims if claim)]
 

@@ -136,7 +136,10 @@ class Helm:
 
 
 def _last_words(said: IO[bytes]) -> str:
-    """Its error, without the warnings before it. By whole lines, since half of a secret would not be hidden."""
+    """Returns Helm's error, without the warnings before it.
+
+    By whole lines, since half of a secret would not be hidden.
+    """
     size = said.seek(0, os.SEEK_END)
     said.seek(0)
     text = said.read(2**20).decode(errors="replace")

@@ -25,7 +25,7 @@ def metadata(request: Request, **notes: Any) -> Object:
 
 
 def annotation(found: Object, name: str) -> Any:
-    """Its JSON value, or None."""
+    """Returns an annotation's JSON value, or None."""
     try:
         return json.loads((found["metadata"].get("annotations") or {}).get(name, ""))
     except ValueError:

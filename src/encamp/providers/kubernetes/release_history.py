@@ -44,7 +44,7 @@ class Revision:
 
     @property
     def token(self) -> str | None:
-        """That of the resource that installed it. Helm hands labels on from one revision to the next."""
+        """The token of the resource that installed it. Helm hands labels on from one revision to the next."""
         return self.labels.get(Label.TOKEN)
 
     @property

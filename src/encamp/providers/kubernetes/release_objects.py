@@ -51,7 +51,7 @@ class Finder:
         return None
 
     async def find(self, address: Address) -> tuple[str, Object] | None:
-        """Its path, and the object. What these credentials may not see, they have not made."""
+        """Returns an object's path, and the object. What these credentials may not see, they have not made."""
         collection = await self.collection(*address[:3])
         try:
             found = collection and await self._api.find(item(collection[0], address.name))
@@ -77,7 +77,9 @@ def _bodies(text: str) -> Iterator[Object]:
     except yaml.YAMLError:
         raise PermanentError("the release's manifest cannot be read; remove it with `helm uninstall`") from None
     for document in documents:
-        for body in document.get("items") or () if str(document.get("kind")).endswith("List") else [document]:
+        is_a_list = str(document.get("kind")).endswith("List")
+        bodies = (document.get("items") or []) if is_a_list else [document]
+        for body in bodies:
             if body.get("apiVersion") and body.get("kind") and (body.get("metadata") or {}).get("name"):
                 yield body
 
@@ -119,7 +121,7 @@ async def remove(api: Api, addresses: Iterable[Address], name: str, namespace: s
 
 
 async def pods(api: Api, namespace: str, name: str) -> list[Object]:
-    """Those that have not finished, by the label that most charts give them."""
+    """Lists a release's pods that have not finished, by the label that most charts give them."""
     chosen = {"labelSelector": f"app.kubernetes.io/instance={name}", "fieldSelector": "status.phase!=Succeeded"}
     return await api.listing_if_allowed(f"{item('/api/v1/namespaces', namespace)}/pods", **chosen) or []
 

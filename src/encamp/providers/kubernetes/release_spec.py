@@ -69,7 +69,10 @@ def check_names(name: str | None, namespace: str | None) -> None:
 
 
 def name_for(request: Request[ReleaseSpec]) -> str:
-    """By default ENVIRONMENT-KEY. It has no token, so that the next `up` finds what the chart has kept."""
+    """Returns a release's name, by default ENVIRONMENT-KEY.
+
+    It has no token, so that the next `up` finds what the chart has kept.
+    """
     usual = request.name.removesuffix(f"-{request.token}")
     return request.spec["name"] or (
         usual if len(usual) < 52 else f"{usual[:43].rstrip('-')}-{digest(request.name)[:8]}"
@@ -77,7 +80,7 @@ def name_for(request: Request[ReleaseSpec]) -> str:
 
 
 def fingerprint(request: Request[ReleaseSpec]) -> str:
-    """Of all that bears on the release's objects. The token keeps it from giving away a value."""
+    """Digests all that bears on the release's objects. The token keeps it from giving away a value."""
     spec = {key: value for key, value in request.spec.items() if value and key not in ("wait", "timeout")}
     return digest([request.token, spec])[:32]
 

@@ -23,7 +23,10 @@ class WebSocketError(Exception):
 
 
 class WebSocket:
-    """Once open, it never blocks: `send` queues, and the caller selects on it to `flush` and `receive`."""
+    """A WebSocket to the API server.
+
+    Once open, it never blocks: `send` queues, and the caller selects on it to `flush` and `receive`.
+    """
 
     def __init__(self, context: Context, path: str, protocol: str) -> None:
         url = urlsplit(context.server)

@@ -73,7 +73,7 @@ async def choose(virsh: Virsh, request: Request[GuestSpec], domains: Iterable[El
 
 
 def _free(subnet: IPv4Network, taken: Collection[str], name: str) -> str:
-    """From the middle up, as people choose fixed addresses at the low end."""
+    """Picks a free address from the middle up, as people choose fixed ones at the low end."""
     size = subnet.num_addresses
     for index in itertools.chain(range(size // 2, size - 1), range(size // 2 - 1, 1, -1)):
         if str(subnet[index]) not in taken:

@@ -57,7 +57,7 @@ class BuiltImage(Kind["LibvirtProvider"]):
         return Observed(uuid, Phase.READY, written["labels"], {"image": PREFIX + uuid})
 
     async def create(self, request: Request) -> Observed:
-        """Only labels it. Its file comes next, so that a kill leaves none that no labels lead to."""
+        """Labels the image. Its file comes next, so that a kill leaves none that no labels lead to."""
         uuid, file = notes.id_for(request.token), f"{request.name}.qcow2"
         written = await self._tags.read(uuid)
         if written is None:

@@ -35,7 +35,7 @@ def files_of(xml: Element) -> set[str]:
 
 
 def disk(path: str, target: str, serial: str | None = None) -> Element:
-    """By path, and not as a pool's volume, which AppArmor would not let QEMU open."""
+    """Describes a disk by its path. AppArmor would not let QEMU open it as a pool's volume."""
     return element(
         "disk",
         element("driver", name="qemu", type="qcow2", discard="unmap"),

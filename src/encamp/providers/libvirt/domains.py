@@ -45,7 +45,7 @@ class Domain:
 
 
 async def domains(virsh: Virsh, expected: Iterable[str] = (), *, others: bool = True) -> list[Domain]:
-    """It takes one call if there are none but the `expected`, or the `others` are not wanted."""
+    """Lists the guests. It takes one call if there are none but the `expected`, or the `others` are not wanted."""
     asked = list(dict.fromkeys(expected))
     dumps = (["dumpxml", uuid] for uuid in asked)
     *texts, paused, every = await virsh.ask_then(

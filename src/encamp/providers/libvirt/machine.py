@@ -165,7 +165,7 @@ class Guest(Kind["LibvirtProvider"]):
         return Observed(found.uuid, Phase.READY, labels, outputs)
 
     async def create(self, request: Request[GuestSpec]) -> Observed:
-        """Only defines it. Its files come next, so that a kill leaves none that no labels lead to."""
+        """Defines the guest. Its files come next, so that a kill leaves none that no labels lead to."""
         virsh, uuid = self.provider.virsh, notes.id_for(request.token)
         async with self.provider.choosing:
             others = await domains(virsh)

@@ -77,8 +77,10 @@ class VirtualNetwork(Kind["LibvirtProvider"]):
                 fix = "choose another, or leave it out for a free one"
                 raise SettingError("cidr", f"overlaps {subnet} of {name}; {fix}")
         asked[request.key] = wanted
+        if self.provider.options.host:  # whose routes are not this computer's
+            return {}
         bridges = set(map(subnet_of, existing))
-        for route in [] if self.provider.options.host else _routed_here():
+        for route in _routed_here():
             if route.overlaps(wanted) and route not in bridges:
                 message = f"overlaps this computer's route to {route}, and would cut it off from what is there"
                 lookups.warn(request, "cidr", f"{message}; choose another, or leave it out for a free one")

@@ -17,7 +17,10 @@ def _filter_of(uuid: str) -> str:
 
 
 async def cut_off(virsh: Virsh, uuid: str, peers: Sequence[Observed]) -> None:
-    """It is in the stored definition too, so it holds from the first packet of the next boot."""
+    """Drops a guest's packets to and from its peers.
+
+    It is in the stored definition too, so it holds from the first packet of the next boot.
+    """
     name = _filter_of(uuid)
     stored, *others = await virsh.ask(["dumpxml", "--inactive", uuid], *(["dumpxml", peer.id] for peer in peers))
     if not stored:
@@ -36,7 +39,10 @@ async def cut_off(virsh: Virsh, uuid: str, peers: Sequence[Observed]) -> None:
 
 
 def _rules(peers: Sequence[Observed], definitions: Sequence[Element]) -> Iterator[Element]:
-    """They keep no state, so they cut open connections too. MACs cover IPv6 and ARP, and addresses what is routed."""
+    """Yields the filter's rules.
+
+    They keep no state, so they cut open connections too. MACs cover IPv6 and ARP, and addresses what is routed.
+    """
     macs = [mac.get("address") for each in definitions for mac in each.iterfind("devices/interface/mac")]
     addresses = [address for peer in peers for address in (peer.outputs or {}).get("addresses", {}).values()]
     for direction, end in (("in", "src"), ("out", "dst")):

@@ -96,7 +96,7 @@ class Snapshot(Kind["LibvirtProvider"]):
         ]
 
     async def create(self, request: Request[SnapshotSpec]) -> Observed:
-        """Only labels it, and asks in the same call what `update` has to know."""
+        """Labels the snapshot, and asks in the same call what `update` has to know."""
         uuid, pool = notes.id_for(request.token), self.provider.pool.name
         questions = (["pool-refresh", pool], ["pool-dumpxml", pool], ["dumpxml", request.spec["machine"]])
         _, *answers = await self._tags.write(uuid, _first_notes(request), *questions)

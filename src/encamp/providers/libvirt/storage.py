@@ -42,7 +42,7 @@ class Pool:
         return {line.partition(" /")[0].strip() for line in listing.splitlines() if line.strip()}  # a name, and a path
 
     async def open(self, *, refresh: bool = False) -> set[str]:
-        """As `files`, but starts the pool if need be, and makes it if it is our own."""
+        """Lists the pool's files. It starts the pool if need be, and makes it if it is our own."""
         files = await self.files(refresh=refresh)
         if files is not None:
             return files

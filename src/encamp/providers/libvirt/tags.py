@@ -9,7 +9,7 @@ from encamp.providers.libvirt.virsh import STDIN, Virsh, element
 
 
 class Tags:
-    """Those of one kind, which `heading` tells from the rest."""
+    """The labels of one kind, which `heading` tells from the rest."""
 
     def __init__(self, virsh: Virsh, heading: str) -> None:
         self._virsh, self._heading = virsh, heading

@@ -44,7 +44,7 @@ class Virsh:
         return (await self.ask_then(*commands, ["hostname"]))[:-1] if commands else []
 
     async def ask_then(self, *commands: Sequence[str], xml: Element | None = None) -> list[str]:
-        """As `ask`, but the last command has to succeed, which also shows that the connection has held."""
+        """Runs commands of which the last has to succeed, which also shows that the connection has held."""
         script = f"; echo -- {_BETWEEN}; ".join(map(shlex.join, commands))
         said = await self._run([script], b"" if xml is None else ElementTree.tostring(xml))
         return [each.strip() for each in said.split(_BETWEEN)]

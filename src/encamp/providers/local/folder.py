@@ -90,7 +90,7 @@ class Folder:
 
 
 def _alive(processes: Iterable[psutil.Process]) -> list[psutil.Process]:
-    """Those that have not ended, but for this one, which a machine may have started."""
+    """Returns the processes that have not ended, but for this one, which a machine may have started."""
     alive = []
     for process in processes:
         with suppress(psutil.NoSuchProcess):

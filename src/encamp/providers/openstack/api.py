@@ -73,7 +73,7 @@ class Service:
     async def try_call(
         self, method: str, path: str, body: Any = None, ignore: Collection[int] = (404,), **given: Any
     ) -> Any:
-        """Like `call`, but returns None when it is refused with a status in `ignore`."""
+        """Makes a call, and returns None when it is refused with a status in `ignore`."""
         try:
             return await self.call(method, path, body, **given)
         except RefusalError as error:

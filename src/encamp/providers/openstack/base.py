@@ -227,6 +227,6 @@ async def ports_of(api: Api, servers: Iterable[str]) -> dict[str, list[Item]]:
 
 
 def address_of(port: Item, version: int = 4) -> str | None:
-    """Its fixed address of that family, or else of the other."""
+    """Returns a port's fixed address of that family, or else of the other."""
     addresses = [str(fixed["ip_address"]) for fixed in port["fixed_ips"]]
     return min(addresses, key=lambda address: (":" in address) != (version == 6), default=None)

@@ -70,7 +70,10 @@ class Instances:
         return flavor
 
     async def fill(self, aggregate: Item, reservation: str, project: str, flavor: Item, places: Sequence[str]) -> None:
-        """`places` has a hypervisor's name for each instance. The project gets the flavor last, once it is of use."""
+        """Makes room for the booked instances.
+
+        `places` has a hypervisor's name for each instance. The project gets the flavor last, once it is of use.
+        """
         name, path = _class_of(reservation), f"/flavors/{reservation}"
         listed, pool, wanted = await self._hosts.listed(), await self._hosts.free_pool(), Counter(places)
         await self._placement.call("PUT", f"/resource_classes/{name}", headers=NESTED)

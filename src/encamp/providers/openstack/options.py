@@ -13,7 +13,7 @@ _FROM_THE_SHELL = {"cloud": "OS_CLOUD", "region": "OS_REGION_NAME", "clouds_file
 
 
 class OpenStackOptions(Settings):
-    """Where and as whom. Credentials are never stored: they stay in clouds.yaml or the OS_* variables."""
+    """The cloud and region to use. Credentials are never stored: they stay in clouds.yaml or the OS_* variables."""
 
     cloud: Line | None = Field(None, description="An entry of clouds.yaml. Default: $OS_CLOUD, else OS_AUTH_URL.")
     region: Line | None = Field(None, description="Default: $OS_REGION_NAME, or the cloud's own.")

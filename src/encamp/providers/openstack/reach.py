@@ -24,7 +24,7 @@ def _are_ours(networks: Iterable[str], lookups: Lookups) -> bool:
 
 
 def _routers(networks: Iterable[str], lookups: Lookups) -> list[bool]:
-    """For each router of these networks, whether it leads out."""
+    """Says of each router of these networks whether it leads out."""
     return [router["public"] for name in networks if (router := lookups.planned(router_key(name)))]
 
 

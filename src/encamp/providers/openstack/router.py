@@ -35,7 +35,7 @@ class Router(NeutronKind):
         return [self.observed({**each, "loose": loose.get(each["id"])}, None) for each in items]
 
     async def _unrouted(self, wanted: Mapping[str, Request[RouterSpec]]) -> dict[str, list[Item]]:
-        """For each router, the subnets of its network that it has no interface on."""
+        """Returns, for each router, the subnets of its network that it has no interface on."""
         networks = {request.spec["network"] for request in wanted.values()}
         subnets = await self.api.neutron.pages_for("/subnets", "subnets", "network_id", networks)
         ports = await ports_of(self.api, wanted)

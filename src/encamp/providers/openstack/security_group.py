@@ -39,7 +39,7 @@ async def default_groups(api: Api, lookups: Lookups, names: Iterable[str]) -> li
 
 
 async def named(api: Api, lookups: Lookups, names: Iterable[str]) -> list[Item]:
-    """These groups of our project. An administrator also sees the `default` of every other."""
+    """Finds these groups in our project. An administrator also sees the `default` of every other."""
     scope = {"project_id": await api.project()}
     own = ApiCollection(api.neutron, "security group", "/security-groups", "security_groups", scope)
     return [await lookups.pin("group", name, lambda name: own.require(name, "security_groups")) for name in names]

@@ -252,7 +252,7 @@ def _floating_address(server: Item) -> str | None:
 
 
 def _only_port(server: Item, request: Request[ServerSpec]) -> list[Item]:
-    """For a server that was given one network and has one port: that port, as far as Nova tells of it."""
+    """Returns the port of a server that was given one network and has one port, as far as Nova tells of it."""
     offers = request.resolved.get("offers", ())
     fixed = [each for network in server.get("addresses", {}).values() for each in network if not _is_floating(each)]
     if len(offers) != 1 or len(offers[0]) != 1 or len({each.get("OS-EXT-IPS-MAC:mac_addr") for each in fixed}) != 1:
@@ -282,7 +282,10 @@ def _our_outputs(server: Item, ports: Sequence[Item], request: Request[ServerSpe
 
 
 def _adopted_outputs(server: Item) -> dict[str, Any]:
-    """For a server that this state did not make, and so never checked. Its networks go by their names in the cloud."""
+    """Returns the outputs of a server that this state did not make, and so never checked.
+
+    Its networks go by their names in the cloud.
+    """
     named = [
         (
             name,

@@ -21,7 +21,7 @@ _MOST_NODES = 200_000
 
 
 class _Loader(yaml.SafeLoader):
-    """As Heat reads it: a version such as 2018-08-31 is text, and no date."""
+    """Reads YAML as Heat does: a version such as 2018-08-31 is text, and no date."""
 
 
 _Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)

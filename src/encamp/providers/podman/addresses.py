@@ -35,7 +35,10 @@ Attachments = dict[str, Attachment]  # by the network's name in Podman
 
 
 def as_label(attachments: Attachments) -> str:
-    """With no quote or space, which each version of Podman reads in its own way when it commits."""
+    """Writes them as a label.
+
+    It has no quote or space, which each version of Podman reads in its own way when it commits.
+    """
     return ";".join(",".join([name, at["static_mac"] or "", *at["static_ips"]]) for name, at in attachments.items())
 
 
@@ -94,7 +97,7 @@ class _Range:
         return str(self._first + index) if index >= self._top else None
 
     def free(self, taken: Collection[str], wish: int) -> str:
-        """With `wish`, the machines of one command keep out of each other's way."""
+        """Picks a free address. With `wish`, the machines of one command keep out of each other's way."""
         shared = range(self._middle, self._top)
         wished = str(self._first + shared[wish % len(shared)]) if shared else None
         if wished and wished not in taken and wished != self._gateway:
@@ -140,7 +143,7 @@ def _beside(
 
 
 def _mac(addresses: Sequence[str], otherwise: str) -> str:
-    """It follows from the address, so that no neighbour remembers another for it."""
+    """Derives a MAC address from the IP address, so that no neighbour remembers another for it."""
     end = ip_address(addresses[0]).packed[-4:] if addresses else bytes.fromhex(digest(otherwise)[:8])
     return f"02:65:{end.hex(':')}"
 

@@ -40,7 +40,10 @@ def segment(name: str) -> str:
 
 
 def archive_of(files: Iterable[tuple[tarfile.TarInfo, bytes]]) -> bytes:
-    """With no end marker or padding: Podman's unpacker quits at the marker, and the rest can then break its pipe."""
+    """Packs a tar archive with no end marker or padding.
+
+    Podman's unpacker quits at the marker, and the rest can then break its pipe.
+    """
     packed = b""
     for member, content in files:
         member.size = len(content)

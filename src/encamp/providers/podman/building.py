@@ -18,7 +18,10 @@ _LINES_OF_A_FAILURE = 20
 
 
 class BuiltImage(tagged.TaggedImage):
-    """Its files are first captured in a draft, which counts as a helper, so that a kill leaves nothing."""
+    """An image made of a builder's files.
+
+    Its files are first captured in a draft, which counts as a helper, so that a kill leaves nothing.
+    """
 
     purpose = tagged.IMAGE
     understands = frozenset({"containerfile"})

@@ -88,7 +88,7 @@ class Container(Kind["PodmanProvider"]):
         return {"image": image["id"], "publish_ssh": publish, **needs, **startup.findings(spec, image)}
 
     async def _check_limits(self, spec: ContainerSpec, lookups: Lookups) -> None:
-        """Without the cgroup controller, rootless Podman may drop a limit and still report success."""
+        """Refuses a limit whose cgroup controller is missing. Rootless Podman may drop it and still report success."""
         api = self.provider.api
         for setting, controller, limit in (("cpus", "cpu", spec["cpus"]), ("memory", "memory", spec["memory"])):
             if limit:
@@ -128,7 +128,10 @@ class Container(Kind["PodmanProvider"]):
         return Observed(container["Id"], phase, container["Labels"], outputs, message, raw=condition)
 
     async def _settings(self, container: Mapping[str, Any], request: Request[ContainerSpec]) -> Mapping[str, Any]:
-        """Its networks and ports. Before 5.5, Podman lists only the first of several consecutive ports."""
+        """Returns a container's networks and ports.
+
+        Before 5.5, Podman lists only the first of several consecutive ports.
+        """
         settings = _network_settings(container)
         if all(f"{port['port']}/{port['protocol']}" in settings["Ports"] for port in request.spec["ports"]):
             return settings

@@ -43,7 +43,7 @@ def main(arguments: list[str]) -> int:
 
 
 def _become_podman(program: str, variables: list[str], arguments: list[str]) -> None:
-    """With the settings that the container was made under, whatever this shell has."""
+    """Replaces this process by `podman`, with the settings that the container was made under."""
     environment = {name: value for name, value in os.environ.items() if not _chooses_a_podman(name)}
     environment.update(each.partition("=")[::2] for each in variables)
     os.execvpe(program, [program, "--log-level=error", "exec", "-i", "--detach-keys=", *arguments], environment)

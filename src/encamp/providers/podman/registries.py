@@ -37,7 +37,7 @@ def _files() -> list[Path]:
 
 
 def _read(file: Path) -> dict[str, dict[str, str]]:
-    """By registry or repository. What a credential helper keeps is left to the service."""
+    """Reads the logins, by registry or repository. What a credential helper keeps is left to the service."""
     logins = {}
     try:
         with suppress(OSError):

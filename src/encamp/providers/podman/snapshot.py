@@ -54,7 +54,7 @@ def _anonymous_mounts(machine: Request) -> list[str]:
 
 
 def _volumes_of(inspected: Mapping[str, Any]) -> dict[str, str]:
-    """Their names, by where they are mounted."""
+    """Returns the names of a container's volumes, by where they are mounted."""
     return {posixpath.normpath(at["Destination"]): at["Name"] for at in inspected["Mounts"] if at["Type"] == "volume"}
 
 
@@ -118,7 +118,7 @@ class ContainerSnapshot(tagged.TaggedImage):
 
 
 class VolumeCopy(PodmanVolume):
-    """It is copied back in place, so a volume stays the same one for all who use it."""
+    """A snapshot of a volume. It is copied back in place, so a volume stays the same one for all who use it."""
 
     section = "snapshots"
     holds_data = False

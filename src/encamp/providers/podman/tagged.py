@@ -44,7 +44,7 @@ def _observed(purpose: str, image: Mapping[str, Any]) -> Observed:
 
 
 async def listed(api: Api, purpose: str, labels: Mapping[str, str]) -> list[tuple[Observed, Mapping[str, Any]]]:
-    """Those that have their name, and those that have lost it and now serve no container."""
+    """Lists the images that have their name, and those that have lost it and now serve no container."""
     wanted = [f"{name}={value}" for name, value in labels_for(purpose, labels).items()] or [f"encamp.{purpose}.id"]
     ours = []
     for image in await api.get("/libpod/images/json", all="true", filters=json.dumps({"label": wanted})) or ():
@@ -62,7 +62,7 @@ async def commit(api: Api, container: str, purpose: str, token: str, labels: Map
 
 
 async def remove(api: Api, image: str, *, with_containers: bool = False) -> None:
-    """Its parent stays, even with no name: that may be the user's."""
+    """Removes an image. Its parent stays, even with no name: that may be the user's."""
     force = str(with_containers).lower()
     report = await api.call("DELETE", "/libpod/images/remove", images=image, noprune="true", force=force)
     if report["ExitCode"] == _IN_USE:
@@ -91,7 +91,7 @@ class TaggedImage(Kind["PodmanProvider"]):
         return _observed(self.purpose, image) if is_named else None
 
     async def delete(self, observed: Observed) -> None:
-        """If somebody has given it a name of their own, it stays under that."""
+        """Removes the image. If somebody has given it a name of their own, it stays under that."""
         name = name_of(self.purpose, observed.labels[Label.TOKEN])
         names = await names_now(self.provider.api, observed.id)
         if names == [] or name in (names or ()):

@@ -51,7 +51,7 @@ def _observed(tenancy: Tenancy) -> Observed:
 
 
 class PoolProvider(Provider):
-    """Its cloud is the pool in the same state folder."""
+    """Lends hosts of the pool in the same state folder."""
 
     kinds: ClassVar[dict[str, type[Kind[Any]]]] = {"machine": WholeHost}
     grace = id_lag = 0.0

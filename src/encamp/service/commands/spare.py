@@ -67,7 +67,10 @@ class Claim(ProjectCommand[Status]):
 
 
 async def _why_no_login(change: Change, machine: Record) -> str | None:
-    """By OpenSSH, which starts sooner than the library that waits for new machines loads."""
+    """Tries a login, and returns why it has failed.
+
+    It uses OpenSSH, which starts sooner than the library that waits for new machines loads.
+    """
     from encamp.guests.scripts import route_to
     from encamp.ssh import causes, remote, windows
     from encamp.threads import aside
