@@ -18,12 +18,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from encamp.cli.scale_out import rotate_key
+from encamp.compat.blazar import routes as blazar
 from encamp.engine.cloud import Clouds
 from encamp.errors import BusyError, InputError
 from encamp.model import Event
 from encamp.records import Site
 from encamp.server import archives, periodic
-from encamp.server.connections import Gate
+from encamp.server.connections import Acceptor
 from encamp.server.intake import ValueCounter
 from encamp.server.relay import Attempt
 from encamp.server.room import CrowdedError, Room
@@ -121,7 +122,7 @@ def test_a_burst_with_one_token_is_spread_out_only_in_company():
 def test_a_connection_is_served_only_once_its_headers_are_whole():
     async def main(listening):
         served = asyncio.Queue()
-        running = asyncio.create_task(Gate(listening, 10, 60, served.put).run())
+        running = asyncio.create_task(Acceptor(listening, 10, 60, served.put).run())
         (_, slow), (left, leaving) = [await asyncio.open_connection(*listening.getsockname()) for _ in range(2)]
         leaving.write(b"GET")
         for piece in (b"GET / HTTP/1.1\r\n", b"Host: x\r\n", b"\r\n"):
@@ -146,7 +147,7 @@ def test_a_burst_of_one_tokens_connections_holds_up_no_others():
             connection = stack.enter_context(socket.create_connection(listening.getsockname()))
             connection.sendall(f"GET / HTTP/1.1\r\nauthorization: Bearer {token}\r\n\r\n".encode())
         served = asyncio.Queue()
-        stack.callback(asyncio.create_task(Gate(listening, 100, 60, served.put).run()).cancel)
+        stack.callback(asyncio.create_task(Acceptor(listening, 100, 60, served.put).run()).cancel)
         return [stack.enter_context(await served.get()).recv(99).split()[-1] for _ in range(21)]
 
     with ExitStack() as stack:
@@ -158,7 +159,7 @@ def test_the_wait_in_line_is_no_part_of_the_time_to_show_a_token(monkeypatch):
         for _ in range(2):
             stack.enter_context(socket.create_connection(listening.getsockname())).sendall(b"\x16")  # as TLS begins
         served = asyncio.Queue()
-        stack.callback(asyncio.create_task(Gate(listening, 100, 60, served.put).run()).cancel)
+        stack.callback(asyncio.create_task(Acceptor(listening, 100, 60, served.put).run()).cancel)
         return [stack.enter_context(await served.get()).deadline for _ in range(2)]
 
     monkeypatch.setattr("encamp.server.connections._SECONDS_IN_LINE", 0.1)
@@ -215,13 +216,14 @@ def test_owners_take_turns_however_long_anothers_queue_is():
 
 
 def test_connections_without_a_token_give_way_and_one_owner_gets_only_half(serve):
-    server = serve(capacity={"connections": 8, "patience": "2s"})
+    server = serve(capacity={"connections": 8, "patience": "2s"}, routers=lambda core: [blazar.router(core)])
     alice, bob = server.caller("alice"), server.caller("bob")
     alice.up("shop")
     with ExitStack() as stack:
         streams = [stack.enter_context(closing(alice.open("GET", "environments/shop/events/stream"))) for _ in range(4)]
         replies = [each.getresponse() for each in streams]
         assert "close some" in alice("GET", "me", status=429).error["message"]
+        assert "close some" in alice("GET", "/v1/leases", headers={"X-Auth-Token": alice.token}).json["error_message"]
         halves = []
         for text in [
             b"",

@@ -112,7 +112,9 @@ def test_an_administrator_lists_and_changes_anybodys_and_a_member_cannot(server,
     root = server.caller("root", admin=True)
     alice.up("shop", "ttl: 1h\nmachines: {web: {provider: lab, count: 1}}")
     cli.use(root)
-    assert "No environment of root is up" in cli.run("list").stderr
+    assert (
+        "No environment of root is up.\nAn administrator sees the other members' with --all" in cli.run("list").stderr
+    )
     root.up("shop")
     assert [line.split()[-1] for line in cli.run("list", "--all").stdout.splitlines()] == ["OWNER", "alice", "root"]
     assert len(cli.json("scale", "web=2", "-e", "shop", "--owner", "alice")["machines"]) == 2

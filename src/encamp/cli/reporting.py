@@ -28,6 +28,7 @@ def list_(file: str | None, provider: str | None, everybody: bool, as_json: bool
     """List your environments and those shared with you, as their clouds have them."""
     from encamp.cli.printing import print_json, table, time_left
     from encamp.cli.running import execute
+    from encamp.client import is_remote
 
     async def work(backend: Backend) -> tuple[list[Status], str]:
         await backend.catch_up()
@@ -42,6 +43,8 @@ def list_(file: str | None, provider: str | None, everybody: bool, as_json: bool
         print_json(found)
     elif not found:
         click.echo("No environment is up." if everybody else f"No environment of {whose} is up.", err=True)
+        if is_remote() and not everybody:
+            click.echo("An administrator sees the other members' with --all.", err=True)
     else:
         rows = [
             (

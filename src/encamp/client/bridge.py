@@ -77,7 +77,11 @@ class _Channel:
                     parts = []
 
     async def _read(self) -> AsyncIterator[events.Event]:
-        while data := await asyncio.wait_for(self._reader.read(_PIECE), _SECONDS_OF_SILENCE):
+        while True:
+            async with asyncio.timeout(_SECONDS_OF_SILENCE):
+                data = await self._reader.read(_PIECE)
+            if not data:
+                return
             self._connection.receive_data(data)
             for event in self._connection.events():
                 yield event
@@ -92,7 +96,8 @@ async def _connect(url: str, path: str) -> _Channel:
     is_tls, login = parts.scheme == "https", (b"Authorization", f"Bearer {token}".encode())
     while True:
         opening = asyncio.open_connection(parts.hostname, parts.port or (443 if is_tls else 80), ssl=is_tls or None)
-        channel = _Channel(*await asyncio.wait_for(opening, _SECONDS_TO_CONNECT))
+        async with asyncio.timeout(_SECONDS_TO_CONNECT):
+            channel = _Channel(*await opening)
         try:
             await channel.open(events.Request(parts.netloc, parts.path + path, extra_headers=[login]))
             return channel

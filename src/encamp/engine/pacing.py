@@ -69,12 +69,15 @@ def ask_again_after(grace: float) -> float:
 
 
 async def give_way() -> None:
-    """For long background work. A request takes many turns of the event loop, and `sleep(0)` would leave it one."""
+    """Lets requests in between the parts of long work.
+
+    One takes many turns of the event loop, and `sleep(0)` would leave it one.
+    """
     await asyncio.sleep(0.002)
 
 
 async def together(work: Iterable[Awaitable[T]]) -> list[T]:
-    """Like `gather`, but the first error ends the rest before it is raised, so nothing runs on unseen."""
+    """Awaits all of `work`. The first error ends the rest before it is raised, so nothing runs on unseen."""
     tasks = [asyncio.ensure_future(each) for each in work]
     try:
         return await asyncio.gather(*tasks)

@@ -61,7 +61,7 @@ class Caller:
             raise wire.ForbiddenError(f"only an administrator may {what}; that takes a token made with --admin")
 
     async def admin_only(self, what: str) -> None:
-        """As `require_admin`, for a route that is not in a thread."""
+        """Refuses anybody but an administrator, for a route that is not in a thread."""
         if not self.identity.admin:
             await self.write(self.require_admin, what)
 

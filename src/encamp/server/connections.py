@@ -79,7 +79,7 @@ async def _settle() -> None:
         await asyncio.sleep(0)
 
 
-class Gate:
+class Acceptor:
     """Accepts connections and counts them, and so also covers a TLS handshake that never ends.
 
     A connection is safe while it has a request with a valid token. Any other has `patience` seconds to send one, and
@@ -223,7 +223,7 @@ class Gate:
         return [each for each in strangers if each.peer[0] in crowded][: self.most // 16 + 1]
 
     def watching(self, app: ASGIApp) -> ASGIApp:
-        """Returns the application, such that the gate learns which connections have a caller."""
+        """Returns the application, such that the acceptor learns which connections have a caller."""
 
         async def watched(scope: Scope, receive: Receive, send: Send) -> None:
             connection = self._connections.get(tuple(scope.get("client") or ()))

@@ -17,7 +17,10 @@ _SECONDS_BETWEEN_LOOKS = 0.25
 
 
 class Lookout(Generic[K, M]):
-    """`look` returns a cheap mark of how each key stands. It runs in a thread, while there are waiters."""
+    """Tells waiters of changes in the store.
+
+    `look` returns a cheap mark of how each key stands. It runs in a thread, while there are waiters.
+    """
 
     def __init__(self, look: Callable[[list[K]], Mapping[K, M]]) -> None:
         self._look = look

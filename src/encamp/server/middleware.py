@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import asyncio
+import functools
 import re
 import time
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import AsyncExitStack, contextmanager
+from typing import Any
 
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.responses import Response
@@ -73,9 +75,11 @@ class Middleware:
 
         try:
             async with AsyncExitStack() as held:
-                caller = await self._caller_of(scope, headers, held)
-                if caller:
-                    held.enter_context(self._counted(caller.owner))
+                state = scope.setdefault("state", {})
+                admit = functools.partial(self._admit, state, held)
+                state["admit"] = admit  # for routes outside the API that take a token
+                held.callback(state.pop, "admit")  # it refers to the state, which would then wait for the collector
+                caller = await admit(_token_of(headers)) if _needs_a_token(scope) else None
                 is_http = scope["type"] == "http"  # a WebSocket has limits of its own
                 await self._app(
                     scope, Intake(self._server, caller, headers, receive, held) if is_http else receive, marked
@@ -93,22 +97,16 @@ class Middleware:
         finally:
             _record(scope, status, time.perf_counter() - began)
 
-    async def _caller_of(self, scope: Scope, headers: Headers, held: AsyncExitStack) -> Identity | None:
-        """Checks the token before any of the body is read. Returns None outside the API."""
-        path = scope["path"].removeprefix(scope.get("root_path", ""))
-        if not path.startswith("/api/") or path == SPECIFICATION:
-            return None
-        token = bearer(headers)
-        if not token:
-            raise wire.UnauthorizedError("there is no token; send `Authorization: Bearer TOKEN`, or set ENCAMP_TOKEN")
-        state = scope.setdefault("state", {})
-        state["is_being_checked"] = True  # for the gate
+    async def _admit(self, state: dict[str, Any], held: AsyncExitStack, token: str) -> Identity:
+        """Checks a token, and counts the request against its owner's limits until `held` closes."""
+        state["is_being_checked"] = True  # for the acceptor
         try:
             await held.enter_async_context(self._turns.taken(token))
             # Nobody is known yet, so each token has a share of the threads.
             state["caller"] = caller = await self._server.threads.reads.run(token, self._server.authenticate, token)
         finally:
             state["is_being_checked"] = False
+        held.enter_context(self._counted(caller.owner))
         return caller
 
     @contextmanager
@@ -120,6 +118,18 @@ class Middleware:
             yield
         finally:
             self._under_way[owner] -= 1
+
+
+def _needs_a_token(scope: Scope) -> bool:
+    path = scope["path"].removeprefix(scope.get("root_path", ""))
+    return bool(path.startswith("/api/") and path != SPECIFICATION)
+
+
+def _token_of(headers: Headers) -> str:
+    token = bearer(headers)
+    if not token:
+        raise wire.UnauthorizedError("there is no token; send `Authorization: Bearer TOKEN`, or set ENCAMP_TOKEN")
+    return token
 
 
 def bearer(headers: Headers) -> str:

@@ -25,7 +25,7 @@ from encamp.engine.pacing import cancel
 from encamp.errors import InputError, OperationError
 from encamp.playbooks import sandbox
 from encamp.server.app import create_app
-from encamp.server.connections import Gate, most_connections
+from encamp.server.connections import Acceptor, most_connections
 from encamp.server.periodic import run_periodic_checks
 from encamp.server.scheduler import Scheduler
 from encamp.server.server import Server, log
@@ -75,14 +75,14 @@ class _WebSocket(WSProtocol):
 
 
 class _Server(uvicorn.Server):
-    """It listens on no socket, and gets its connections from the gate."""
+    """An HTTP server that listens on no socket, and gets its connections from the acceptor."""
 
-    def __init__(self, config: uvicorn.Config, gate: Gate) -> None:
+    def __init__(self, config: uvicorn.Config, acceptor: Acceptor) -> None:
         super().__init__(config)
-        self._gate = gate
+        self._acceptor = acceptor
 
     async def main_loop(self) -> None:
-        accepting = asyncio.create_task(self._gate.run())
+        accepting = asyncio.create_task(self._acceptor.run())
         try:
             await super().main_loop()
         finally:
@@ -104,14 +104,14 @@ async def serving(
         await asyncio.get_running_loop().connect_accepted_socket(protocol, connection, ssl=config.ssl)
 
     capacity = server.settings.capacity
-    gate = Gate(listener.socket, most_connections(capacity.connections), capacity.patience, serve)
-    if gate.most < capacity.connections:
-        log.warning("the limit on open files allows only %d connections; raise it, as `ulimit -n` does", gate.most)
-    app: Any = create_app(server, scheduler, routers, most_requests=gate.most // 2)
-    # Inside the gate, which knows a connection by the address that a proxy's headers replace.
+    acceptor = Acceptor(listener.socket, most_connections(capacity.connections), capacity.patience, serve)
+    if acceptor.most < capacity.connections:
+        log.warning("the limit on open files allows only %d connections; raise it, as `ulimit -n` does", acceptor.most)
+    app: Any = create_app(server, scheduler, routers, most_requests=acceptor.most // 2)
+    # Inside the acceptor, which knows a connection by the address that a proxy's headers replace.
     app = ProxyHeadersMiddleware(app, os.environ.get("FORWARDED_ALLOW_IPS", "127.0.0.1"))
     config = uvicorn.Config(
-        gate.watching(app),
+        acceptor.watching(app),
         proxy_headers=False,
         log_config=None,
         access_log=False,
@@ -125,7 +125,7 @@ async def serving(
         ssl_certfile=listener.certificate,
         ssl_keyfile=listener.key,
     )
-    http = _Server(config, gate)
+    http = _Server(config, acceptor)
 
     server.threads.work_loop = asyncio.get_running_loop()
     async with scheduler:

@@ -141,7 +141,8 @@ class Session:
         finally:
             await cancel([*tasks, *endless])
             with suppress(TimeoutError):  # its pipes close only once they are empty
-                await asyncio.wait_for(process.communicate(), _SECONDS_TO_END)
+                async with asyncio.timeout(_SECONDS_TO_END):
+                    await process.communicate()
 
     async def _send_all(self, stream: bytes, reader: asyncio.StreamReader | None) -> None:
         assert reader

@@ -12,9 +12,9 @@ from encamp.clusters import ranges, resizing
 from encamp.engine import acting, lifecycle
 from encamp.engine.admission import Admission
 from encamp.engine.adopting import every_node
-from encamp.engine.context import Context, fill_known
+from encamp.engine.context import Context
 from encamp.engine.guard import Consent
-from encamp.engine.plan import Plan, Verb
+from encamp.engine.plan import Verb
 from encamp.engine.steering import Steering
 from encamp.errors import EncampError, InputError, NoCapacityError, OperationError, ProviderError
 from encamp.evidence import gathering
@@ -23,7 +23,7 @@ from encamp.leases.lease import Lease
 from encamp.pool.hypervisors import heal
 from encamp.pool.model import SCHEDULED, Booking
 from encamp.records import BookedEntry, Node, name_of, profile_of
-from encamp.service import sharing
+from encamp.service import plan_checks, sharing
 from encamp.service.access import Access
 from encamp.service.logins import LoginChecker, require_winrm
 from encamp.service.overrides import Overrides
@@ -31,7 +31,6 @@ from encamp.service.report import PlannedChange, PlanReport
 from encamp.service.workspace import Workspace
 from encamp.spec.blueprint import Blueprint, compile_manifest
 from encamp.spec.guests import steps_in
-from encamp.spec.images import IMAGE
 from encamp.spec.manifest import Manifest, Source
 from encamp.spec.tree import free_data
 from encamp.text import listed, suggest
@@ -234,8 +233,8 @@ class Desired:
                 )
         self.overrides.remember(self.blueprint, admission.choices)
         warnings = [*map(str, self.blueprint.warnings), *sorted(map(str, admission.warnings))]
-        warnings += await self._check_playbooks(plan)
-        await self._check_images(plan)
+        warnings += await plan_checks.check_playbooks(context, plan, self._manifest)
+        await plan_checks.check_images(context, plan, self._manifest)
         return PlanReport(
             name=context.environment.name,
             changes=changes,
@@ -244,31 +243,6 @@ class Desired:
             needs_replace=[key for key, decision in plan.decisions.items() if admission.needs_consent(key, decision)],
             warnings=hide(warnings),
         )
-
-    async def _check_playbooks(self, plan: Plan) -> list[str]:
-        due = [plan.graph[key] for key, decision in plan.decisions.items() if decision.verb == Verb.RUN]
-        steps = [node for node in due if node.kind in ("playbook", "package")]
-        if not steps:
-            return []
-        from encamp.playbooks.checking import check_playbooks  # slow to import
-
-        machines = [node for node in plan.graph.values() if node.profile]
-        return await check_playbooks(self._context, steps, machines, self._manifest.bundle)
-
-    async def _check_images(self, plan: Plan) -> None:
-        """Looks for the base of each image that is to be built."""
-        for node in (each for each in plan.graph.values() if each.kind == IMAGE and each.site is None):
-            from encamp.images.actor import ImageActor  # slow to import
-
-            spec, pending = fill_known(node.spec, self._context.records, plan.unknown)
-            actor = self._context.actor(self._context, self._context.new_record(node, spec))
-            assert isinstance(actor, ImageActor)
-            builder = None if pending else actor.builder(spec, self._manifest)
-            try:
-                if builder and plan.decisions[node.key].verb == Verb.RUN:
-                    await actor.bases(builder, dry_run=True)
-            except InputError as error:
-                raise InputError(node.origin.problem(str(error), "from")) from None
 
     async def _rehearse(self, replace: Iterable[str]) -> Admission:
         """Runs admission without holding or changing anything."""

@@ -113,7 +113,8 @@ async def execute(
             pump.cancel()
         await asyncio.gather(*pumps, return_exceptions=True)
         with suppress(TimeoutError):
-            await asyncio.wait_for(process.communicate(), _SECONDS_TO_END)
+            async with asyncio.timeout(_SECONDS_TO_END):
+                await process.communicate()
         raise
 
 

@@ -295,7 +295,7 @@ async def _answer(server: Server, request: Request, handle: _Handler) -> Any:
     token, threads = request.headers.get("X-Auth-Token"), server.threads
     if not token:
         raise UnauthorizedError("send a token of this server's as X-Auth-Token")
-    request.state.caller = caller = await threads.reads.run(token, server.authenticate, token)
+    caller = await request.state.admit(token)
     call = _Call(server, request, caller, await request.body())  # the server's middleware limits its size
     if inspect.iscoroutinefunction(handle):
         return await threads.at_work(handle(call))

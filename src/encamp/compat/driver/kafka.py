@@ -60,7 +60,8 @@ async def _publish_to(topic: str, news: asyncio.Event, queue: RequestQueue, brok
     async def session(working: Callable[[], None]) -> None:
         producer = AIOKafkaProducer(bootstrap_servers=brokers, acks="all", max_request_size=_LARGEST_MESSAGE)
         try:
-            await asyncio.wait_for(producer.start(), _CALL_SECONDS)
+            async with asyncio.timeout(_CALL_SECONDS):
+                await producer.start()
             while True:
                 news.clear()
                 unsent = queue.stored.unsent(_AT_ONCE, topic)
@@ -108,7 +109,8 @@ async def consume(queue: RequestQueue, brokers: str, drivers: Mapping[str, str])
             max_partition_fetch_bytes=_LARGEST_MESSAGE,
         )
         try:
-            await asyncio.wait_for(consumer.start(), _CALL_SECONDS)
+            async with asyncio.timeout(_CALL_SECONDS):
+                await consumer.start()
             working()
             async for message in consumer:
                 value = message.value or b""

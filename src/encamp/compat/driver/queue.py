@@ -59,7 +59,8 @@ class RequestQueue:
             return name, {}
         self._waiting[name] = asyncio.get_running_loop().create_future()
         try:
-            return name, await asyncio.wait_for(self._waiting[name], _ANNOUNCING_SECONDS)
+            async with asyncio.timeout(_ANNOUNCING_SECONDS):
+                return name, await self._waiting[name]
         except TimeoutError:
             return name, {}  # the result has the topology too
         finally:

@@ -145,7 +145,8 @@ class Service:
         if self._process and self._process.returncode is None:
             with suppress(ProcessLookupError, TimeoutError):
                 self._process.terminate()
-                await asyncio.wait_for(self._process.wait(), _IDLE_SECONDS)
+                async with asyncio.timeout(_IDLE_SECONDS):
+                    await self._process.wait()
         if self._log:
             self._log.close()
         if self._private:

@@ -45,7 +45,7 @@ def list_tokens(
 @router.post("/tokens", status_code=201)
 @writes
 def create_token(caller: CurrentCaller, body: bodies.NewToken) -> wire.TokenReport:
-    """For administrators. The token itself is shown this once."""
+    """Makes a token. It is for administrators, and the token itself is shown this once."""
     caller.require_admin("make tokens")
     token, text = caller.server.tokens.create(body.owner, body.admin, caller.server.clock(), body.ttl, body.note)
     caller.note("token.create", token.id, owner=token.owner)
@@ -55,7 +55,7 @@ def create_token(caller: CurrentCaller, body: bodies.NewToken) -> wire.TokenRepo
 @router.delete("/tokens/{token}")
 @writes
 def revoke_token(caller: CurrentCaller, token: Id) -> wire.TokenReport:
-    """By its id. Owners can revoke their own, and administrators any."""
+    """Revokes a token by its id. Owners can revoke their own, and administrators any."""
     revoked = caller.server.tokens.revoke(token, None if caller.identity.admin else caller.owner, caller.server.clock())
     caller.note("token.revoke", revoked.id, owner=revoked.owner)
     return views.token(revoked, caller.server.clock())

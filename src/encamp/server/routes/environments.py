@@ -84,7 +84,7 @@ async def list_environments(
     everybody: Everybody = False,
     shared: Annotated[bool, Query(description="Add those shared with the owner to the last page.")] = False,
 ) -> wire.Page[Status]:
-    """Those that are up, or have retained something, by name."""
+    """The environments that are up, or have retained something, by name."""
     owner = await caller.read(caller.whose, everybody, "list everybody's environments")
     found, following = await caller.read(lambda: _environments(caller, owner, cursor, limit, ended=False))
     if shared and owner and following is None:
@@ -95,7 +95,7 @@ async def list_environments(
 
 @router.get("/environments/{name}")
 async def get_environment(caller: Onlooker, name: Name, observe: Observe = False) -> Status:
-    """As recorded, with the drift that the server last noticed."""
+    """The status as recorded, with the drift that the server last noticed."""
 
     def look() -> Status | EnvironmentRecord:
         environment = caller.service.known(name)

@@ -86,7 +86,7 @@ def list_operations(
 
 @router.get("/operations/{operation}")
 async def get_operation(caller: CurrentCaller, operation: Id, wait: Wait = 0) -> wire.Operation:
-    """With `wait`, answers as soon as it has ended."""
+    """An operation's status. With `wait`, answers as soon as it has ended."""
     return views.operation(await caller.wait_for(operation, wait))
 
 
@@ -113,7 +113,7 @@ async def get_progress(
 
 @router.post("/operations/{operation}/cancel", status_code=202)
 async def cancel_operation(caller: CurrentCaller, operation: Id) -> wire.Operation:
-    """As Ctrl-C: it stops where it is, and the state is whole."""
+    """Cancels it, as Ctrl-C does: it stops where it is, and the state is whole."""
 
     def cancel() -> QueuedOperation:
         queued = caller.operation(operation)
