@@ -11,7 +11,7 @@ from typing import Any
 
 from encamp.errors import EncampError, InputError, Problem
 from encamp.spec import tree
-from encamp.spec.manifest import Source
+from encamp.spec.manifest import Source, locate
 
 DEFAULT_TTL = "4h"  # a framework that is killed takes nothing down
 
@@ -20,9 +20,14 @@ _ON_DEMAND = ("networks", "volumes", "security_groups", "bookings", "images")
 
 
 class Composed(Source):
-    """`machines` come from `origin`, such as a molecule.yml. Paths start at `file`'s folder, or else at `origin`'s."""
+    """The file made of `machines`, which come from `origin`, such as a molecule.yml.
+
+    Paths start at `file`'s folder, or else at `origin`'s.
+    """
 
     def __init__(self, machines: Mapping[str, Any], origin: Path, file: Path | None, ttl: str | None) -> None:
+        if file and not locate(file).exists():
+            raise InputError(Problem("no such file; correct `file`, or leave it out", str(locate(file))))
         super().__init__(file or "/dev/null")
         self._origin = str(origin)
         if file is None:
@@ -42,7 +47,9 @@ class Composed(Source):
 
         def reworded(problem: Problem) -> Problem:
             line = None if problem.file == self._origin else problem.line  # ours are not the user's lines
-            return dataclasses.replace(problem, message=re.sub(r"^machines\.", f"{noun} ", problem.message), line=line)
+            message = re.sub(r"^machines\.", f"{noun} ", problem.message)
+            message = message.replace("so declare it,", "so declare it in an encamp.yaml that `file` names,")
+            return dataclasses.replace(problem, message=message, line=line)
 
         return str(InputError(map(reworded, error.problems)) if isinstance(error, InputError) else error)
 

@@ -8,6 +8,7 @@ import pytest
 import encamp
 from encamp.compat.composed import Composed
 from encamp.compat.logins import host_variables
+from encamp.compat.molecule import __main__ as driven
 from encamp.compat.molecule import platforms
 from encamp.errors import InputError
 from tests.server.conftest import serve  # noqa: F401 (a fixture)
@@ -21,7 +22,7 @@ def test_molecules_spellings_become_a_machines():
         "groups": ["front"],
         "command": "",
         "networks": [{"name": "backend", "ipv4_address": "10.0.0.5"}],
-        "volumes": ["data:/srv", "logs"],
+        "volumes": ["data:/srv:rw", "logs"],
     }
     assert platforms.machines([platform], "molecule.yml") == {
         "web": {
@@ -32,15 +33,42 @@ def test_molecules_spellings_become_a_machines():
 
 
 def test_what_is_left_from_the_docker_driver_is_named_all_at_once():
-    docker = {"name": "a", "privileged": True, "pre_build_image": True, "volumes": ["/sys/fs/cgroup:/sys/fs/cgroup:rw"]}
+    volumes = ["/sys/fs/cgroup:/sys/fs/cgroup:rw", "data:/srv:ro"]
+    docker = {"name": "a", "privileged": True, "pre_build_image": True, "shm_size": "64M", "volumes": volumes}
     with pytest.raises(InputError) as refusal:
         platforms.machines([docker, {"name": "a"}], "molecule.yml")
     assert [problem.message.split(":")[0] for problem in refusal.value.problems] == [
         "platform a.privileged",
         "platform a.pre_build_image",
+        "platform a.shm_size",
+        "platform a.volumes",
         "platform a.volumes",
         "two platforms are called a; rename one",
     ]
+
+
+@pytest.fixture
+def create(project, tmp_path, monkeypatch):
+    """What the driver's playbook runs."""
+    monkeypatch.setenv("ENCAMP_HOME", str(project.home))
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path))
+    request = {"name": "scenario", "origin": "molecule.yml", "pointer": tmp_path / "pointer", "ttl": None}
+    return lambda machine, file=None: driven.create({**request, "machines": {"one": machine}, "file": file})
+
+
+def test_a_platform_is_this_computer_only_if_it_or_its_file_says_so(create, project):
+    with pytest.raises(InputError, match="platform one has no provider"):
+        create({})
+    for text, machine in [("ttl: 1h", {"provider": "local"}), ("defaults: {provider: local}", {})]:
+        with pytest.raises(SystemExit, match="unknown key 'slip'"):  # so it has come as far as `up`
+            create({**machine, "slip": 1}, project.write(text))
+
+
+def test_a_fix_is_one_that_a_scenario_can_make(create, tmp_path):
+    with pytest.raises(InputError, match=r"nope\.yaml: no such file; correct `file`"):
+        create({"provider": "podman"}, tmp_path / "nope.yaml")
+    with pytest.raises(SystemExit, match=r"declare it in an encamp\.yaml that `file` names"):
+        create({"provider": "podman", "image": "a", "networks": ["back"]})
 
 
 def test_a_file_lends_only_what_the_machines_use(project, tmp_path):

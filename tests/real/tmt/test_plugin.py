@@ -29,9 +29,9 @@ head -c 7 </dev/tcp/$server/22 | grep SSH-2.0
 """
 
 
-def started(tmt, bed):
+def started(tmt, bed, *arguments):
     """Gives a run whose container is there, and its environment's name."""
-    run = tmt.start("run")
+    run = tmt.start("run", *arguments)
     name = next(line.split()[-1] for line in run.stdout if "environment: tmt-" in line)
     eventually(lambda: bed.containers(name))
     return run, name
@@ -74,15 +74,25 @@ def test_a_hard_reboot_and_clean(project, tmt, bed):
     assert bed.everything(name) == []
 
 
-def test_what_a_kill_during_provisioning_leaves_is_for_gc(project, tmt, bed):
+def test_what_a_kill_during_provisioning_leaves_is_for_gc_or_for_the_run_when_it_goes_on(project, tmt, bed):
+    def killed(*arguments):
+        run, name = started(tmt, bed, *arguments)
+        os.killpg(run.pid, signal.SIGKILL)
+        run.communicate()
+        assert bed.containers(name)
+        return name
+
     write_plan(project, {**NEVER_READY, "ttl": "4s"})
-    run, name = started(tmt, bed)
-    os.killpg(run.pid, signal.SIGKILL)
-    run.communicate()
-    assert bed.containers(name)
+    expiring = killed()
+
+    write_plan(project, NEVER_READY)
+    first, second = killed("provision"), killed("--last")
+    assert bed.everything(first) == []
+    tmt("run", "--last", "cleanup")
+    assert bed.everything(second) == []
 
     eventually(lambda: project.json("gc", "--yes")["garbage"])
-    assert bed.everything(name) == []
+    assert bed.everything(expiring) == []
 
 
 def test_sigterm_during_provisioning_leaves_nothing(project, tmt, bed, tmp_path):

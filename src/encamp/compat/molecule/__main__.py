@@ -9,7 +9,9 @@ from pathlib import Path
 from typing import Any
 
 import encamp
+from encamp.client import is_remote
 from encamp.compat.composed import Composed
+from encamp.compat.molecule import platforms
 
 
 def _warn(event: encamp.Event) -> None:
@@ -20,6 +22,8 @@ def _warn(event: encamp.Event) -> None:
 def create(request: dict[str, Any]) -> None:
     file = Path(request["file"]) if request["file"] else None
     source = Composed(request["machines"], Path(request["origin"]), file, request["ttl"])
+    if not is_remote():  # a server chooses among its own providers
+        platforms.refuse_local_by_default(source.manifest({}, {}).document, request["origin"])
     try:
         environment = encamp.up(source, name=request["name"], on_event=_warn)
     except encamp.EncampError as error:

@@ -1,4 +1,4 @@
-"""Molecule names its ephemeral folders after the project folder's name alone, so two checkouts can share them."""
+"""Keeps checkouts apart: Molecule names its ephemeral folders after the project folder's name alone."""
 
 from __future__ import annotations
 

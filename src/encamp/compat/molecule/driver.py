@@ -43,13 +43,13 @@ class Encamp(Driver):
 
     @property
     def _environment(self) -> str:
-        """The ephemeral folder tells scenarios and parallel runs apart, and the project's path tells checkouts."""
+        """A name for this scenario, parallel run and checkout, made from the ephemeral and the project's folder."""
         words = "molecule" if self._config.shared_state else f"molecule-{self._config.scenario.name}"
         return label_value(f"{words}-{digest([str(self._project), str(self._folder)])[:10]}")
 
     @property
     def _pointer(self) -> Path:
-        """From create to destroy, this file holds the path of the environment's inventory."""
+        """The file that holds the path of the environment's inventory, from create to destroy."""
         return self._folder / f"{self._environment}.encamp"
 
     def _hosts(self) -> dict[str, dict[str, Any]]:
@@ -97,7 +97,7 @@ class Encamp(Driver):
             last.write_text(self._environment)
 
     def status(self) -> list[Any]:
-        """Molecule's own state knows neither of an expiry nor of other checkouts."""
+        """Whether the machines are up. Molecule's own state knows neither of an expiry nor of other checkouts."""
         hosts, found = self._hosts(), []
         for each in super().status():
             is_up = platforms.machine_name(each.instance_name) in hosts

@@ -76,7 +76,7 @@ class EncampGuest(tmt.guest.GuestSsh):
             self.start()
 
     def _spawn_ssh_master_process(self, logger: Any = None) -> None:
-        """tmt looks for the shared connection at once, and then not for 30 seconds, in each step. So wait here."""
+        """Waits for the shared connection, since tmt looks for it at once and then not for 30 seconds."""
         super()._spawn_ssh_master_process(logger)
         deadline = time.monotonic() + _SECONDS_FOR_A_LOGIN
         while not self._ssh_master_socket_path.exists() and time.monotonic() < deadline:
@@ -85,7 +85,7 @@ class EncampGuest(tmt.guest.GuestSsh):
             time.sleep(0.02)
 
     def reboot(self, mode: Any = RebootMode.SOFT, command: Any = None, waiting: Any = None) -> bool:
-        """Encamp reboots where it can, as tmt tells a new boot by the kernel's boot time, which a container lacks."""
+        """Reboots through Encamp where it can: tmt goes by the kernel's boot time, which a container lacks."""
         is_hard = mode == RebootMode.HARD
         if is_hard or (mode == RebootMode.SOFT and command is None):
             self.suspend()  # its shared connection would outlive the boot
@@ -101,7 +101,7 @@ class EncampGuest(tmt.guest.GuestSsh):
         return bool(super().reboot(mode=mode, command=command, waiting=waiting))
 
     def remove(self) -> None:
-        """The last guest takes the environment down, so that the others' consoles can still be fetched."""
+        """Takes the environment down with the last guest, so that the others' consoles can still be fetched."""
         if (self.encamp_environment, self.encamp_machine) in _released:
             return
         _released.add((self.encamp_environment, self.encamp_machine))

@@ -50,7 +50,7 @@ Choice = tuple[dict[str, Any], list[Need]]
 
 
 def as_amounts(variants: Sequence[Variant]) -> Choice:
-    """For a provider that takes `cpus` and `memory`."""
+    """The least `cpus` and `memory` that fit, for a provider that takes those."""
 
     def keys(needs: Variant) -> dict[str, Any] | None:
         found = {name: _amount(name, needs) for name in _USUAL if any(need.name == name for need in needs)}
@@ -78,7 +78,7 @@ def as_size(variants: Sequence[Variant], sizes: Sequence[Size]) -> Choice:
 
 
 def as_requirement(variants: Sequence[Variant]) -> Choice:
-    """For hosts from the pool, which chooses among the variants itself."""
+    """A requirement for the pool, which chooses among the variants itself."""
 
     def passed_over(variant: Variant) -> list[Need]:
         return [need for need in variant if not _comparison(need)]

@@ -27,7 +27,7 @@ class Wanted:
 
 
 async def compose(guests: Sequence[Wanted], root: Path, warn: Callable[[str], None]) -> Composed:
-    """`root` is the top of the fmf tree, where paths start."""
+    """The file that declares the guests. `root` is the top of the fmf tree, where paths start."""
     file, ttl = _shared(guests, "file"), _shared(guests, "ttl")
     machines = {guest.name: dict(guest.machine) for guest in guests}
 
@@ -67,12 +67,12 @@ def _shared(guests: Sequence[Wanted], key: str) -> str | None:
 
 
 def _mapping(value: Any) -> dict[str, Any]:
-    """`up` says what is wrong with a section that is none."""
+    """A section of the file, or an empty one if it is no mapping: `up` says what is wrong with that."""
     return value if isinstance(value, dict) else {}
 
 
 def _provider(document: dict[str, Any], guest: str) -> str:
-    """Never `local` by default: tests would change and reboot this computer."""
+    """A guest's provider. It is never `local` by default, as tests would change and reboot this computer."""
     declared = list(_mapping(document.get("providers")))
     named = document["machines"][guest].get("provider") or _mapping(document.get("defaults")).get("provider")
     if not named and len(declared) != 1:

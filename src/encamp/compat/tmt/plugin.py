@@ -4,6 +4,7 @@ import asyncio
 import secrets
 import threading
 from concurrent.futures import Future
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -66,6 +67,16 @@ class ProvisionEncamp(tmt.steps.provision.ProvisionPlugin[EncampData]):
 
     _bringing_up: "tuple[str, Future[None]] | None" = None  # the environment's name and outcome, which all phases share
 
+    @property
+    def _record(self) -> Path:
+        """The file with the environment's name, since tmt saves no guest of a step that has not ended."""
+        return Path(self.plan_workdir, "encamp-environment")
+
+    def wake(self, data: Any = None) -> None:
+        super().wake(data)
+        if not self._guest and self.step.plan.my_run and self.step.status() != "done" and self._record.exists():
+            self._take_guest_of(self._record.read_text())  # with no address, so that only `cleanup` uses it
+
     def go(self, *, logger: Any = None) -> None:
         super().go(logger=logger)
         for key in _MACHINE_KEYS:
@@ -77,15 +88,14 @@ class ProvisionEncamp(tmt.steps.provision.ProvisionPlugin[EncampData]):
             name, outcome = self._bringing_up or (f"tmt-{secrets.token_hex(5)}", Future())
             for phase in phases:
                 phase._bringing_up = name, outcome
-        own = {key: getattr(self.data, key) for key in _TMTS_KEYS}
-        data = EncampGuestData(encamp_environment=name, encamp_machine=self._machine_name(), **own)
         # Before anything is made, since tmt removes only the guests that it has been given.
-        self._guest = EncampGuest(logger=self._logger, data=data, name=self.name, parent=self.step)
+        guest = self._take_guest_of(name)
         if self.is_dry_run:
             return
         self.info("environment", name, "green")
         if leads:
             try:
+                self._replace_earlier(name)
                 asyncio.run(self._up(name, phases))
                 outcome.set_result(None)
             except BaseException as error:
@@ -94,14 +104,27 @@ class ProvisionEncamp(tmt.steps.provision.ProvisionPlugin[EncampData]):
         if outcome.exception():
             raise tmt.utils.ProvisionError(f"The environment {name} did not come up.")
         with in_tmts_terms():
-            self._guest.start()
-        self._guest.setup()
+            guest.start()
+        guest.setup()
 
     def prune(self, logger: Any) -> None:
-        """This ends every cleanup. That of `tmt clean` has no phases in tmt 1.78, and so has removed no guest."""
+        """Removes the guest at the end of a cleanup, since that of `tmt clean` removes none in tmt 1.78."""
         if self._guest:
             self._guest.remove()
         super().prune(logger)
+
+    def _take_guest_of(self, environment: str) -> EncampGuest:
+        own = {key: getattr(self.data, key) for key in _TMTS_KEYS}
+        data = EncampGuestData(encamp_environment=environment, encamp_machine=self._machine_name(), **own)
+        self._guest = EncampGuest(logger=self._logger, data=data, name=self.name, parent=self.step)
+        return self._guest
+
+    def _replace_earlier(self, name: str) -> None:
+        """Takes down the guests that the run had before, which tmt forgets when it provisions again."""
+        if self._record.exists():
+            with in_tmts_terms(), suppress(encamp.NotFoundError):
+                encamp.attach(self._record.read_text()).down()
+        self._record.write_text(name)
 
     def _machine_name(self) -> str:
         from encamp.text import label_value
