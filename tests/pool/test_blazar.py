@@ -8,6 +8,7 @@ import sqlalchemy as sa
 from fastapi import FastAPI
 
 from encamp.compat import blazar
+from encamp.server.middleware import Middleware
 from encamp.server.server import Server
 from encamp.store.pool_tables import blazar_leases
 from encamp.store.store import Store
@@ -28,6 +29,7 @@ class Api:
             name: self.core.tokens.create(name, name == "root", 0, None, "")[1] for name in ("root", "ann", "bob")
         }
         self._app = FastAPI()
+        self._app.add_middleware(Middleware, server=self.core, most_requests=10)
         self._app.include_router(blazar.router(self.core))
 
     def __call__(self, method, path, body=None, *, status=None, by="ann"):
