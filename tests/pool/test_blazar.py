@@ -171,8 +171,9 @@ def test_faulty_leases_are_refused_by_name_and_leave_nothing(api, lab):
     assert "limit of 8h" in api.lease("01:00", "10:00", status=400)
     assert "one line" in api.lease("09:00", "10:00", name="a\0", status=400)
     api.lease("09:00", "10:00", extra={"before_end_date": on("10:00")}, status=403)
-    for body in (b"[1]", b"\xff", b"[" * 100_000):
+    for body in (b"[1]", b"\xff", b"[" * 40_000):
         api("POST", "/leases", body, status=400)
+    assert "50,000 JSON values" in api("POST", "/leases", b"[" * 100_000, status=413)
     lab.set_time("09:01")
     assert "later than current" in api.lease("09:00", "10:00", status=400)
     assert (api("GET", "/leases"), lab.calendar()) == ([], {})

@@ -9,6 +9,7 @@ from contextlib import AbstractContextManager, suppress
 from typing import Any
 
 from fastapi import APIRouter, Request, Response
+from starlette.exceptions import HTTPException
 
 from encamp.compat.blazar import addresses, handing_over, hosts, leases, protocol
 from encamp.compat.blazar.protocol import RefusalError
@@ -291,12 +292,19 @@ def router(server: Server) -> APIRouter:
     return routes
 
 
+async def _body_of(request: Request) -> bytes:
+    try:
+        return await request.body()
+    except HTTPException as error:  # from the server's limits on a body
+        raise RefusalError(error.status_code, error.detail) from None
+
+
 async def _answer(server: Server, request: Request, handle: _Handler) -> Any:
     token, threads = request.headers.get("X-Auth-Token"), server.threads
     if not token:
         raise UnauthorizedError("send a token of this server's as X-Auth-Token")
     caller = await request.state.admit(token)
-    call = _Call(server, request, caller, await request.body())  # the server's middleware limits its size
+    call = _Call(server, request, caller, await _body_of(request))
     if inspect.iscoroutinefunction(handle):
         return await threads.at_work(handle(call))
     reply = await (threads.reads if request.method == "GET" else threads.writes).run(caller.owner, handle, call)
