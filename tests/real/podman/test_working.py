@@ -87,6 +87,18 @@ def test_faults_keep_addresses_and_a_partition_stops_every_packet(project, decla
     assert bed.everything(name) == []
 
 
+def test_a_hard_stop_ends_only_once_the_machine_has_left_its_network(project, declare, bed, name, monkeypatch):
+    """Or the gateway may change its MAC address in the middle of the next login, which then hangs."""
+    declare("machines: {a: {}, b: {}}")
+    with bring_up(project, monkeypatch) as env:
+        (network,) = json.loads(bed.podman("inspect", bed.containers(name)[0]["Id"]))[0]["NetworkSettings"]["Networks"]
+        bridge = json.loads(bed.podman("network", "inspect", network))[0]["network_interface"]
+        for _ in range(6):  # it is a race
+            env.stop("a", hard=True)
+            assert len(json.loads(subprocess.check_output(["ip", "-json", "link", "show", "master", bridge]))) == 1
+            env.start("a")
+
+
 def test_environments_on_one_network_keep_off_each_others_addresses(project, declare, bed, name):
     theirs, subnet = f"{name}.theirs", f"10.213.{4 + secrets.randbelow(124)}"
     bed.podman("network", "create", "--subnet", f"{subnet}.0/29", theirs)  # five addresses

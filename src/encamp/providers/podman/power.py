@@ -55,6 +55,8 @@ async def pause(api: Api, request: Request, container: str, condition: Condition
 async def kill(api: Api, container: str, condition: Condition) -> None:
     if condition.state in ("running", "paused", "stopping"):
         await api.call("POST", f"/libpod/containers/{container}/kill", signal="KILL")
+        # Until it has left its networks. That can change a gateway's MAC address, which stalls a login under way.
+        await api.call("POST", f"/libpod/containers/{container}/wait", interval="10ms")
 
 
 async def _signal_all(api: Api, request: Request, container: str, signal: str) -> None:
