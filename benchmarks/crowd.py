@@ -204,14 +204,14 @@ def measure(url, home, tokens, asker, given):
     has_begun, stop, (answers, results) = spawning.Event(), spawning.Event(), spawning.Pipe(False)
     theirs = {name: tokens[name] for name in given.only}
     crowd = spawning.Process(target=throng, args=(url, home, margin, theirs, has_begun, stop, results), daemon=True)
+    # Booked beforehand, so that only their ends fall among the statuses.
+    lengths = [margin + number * seconds // (LEASES + 2) for number in range(LEASES)]
+    leases = [ann.up(f"lease-{n}", f"{ONE}lease: {{for: {length}s}}") for n, length in enumerate(lengths)]
     crowd.start()
     results.close()
     has_begun.wait()
-    lengths = [margin + number * seconds // (LEASES + 2) for number in range(LEASES)]
-    with ThreadPoolExecutor(LEASES) as pool:
-        booking = pool.map(lambda n: ann.up(f"lease-{n}", f"{ONE}lease: {{for: {lengths[n]}s}}"), range(LEASES))
-        crowded = statuses(asker, seconds, rate)
-        late = [lateness(ann, lease) for lease in booking]
+    crowded = statuses(asker, seconds, rate)
+    late = [lateness(ann, lease) for lease in leases]
     stop.set()
     answered = answers.recv()
     crowd.join()
