@@ -38,7 +38,7 @@ def test_cloud_init_takes_the_users_data_and_ours_and_all_of_it_outlasts_a_reboo
         networks:
           front: {{}}
           back: {{cidr: 192.168.62.0/24, libvirt: {{internal: true}}}}
-        volumes: {{data: {{size: 64MiB}}, late: {{size: 64MiB}}}}
+        volumes: {{data: {{size: 64MiB}}, late: {{size: 64MiB, provider: libvirt}}}}
         machines:
           db:
             provider: libvirt
