@@ -4,19 +4,28 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from enum import Enum, auto
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
 from encamp.providers.libvirt import notes
 from encamp.providers.libvirt.virsh import RefusalError, Virsh
 
-# Whether it is active, and whether it is paused, once each has worked.
+
+class State(Enum):
+    RUNNING = auto()
+    PAUSED = auto()
+    HALTED = auto()  # by the guest itself, with QEMU still there. After a shutdown, that is writing its disks
+    OFF = auto()
+
+
+# The states in which nothing is left for each verb to do.
 _OUTCOMES = {
-    "start": (True, False),
-    "resume": (True, False),
-    "suspend": (True, True),
-    "shutdown": (False, False),
-    "destroy": (False, False),
+    "start": {State.RUNNING},
+    "resume": {State.RUNNING},
+    "suspend": {State.PAUSED},
+    "shutdown": {State.HALTED, State.OFF},
+    "destroy": {State.OFF},
 }
 
 
@@ -25,7 +34,7 @@ class Domain:
     """One entry of a listing."""
 
     xml: Element
-    is_paused: bool = False
+    state: State
 
     @property
     def uuid(self) -> str:
@@ -37,7 +46,7 @@ class Domain:
 
     @property
     def is_active(self) -> bool:
-        return self.xml.get("id") is not None
+        return self.state != State.OFF
 
     @property
     def notes(self) -> notes.Notes:
@@ -48,14 +57,22 @@ async def domains(virsh: Virsh, expected: Iterable[str] = (), *, others: bool = 
     """Lists the guests. It takes one call if there are none but the `expected`, or the `others` are not wanted."""
     asked = list(dict.fromkeys(expected))
     dumps = (["dumpxml", uuid] for uuid in asked)
-    *texts, paused, every = await virsh.ask_then(
-        *dumps, ["list", "--state-paused", "--uuid"], ["list", "--all", "--uuid"]
-    )
+    listings = (["list", which, "--uuid"] for which in ("--state-running", "--state-paused", "--all"))
+    *texts, running, paused, every = await virsh.ask_then(*dumps, *listings)
     uuids = [uuid for uuid in every.split() if others or uuid in asked]
     read = {uuid: ElementTree.fromstring(text) for uuid, text in zip(asked, texts, strict=True) if text}
     unread = [uuid for uuid in uuids if uuid not in read]
     read.update(zip(unread, await virsh.documents(["dumpxml"], unread), strict=True))
-    return [Domain(read[uuid], uuid in paused) for uuid in uuids]
+
+    def state_of(uuid: str) -> State:
+        if read[uuid].get("id") is None:
+            return State.OFF
+        if uuid in running:
+            return State.RUNNING
+        # One that has changed between these answers passes for halted too, and is looked at again.
+        return State.PAUSED if uuid in paused else State.HALTED
+
+    return [Domain(read[uuid], state_of(uuid)) for uuid in uuids]
 
 
 async def domain(virsh: Virsh, uuid: str) -> Domain | None:
@@ -68,5 +85,5 @@ async def power(virsh: Virsh, uuid: str, verb: str) -> None:
     except RefusalError:
         now = await domain(virsh, uuid)
         # The guest itself, or a killed command's last call, may have got there first.
-        if now and (now.is_active, now.is_paused) != _OUTCOMES[verb]:
+        if now and now.state not in _OUTCOMES[verb]:
             raise

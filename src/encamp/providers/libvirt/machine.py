@@ -32,7 +32,7 @@ from encamp.providers.libvirt import (
     partition,
     seed,
 )
-from encamp.providers.libvirt.domains import Domain, domain, domains, power
+from encamp.providers.libvirt.domains import Domain, State, domain, domains, power
 from encamp.providers.libvirt.options import MachineOptions
 from encamp.providers.libvirt.specs import GuestSpec
 from encamp.providers.libvirt.storage import Pool
@@ -48,6 +48,11 @@ _IF_SILENT = (
 )
 _KEYFILE = "logins jump through the host without the `keyfile` of its `uri`; move that to ~/.ssh/config as IdentityFile"
 _VERBS = {Fault.HARD_STOP: "destroy", Fault.PAUSE: "suspend", Fault.REBOOT: "reboot", Fault.HARD_REBOOT: "reset"}
+_NOT_RUNNING = {
+    State.PAUSED: (Phase.STOPPED, "it is paused, on request or by a full disk on the host"),
+    State.HALTED: (Phase.PENDING, "it is shutting down, or asleep; if that lasts, use `encamp stop --hard`"),
+    State.OFF: (Phase.STOPPED, "it is shut off"),
+}
 _EVERYTHING = ("--nvram", "--managed-save", "--snapshots-metadata", "--checkpoints-metadata")
 
 
@@ -138,9 +143,9 @@ class Guest(Kind["LibvirtProvider"]):
         labels = written.get("labels", {})
         if written and not written["has_booted"]:
             return Observed(found.uuid, Phase.INCOMPLETE, labels)
-        if found.is_paused or not found.is_active:
-            message = "it is paused, on request or by a full disk on the host" if found.is_paused else "it is shut off"
-            return Observed(found.uuid, Phase.STOPPED, labels, message=message)
+        if found.state != State.RUNNING:
+            phase, message = _NOT_RUNNING[found.state]
+            return Observed(found.uuid, phase, labels, message=message)
         interfaces = written.get("interfaces") or [
             {"name": attribute(each, "source", "network") or "bridge", "mac": attribute(each, "mac", "address")}
             for each in found.xml.iterfind("devices/interface")
@@ -195,9 +200,9 @@ class Guest(Kind["LibvirtProvider"]):
                 await self._prepare(request, found)
                 await power(virsh, found.uuid, "start")
             await _note(virsh, found, has_booted=True)
-        elif found.is_paused and request.running:
+        elif found.state == State.PAUSED and request.running:
             await power(virsh, found.uuid, "resume")
-            return await self._observed(Domain(found.xml))
+            return await self._observed(Domain(found.xml, State.RUNNING))
         elif found.is_active != request.running:
             await power(virsh, found.uuid, "start" if request.running else "shutdown")
         return await self.observe_by_id(request)

@@ -25,7 +25,7 @@ from encamp.provider import (
     TransientError,
 )
 from encamp.providers.libvirt import notes
-from encamp.providers.libvirt.domains import domain, power
+from encamp.providers.libvirt.domains import State, domain, power
 from encamp.providers.libvirt.specs import SnapshotSpec
 from encamp.providers.libvirt.storage import Pool
 from encamp.providers.libvirt.tags import Tags
@@ -158,7 +158,7 @@ class Snapshot(Kind["LibvirtProvider"]):
         found = await domain(virsh, spec["machine"]) if spec["keeps_disks"] else None
         # What it has written to a disk that is kept must get there. A guest that hangs cannot hold the restore up.
         if found and found.is_active:
-            if found.is_paused:
+            if found.state == State.PAUSED:
                 await power(virsh, found.uuid, "resume")
             if time.time() < rollback.notes.setdefault("patient_until", time.time() + _SECONDS_TO_SHUT_DOWN):
                 await power(virsh, found.uuid, "shutdown")
