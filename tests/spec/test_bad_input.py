@@ -15,6 +15,7 @@ SLIPS = [
     ("vars: {rel", "var: {rel", "did you mean 'vars'?"),
     ("providers:", "provders:", "did you mean 'providers'?"),
     ("defaults: {provider", "default: {provider", "did you mean 'defaults'?"),
+    ("providers:", "provider:", "did you mean 'providers'?"),
     ("networks:\n", "netwrks:\n", "did you mean 'networks'?"),
     ("machines:", "machine:", "did you mean 'machines'?"),
     ("configure:", "configur:", "did you mean 'configure'?"),
@@ -84,6 +85,21 @@ def test_one_slip_gives_one_problem_with_its_file_line_and_fix(folder, right, wr
     problem = folder.problem(FULL.replace(right, wrong, 1))
     assert fix in problem.message
     assert (problem.file, problem.line) == ("encamp.yaml", FULL.count("\n", 0, FULL.index(right)) + 1)
+
+
+@pytest.mark.parametrize("line", ["provider: podman", "image: debian", "user: me", "ssh: {port: 2222}", "groups: [db]"])
+@pytest.mark.parametrize("place", ["before", "after", "without"])
+def test_a_machines_key_at_the_top_is_told_where_it_belongs(folder, line, place):
+    key = line.partition(":")[0]
+    others = {name: value for name, value in {"provider": "podman", "image": "debian"}.items() if name != key}
+    lines = {
+        "before": [line, f"defaults: {others}", "machines: {a: {}}"],
+        "after": [f"defaults: {others}", line, "machines: {a: {}}"],
+        "without": [f"machines: {{a: {others}}}", line],
+    }[place]
+    problem = folder.problem("\n".join(lines))
+    assert problem.message == f"{key}: is a machine's key; put it in a machine, or under `defaults` for all of them"
+    assert problem.line == lines.index(line) + 1
 
 
 def test_all_problems_come_at_once_even_within_one_machine(folder):

@@ -12,7 +12,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, ValidationInfo, field_validator
 
-from encamp.declarations import SECTIONS
+from encamp.declarations import SECTIONS, Machine
 from encamp.errors import InputError, Problem
 from encamp.records import Site, StoredLease, StoredManifest
 from encamp.spec import references, tree
@@ -249,15 +249,30 @@ def providers_only(own: Any, declared: dict[str, Any], directory: Path) -> Manif
 
 
 def _as_meant(top: tree.Map, problems: list[Problem]) -> tree.Map:
-    """Notes a mistyped section and reads on as if it were right, or all that refers to it would be wrong too."""
+    """Notes a mistyped or misplaced key and reads on as if it were right, or all that needs it would be wrong too."""
     sections = ["vars", "providers", "defaults", "configure", "clusters", "images", *SECTIONS]
     known = [*Header.model_fields, *sections]
     for key in [key for key in top if key not in known][:MAX_PROBLEMS]:
         meant = nearest(key, known)
-        if meant and meant in sections and meant not in top:
+        # `image: debian` is a machine's key, and `image: {base: ...}` a slip for the section.
+        if key in Machine.model_fields and not (meant in sections and isinstance(top[key], dict)):
+            fix = "put it in a machine, or under `defaults` for all of them"
+            problems.append(Problem(f"{key}: is a machine's key; {fix}", *top.marks[key]))
+            top["defaults"] = _with_default(top, key)
+            top.marks.setdefault("defaults", top.marks[key])
+            del top[key]
+        elif meant and meant in sections and meant not in top:
             problems.append(Problem(f"{key}: unknown key {key!r}; did you mean {meant!r}?", *top.marks[key]))
             top[meant], top.marks[meant] = top.pop(key), top.marks[key]
     return top
+
+
+def _with_default(top: tree.Map, key: str) -> Any:
+    """The file's `defaults` with this top-level key among them. If they are no mapping, that is reported later."""
+    defaults = top.get("defaults") or tree.Map()
+    if isinstance(defaults, tree.Map) and key not in defaults:
+        defaults.put(key, top[key], top)
+    return defaults
 
 
 def _over(shared: dict[str, Any], own: dict[str, Any]) -> tree.Map:
