@@ -102,6 +102,18 @@ def test_a_machines_key_at_the_top_is_told_where_it_belongs(folder, line, place)
     assert problem.line == lines.index(line) + 1
 
 
+@pytest.mark.parametrize("rest", ["fallback: [*shared]", "user: me\nvolumes: {v: *shared}"])
+def test_a_misplaced_key_does_not_change_what_shares_an_anchor_with_the_defaults(folder, rest):
+    problem = folder.problem(f"defaults: &shared {{provider: podman}}\n{rest}\nmachines: {{a: {{image: debian}}}}")
+    assert "is a machine's key" in problem.message
+
+
+def test_a_misplaced_mapping_is_taken_for_a_section_only_if_that_is_its_plural(folder):
+    problems = folder.problems("user: {name: me}\nmachines: {a: {provider: local}}")
+    assert "is a machine's key" in problems[0].message
+    assert not any("clusters" in problem.message for problem in problems)
+
+
 def test_all_problems_come_at_once_even_within_one_machine(folder):
     problems = folder.problems("""
         ttl: soon

@@ -255,7 +255,7 @@ def _as_meant(top: tree.Map, problems: list[Problem]) -> tree.Map:
     for key in [key for key in top if key not in known][:MAX_PROBLEMS]:
         meant = nearest(key, known)
         # `image: debian` is a machine's key, and `image: {base: ...}` a slip for the section.
-        if key in Machine.model_fields and not (meant in sections and isinstance(top[key], dict)):
+        if key in Machine.model_fields and not (f"{key}s" in sections and isinstance(top[key], dict)):
             fix = "put it in a machine, or under `defaults` for all of them"
             problems.append(Problem(f"{key}: is a machine's key; {fix}", *top.marks[key]))
             top["defaults"] = _with_default(top, key)
@@ -269,10 +269,9 @@ def _as_meant(top: tree.Map, problems: list[Problem]) -> tree.Map:
 
 def _with_default(top: tree.Map, key: str) -> Any:
     """The file's `defaults` with this top-level key among them. If they are no mapping, that is reported later."""
-    defaults = top.get("defaults") or tree.Map()
-    if isinstance(defaults, tree.Map) and key not in defaults:
-        defaults.put(key, top[key], top)
-    return defaults
+    defaults, misplaced = top.get("defaults") or {}, tree.Map()
+    misplaced.put(key, top[key], top)
+    return tree.merged(misplaced, defaults, depth=0) if isinstance(defaults, dict) else defaults
 
 
 def _over(shared: dict[str, Any], own: dict[str, Any]) -> tree.Map:
