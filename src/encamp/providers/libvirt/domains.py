@@ -8,6 +8,7 @@ from enum import Enum, auto
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
+from encamp.provider import TransientError
 from encamp.providers.libvirt import notes
 from encamp.providers.libvirt.virsh import RefusalError, Virsh
 
@@ -77,6 +78,17 @@ async def domains(virsh: Virsh, expected: Iterable[str] = (), *, others: bool = 
 
 async def domain(virsh: Virsh, uuid: str) -> Domain | None:
     return next(iter(await domains(virsh, [uuid], others=False)), None)
+
+
+async def run_live(virsh: Virsh, command: str, uuid: str, *words: str) -> None:
+    """Runs a command that needs the guest's QEMU. If that has ended meanwhile, the caller has to look again."""
+    try:
+        await virsh.run(command, uuid, *words)
+    except RefusalError as error:
+        now = await domain(virsh, uuid)
+        if now and now.state in (State.RUNNING, State.PAUSED):
+            raise
+        raise TransientError(str(error), refused=True) from None
 
 
 async def power(virsh: Virsh, uuid: str, verb: str) -> None:

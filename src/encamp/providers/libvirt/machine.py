@@ -50,7 +50,7 @@ _KEYFILE = "logins jump through the host without the `keyfile` of its `uri`; mov
 _VERBS = {Fault.HARD_STOP: "destroy", Fault.PAUSE: "suspend", Fault.REBOOT: "reboot", Fault.HARD_REBOOT: "reset"}
 _NOT_RUNNING = {
     State.PAUSED: (Phase.STOPPED, "it is paused, on request or by a full disk on the host"),
-    State.HALTED: (Phase.PENDING, "it is shutting down, or asleep; if that lasts, use `encamp stop --hard`"),
+    State.HALTED: (Phase.PENDING, "it is shutting down, or asleep; if that lasts, use `encamp stop --hard MACHINE`"),
     State.OFF: (Phase.STOPPED, "it is shut off"),
 }
 _EVERYTHING = ("--nvram", "--managed-save", "--snapshots-metadata", "--checkpoints-metadata")

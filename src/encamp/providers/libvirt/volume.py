@@ -24,7 +24,7 @@ from encamp.provider import (
     listed,
 )
 from encamp.providers.libvirt import domain_xml, machine_spec, notes
-from encamp.providers.libvirt.domains import Domain, domain, domains
+from encamp.providers.libvirt.domains import Domain, domain, domains, run_live
 from encamp.providers.libvirt.specs import AttachmentSpec, VolumeSpec
 from encamp.providers.libvirt.storage import Pool
 from encamp.providers.libvirt.tags import Tags
@@ -116,7 +116,7 @@ class Disk(Kind["LibvirtProvider"]):
             raise PermanentError(_NO_SHRINKING.format(now >> 20))
         user = await _user(virsh, written["path"])
         if size > now and user and user.is_active:
-            await virsh.run("blockresize", user.uuid, written["path"], f"{size}B")
+            await run_live(virsh, "blockresize", user.uuid, written["path"], f"{size}B")
         elif size > now:
             await virsh.run("vol-resize", "--pool", pool.name, written["file"], f"{size}B")
 
@@ -207,7 +207,7 @@ class Attachment(Kind["LibvirtProvider"]):
         # A running guest has to let go, which may take another call. The definition has lost the disk by then.
         await virsh.ask(["detach-disk", uuid, target, "--config"])
         if machine.is_active:
-            await virsh.run("detach-disk", uuid, target, "--live")
+            await run_live(virsh, "detach-disk", uuid, target, "--live")
 
 
 def _attached(request: Request[AttachmentSpec]) -> Observed:
