@@ -45,12 +45,16 @@ def inside(project, machine, line):
     return project.run("exec", machine, "--", line).stdout.splitlines()
 
 
+def wrap_virsh(project, script, **values):
+    """The environment in which a command finds this script as its `virsh`. The real one is `{virsh}` there."""
+    project.write(script.format(virsh=shutil.which("virsh"), **values), "bin/virsh").chmod(0o755)
+    return {"PATH": f"{project.folder / 'bin'}:{project.environ['PATH']}"}
+
+
 def killed(project, command, call, number):
     """`kill -9` as the command sends that call to libvirt. The call goes on without its caller."""
-    script = _KILLING.format(call=call, number=number, count=project.folder / "count", virsh=shutil.which("virsh"))
-    project.write(script, "bin/virsh").chmod(0o755)
-    path = f"{project.folder / 'bin'}:{project.environ['PATH']}"
-    project.run(*command.split(), status=-signal.SIGKILL, env={"PATH": path})
+    env = wrap_virsh(project, _KILLING, call=call, number=number, count=project.folder / "count")
+    project.run(*command.split(), status=-signal.SIGKILL, env=env)
 
 
 def everything(name):

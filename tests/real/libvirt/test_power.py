@@ -2,7 +2,6 @@
 
 import ctypes
 import os
-import shutil
 import signal
 import subprocess
 import time
@@ -11,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.real.libvirt.bed import virsh
+from tests.real.libvirt.bed import virsh, wrap_virsh
 from tests.support import eventually
 
 pytestmark = pytest.mark.real
@@ -59,10 +58,10 @@ def in_shutdown(machine):
 
 def run_in_shutdown(project, machine, command, call, times):
     """Runs a command that has to succeed. QEMU ends once the command has begun that call so many times."""
-    project.write(_NOTING.format(virsh=shutil.which("virsh")), "bin/virsh").chmod(0o755)
+    env = wrap_virsh(project, _NOTING)
     calls = project.write("", "calls")
     with in_shutdown(machine):
-        process = project.start(*command.split(), env={"PATH": f"{project.folder / 'bin'}:{project.environ['PATH']}"})
+        process = project.start(*command.split(), env=env)
         eventually(lambda: calls.read_text().count(call) >= times or process.poll() is not None)
         has_waited = process.poll() is None
     _, said = process.communicate()
